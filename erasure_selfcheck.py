@@ -1,0 +1,5454 @@
+#!/usr/bin/env python3
+"""Find out whether delete() removed the bytes from an AI agent's memory store.
+
+    python3 erasure_selfcheck.py                          check every installed backend
+    python3 erasure_selfcheck.py scan DIR --values FILE   search a real store, read-only
+    python3 erasure_selfcheck.py --help
+
+The self-check writes targets and a control into a scratch store and makes sure that it can
+see them in the raw files. It then deletes the targets through the backend's own API, runs the
+backend's compaction and reads the files again. `absent` has to be earned: where the reader
+could not see, there is no verdict. This is an engineering signal, not a compliance verdict.
+
+The script needs Python 3.9 and nothing else, and opens no network connection. Each section
+uses only those above it:
+
+     1. Results and errors     what every job returns
+     2. Byte forms of a value  one text or vector, however it is encoded
+     3. File formats           SQLite pages, FTS5 postings, Lance files
+     4. Search                 the one reader: streams, archives, folders
+     5. Known stores           causes of residue, and the census
+     6. Backends               one small class for each library
+     7. Child processes        where libraries and parsers run, and may crash
+     8. Experiment             the self-check
+     9. Scan                   a real store
+    10. Reports                text, JSON, Markdown, JUnit, receipts
+    11. Command line
+
+MIT licence.
+"""
+
+from __future__ import annotations
+
+import binascii
+import functools
+import importlib
+import io
+import itertools
+import json
+import marshal
+import math
+import os
+import queue
+import re
+import stat
+import struct
+import sys
+import threading
+import time
+import unicodedata
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn
+
+if TYPE_CHECKING:
+    import argparse
+
+__version__ = "0.1.0"
+__all__ = ["Finding", "Report", "Result", "UsageError", "main", "scan", "selfcheck", "verify"]
+
+
+# ==================================================================================================
+# 1. Results and errors
+# ==================================================================================================
+
+ABSENT = "absent"
+PRESENT = "PRESENT"
+INCONCLUSIVE = "inconclusive"
+NOT_INSTALLED = "not-installed"
+ERROR = "error"
+CONTROL_FAILED = "control-failed"
+COMPACTION_FAILED = "compaction-failed"
+KINDS = ("text", "index", "vector")
+
+
+class UsageError(Exception):
+    """Wrong use. The message names the cause, and never a value."""
+
+
+class Unreadable(Exception):
+    """Bytes that the reader cannot see into. They never count as clean."""
+
+
+class StepFailed(Exception):
+    """A child process raised, crashed or timed out."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One place that holds a target or a value."""
+
+    kind: str  # text, index or vector
+    file: str  # relative to the store; "!" leads into an archive
+    where: str
+    table: str | None = None
+    live: bool | None = None  # a live row, leftover bytes, or None where that is not known
+    cause: str | None = None
+    count: int | None = None  # of deleted records, in a census
+
+
+@dataclass
+class Result:
+    """The verdict on one backend in one scenario, or on one value."""
+
+    name: str
+    version: str | None = None
+    scenario: str | None = None
+    delete: str | None = None
+    verdict: str = INCONCLUSIVE
+    after_delete: str | None = None
+    targets: int | None = None
+    recovered: int | None = None
+    api_returns: list[str] = field(default_factory=list)
+    checked: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    after_delete_findings: list[Finding] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)  # what the reader or the backend failed at
+    notes: list[str] = field(default_factory=list)
+    compaction: str | None = None
+    required: bool = True  # False for a backend that nobody named and that is not installed
+    after_purge: str | None = None
+    remedy: dict[str, str] | None = None
+    writes_until_gone: dict[str, int | None] | None = None
+    baseline: dict[str, list[str]] | None = None  # known, new and gone residue
+
+    @property
+    def undecided(self) -> bool:
+        return self.required and self.verdict not in (ABSENT, PRESENT)
+
+
+@dataclass(repr=False)
+class Report:
+    """What `selfcheck` and `scan` return. `assert report.ok, report` shows the findings."""
+
+    job: str  # selfcheck or scan
+    instrument: str  # ok or BROKEN
+    environment: dict[str, str]
+    results: list[Result]
+    notes: list[str] = field(default_factory=list)
+    command: str = ""
+    allow_present: bool = False
+
+    def fails(self, result: Result) -> bool:
+        """Whether this result makes the run exit 1."""
+        known = result.baseline is not None and not result.baseline["new"]
+        return result.verdict == PRESENT and not known and not self.allow_present
+
+    @property
+    def exit_code(self) -> int:
+        if self.instrument != "ok":
+            return 3
+        if any(map(self.fails, self.results)):
+            return 1
+        measured = [result for result in self.results if result.required]
+        return 3 if not measured or any(result.undecided for result in measured) else 0
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0
+
+    def __bool__(self) -> bool:
+        return self.ok  # so that a bare `assert scan(...)` cannot pass on residue
+
+    def render(self, format: str = "text") -> str:
+        """The report as text, json, markdown or junit."""
+        return RENDERERS[format](self)
+
+    def __repr__(self) -> str:
+        return self.render()
+
+
+RENDERERS: dict[str, Callable[[Report], str]] = {}  # filled by the Reports section
+
+
+def describe(error: BaseException) -> str:
+    """One line for an exception. An OSError's file name is left out: it may hold a value."""
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    if isinstance(error, (Unreadable, StepFailed)):
+        return str(error)
+    return " ".join(f"{type(error).__name__}: {error}".split())[:300]
+
+
+def without_user(text: str) -> str:
+    """Take the home folder and the user's name out of a text."""
+    import getpass
+
+    home = os.path.expanduser("~")
+    if len(home) > 1:
+        text = re.sub(re.escape(home) + r"(?![\w-])", "~", text)
+    with suppress(KeyError, OSError):  # an account without a name has none to hide
+        text = re.sub(rf"(?<![\w-]){re.escape(getpass.getuser())}(?![\w-])", "<user>", text)
+    return text
+
+
+def without_paths(text: str) -> str:
+    """Cut each absolute path in a library's message down to its last name."""
+    folders = r"(?<![\w.])(?:[A-Za-z]:)?(?:[/\\]+[^\s/\\'\"]+)+[/\\]+(?=[^\s/\\])"
+    return without_user(re.sub(folders, ".../", text))
+
+
+def optional_module(*names: str) -> Any:
+    """The first of these modules that is installed, or None."""
+    for name in names:
+        with suppress(ImportError):
+            module = importlib.import_module(name)
+            if getattr(module, "__file__", None):  # a data folder imports too, without a file
+                return module
+    return None
+
+
+# ==================================================================================================
+# 2. Byte forms of a value
+#
+# Escapes, base64 and decimals are decoded in the haystack, so they nest in any order. Encodings
+# and letter case are spelled out in the needle. A lossy "anchor" finds candidates quickly, and
+# an exact test decides.
+# ==================================================================================================
+
+SEPARATOR = b"\x1e\x1f"  # between pieces that must not match as one
+PRINTABLE = bytes(range(32, 127)) + b"\t\n\r"
+BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/-_\r\n"
+HEX = b"0123456789abcdefABCDEF"
+DECIMALS = b"0123456789.+-eE,; \t\r\n\"'Fa"  # pickle protocol 0 wraps a float in F and a
+BASE64_RUN = re.compile(b"[%s]*" % re.escape(BASE64))
+BASE64_LINE = re.compile(b"[ \t]*[%s]*" % re.escape(BASE64))
+NUMBER = re.compile(rb"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+
+
+def positions(data: bytes | bytearray, part: bytes) -> Iterator[int]:
+    at = data.find(part)
+    while at >= 0:
+        yield at
+        at = data.find(part, at + 1)
+
+
+class Runs:
+    """Cuts out the stretches that use only one alphabet and are long enough to matter."""
+
+    def __init__(self, alphabet: Iterable[int], shortest: int) -> None:
+        allowed = bytes(sorted(set(alphabet)))
+        self.table = bytes(byte in allowed for byte in range(256))
+        self.shortest = min(shortest, 40)  # below the width at which base64 is wrapped
+        self.pattern = b"[%s]{%d,}" % (re.escape(allowed), self.shortest)
+
+    def spans(self, data: bytes) -> Iterator[tuple[int, int]]:
+        mask, run = bytearray(data).translate(self.table) + b"\0", b"\1" * self.shortest
+        end = 0
+        while (start := mask.find(run, end)) >= 0:
+            end = mask.find(0, start)
+            yield start, end
+
+    def cut(self, data: bytes) -> list[bytes]:
+        if self.shortest < 12:  # short runs are too many for a Python loop
+            return re.findall(self.pattern, data)
+        return [data[start:end] for start, end in self.spans(data)]
+
+
+class Sieve:
+    """Finds many anchors at once, at a cost that hardly depends on how many there are.
+
+    A window cut every `stride` bytes lands inside every occurrence of every anchor, so looking
+    those windows up in a table misses nothing.
+    """
+
+    numpy_after = 8 << 20  # bytes; importing numpy costs more than it saves on fewer
+
+    def __init__(self, anchors: Sequence[bytes]) -> None:
+        shortest = min(map(len, anchors))
+        self.anchors = anchors
+        self.width = min((shortest + 1) // 2, 16)
+        self.stride = shortest - self.width + 1
+        self.windows: dict[bytes, list[tuple[bytes, int]]] = defaultdict(list)
+        self.bitmap: Any = None
+        self.sieved = 0
+        if shortest >= 8 and len(anchors) > 4:  # otherwise bytes.find is quicker
+            for anchor, shift in itertools.product(anchors, range(self.stride)):
+                self.windows[anchor[shift : shift + self.width]].append((anchor, shift))
+
+    @classmethod
+    def by_length(cls, anchors: Iterable[bytes]) -> list[Sieve]:
+        """Keep short anchors apart, or they would shorten the stride for all."""
+        tiers = defaultdict(list)
+        for anchor in anchors:
+            tiers[min(len(anchor) // 8, 2)].append(anchor)
+        return [cls(tier) for tier in tiers.values()]
+
+    def find(self, data: bytes, most: int | None = None) -> Iterator[tuple[bytes, int]]:
+        """(anchor, offset) of each occurrence; the caller needs only the first `most` of each."""
+        if not self.windows:
+            for anchor in self.anchors:
+                if anchor in data:
+                    yield from ((anchor, at) for at in itertools.islice(positions(data, anchor), most))
+            return
+        for at in self.candidates(data + bytes(self.stride + 8)):
+            for anchor, shift in self.windows.get(data[at : at + self.width], ()):
+                if at >= shift and data.startswith(anchor, at - shift):
+                    yield anchor, at - shift
+
+    def candidates(self, data: bytes) -> Iterator[int]:
+        before, self.sieved = self.sieved, self.sieved + len(data)
+        if before <= self.numpy_after < self.sieved and (numpy := optional_module("numpy")):
+            self.bitmap = numpy.zeros(1 << 22, bool)
+            self.bitmap[self.hashes(b"".join(self.windows) + bytes(8), self.width)] = True
+        if self.bitmap is not None and len(data) > 4096:
+            found = self.bitmap.take(self.hashes(data, self.stride)).nonzero()[0]
+            yield from (found * self.stride).tolist()
+            return
+        count = 4096 if len(data) > 1 << 16 else 32
+        size = count * self.stride
+        layout = f"{self.width}s{self.stride - self.width}x" * count
+        for block, cut in enumerate(struct.iter_unpack(layout, data + bytes(-len(data) % size))):
+            if not self.windows.keys().isdisjoint(cut):
+                offsets = itertools.count(block * size, self.stride)
+                yield from itertools.compress(offsets, map(self.windows.__contains__, cut))
+
+    def hashes(self, data: bytes, stride: int) -> Any:
+        """A 22-bit hash of the window at every `stride` bytes of padded data."""
+        import numpy
+
+        shape, word = (len(data) - 8 - self.width) // stride + 1, numpy.uint64
+        mixed = numpy.ndarray(shape, "<u8", data, 0, (stride,)) << word(max(0, 64 - 8 * self.width))
+        if self.width > 8:
+            mixed *= word(0xC2B2AE3D27D4EB4F)
+            mixed += numpy.ndarray(shape, "<u8", data, self.width - 8, (stride,))
+        mixed *= word(0x9E3779B97F4A7C15)
+        mixed >>= word(42)
+        return mixed.view(numpy.int64)
+
+
+def anchors_of(options: Sequence[Sequence[bytes]], most: int, size: int) -> tuple[int, set[bytes]]:
+    """The most telling stretch of `options` with at most `most` spellings: (start, spellings)."""
+    best, best_score, start, spellings, length = (0, 0), -1, 0, 1, 0
+    first = [choices[0] for choices in options]
+    for end, choices in enumerate(options, 1):
+        spellings, length = spellings * len(choices), length + len(choices[0])
+        while spellings > most or length > size:
+            spellings, length = spellings // len(options[start]), length - len(first[start])
+            start += 1
+        score = length + len(set(b"".join(first[start:end])))
+        if score > best_score:
+            best, best_score = (start, end), score
+    return best[0], set(map(b"".join, itertools.product(*options[best[0] : best[1]])))
+
+
+# ---- Text: letter case, Unicode forms and encodings
+
+WIDE_CODECS = ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
+CODE_PAGES = ("cp850", "cp866", "cp874", *(f"cp{number}" for number in range(1250, 1259)))
+EAST_ASIAN_CODE_PAGES = ("cp932", "cp936", "cp949", "cp950")
+MIXED = "mixed"  # Latin-1 beside UTF-8: what unescaping leaves of pickle protocol 0 or ascii()
+
+# A fold is (table, bytes to drop). In most scripts and encodings the two cases of a letter differ
+# only outside the bits 0x0E, so those are kept. Spacing and quoting vary, so they are dropped.
+NARROW_FOLD = (
+    bytes(range(128)).lower() + bytes(0x80 | byte & 0x0E for byte in range(128)),
+    bytes(byte for byte in range(128) if not chr(byte).isalnum()),
+)
+WIDE_FOLD = (bytes(byte & 0x0E for byte in range(256)), b"\0 \t\r\n+\"'")
+
+
+def canonical(text: str) -> str:
+    """One spelling for all letter cases and Unicode forms, the Turkish i included."""
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    return unicodedata.normalize("NFKC", folded.replace("\u0131", "i").replace("i\u0307", "i"))
+
+
+def spellings_of(value: str) -> set[str]:
+    spellings = {value, canonical(value)}
+    if set(value.lower()) & set("\xe7\xf6\xfc\u011f\u0131\u015f"):  # Turkish capitals dot the I
+        spellings.add(value.replace("i", "\u0130").replace("I", "\u0131"))
+    if not value.isascii():
+        spellings |= {unicodedata.normalize(f, s) for s in spellings for f in ("NFC", "NFD")}
+    return spellings
+
+
+class Letter(NamedTuple):
+    """The byte strings that one character can be in one encoding."""
+
+    choices: tuple[bytes, ...]
+    repeats: int = 1
+
+
+@functools.cache
+def letter_of(char: str, codec: str) -> Letter:
+    variants = {char, char.lower(), char.upper(), char.title(), char.upper().lower()}
+    variants |= {"\u03c3": {"\u03c2"}, "\xdf": {"\u1e9e"}}.get(char.lower(), set())
+    if char.isspace():
+        variants |= set(" \t\r\n+")
+    if codec == "cp1258":  # Vietnamese keeps the tone as a separate mark
+        parts = [unicodedata.normalize("NFD", variant) for variant in variants]
+        variants |= {
+            unicodedata.normalize("NFC", part.replace(mark, "")) + mark
+            for part in parts
+            for mark in part[1:]
+        }
+    choices = set()
+    for variant in variants:
+        with suppress(UnicodeEncodeError):  # this code page has no such letter
+            latin = "latin-1" if max(variant) <= "\xff" else "utf-8"
+            choices.add(variant.encode(latin if codec == MIXED else codec))
+    # Lines are wrapped and indented at spaces; CSV and SQL double their quotes.
+    return Letter(tuple(sorted(choices)), 200 if char.isspace() else 8 if char in "\"'" else 1)
+
+
+def forms_of(value: str) -> Iterator[tuple[tuple[Letter, ...], bool]]:
+    """Each encoding of a value, and whether it needs the wide fold."""
+    value = re.sub(r"(\s)\s+", r"\1", value)
+    for spelling in spellings_of(value):
+        codecs = ["utf-8", *WIDE_CODECS]
+        if not spelling.isascii():
+            codecs += [MIXED, *CODE_PAGES, *EAST_ASIAN_CODE_PAGES * (max(spelling) >= "\u2e80")]
+        for codec in codecs:
+            letters = tuple(letter_of(char, codec) for char in spelling)
+            if all(letter.choices for letter in letters):
+                yield letters, codec in WIDE_CODECS and not spelling.isascii()
+    if re.fullmatch("[1-9][0-9]{8,17}", value):  # a phone number in an integer column
+        number = int(value)
+        sqlite_width = next(width for width in (4, 6, 8) if number < 1 << 8 * width - 1)
+        for raw in (number.to_bytes(sqlite_width, "big"), number.to_bytes(8, "little")):
+            yield tuple(Letter((bytes([byte]),)) for byte in raw), True
+
+
+@functools.cache
+def folded_letter(letter: Letter, wide: bool) -> tuple[bytes, ...]:
+    fold = WIDE_FOLD if wide else NARROW_FOLD
+    return tuple(sorted({choice.translate(*fold) for choice in letter.choices}, key=len))
+
+
+class TextForm:
+    """One value in one encoding, in any mix of letter cases."""
+
+    def __init__(self, needle: int, letters: tuple[Letter, ...], wide: bool) -> None:
+        self.needle, self.letters, self.wide = needle, letters, wide
+        self.shortest = sum(min(map(len, letter.choices)) for letter in letters)
+
+    def anchors(self) -> set[bytes]:
+        return anchors_of([folded_letter(letter, self.wide) for letter in self.letters], 16, 32)[1]
+
+    @functools.cached_property
+    def pattern(self) -> re.Pattern[bytes]:
+        source = b""
+        for letter, same in itertools.groupby(self.letters):
+            group, count = b"(?:%s)" % b"|".join(map(re.escape, letter.choices)), len(list(same))
+            repeated = group + b"{%d,%d}" % (count, count * letter.repeats)
+            source += repeated if letter.repeats > 1 else group * count
+        return re.compile(source)
+
+    def only_in_noise(self, data: bytes) -> bool:
+        """Whether a form short enough to turn up by chance is only among random-looking bytes."""
+        if self.shortest > 5:
+            return False
+        found = [data[max(0, m.start() - 1024) : m.end() + 1024] for m in self.pattern.finditer(data)]
+        return bool(found) and all(map(looks_random, found))
+
+
+def looks_random(data: bytes) -> bool:
+    return len(data) >= 1000 and len(zlib.compress(data, 1)) > 0.9 * len(data)
+
+
+# ---- Text: escapes
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def decode_escape(escape: bytes) -> bytes:
+    lead, body = escape[:1], escape[1:]
+    if lead == b"&":
+        import html
+
+        return html.unescape(escape.decode()).encode("utf-8", "replace")
+    if body[:1] in (b"\r", b"\n"):  # a soft line break
+        return b""
+    if body[:1] in (b"u", b"U"):
+        points = [min(int(digits, 16), 0x10FFFF) for digits in re.findall(rb"[\da-fA-F]+", body)]
+        pairs = "".join(map(chr, points)).encode("utf-16-le", "surrogatepass")
+        return pairs.decode("utf-16-le", "replace").encode()
+    if lead != b"\\" or body[:1] == b"x":
+        return binascii.unhexlify(body[-2:])
+    if body.isdigit():
+        return bytes([int(body, 8)])
+    return {b"n": b"\n", b"r": b"\r", b"t": b"\t"}.get(body, body)
+
+
+def unescape(pattern: re.Pattern[bytes], text: bytes) -> bytes:
+    return pattern.sub(lambda match: decode_escape(match[0]), text)
+
+
+def normalise(_: re.Pattern[bytes], text: bytes) -> bytes:
+    return canonical(text.decode("utf-8", "surrogateescape")).encode("utf-8", "surrogateescape")
+
+
+# (first byte, what follows it, how to undo it). H stands for a hexadecimal digit.
+ESCAPES = (
+    (b"\\", rb"u[dD][89abAB]HH\\uHHHH|uHHHH|u\{H{1,6}\}|UH{8}|xHH|[0-3][0-7]{2}"
+            rb"|\r?\n[ \t]*|[nrt -/:-@\[-`{-~]", unescape),
+    (b"%", rb"HH|u[dD][89abAB]HH%uHHHH|uHHHH", unescape),
+    (b"&", rb"(?:#\d{1,7}|#[xX]H{1,6}|[A-Za-z]\w{1,31});", unescape),
+    (b"=", rb"[0-9A-F]{2}|\r?\n", unescape),  # quoted-printable
+    (b"\xc2", b"\xa0", normalise),  # no-break space
+    (b"\xc3", b"\x9f", normalise),  # sharp s
+    (b"\xc4", b"[\xb0\xb1]", normalise),  # Turkish i
+    (b"\xcc", b"[\x80-\xbf]", normalise),  # combining accents
+    (b"\xe1", b"[\x84-\x87]|\xba\x9e", normalise),  # Hangul jamo, capital sharp s
+    (b"\xe2", b"\x80[\x80-\x8a\xaf]", normalise),  # typographic spaces
+    (b"\xe3", b"\x82[\x99\x9a]|\x80\x80", normalise),  # kana marks, ideographic space
+    (b"\xef", b"[\xac\xbc-\xbe][\x80-\xbf]", normalise),  # ligatures, full and half width
+)  # fmt: skip
+# Bytes that can stand in a value's text though none of its spellings has them.
+COMPATIBLE = "\xa0\xdf\u0130\u0131\u1e9e\u2009\u202f\u3000\ufb00\ufb01\ufb02\ufb03\ufb04".encode()
+FULL_WIDTH = re.compile(b"\xef[\xbc-\xbe][\x80-\xbf]\xef[\xbc-\xbe][\x80-\xbf]")
+MAX_VIEWS = 200
+
+
+@functools.cache
+def escape_pattern(lead: bytes, rest: bytes) -> re.Pattern[bytes]:
+    return re.compile(re.escape(lead) + b"(?:%s)" % rest.replace(b"H", b"[0-9a-fA-F]"))
+
+
+def around(text: bytes, pattern: re.Pattern[bytes], reach: int) -> bytes:
+    """The parts of a text within `reach` of a match, never ending inside base64."""
+    spans: list[list[int]] = []
+    at = 0
+    while match := pattern.search(text, at):
+        if not spans or match.start() - reach > spans[-1][1]:
+            spans.append([max(0, match.start() - reach), 0])
+        at = match.start() + reach
+        end = max(at + reach, spans[-1][1])
+        spans[-1][1] = end + len(BASE64_RUN.match(text, end)[0])  # type: ignore[index]
+    return SEPARATOR.join(text[start:end] for start, end in spans)
+
+
+def views_of(text: bytes, reach: int, seen: set[int], depth: int = 0) -> Iterator[bytes]:
+    """A text, then what undoing each kind of escape makes of it, in every order."""
+    if len(seen) > MAX_VIEWS or depth > 24:
+        raise Unreadable("escapes are nested past the limit")
+    yield text
+    for lead, rest, undo in ESCAPES:
+        if lead in text and (near := around(text, escape_pattern(lead, rest), reach)):
+            undone = undo(escape_pattern(lead, rest), near)
+            if undone != near and hash(undone) not in seen:
+                seen.add(hash(undone))
+                yield from views_of(undone, reach, seen, depth + 1)
+
+
+# ---- Vectors
+
+# (struct code, bytes from one number to the next). Pickle, CBOR and msgpack tag each number.
+VECTOR_LAYOUTS = (("e", 2), ("f", 4), ("f", 5), ("d", 8), ("d", 9))
+# (byte, mask): the bits of a big-endian number that are telling, yet survive rounding.
+SIGNATURE = {"e": (0, 0xFF), "f": (1, 0xF0), "d": (1, 0xFE)}
+WHOLE_ENOUGH = 64  # so many numbers in a row identify a vector whose remainder is cut off
+
+
+def signatures(code: str, number: float, tolerance: float) -> tuple[bytes, ...]:
+    """Every signature of a number within the tolerance."""
+    index, mask = SIGNATURE[code]
+    if number == 0:
+        return (b"\0", b"\x80") if code == "e" else (b"\0",)
+    limit = 65504 if code == "e" else 3e38
+    if not 2 * tolerance < abs(number) < limit - tolerance:  # it could be stored as anything
+        return tuple(bytes([byte]) for byte in range(256))
+    near = [number + tolerance * step / 8 for step in range(-8, 9)]
+    if tolerance < abs(number) / 64:  # too narrow to span more than two signatures
+        near = [near[0], near[-1]]
+    return tuple({bytes([struct.pack(">" + code, x)[index] & mask]) for x in near})
+
+
+class VectorForm:
+    """One vector, as given or normalised, and how far rounding may have moved each number."""
+
+    def __init__(self, needle: int, numbers: Sequence[float], rounding: float) -> None:
+        self.needle, self.numbers = needle, numbers
+        self.scale = math.hypot(*numbers) / math.sqrt(len(numbers))
+        self.tolerances = [abs(x) / 1000 + max(self.scale / 250, rounding) for x in numbers]
+
+    @classmethod
+    def both(cls, needle: int, numbers: Sequence[float]) -> Iterator[VectorForm]:
+        digits = next((d for d in range(7) if all(round(x, d) == x for x in numbers)), 0)
+        rounding, norm = 0.51 / 10**digits if digits > 2 else 0, math.hypot(*numbers)
+        yield cls(needle, numbers, rounding)
+        if abs(norm - 1) > 1e-4:
+            yield cls(needle, [x / norm for x in numbers], rounding / norm)
+
+    def anchors(self, code: str) -> Iterator[tuple[int, set[bytes]]]:
+        """(index, anchors) for a stretch in each half: one of them may be cut or overwritten."""
+        count = len(self.numbers)
+        telling = [i for i, x in enumerate(self.numbers) if x]
+        for first in {telling[0], telling[len(telling) // 2]} if count >= 64 else {0}:
+            first = max(0, min(first, count - 32))
+            stretch = range(first, min(count, first + 64))
+            options = [signatures(code, self.numbers[i], self.tolerances[i]) for i in stretch]
+            for most in (2, 8, 32, 256):
+                start, anchors = anchors_of(options, most, 16)
+                if len(min(anchors)) >= min(count, 12):
+                    break
+            yield first + start, anchors
+
+    def stands_at(self, data: bytes, origin: int, layout: str, stride: int, start: int) -> bool:
+        """Whether number i is at origin + i * stride, for enough i around `start`."""
+
+        def stored(i: int) -> float:
+            at = origin + i * stride
+            inside = 0 <= at <= len(data) - struct.calcsize(layout)
+            return float(struct.unpack_from(layout, data, at)[0]) if inside else math.nan
+
+        count, matched = len(self.numbers), 0
+        for side in (range(start, count), range(start - 1, -1, -1)):
+            for steps, i in enumerate(side):
+                if not abs(stored(i) - self.numbers[i]) <= self.tolerances[i]:
+                    rest = [abs(stored(k)) / self.scale for k in side[steps : steps + 4]]
+                    if all(1e-4 < size < 10 for size in rest):  # not cut off: another vector
+                        return False
+                    break
+                matched += count < 16 or self.numbers[i] != 0
+        return matched >= self.enough
+
+    @functools.cached_property
+    def enough(self) -> float:
+        count = len(self.numbers)
+        return count if count < 16 else min(WHOLE_ENOUGH, 0.75 * sum(map(bool, self.numbers)))
+
+
+class VectorMatcher:
+    """Finds vectors by taking one signature byte from each number and searching those."""
+
+    def __init__(self, vectors: dict[int, Sequence[float]]) -> None:
+        forms = [form for item in vectors.items() for form in VectorForm.both(*item)]
+        self.owners: dict[str, dict[bytes, list[tuple[VectorForm, int]]]] = {}
+        for code in SIGNATURE:
+            self.owners[code] = defaultdict(list)
+            for form in forms:
+                for start, anchors in form.anchors(code):
+                    for anchor in anchors:
+                        self.owners[code][anchor].append((form, start))
+        self.sieves = {code: Sieve.by_length(owners) for code, owners in self.owners.items()}
+        self.masks = {c: bytes(b & mask for b in range(256)) for c, (_, mask) in SIGNATURE.items()}
+        self.shortest = 2 * min(int(form.enough) for form in forms)  # bytes, as float16
+        self.decimals = Runs(DECIMALS, self.shortest)
+
+    def in_binary(self, data: bytes, found: dict[int, bool], only: str = "efd") -> None:
+        for code, stride in VECTOR_LAYOUTS:
+            if code not in only:
+                continue
+            masked = bytearray(data + bytes(-len(data) % stride)).translate(self.masks[code])
+            lanes = b"".join(masked[lane::stride] for lane in range(stride))
+            big = SIGNATURE[code][0]
+            orders = {">": big, "<": struct.calcsize(code) - 1 - big}
+            for anchor, at in (hit for sieve in self.sieves[code] for hit in sieve.find(lanes)):
+                lane, index = divmod(at, len(masked) // stride)
+                for form, start in self.owners[code][anchor]:
+                    origin = lane + (index - start) * stride
+                    if form.needle not in found and any(
+                        form.stands_at(data, origin - shift, order + code, stride, start)
+                        for order, shift in orders.items()
+                    ):
+                        found[form.needle] = True
+
+    def in_decimals(self, text: bytes, found: dict[int, bool]) -> None:
+        numbers = NUMBER.findall(b" nan ".join(self.decimals.cut(text)).replace(b"nan", b"9e99"))
+        if numbers:
+            self.in_binary(struct.pack(f"<{len(numbers)}d", *map(float, numbers)), found, "d")
+
+
+# ---- Everything that is sought, together
+
+
+class Matcher:
+    """Looks for needles (texts and vectors, known by their index) in a piece of data."""
+
+    def __init__(self, needles: Sequence[str | Sequence[float]], literal: bool = False) -> None:
+        self.literal = literal
+        self.texts = {i: needle for i, needle in enumerate(needles) if isinstance(needle, str)}
+        vectors = {i: needle for i, needle in enumerate(needles) if not isinstance(needle, str)}
+        self.vectors = VectorMatcher(vectors) if vectors else None
+        # How long a value can get: a character may become a dozen bytes, and those hex.
+        longest = max((len(text.encode()) for text in self.texts.values()), default=0)
+        self.reach = 256 + 24 * longest + (4096 if vectors else 0)
+        self.overlap = 8192 + 2 * self.reach
+        forms = self.text_forms()
+        self.owners: dict[bool, dict[bytes, list[TextForm]]] = {False: {}, True: {}}
+        for form in forms:
+            for anchor in {form.letters[0].choices[0]} if literal else form.anchors():
+                self.owners[form.wide].setdefault(anchor, []).append(form)
+        self.sieves = {wide: Sieve.by_length(owners) for wide, owners in self.owners.items()}
+        lengths = [form.shortest for form in forms] + [self.vectors.shortest if self.vectors else 40]
+        letters = {letter for form in forms for letter in form.letters}
+        used = b"".join(choice for letter in letters for choice in letter.choices)
+        self.text_runs = Runs(PRINTABLE + b"\0" + COMPATIBLE + used, min(lengths))
+        self.base64_runs = Runs(BASE64, min(lengths) * 4 // 3)
+        self.hex_runs = Runs(HEX, min(lengths) * 2)
+        # Wide Latin text has NUL bytes, so where there are none its search can be left out.
+        self.wide_has_nul = all(
+            any(all(b"\0" in choice for choice in letter.choices) for letter in form.letters)
+            for form in forms
+            if form.wide
+        )
+
+    def text_forms(self) -> list[TextForm]:
+        if self.literal:
+            return [TextForm(i, (Letter((t.encode(),)),), False) for i, t in self.texts.items()]
+        return [TextForm(i, *form) for i, t in self.texts.items() for form in set(forms_of(t))]
+
+    def search(self, data: bytes, found: dict[int, bool]) -> Iterator[bytes]:
+        """Add matches to `found` (False if it may be chance); yield what base64 and hex hide."""
+        if self.vectors:
+            self.vectors.in_binary(data, found)
+        if self.literal:
+            for anchor, _ in (hit for sieve in self.sieves[False] for hit in sieve.find(data, 1)):
+                found.update((form.needle, True) for form in self.owners[False][anchor])
+            return
+        text = data if FULL_WIDTH.search(data) else SEPARATOR.join(self.text_runs.cut(data))
+        decoded: set[int] = set()
+        for view in views_of(text, self.reach, set()) if text else ():
+            for form in self.forms_in(view, found):
+                found[form.needle] = not form.only_in_noise(data)
+            if self.vectors:
+                self.vectors.in_decimals(view, found)
+            yield from self.decodings(view, decoded)
+
+    def forms_in(self, text: bytes, found: dict[int, bool]) -> Iterator[TextForm]:
+        for wide, sieves in self.sieves.items():
+            if not sieves or (wide and self.wide_has_nul and b"\0" not in text):
+                continue
+            folded = text.translate(*(WIDE_FOLD if wide else NARROW_FOLD))
+            first: dict[TextForm, int] = {}
+            for anchor, at in (hit for sieve in sieves for hit in sieve.find(folded, 1)):
+                for form in self.owners[wide][anchor]:
+                    first[form] = min(at, first.get(form, at))
+            for form, at in first.items():  # folding only drops bytes, so no match is earlier
+                if not found.get(form.needle) and form.pattern.search(text, max(0, at - self.reach)):
+                    yield form
+
+    def decodings(self, text: bytes, decoded: set[int]) -> Iterator[bytes]:
+        """Decode base64 and hex at every alignment: where a run really starts is not known."""
+        runs, done = [], 0
+        for start, end in self.base64_runs.spans(text):
+            if b"\n" in text[start:end]:  # the short last line of an indented block
+                end += len(BASE64_LINE.match(text, end)[0])  # type: ignore[index]
+            if end > done:
+                runs.append(text[max(start, done) : end])
+                done = end
+        fresh = [run for run in runs if hash(run) not in decoded]
+        decoded.update(map(hash, fresh))
+        symbols = b"".join(fresh).translate(bytes.maketrans(b"-_", b"+/"), b" \t\r\n")
+        for shift in range(4) if symbols else ():
+            yield binascii.a2b_base64(symbols[shift:] + b"A" * ((shift - len(symbols)) % 4))
+        digits = b"".join(self.hex_runs.cut(symbols))
+        for shift in range(2) if digits else ():
+            yield binascii.unhexlify(digits[shift:] + b"0" * ((shift - len(digits)) % 2))
+
+
+# ==================================================================================================
+# 3. File formats
+#
+# Parsed here, not by their own libraries: those take locks, write files and hide deleted data.
+# ==================================================================================================
+
+CHUNK = 1 << 19
+IN_MEMORY = 8 << 20  # more than this goes to an unnamed temporary file
+SQLITE_MAGIC = b"SQLite format 3\0"
+WAL_MAGIC = (b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83")
+JOURNAL_MAGIC = b"\xd9\xd5\x05\xf9\x20\xa1\x63\xd7"
+PAGE_SIZES = [512 << shift for shift in range(8)]
+MAX_LOG_PAGES = 400_000
+PAGE_NUMBER = re.compile(b"\0(?=[^\0]..|\0[^\0].|\0\0[^\0])", re.S)
+DAMAGE = (Unreadable, IndexError, KeyError, TypeError, ValueError, OverflowError, struct.error)
+
+
+class Place(NamedTuple):
+    """Where some bytes came from."""
+
+    file: str
+    where: str = ""
+    table: str | None = None
+    live: bool | None = None
+    kind: str = "text"
+    store: str = ""  # the product whose schema this is
+    format: str = ""  # set where the format may hide text
+    depth: int = 0
+
+
+Region = tuple[Place, Iterable[bytes]]
+
+
+def read_at(file: IO[bytes], offset: int, size: int) -> bytes:
+    file.seek(offset)
+    return file.read(size)
+
+
+def pieces_of(file: IO[bytes], start: int = 0, end: float = math.inf) -> Iterator[bytes]:
+    while start < end and (piece := read_at(file, start, int(min(CHUNK, end - start)))):
+        start += len(piece)
+        yield piece
+
+
+def spool() -> IO[bytes]:
+    import tempfile
+
+    return tempfile.SpooledTemporaryFile(IN_MEMORY)
+
+
+def word(data: bytes, at: int = 0, size: int = 4) -> int:
+    return int.from_bytes(data[at : at + size], "big")
+
+
+def varint(data: bytes, at: int) -> tuple[int, int]:
+    """SQLite's variable-length integer, and the offset after it."""
+    value = data[at]
+    if value < 0x80:
+        return value, at + 1
+    value &= 0x7F
+    for end in range(at + 1, at + 8):
+        value = value << 7 | data[end] & 0x7F
+        if data[end] < 0x80:
+            return value, end + 1
+    return value << 8 | data[at + 8], at + 9
+
+
+# ---- SQLite: pages
+
+
+def wal_frames(file: IO[bytes], page_size: int) -> Iterator[tuple[int, int, bool, int]]:
+    """(page number, offset, is of the current log, database size if it commits) for each frame."""
+    salt = read_at(file, 16, 8)
+    for at in range(32, file.seek(0, 2) - 24, 24 + page_size):
+        header = read_at(file, at, 24)
+        yield word(header), at + 24, header[8:16] == salt, word(header, 4)
+
+
+def journal_records(file: IO[bytes], page_size: int) -> Iterator[tuple[int, int]]:
+    """(page number, offset) for each record. A committed journal may have its header zeroed."""
+    sector = word(read_at(file, 20, 4)) or (512 if any(read_at(file, 512, 4)) else 4096)
+    at, size = sector, file.seek(0, 2)
+    while at + 4 < size:
+        border = at + -at % sector
+        if read_at(file, border + 20, 8) == struct.pack(">II", sector, page_size):
+            at = border + sector  # a long transaction starts again with another header
+        yield word(read_at(file, at, 4)), at + 4
+        at += page_size + 8
+
+
+def page_size_of(file: IO[bytes]) -> int:
+    """From the header of a database or a log; else the size at which a journal makes sense."""
+    head = read_at(file, 0, 32)
+    if head.startswith(SQLITE_MAGIC):
+        size = 65536 if word(head, 16, 2) == 1 else word(head, 16, 2)
+    else:
+        size = word(head, 8 if head.startswith(WAL_MAGIC) else 24)
+    for guess in [size] if size else PAGE_SIZES:
+        numbers = (number for number, _ in itertools.islice(journal_records(file, guess), 4))
+        if guess in PAGE_SIZES and (size or all(0 < number < 1 << 24 for number in numbers)):
+            return guess
+    raise Unreadable("no valid page size")
+
+
+class Pages:
+    """Every page image in a database and its logs. Image n, up to `in_main`, is page n."""
+
+    def __init__(self, main: IO[bytes] | None, logs: Sequence[IO[bytes]]) -> None:
+        self.files = [main or io.BytesIO(), *logs]
+        self.size = page_size_of(main or logs[0])
+        self.usable = self.size - word(read_at(self.files[0], 20, 1))
+        self.in_main = -(-self.files[0].seek(0, 2) // self.size)
+        self.logged: list[tuple[int, int]] = []  # (index into files, offset)
+        self.images: dict[int, list[int]] = defaultdict(list)  # page number -> logged images
+        self.current: dict[int, int] = {}  # pages whose committed image is in the -wal
+        for source, log in enumerate(logs, 1):
+            self.add_log(source, log)
+        self.highest = max([self.in_main, *(n for n in self.images if n < 1 << 24)])
+        self.count = self.in_main + len(self.logged)
+
+    def add_log(self, source: int, log: IO[bytes]) -> None:
+        if not read_at(log, 0, 4).startswith(WAL_MAGIC):
+            for number, offset in journal_records(log, self.size):
+                self.add_image(number, source, offset)
+            return
+        pending, valid = {}, True
+        for number, offset, is_current, commits in wal_frames(log, self.size):
+            pending[number] = self.add_image(number, source, offset)
+            valid = valid and is_current
+            if valid and commits:
+                self.current.update(pending)
+                pending.clear()
+
+    def add_image(self, number: int, source: int, offset: int) -> int:
+        if len(self.logged) >= MAX_LOG_PAGES:
+            raise Unreadable(f"its log has over {MAX_LOG_PAGES:,} pages; checkpoint it")
+        self.logged.append((source, offset))
+        self.images[number].append(self.in_main + len(self.logged))
+        return self.in_main + len(self.logged)
+
+    def locate(self, image: int) -> tuple[int, int]:
+        in_main = image <= self.in_main
+        return (0, (image - 1) * self.size) if in_main else self.logged[image - self.in_main - 1]
+
+    def read(self, image: int) -> bytes:
+        source, offset = self.locate(image)
+        return read_at(self.files[source], offset, self.size)
+
+    def live(self, number: int) -> int:
+        if number not in self.current and not 0 < number <= self.in_main:
+            raise Unreadable("a page is missing")
+        return self.current.get(number, number)
+
+    def near(self, number: int, image: int) -> list[int]:
+        """The images of a page that may have been written together with `image`, best first."""
+        import bisect
+
+        logged = self.images.get(number, [])
+        split = bisect.bisect(logged, image)
+        close = sorted(logged[max(0, split - 2) : split + 2], key=lambda other: abs(other - image))
+        main = [number] if 1 < number <= self.in_main else []
+        return main + close + logged[-1:] if image <= self.in_main else close + main
+
+
+# ---- SQLite: tables and leftover bytes
+
+
+class Cell(NamedTuple):
+    rowid: int
+    start: int  # of the payload in the page
+    end: int
+    spilled: int  # bytes that are on overflow pages
+
+
+class Table(NamedTuple):
+    name: str  # for an index, of its table
+    root: int
+    sql: str
+    type: str = "table"
+
+
+def record_values(payload: bytes) -> list[Any]:
+    """The columns of a row. Text stays bytes, and a float is None: no caller needs one."""
+    at, header = varint(payload, 0)
+    values: list[Any] = []
+    header_end = at
+    while header < header_end:
+        serial, header = varint(payload, header)
+        size = (serial - 12) // 2 if serial > 11 else (0, 1, 2, 3, 4, 6, 8, 8, 0, 0, 0, 0)[serial]
+        raw, at = payload[at : at + size], at + size
+        number = int.from_bytes(raw, "big", signed=True) if 0 < serial < 7 else None
+        values.append(raw if serial > 11 else serial - 8 if serial in (8, 9) else number)
+    return values
+
+
+class Database:
+    """Splits a SQLite database into live rows, table by table, and everything else."""
+
+    LIVE, JOINED = 1, 2
+
+    def __init__(self, main: IO[bytes] | None, logs: Sequence[IO[bytes]] = ()) -> None:
+        self.pages = Pages(main, logs)
+        self.state = bytearray(self.pages.count + 1)
+        self.header = self.pages.read(self.pages.live(1))[:100] if main else b""
+        self.codec = {2: "utf-16-le", 3: "utf-16-be"}.get(word(self.header, 56), "utf-8")
+
+    def check_length(self) -> None:
+        trusted = self.header[24:28] == self.header[92:96] and not self.pages.current
+        expected = max(self.pages.in_main, word(self.header, 28) if trusted else 0)
+        if self.pages.files[0].seek(0, 2) < expected * self.pages.size:
+            raise Unreadable("it is cut off")
+
+    @functools.cached_property
+    def tables(self) -> list[Table]:
+        tables = [Table("sqlite_schema", 1, "")] if self.header else []
+        for _, _, (kind, _, owner, root, sql) in self.rows(1) if self.header else ():
+            name, source, kind = (bytes(t or b"").decode(self.codec) for t in (owner, sql, kind))
+            tables.append(Table(name, root or 0, source, kind))
+        return tables
+
+    def table(self, name: str) -> Table | None:
+        return next((t for t in self.tables if t.name == name and t.type == "table"), None)
+
+    def tree(self, root: int) -> Iterator[tuple[int, bytes, int, Sequence[int]]]:
+        """(image, page, offset of its header, offsets of its cells) for each page, in key order."""
+        waiting, seen = [root], bytearray(len(self.state) // 8 + 1)
+        while waiting:
+            number = waiting.pop()
+            image = self.pages.live(number)
+            page, header = self.pages.read(image), 100 if number == 1 else 0
+            if page[header] not in (2, 5, 10, 13) or seen[image >> 3] >> (image & 7) & 1:
+                raise Unreadable("a table's pages do not form a tree")
+            seen[image >> 3] |= 1 << (image & 7)
+            interior = page[header] < 10
+            first = header + (12 if interior else 8)
+            cells = struct.unpack_from(f">{word(page, header + 3, 2)}H", page, first)
+            if interior:
+                waiting += [word(page, header + 8), *(word(page, at) for at in reversed(cells))]
+            yield image, page, header, cells
+
+    def cell(self, page: bytes, page_type: int, at: int) -> Cell:
+        size, at = varint(page, at + 4 * (page_type == 2))
+        rowid, at = varint(page, at) if page_type == 13 else (0, at)
+        usable = self.pages.usable
+        most = usable - 35 if page_type == 13 else (usable - 12) * 64 // 255 - 23
+        if size <= most:
+            return Cell(rowid, at, at + size, 0)
+        least = (usable - 12) * 32 // 255 - 23
+        local = least + (size - least) % (usable - 4)
+        local = local if local <= most else least
+        return Cell(rowid, at, at + local, size - local)
+
+    def overflow(self, page: bytes, cell: Cell) -> Iterator[tuple[int, bytes, int]]:
+        """(image, page, end of the payload in it) along a live cell's overflow chain."""
+        number, left = word(page, cell.end), cell.spilled
+        if left > self.pages.count * self.pages.size:
+            raise Unreadable("a row is longer than its file")
+        while left > 0:
+            image = self.pages.live(number)
+            page = self.pages.read(image)
+            yield image, page, min(4 + left, self.pages.usable)
+            number, left = word(page), left - self.pages.usable + 4
+
+    def rows(self, root: int) -> Iterator[tuple[int, int, list[Any]]]:
+        """(image, rowid, columns) for each row. Columns past the first megabytes come out empty."""
+        for image, page, header, cells in self.tree(root):
+            for at in cells if page[header] in (2, 10, 13) else ():
+                cell = self.cell(page, page[header], at)
+                chain = itertools.islice(self.overflow(page, cell), IN_MEMORY // self.pages.size)
+                rest = b"".join(part[4:end] for _, part, end in chain) if cell.spilled else b""
+                yield image, cell.rowid, record_values(page[cell.start : cell.end] + rest)
+
+    def table_regions(self, root: int) -> Iterator[tuple[int, bool, Iterable[bytes]]]:
+        """(image, is live, bytes) for every byte of one table or index."""
+        for image, page, header, cells in self.tree(root):
+            self.claim(image)
+            content = word(page, header + 5, 2) or 65536
+            dead = [(0, content), *self.free_blocks(page, header), (self.pages.usable, len(page))]
+            spilled = list(self.spilled_cells(page, page[header], cells))
+            live, at = [], 0
+            for start, end in sorted(dead + [(cell.start, cell.end) for cell in spilled]):
+                live.append(page[at:start])
+                at = max(at, end)
+            yield image, True, [SEPARATOR.join(live)]
+            for cell in spilled:
+                slack: list[tuple[int, bytes]] = []
+                yield image, True, self.long_row(page, cell, slack)
+                yield from ((last, False, [unused]) for last, unused in slack)
+            for start, end in dead:
+                start = start or header + 8 + 2 * len(cells)
+                yield from self.leftovers(image, page[start:end])
+
+    def claim(self, image: int) -> None:
+        if self.state[image] == self.LIVE:
+            raise Unreadable("a page is used twice")
+        self.state[image] = self.LIVE
+
+    def long_row(self, page: bytes, cell: Cell, slack: list[tuple[int, bytes]]) -> Iterator[bytes]:
+        yield page[cell.start : cell.end]
+        for image, part, end in self.overflow(page, cell):
+            self.claim(image)
+            yield part[4:end]
+            if part[end:].strip(b"\0"):
+                slack.append((image, part[end:]))
+
+    @staticmethod
+    def free_blocks(page: bytes, header: int) -> Iterator[tuple[int, int]]:
+        at, previous = word(page, header + 1, 2), 0
+        while at > previous:
+            yield at, at + word(page, at + 2, 2)
+            at, previous = word(page, at, 2), at
+
+    def spilled_cells(self, page: bytes, page_type: int, cells: Sequence[int]) -> Iterator[Cell]:
+        for at in cells if page_type != 5 else ():
+            if page[at + 4 * (page_type == 2)] > 100:  # a smaller payload fits in any page
+                cell = self.cell(page, page_type, at)
+                if cell.spilled:
+                    yield cell
+
+    def unused_regions(self) -> Iterator[tuple[int, bool, Iterable[bytes]]]:
+        """The same for free pages and old images. Call it after every table has been read."""
+        for image in range(1, self.pages.count + 1):
+            page = self.pages.read(image) if self.state[image] != self.LIVE else b""
+            if not page.strip(b"\0"):
+                continue
+            yield from self.leftovers(image, page)
+            following = self.pages.near(word(page), image)[self.state[image] == self.JOINED :]
+            if word(page, 4) <= self.pages.usable // 4:
+                # The free list overwrote this page's link; its first entry was freed next.
+                following += self.pages.near(word(page, 8), image) + self.pages.near(image + 1, image)
+            for other in dict.fromkeys(following):
+                yield image, False, self.joined(page[: self.pages.usable], other)
+
+    def leftovers(self, image: int, data: bytes) -> Iterator[tuple[int, bool, Iterable[bytes]]]:
+        """Leftover bytes, then each part of them that ends in a page number, joined to that page."""
+        if data.count(0) == len(data):
+            return
+        yield image, False, [data]
+        links = defaultdict(list)
+        for match in PAGE_NUMBER.finditer(data, 16):
+            if 1 < (number := word(data, match.start())) <= self.pages.highest:
+                links[number].append(match.start())
+        for number, offsets in links.items():
+            for other in self.pages.near(number, image):
+                if word(self.pages.read(other)) <= self.pages.highest:  # as in an overflow page
+                    yield from ((image, False, self.joined(data[:at], other)) for at in offsets[-4:])
+
+    def joined(self, start: bytes, image: int) -> Iterator[bytes]:
+        """`start` and a deleted overflow chain, up to a little past what was read before."""
+        yield start
+        again = 0
+        while image and again < 4000:
+            page = self.pages.read(image)
+            yield page[4 : self.pages.usable]
+            again += self.pages.size if self.state[image] else 0
+            self.state[image] = self.state[image] or self.JOINED
+            image = next(iter(self.pages.near(word(page), image)), 0)
+
+
+# ---- SQLite: FTS5
+
+FTS_TABLE = re.compile(r"CREATE\s+VIRTUAL\s+TABLE\s.*?\bUSING\s+\W?fts(\d)", re.I | re.S)
+FTS_TOKENIZER = re.compile(r"""\btokenize\s*=\s*('(?:''|[^'])*'|"(?:""|[^"])*"|\w+)""", re.I)
+FTS_NO_POSITIONS = re.compile(r"\bdetail\s*=\s*\W?(?:none|col)", re.I)
+# The record header of a row (NULL, blob): deleting it overwrites only the bytes before this.
+FTS_LEAF_ROW = re.compile(b"\x04\0[\x81-\xff][\0-\x7f]|\x03\0[\x20-\x7e]|\x05\0[\x81-\x88]..", re.S)
+USUAL_TOKENIZERS = ("unicode61", "trigram", "porter")
+CARVED = -1  # the segment of a leaf that was found among leftover bytes
+
+
+def term_key(term: bytes) -> bytes:
+    return term.lower() if term.isascii() else term.decode("utf-8", "replace").lower().encode()
+
+
+@functools.lru_cache(maxsize=8)
+def phrases_of(tokenizer: str, texts: tuple[tuple[int, str], ...]) -> set[tuple[int, Any]]:
+    """(needle, terms in order) for each text, as SQLite's own tokenizer splits it."""
+    import sqlite3
+
+    spellings = [(i, s) for i, text in texts for s in {*spellings_of(text), text.upper()}]
+    terms = defaultdict(list)
+    try:
+        with closing(sqlite3.connect(":memory:")) as db:
+            db.execute(f"CREATE VIRTUAL TABLE t USING fts5(x, tokenize={tokenizer})")
+            db.execute("CREATE VIRTUAL TABLE v USING fts5vocab(t, instance)")
+            rows = [(row, spelling) for row, (_, spelling) in enumerate(spellings)]
+            db.executemany("INSERT INTO t(rowid, x) VALUES (?, ?)", rows)
+            for row, term in db.execute("SELECT doc, term FROM v ORDER BY doc, offset"):
+                terms[row].append(term_key(term.encode()))
+    except sqlite3.Error:
+        raise Unreadable("this Python's SQLite lacks the tokenizer of a full-text index") from None
+    return {(spellings[row][0], tuple(phrase)) for row, phrase in terms.items()}
+
+
+def leaf_entries(leaf: bytes) -> list[tuple[bytes, int, int]]:
+    """(term, start, end) of each doclist on a leaf. The first continues the leaf before."""
+    footer, offset, starts = word(leaf, 2, 2), 0, []
+    at = footer
+    while at < len(leaf):
+        step, at = varint(leaf, at)
+        offset += step
+        starts.append(offset)
+    if not 4 <= footer <= len(leaf) or word(leaf, 0, 2) > footer or offset >= footer:
+        raise Unreadable("a full-text index page is damaged")
+    entries, term = [(b"", 4, starts[0] if starts else footer)], b""
+    for start, end in zip(starts, [*starts[1:], footer]):
+        shared, at = varint(leaf, start) if term else (0, start)
+        size, at = varint(leaf, at)
+        if shared > len(term) or not start < at + size <= end:
+            raise Unreadable("a full-text index page is damaged")
+        term = term[:shared] + leaf[at : at + size]
+        entries.append((term, at + size, end))
+    return entries
+
+
+def carve_leaves(data: bytes) -> Iterator[tuple[int, bytes]]:
+    """(number within its segment, leaf) for the FTS5 leaves among leftover bytes."""
+    for match in FTS_LEAF_ROW.finditer(data, 2):
+        with suppress(*DAMAGE):  # only looked like one
+            serial, start = varint(data, match.start() + 2)
+            leaf, (high, low) = data[start : start + (serial - 12) // 2], data[match.start() - 2 : match.start()]
+            if serial % 2 == 0 and all(term[:1].isdigit() for term, _, _ in leaf_entries(leaf)[1:]):
+                yield (high & 0x7F) << 7 | low, leaf
+
+
+def merging_segments(structure: bytes) -> dict[int, int]:
+    """Input segment -> output segment of each half-finished merge, which splits rows in two."""
+    second_format = structure[4:8] == b"\xff\0\0\1"
+    at, numbers = 8 if second_format else 4, []
+    while at < len(structure):
+        number, at = varint(structure, at)
+        numbers.append(number)
+    width, at, inputs, merges = 8 if second_format else 3, 3, [], {}
+    while at < len(numbers):
+        merging, count = numbers[at : at + 2]
+        segments = numbers[at + 2 : at + 2 + count * width : width]
+        merges.update({segment: segments[-1] for segment in inputs})
+        inputs, at = segments[:merging], at + 2 + count * width
+    return merges
+
+
+class Doclist(NamedTuple):
+    """The rows that have one term, in one segment."""
+
+    term: bytes
+    place: Place
+    segment: tuple[str | None, int]
+    parts: list[tuple[int, int, int]]  # (offset in the spool, size, offset of a whole rowid)
+
+
+class Postings:
+    """Collects the postings of the sought terms, and finds them side by side in one row."""
+
+    def __init__(self, phrases: set[tuple[int, Any]]) -> None:
+        self.phrases = phrases
+        self.doclists: dict[bytes, list[Doclist]] = {t: [] for _, terms in phrases for t in terms}
+        self.unfinished: dict[tuple[Any, int], list[Doclist]] = {}
+        self.spool = spool()
+
+    def add(self, place: Place, segment: int, number: int, leaf: bytes, group: int) -> bytes:
+        """Take in the leaf `number` of a segment, and return its longer terms."""
+        entries, whole_rowid, key = leaf_entries(leaf), word(leaf, 0, 2), (place.table, segment)
+        lists = self.unfinished.get((key, number), [])
+        for term, start, end in entries:
+            if term:
+                name = term_key(term[1:]) if term[0] == 48 else b""  # others are prefix indexes
+                sought = name in self.doclists
+                lists = [Doclist(name, place, (place.table, group), [])] if sought else []
+            elif segment == CARVED:  # which leaf this one continues is a guess, so try each
+                lists = [doclist._replace(parts=list(doclist.parts)) for doclist in lists]
+            for doclist in lists:
+                if term or segment == CARVED:
+                    self.doclists[doclist.term].append(doclist)
+                doclist.parts.append((self.spool.seek(0, 2), end - start, whole_rowid - start))
+                self.spool.write(leaf[start:end])
+        if lists:
+            self.unfinished[key, number + 1] = (self.unfinished.get((key, number + 1), []) + lists)[-8:]
+        return SEPARATOR.join(term[1:] for term, _, _ in entries if len(term) > 5)
+
+    def postings(self, doclist: Doclist, rows: set[int] | None) -> Iterator[tuple[int, int, int]]:
+        """(rowid, column, position), whether or not a later segment marks the row deleted."""
+        data, rowid = b"", 0
+        for offset, size, whole_rowid in doclist.parts:
+            restart = len(data) + whole_rowid if 0 <= whole_rowid < size else -1
+            data, at = data + read_at(self.spool, offset, size), 0
+            while at < len(data):
+                try:
+                    step, start = varint(data, at)
+                    length, start = varint(data, start)
+                except IndexError:
+                    break  # the entry goes on in the next leaf
+                if start + length // 2 > len(data):
+                    break
+                rowid, at = (step if at == restart else rowid + step) % 2**64, start + length // 2
+                if rows is None or rowid in rows:
+                    yield from ((rowid, *spot) for spot in self.spots(data[start:at]))
+            data, rowid = data[at:], 0 if at == restart else rowid
+
+    @staticmethod
+    def spots(data: bytes) -> Iterator[tuple[int, int]]:
+        at = column = position = 0
+        padded = data + bytes(2)  # a carved list may end in the middle of a number
+        while at < len(data):
+            step, at = varint(padded, at)
+            if step == 1:
+                (column, at), position = varint(padded, at), 0
+            else:
+                position += step - 2
+                yield column, position
+
+    def starts(self, term: bytes, shift: int, pooled: bool, rows: Any) -> Iterator[tuple[Any, Place]]:
+        """Where a phrase would start that has this term as its number `shift`."""
+        for doclist in self.doclists[term]:
+            segment = None if pooled else doclist.segment
+            for row, column, position in self.postings(doclist, rows):
+                yield (row, column, position - shift, segment), doclist.place
+
+    def places_of(self, terms: Sequence[bytes], pooled: bool) -> set[Place]:
+        """Starts from the rarest term, a batch at a time, so that memory stays flat."""
+        sizes = [sum(p[1] for doclist in self.doclists[t] for p in doclist.parts) for t in terms]
+        rarest, *others = sorted(range(len(terms)), key=sizes.__getitem__)
+        candidates, places = self.starts(terms[rarest], rarest, pooled, None), set()
+        while batch := list(itertools.islice(candidates, 100_000)):
+            left = {start for start, _ in batch}
+            for i in others:
+                rows = {start[0] for start in left}
+                if rows:
+                    left = {s for s, _ in self.starts(terms[i], i, pooled, rows) if s in left}
+            places |= {place for start, place in batch if start in left}
+        return places
+
+    def matches(self) -> Iterator[tuple[int, Place]]:
+        carved = any(d.segment[1] == CARVED for lists in self.doclists.values() for d in lists)
+        for needle, terms in self.phrases:
+            # A row's old and new text share a rowid, so segments are pooled only as a last resort.
+            places = self.places_of(terms, False) or (carved and self.places_of(terms, True))
+            yield from ((needle, place) for place in places or ())
+
+
+# ---- Lance
+
+
+def protobuf(data: bytes) -> dict[int, list[Any]]:
+    """Field number -> its values, each an int or bytes."""
+    fields: dict[int, list[Any]] = defaultdict(list)
+    stream = io.BytesIO(data)
+    while stream.tell() < len(data):
+        number, wire = divmod(leb128(stream), 8)
+        size = leb128(stream) if wire == 2 else {0: 0, 1: 8, 5: 4}[wire]
+        fields[number].append(stream.read(min(size, len(data))) if wire else leb128(stream))
+    return fields
+
+
+def leb128(stream: IO[bytes]) -> int:
+    value = 0
+    for shift in range(0, 70, 7):
+        byte = stream.read(1)[0]
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return value
+    raise Unreadable("a number is too long")
+
+
+def packed_numbers(data: bytes) -> Iterator[int]:
+    stream = io.BytesIO(data)
+    while stream.tell() < len(data):
+        yield leb128(stream)
+
+
+def fsst_text(file: IO[bytes]) -> Iterator[bytes]:
+    """The text in the FSST-compressed pages of a Lance data file, deleted rows included."""
+    columns_at, _, _, columns = struct.unpack("<QQII", read_at(file, file.seek(-32, 2), 24))
+    for column in range(columns):
+        offset, size = struct.unpack("<QQ", read_at(file, columns_at + 16 * column, 16))
+        for page in map(protobuf, protobuf(read_at(file, offset, min(size, 4 * IN_MEMORY)))[2]):
+            encoding = b"".join(page[4])
+            buffers = list(zip(*(packed_numbers(b"".join(page[number])) for number in (1, 2))))
+            for table in positions(encoding, b"TSSF"):
+                count, symbols = encoding[table - 4], encoding[table + 4 :]
+                meaning = [symbols[8 * i :][: symbols[8 * count + i]] for i in range(count)]
+                for start, length in buffers:
+                    yield from fsst_decode(pieces_of(file, start, start + length), meaning)
+
+
+def fsst_decode(pieces: Iterable[bytes], symbols: list[bytes]) -> Iterator[bytes]:
+    """Each code stands for a symbol, and 255 for the byte that follows it."""
+    meaning, carried = symbols + [SEPARATOR] * (255 - len(symbols)) + [b""], b""
+    for piece in pieces:
+        parts = re.split(b"(?s)\xff(.)", carried + piece)
+        carried = b"\xff" if parts[-1].endswith(b"\xff") else b""
+        parts[::2] = [b"".join(map(meaning.__getitem__, codes)) for codes in parts[::2]]
+        yield b"".join(parts)
+
+
+def lance_fragments(manifest: bytes) -> dict[str, int]:
+    """How many rows a manifest marks deleted in each data file."""
+    (start,) = struct.unpack("<Q", manifest[-16:-8])
+    (size,) = struct.unpack_from("<I", manifest, start)
+    fields, deleted = protobuf(manifest[start + 4 : start + 4 + size]), {}
+    for fragment in map(protobuf, fields[2]):
+        count = sum(sum(protobuf(marks)[4]) or 1 for marks in fragment[3])
+        deleted.update({protobuf(file)[1][0].decode(): count for file in fragment[2]})
+    return deleted
+
+
+def arrow_bytes(format: str, file: IO[bytes], path: str | None) -> Iterator[bytes]:
+    """The rows of a columnar file, uncompressed, by way of the library that knows it."""
+    module = {"Lance": "lance.file", "Parquet": "pyarrow.parquet"}.get(format, "pyarrow.ipc")
+    library, arrow = optional_module(module), optional_module("pyarrow")
+    if not library or not arrow:
+        package = "pylance" if format == "Lance" else "pyarrow"
+        raise Unreadable(f"{format} may be compressed; to read it, pip install {package}")
+    file.seek(0)
+    with ExitStack() as stack:
+        if format == "Lance":
+            reader = library.LanceFileReader(path or stack.enter_context(named_copy(file)))
+            rows = reader.num_rows()
+            reads = (reader.read_range(at, min(2048, rows - at)) for at in range(0, rows, 2048))
+            batches: Any = (batch for read in reads for batch in read.to_batches())
+        elif format == "Parquet":
+            reader = library.ParquetFile(file, buffer_size=CHUNK, pre_buffer=False)
+            batches = reader.iter_batches(256, use_threads=False)
+        elif format == "Arrow":
+            reader = library.open_file(file)
+            batches = map(reader.get_batch, range(reader.num_record_batches))
+        else:
+            batches = library.open_stream(file)
+        for batch in batches:
+            sink = arrow.BufferOutputStream()
+            with arrow.ipc.new_stream(sink, batch.schema) as writer:
+                writer.write_batch(batch)
+            yield from pieces_of(arrow.BufferReader(sink.getvalue()))
+
+
+@contextmanager
+def named_copy(file: IO[bytes]) -> Iterator[str]:
+    import tempfile
+
+    with tempfile.TemporaryDirectory() as folder:
+        with open(os.path.join(folder, "copy"), "wb") as copy:
+            copy.writelines(pieces_of(file))
+        yield copy.name
+
+
+# ==================================================================================================
+# 4. Search
+#
+# Every byte of a file is searched as it is. Whatever else the bytes turn out to hold (a stream,
+# an archive member, a table) is searched again, decoded, under a place of its own.
+# ==================================================================================================
+
+MAX_DEPTH = 16  # layers of compression, archives and base64
+EXPANSION_FLOOR, EXPANSION_RATIO = 256 << 20, 200  # decoded bytes allowed for a file
+SHARE = 64 << 20  # a larger file is split among processes
+LOG_SUFFIXES = ("-wal", "-journal")
+
+
+class LimitReached(Exception):
+    """Ends the reading of a whole file, however deep it is raised."""
+
+
+class Blind(NamedTuple):
+    """Something that the reader could not see into."""
+
+    file: str
+    reason: str
+    format: str = ""  # set where calibration can show that the format hides nothing
+    needle: int | None = None  # set where it concerns one needle only
+
+
+@dataclass
+class Reading:
+    """What one pass over some files saw, and what it could not see."""
+
+    hits: set[tuple[int, Place]] = field(default_factory=set)
+    blind: set[Blind] = field(default_factory=set)
+    files: int = 0
+    size: int = 0
+
+    def places(self, needle: int) -> list[Place]:
+        """A bare file is left out where a table or member in it is named."""
+        places = {place._replace(depth=0) for found, place in self.hits if found == needle}
+        exact = {(p.file, p.kind == "vector") for p in places if p.where not in ("", "file name")}
+        for place in places:
+            outer = [place.file[: match.start()] for match in re.finditer("!", place.file)]
+            exact.update((file, place.kind == "vector") for file in outer)
+        return [p for p in places if p.where or (p.file, p.kind == "vector") not in exact]
+
+
+class Stream:
+    """Forward-only bytes with lookahead."""
+
+    def __init__(self, pieces: Iterable[bytes]) -> None:
+        self.pieces, self.buffer, self.at, self.position = iter(pieces), b"", 0, 0
+
+    def peek(self, size: int) -> bytes:
+        missing = size - (len(self.buffer) - self.at)
+        if missing > 0:
+            parts = [self.buffer[self.at :]]
+            while missing > 0 and (piece := next(self.pieces, None)) is not None:
+                parts.append(piece)
+                missing -= len(piece)
+            self.buffer, self.at = b"".join(filter(None, parts)), 0
+        return self.buffer[self.at : self.at + size]
+
+    def skip(self, size: int) -> None:
+        """Pass over bytes that have been peeked at."""
+        self.at, self.position = self.at + size, self.position + size
+
+    def read(self, size: int) -> bytes:
+        data = self.peek(size)
+        self.skip(len(data))
+        return data
+
+    def take(self, size: float = math.inf) -> Iterator[bytes]:
+        while size > 0 and (piece := self.read(int(min(size, CHUNK)))):
+            size -= len(piece)
+            yield piece
+
+
+def is_uniform(data: bytes) -> bool:
+    return len(data) > 1 << 16 and data[:64] == data[:1] * 64 and data == data[:1] * len(data)
+
+
+class Reader:
+    """Searches files for needles. The self-check and `scan` both use it."""
+
+    def __init__(self, matcher: Matcher, libraries: bool = True) -> None:
+        self.matcher, self.libraries = matcher, libraries
+        self.reading = Reading()
+        self.allowance = self.members = 0
+
+    def blind(self, place: Place, reason: str, format: str = "") -> None:
+        self.reading.blind.add(Blind(place.file, reason, format))
+
+    def hit(self, needle: int, place: Place) -> None:
+        kind = place.kind if needle in self.matcher.texts else "vector"
+        self.reading.hits.add((needle, place._replace(kind=kind)))
+
+    def spend(self, size: int) -> None:
+        self.allowance -= size
+        if self.allowance < 0:
+            raise LimitReached("it expands past the limit; unpack it and scan the result")
+
+    @contextmanager
+    def guard(self, place: Place, what: str) -> Iterator[None]:
+        """Whatever goes wrong in a parser, the place counts as unread."""
+        try:
+            yield
+        except LimitReached:
+            raise
+        except Exception as error:
+            # A parser's own message may quote the data, so only ours and the system's are shown.
+            ours = isinstance(error, Unreadable) or getattr(error, "strerror", None)
+            self.blind(place, f"{what}: {describe(error) if ours else 'it is damaged or cut off'}")
+
+    def search(self, data: bytes, place: Place) -> None:
+        found: dict[int, bool] = {}
+        if is_uniform(data):
+            data = data[: self.matcher.overlap]
+        with self.guard(place, "not read in full"):
+            for decoded in self.matcher.search(data, found):
+                self.spend(len(decoded))
+                self.nested([decoded], place, cost=0)
+        for needle, sure in found.items():
+            if sure:
+                self.hit(needle, place)
+            else:
+                reason = "a match among random-looking bytes may be chance; try a longer value"
+                self.reading.blind.add(Blind(place.file, reason, needle=needle))
+
+    def searched(self, pieces: Iterable[bytes], place: Place, tail: bytearray) -> Iterator[bytes]:
+        """Pass bytes through, and search them in overlapping windows on the way."""
+        stream = Stream(pieces)
+        while chunk := stream.read(CHUNK):
+            for _ in range(0 if self.matcher.literal else 256):  # keep base64 in one piece
+                if chunk[-128:].translate(None, BASE64) or is_uniform(chunk):
+                    break
+                chunk += stream.read(1 << 14)
+            window = bytes(tail) + chunk
+            self.search(window, place)
+            tail[:] = window[-self.matcher.overlap :]
+            yield chunk
+
+    def skim(self, pieces: Iterable[bytes], place: Place) -> None:
+        """Search bytes without opening what is embedded in them."""
+        for _ in self.searched(pieces, place, bytearray()):
+            pass
+
+    def sweep(self, pieces: Iterable[bytes], place: Place, more: Iterable[bytes] = ()) -> bytes:
+        """Search bytes and open each format that starts in them, even if it ends in `more`.
+
+        Returns the last few kilobytes.
+        """
+        tail, ends = bytearray(), []
+        own = self.searched(pieces, place, tail)
+
+        def everything() -> Iterator[bytes]:
+            size = 0
+            for chunk in own:
+                size += len(chunk)
+                yield chunk
+            ends.append(size)
+            yield from more
+
+        stream = Stream(everything())
+        while (window := stream.peek(CHUNK + LOOKAHEAD)) and stream.position < min(ends or [math.inf]):
+            start = stream.position
+            for offset, format in formats_in(window, None if start else place.file):
+                if stream.position <= start + offset < min(ends or [math.inf]):
+                    stream.skip(start + offset - stream.position)
+                    self.open(format, stream, place)
+            stream.skip(max(0, start + min(len(window), CHUNK) - stream.position))
+        return bytes(tail)
+
+    def open(self, format: Format, stream: Stream, place: Place) -> None:
+        with self.guard(place, format.name):
+            if format.read:
+                format.read(self, stream, place)
+            else:
+                self.blind(place, f"{format.name} is not read; {format.help}", format.name)
+
+    def nested(self, pieces: Iterable[bytes], place: Place, cost: int = 1024) -> None:
+        """Read decoded bytes as a file in their own right."""
+        if place.depth >= MAX_DEPTH:
+            raise LimitReached(f"it is nested more than {MAX_DEPTH} deep")
+        self.spend(cost)
+        place, stream = place._replace(depth=place.depth + 1), Stream(pieces)
+        head = stream.peek(CHUNK)
+        if len(head) < CHUNK:
+            self.read(io.BytesIO(head), place)
+        elif columnar_format(head, b"", place.file):
+            with self.spooled(stream.take()) as file:
+                self.read(file, place)
+        else:
+            self.read_plain(head, stream.take(), place)
+
+    @staticmethod
+    @contextmanager
+    def spooled(pieces: Iterable[bytes]) -> Iterator[IO[bytes]]:
+        with spool() as file:
+            for piece in pieces:
+                file.write(piece)
+            yield file
+
+    def read(self, file: IO[bytes], place: Place, path: str | None = None) -> None:
+        size = file.seek(0, 2)
+        head = read_at(file, 0, 4096)
+        format = columnar_format(head, read_at(file, max(0, size - 8), 8), place.file)
+        if format:
+            read_columnar(self, file, place._replace(format=format), path)
+        else:
+            self.read_plain(head, pieces_of(file), place)
+
+    def read_plain(self, head: bytes, pieces: Iterable[bytes], place: Place) -> None:
+        place = self.mark_opaque(head, place)
+        members = self.members
+        tail = self.sweep(pieces, place)
+        listed = ZIP_END.search(tail) if b"PK\5\6" in tail else None
+        if listed and int.from_bytes(listed[1], "little") > self.members - members:
+            self.blind(place, "zip: a member that it lists was not found")
+        if not listed and head.startswith(b"PK\3\4"):
+            self.blind(place, "zip: it is cut off")
+        for signature, name in OPAQUE_ENDINGS:
+            if tail.endswith(signature):
+                self.blind(place, f"{name} is not read; {EXPORT}", name)
+
+    def mark_opaque(self, head: bytes, place: Place) -> Place:
+        """Flag a format that may hide text. Hits in it carry its name, for calibration."""
+        if ENCRYPTED_NAME.search(place.file) and not place.depth and looks_random(head[:4096]):
+            if not any(formats_in(head[:LOOKAHEAD], place.file)):
+                self.blind(place, "it looks encrypted; scan a decrypted copy")
+        names = [name for pattern, name in OPAQUE_PATHS if pattern.search(place.file)]
+        for name in names:
+            self.blind(place, f"{name} may be compressed; {EXPORT}", name)
+        names += [format.name for format in HEAD_FORMATS if not format.read and format.at(head, 0)]
+        return place._replace(format=names[0]) if names else place
+
+
+# ---- Compressed streams and archives
+
+
+def zstd_decoder() -> Any:
+    module = optional_module("compression.zstd", "backports.zstd", "pyzstd", "zstandard")
+    if not module:
+        raise Unreadable("to read it, pip install zstandard")
+    decoder = module.ZstdDecompressor()
+    return decoder.decompressobj() if module.__name__ == "zstandard" else decoder
+
+
+def decoder_for(name: str) -> Any:
+    if name == "bz2":
+        import bz2
+
+        return bz2.BZ2Decompressor()
+    if name == "xz":
+        import lzma
+
+        return lzma.LZMADecompressor(memlimit=100 << 20)
+    windows = {"gzip": 31, "zlib": 15, "deflate": -15}
+    return zstd_decoder() if name == "zstd" else zlib.decompressobj(windows[name])
+
+
+def decompressed(reader: Reader, stream: Stream, place: Place, name: str, start: bytes = b"") -> Iterator[bytes]:
+    """Decode one stream and stop where it ends. Damage ends it too, and is recorded."""
+    with reader.guard(place, name):
+        decoder = decoder_for(name)
+        decoder.decompress(start)
+        bounded = hasattr(decoder, "needs_input")  # the others are fed too little to swell
+        while not decoder.eof:
+            data = stream.peek(256 if name == "zstd" else 4096)
+            if not data:
+                raise Unreadable("it is cut off")
+            piece = decoder.decompress(data, CHUNK) if bounded else decoder.decompress(data)
+            while True:
+                # Preallocated files are mostly zeros, and those cost little to search.
+                reader.spend(len(piece) // (8 if is_uniform(piece) else 1))
+                yield piece
+                if not bounded or decoder.eof or decoder.needs_input:
+                    break
+                piece = decoder.decompress(b"", CHUNK)
+            stream.skip(len(data) - len(decoder.unused_data))
+
+
+def read_compressed(name: str, reader: Reader, stream: Stream, place: Place) -> None:
+    """Streams in a row are one content: parallel compressors cut it anywhere."""
+
+    def members() -> Iterator[bytes]:
+        magic, before = stream.peek(3), -1
+        while stream.position > before and stream.peek(3) == magic:
+            before = stream.position
+            yield from decompressed(reader, stream, place, name)
+
+    reader.nested(members(), place)
+
+
+def read_zlib(reader: Reader, stream: Stream, place: Place) -> None:
+    """Two bytes of magic turn up by chance, so the stream has to show that it is one."""
+    head = stream.peek(512)
+    try:
+        start = zlib.decompressobj().decompress(head, 24)
+        # Chance hardly ever makes valid Huffman tables, or text. Otherwise the checksum decides.
+        has_tables, is_text = start and head[2] & 6 == 4, not start.translate(None, PRINTABLE)
+        if not (has_tables or (len(start) == 24 and is_text)):
+            decoder = zlib.decompressobj()
+            if len(decoder.decompress(stream.peek(1 << 17), CHUNK)) < 1 << 16 and not decoder.eof:
+                return
+    except zlib.error:
+        return
+    reader.nested(decompressed(reader, stream, place, "zlib"), place)
+
+
+def read_zip_member(reader: Reader, stream: Stream, place: Place) -> None:
+    """Goes by local headers, so a member that was dropped from the directory is still read."""
+    flags, method, size, name_size, extra_size = struct.unpack("<6xHH8xI4xHH", stream.read(30))
+    name, extra = stream.read(name_size), stream.read(extra_size)
+    member = place._replace(file=f"{place.file}!{name.decode('utf-8', 'replace')}")
+    reader.members += 1
+    reader.search(name_variants(name), member._replace(where="file name"))
+    codec = {0: "", 8: "deflate", 12: "bz2", 14: "xz", 93: "zstd", 95: "xz"}.get(method)
+    if flags & 1 or codec is None:
+        raise Unreadable("a member is encrypted or has an unknown compression; unpack it first")
+    if codec:
+        start = stream.read(9)[4:] + b"\xff" * 8 if method == 14 else b""  # as an .lzma header
+        reader.nested(decompressed(reader, stream, member, codec, start), member)
+        return
+    if size == 0xFFFFFFFF:
+        size = struct.unpack_from("<Q", extra, extra.index(b"\1\0") + 4)[0]
+    reader.nested(stream.take(size), member)  # of unknown size, it is met in the outer bytes
+
+
+def read_tar(reader: Reader, stream: Stream, place: Place) -> None:
+    """A pax or GNU header is read like a member. What follows the last one is searched as well."""
+    import tarfile
+
+    long_name = b""
+    while (header := stream.peek(512)).strip(b"\0"):
+        info = tarfile.TarInfo.frombuf(header, "utf-8", "surrogateescape")
+        stream.skip(512)
+        more_holes = info.type == b"S" and header[482]
+        while more_holes:
+            more_holes = stream.read(512)[504]
+        size, start = 0 if info.type in b"123456" else info.size, stream.position
+        name, long_name = long_name or info.name.encode("utf-8", "surrogateescape"), b""
+        member = place._replace(file=f"{place.file}!{name.decode('utf-8', 'replace')}")
+        reader.search(name_variants(name), member._replace(where="file name"))
+        if info.type in b"xL":
+            names = re.findall(b"^([^\0]+)" if info.type == b"L" else b" path=(.*)", stream.peek(min(size, 8192)))
+            long_name, member = b"".join(names[:1]), place
+        reader.nested(stream.take(size), member, cost=0)
+        stream.read(-size % 512)
+        if stream.position - start < size:
+            raise Unreadable("it is cut off")
+    if len(header) < 512:
+        raise Unreadable("it is cut off")
+
+
+def name_variants(name: bytes) -> bytes:
+    """A file name, and the same with spaces where names usually have _ . or -."""
+    return name + SEPARATOR + re.sub(b"[_.-]", b" ", name)
+
+
+# ---- Columnar files
+
+COLUMNAR_MAGIC = {b"PAR1\x15": "Parquet", b"ARROW1\0\0": "Arrow"}
+ARROW_STREAM = re.compile(b"\xff{4}[^\xff]..\0\x10\0\0\0", re.S)
+
+
+def columnar_format(head: bytes, tail: bytes, name: str) -> str:
+    """Lance has its signature at the end, so a stream or a cut-off file goes by its name."""
+    if tail.endswith(b"LANC"):
+        return "Lance" if struct.unpack("<HH", tail.rjust(8)[:4]) > (2, 0) else ""
+    if name.endswith(".lance"):
+        return "Lance"
+    names = [format for magic, format in COLUMNAR_MAGIC.items() if head.startswith(magic)]
+    return names[0] if names else "Arrow stream" if ARROW_STREAM.match(head) else ""
+
+
+def read_columnar(reader: Reader, file: IO[bytes], place: Place, path: str | None) -> None:
+    reader.skim(pieces_of(file), place)
+    if re.search(r"(?:^|/)_deletions/[\d-]+\.arrow$", place.file):  # Lance's list of row numbers
+        return
+    trouble = f"{place.format} may be compressed"
+    if reader.libraries:
+        try:
+            reader.sweep(metered(reader, arrow_bytes(place.format, file, path)), place)
+            return
+        except Unreadable as error:
+            trouble = str(error)
+        except (LimitReached, KeyboardInterrupt):
+            raise
+        except BaseException:  # a panic in a library written in Rust is not an Exception
+            reader.blind(place, f"{place.format}: it is damaged, or too new for the library")
+    reader.blind(place, trouble, place.format)
+    if place.format == "Lance":
+        with reader.guard(place, "Lance"):
+            reader.skim(metered(reader, fsst_text(file)), place)
+
+
+def metered(reader: Reader, pieces: Iterable[bytes]) -> Iterator[bytes]:
+    for piece in pieces:
+        reader.spend(len(piece))
+        yield piece
+
+
+# ---- SQLite
+
+SCHEMAS = {"old_memory": "mem0", "embeddings_queue": "chroma"}  # a telling word -> the product
+
+
+class DatabaseReader:
+    """Searches one database and its logs, naming the table of each hit."""
+
+    def __init__(self, reader: Reader, db: Database, places: Sequence[Place]) -> None:
+        self.reader, self.db, self.places = reader, db, places
+        self.batches: dict[Place, bytearray] = defaultdict(bytearray)
+        self.indexes: dict[str, Postings] = {}  # by tokenizer
+        self.carved: dict[int, tuple[int, Place, int, int]] = {}
+        self.leaves = spool()
+
+    def read(self) -> None:
+        tables: list[Table] = []
+        with self.reader.guard(self.places[0], "SQLite"):
+            tables = self.db.tables
+            self.db.check_length()
+        schema = " ".join(table.sql for table in tables)
+        store = next((store for sign, store in SCHEMAS.items() if sign in schema), "")
+        self.places = [place._replace(store=store) for place in self.places]
+        indexes = [table for table in tables if FTS_TABLE.match(table.sql)]
+        shadows = {f"{t.name}_{suffix}": t.name for t in indexes for suffix in ("data", "idx")}
+        for table in filter(lambda table: table.root, tables):
+            with self.reader.guard(self.places[0], "SQLite"):
+                self.read_regions(self.db.table_regions(table.root), table.name, shadows.get(table.name))
+        self.read_regions(self.db.unused_regions(), None, None)
+        with self.reader.guard(self.places[0], "full-text index"), ExitStack() as stack:
+            stack.callback(lambda: [f.close() for f in (self.leaves, *(i.spool for i in self.indexes.values()))])
+            self.read_indexes(indexes if self.reader.matcher.texts else [])
+        self.flush()
+
+    def place(self, image: int, live: bool, table: str | None, index: str | None) -> Place:
+        base = self.places[self.db.pages.locate(image)[0]]
+        if index and live:
+            return base._replace(where=f"full-text index {index}", table=index, kind="index")
+        if live:
+            return base._replace(where=f"table {table}, live row", table=table, live=True)
+        where = f"table {table}, leftover bytes" if table else "unused page, leftover bytes"
+        return base._replace(where=where, table=table, live=False)
+
+    def read_regions(self, regions: Iterable[tuple[int, bool, Iterable[bytes]]], table: str | None, index: str | None) -> None:
+        for image, live, pieces in regions:
+            place = self.place(image, live, table, index)
+            if not live:
+                pieces = iter(pieces)
+                start = b"".join(itertools.islice(pieces, 16))
+                self.carve(start, place)
+                pieces = metered(self.reader, itertools.chain([start], pieces))
+            self.add(place, pieces)
+
+    def add(self, place: Place, pieces: Iterable[bytes]) -> None:
+        """Small regions are searched together; a long row is streamed."""
+        batch, pieces = self.batches[place], iter(pieces)
+        for piece in pieces:
+            batch += piece
+            if len(batch) > CHUNK:
+                self.reader.sweep(itertools.chain([bytes(self.batches.pop(place))], pieces), place)
+                return
+        batch += SEPARATOR
+        if len(self.batches) > 16:
+            self.flush()
+
+    def flush(self) -> None:
+        while self.batches:
+            place, batch = self.batches.popitem()
+            self.reader.sweep([bytes(batch)], place)
+
+    def carve(self, data: bytes, place: Place) -> None:
+        place = place._replace(where="full-text index, leftover bytes", table=None, kind="index")
+        for number, leaf in carve_leaves(data) if self.reader.matcher.texts else ():
+            if (key := hash((place.file, number, leaf))) not in self.carved:
+                self.carved[key] = (number, place, self.leaves.seek(0, 2), len(leaf))
+                self.leaves.write(leaf)
+
+    def index(self, tokenizer: str) -> Postings:
+        if tokenizer not in self.indexes:
+            texts = tuple(self.reader.matcher.texts.items())
+            self.indexes[tokenizer] = Postings(phrases_of(tokenizer, texts))
+        return self.indexes[tokenizer]
+
+    def read_indexes(self, tables: Sequence[Table]) -> None:
+        for table in tables:
+            with self.reader.guard(self.places[0], "full-text index"):
+                self.read_index(table)
+        for number, place, offset, size in sorted(self.carved.values(), key=lambda leaf: leaf[0]):
+            for index in list(self.indexes.values()) or list(map(self.index, USUAL_TOKENIZERS)):
+                terms = index.add(place, CARVED, number, read_at(self.leaves, offset, size), CARVED)
+            self.add(place, [terms])
+        for index in self.indexes.values():
+            for needle, place in index.matches():
+                self.reader.hit(needle, place)
+
+    def read_index(self, table: Table) -> None:
+        data, tokenizer = self.db.table(f"{table.name}_data"), FTS_TOKENIZER.search(table.sql)
+        if not re.search(r"fts5\b", table.sql, re.I) or FTS_NO_POSITIONS.search(table.sql) or not data:
+            if not re.search("fts(5vocab|4aux|3tokenize)", table.sql, re.I):  # mere views
+                raise Unreadable("only FTS5 with positions is decoded; rebuild it, then VACUUM")
+            return
+        index, merges = self.index(tokenizer[1] if tokenizer else "unicode61"), {}
+        for image, rowid, (_, block) in self.db.rows(data.root):
+            segment, number = rowid >> 37, rowid & (1 << 37) - 1
+            if rowid == 10:
+                merges = merging_segments(block)
+            elif 0 < segment < 1 << 16 and number < 1 << 31:  # the others hold no terms
+                place = self.place(image, True, data.name, table.name)
+                self.add(place, [index.add(place, segment, number, block, merges.get(segment, segment))])
+
+
+def read_embedded_sqlite(reader: Reader, stream: Stream, place: Place) -> None:
+    head = stream.peek(100)
+    page_size = 65536 if word(head, 16, 2) == 1 else word(head, 16, 2)
+    size = page_size * word(head, 28) if head[24:28] == head[92:96] else math.inf
+    if place.depth >= MAX_DEPTH:
+        raise LimitReached(f"it is nested more than {MAX_DEPTH} deep")
+    with reader.spooled(stream.take(size or math.inf)) as file:
+        DatabaseReader(reader, Database(file), [place._replace(depth=place.depth + 1)]).read()
+
+
+def read_lone_log(reader: Reader, stream: Stream, place: Place) -> None:
+    """A -wal or -journal without its database: all of it counts as leftover bytes."""
+    with reader.spooled(stream.take()) as file:
+        DatabaseReader(reader, Database(None, [file]), [place, place]).read()
+
+
+# ---- The table of formats
+
+EXPORT = "export the data with its own tool and scan the export"
+LOOKAHEAD = 512
+ZIP_END = re.compile(b"PK\5\6.{6}(..).{8}(?:\0\0\\Z|[^\0].[^\0]+\\Z|\0[^\0]+\\Z)", re.S)
+
+
+class Format(NamedTuple):
+    name: str
+    magic: bytes  # a regular expression
+    read: Callable[[Reader, Stream, Place], None] | None = None
+    help: str = EXPORT
+
+    def at(self, data: bytes, offset: int) -> bool:
+        return bool(compiled(self.magic).match(data, offset))
+
+
+@functools.cache
+def compiled(pattern: bytes) -> re.Pattern[bytes]:
+    return re.compile(pattern, re.S)
+
+
+def compressed(name: str, magic: bytes) -> Format:
+    return Format(name, magic, functools.partial(read_compressed, name))
+
+
+# These are found at any offset, by their first three bytes. The rest of each pattern makes a
+# match in random bytes unlikely.
+EMBEDDED_FORMATS = {
+    b"\x1f\x8b\x08": compressed("gzip", b"...[\0-\x1f]....[\0\2\4][\0-\x13\xff]"),
+    b"BZh": compressed("bz2", b"...[1-9]1AY&SY"),
+    b"\xfd7z": compressed("xz", b"...XZ\0"),
+    b"(\xb5/": compressed("zstd", b"...\xfd(?:[\0-\7@-G\x80-\x87\xc0-\xc7][\0-\xaf]|[ -'`-g\xa0-\xa7\xe0-\xe7])"),
+    b"PK\3": Format("zip", b"...\4[\0-\x3f][\0-\x14]...\0", read_zip_member),
+    b"SQL": Format("SQLite", SQLITE_MAGIC + b"..[\1\2][\1\2].@  ", read_embedded_sqlite),
+    b'\4"M': Format("LZ4", b"...\x18[@-}][@P`p]", help="unpack it and scan the result"),
+    b"PAR": Format("Parquet", b"...1\x15[\0\4\6]\x15", help="save it as a file of its own"),
+}
+ZLIB = Format("zlib", b"x[\x01\x5e\x9c\xda]", read_zlib)
+UNPACK, DECRYPT = "unpack it and scan the result", "scan a decrypted copy"
+# These count only at the start of a file or stream.
+HEAD_FORMATS = (
+    Format("tar", b".{257}ustar(?:\x0000|  \0)", read_tar),
+    Format("zlib", b"(?:\x08[\x1d[\x99\xd7]|\x18[\x19W\x95\xd3]|\\([\x15S\x91\xcf]|8[\x11O\x8d\xcb]"
+                   b"|H[\rK\x89\xc7]|X[\tG\x85\xc3]|h[\5C\x81\xde])", read_zlib),
+    Format("lzma", b"]\0\0.[\0-\4](?:\xff{8}|.{5}\0{3})\0", functools.partial(read_compressed, "xz")),
+    Format("SQLite log", b"7\x7f\6[\x82\x83]|" + re.escape(JOURNAL_MAGIC), read_lone_log),
+    Format("SQLite", SQLITE_MAGIC, read_embedded_sqlite),
+    Format("DuckDB", b".{8}DUCK"),
+    Format("Kuzu", b"KUZU.\0|LBUG.\0"),
+    Format("Redis RDB", b"REDIS0[0-9]{3}|VALKEY[0-9]{3}"),
+    Format("Avro", b"Obj\1"),
+    Format("ORC", b"ORC[\0-\x1f]"),
+    Format("HDF5", b"\x89HDF\r\n"),
+    Format("PDF", b"%PDF-[12]", help="extract its text and scan that"),
+    Format("WiredTiger", b"\x41\xd8\1\0\1\0\0\0"),
+    Format("pg_dump", b"PGDMP\1"),
+    Format("git pack", b"PACK\0\0\0[\2\3]"),
+    Format("an archive", b"7z\xbc\xaf'\x1c|Rar!\x1a\7|MSCF\0|LZIP\1|\x89LZO\0|\x1f\x9d[\x89-\x90]"
+                         b"|\xff\6\0\0sNaPpY|\x82SNAPPY\0|\2!L\x18|mozLz40\0|hsqs.{24}\4\0", help=UNPACK),
+    Format("encrypted data", b"Salted__|U2FsdGVkX1|age-encryption|gAAAAA[AB]|LUKS\xba\xbe"
+                             b"|-----BEGIN (?:PGP MESSAGE|AGE)|\\$ANSIBLE_VAULT|INSP\1", help=DECRYPT),
+)  # fmt: skip
+OPAQUE_ENDINGS = (
+    (b"\x57\xfb\x80\x8b\x24\x75\x47\xdb", "LevelDB"),
+    (b"\xf7\xcf\xf4\x85\xb7\x41\xe2\x88", "RocksDB"),
+    (b"\0\0PARE", "encrypted Parquet"),
+    *((b"\2\0%c\0LANC" % minor, "a Lance file inside another") for minor in range(1, 10)),
+)
+# Formats without a signature are known by the names that their engines give them.
+OPAQUE_PATHS = [
+    (re.compile(rf"(?:^|[/!])(?:{pattern})$"), name)
+    for pattern, name in (
+        (r"base/\d+/\d+(?:\.\d+)?|pg_wal/[0-9A-F]{24}|PG_VERSION", "PostgreSQL"),
+        (r"payload_storage/page_\d+\.dat|wal/(?:open|closed)-[\d-]+", "Qdrant storage"),
+        (r"_indices/.*(?:tokens\.lance|\.term)", "a Lance full-text index"),
+        (r"[^/]*\.(?:br|snappy)", "Brotli or Snappy"),
+    )
+]
+ENCRYPTED_NAME = re.compile(r"\.(?:db|sqlite3?|enc|gpg|pgp|gz|tgz|bz2|xz|zst|zip)$")
+# Maps the first, second and third bytes of those magics to 1, 2 and 3: one pass finds them all.
+MAGIC_TABLE = bytes(
+    max((magic.find(byte) + 1 for magic in EMBEDDED_FORMATS), default=0) for byte in range(256)
+)
+
+
+def formats_in(window: bytes, name: str | None) -> list[tuple[int, Format]]:
+    """(offset, format) for each format that starts in the first chunk of a window.
+
+    `name` is given where the window is the start of a file.
+    """
+    found = [(0, format) for format in HEAD_FORMATS if name is not None and format.at(window, 0)][:1]
+    if name and name.endswith("-journal") and re.match(b"\0{512}\0*[^\0]", window):
+        found = [(0, Format("SQLite log", b"", read_lone_log))]  # a commit zeroed its header
+    if is_uniform(window):
+        return found
+    for at in positions(bytearray(window).translate(MAGIC_TABLE), b"\1\2\3"):
+        format = EMBEDDED_FORMATS.get(window[at : at + 3])
+        if format and at < CHUNK and format.at(window, at):
+            found.append((at, format))
+    for match in compiled(ZLIB.magic).finditer(window, 0, CHUNK + 1):
+        found.append((match.start(), ZLIB))
+    return sorted(found, key=lambda item: item[0])
+
+
+# ---- Files and folders
+
+
+class Entry(NamedTuple):
+    """A regular file, as the walk found it."""
+
+    path: str
+    name: str  # as reports show it
+    size: int
+    used: int  # bytes on disk, which is less for a sparse file
+    stamp: int
+
+
+@dataclass
+class Listing:
+    """Every file under some paths. Links are followed, and nothing is listed twice."""
+
+    files: list[Entry] = field(default_factory=list)
+    names: list[tuple[str, str]] = field(default_factory=list)  # (entry, its name or link target)
+    blind: set[Blind] = field(default_factory=set)
+    seen: set[tuple[int, int]] = field(default_factory=set)
+
+    @classmethod
+    def of(cls, roots: dict[str, str]) -> Listing:
+        """`roots` maps each path to the name under which it is shown."""
+        listing = cls()
+        for root, name in roots.items():
+            waiting = [(root, name)]
+            if os.path.isfile(root):  # a database is not whole without its logs
+                real = os.path.realpath(root)
+                waiting += [(real + s, name + s) for s in LOG_SUFFIXES if os.path.exists(real + s)]
+            while waiting:
+                path, name = waiting.pop()
+                try:
+                    waiting += listing.visit(path, name)
+                except OSError as error:
+                    listing.blind.add(Blind(name or ".", describe(error)))
+        return listing
+
+    def visit(self, path: str, name: str) -> list[tuple[str, str]]:
+        info = os.lstat(path)
+        self.names.append((name, name))
+        if stat.S_ISLNK(info.st_mode):
+            self.names.append((name, os.readlink(path)))
+            try:
+                info, path = os.stat(path), os.path.realpath(path)
+            except OSError as error:
+                if isinstance(error, PermissionError):
+                    raise
+                return []  # a link to nothing holds nothing
+        if info.st_ino and (info.st_dev, info.st_ino) in self.seen:
+            return []
+        self.seen.add((info.st_dev, info.st_ino))
+        if stat.S_ISDIR(info.st_mode):
+            children = sorted(os.listdir(path), reverse=True)
+            return [(os.path.join(path, child), f"{name}/{child}" if name else child) for child in children]
+        if stat.S_ISREG(info.st_mode):
+            used = min(info.st_size, getattr(info, "st_blocks", info.st_size) * 512)
+            self.files.append(Entry(path, name, info.st_size, used, info.st_mtime_ns))
+        return []
+
+    def reaches(self, root: str) -> bool:
+        """Whether a path has a file in it. Its files may be listed under another path."""
+        inside = (root + os.sep).replace(os.sep * 2, os.sep)
+        return any(e.path.startswith(inside) for e in self.files) or bool(Listing.of({root: ""}).files)
+
+    def groups(self) -> Iterator[list[Entry]]:
+        """Each file with the -wal and -journal beside it."""
+        by_path = {entry.path: entry for entry in self.files}
+        for path, entry in by_path.items():
+            owner, dash, suffix = path.rpartition("-")
+            if dash + suffix not in LOG_SUFFIXES or owner not in by_path or owner.endswith(LOG_SUFFIXES):
+                logs = () if path.endswith(LOG_SUFFIXES) else LOG_SUFFIXES
+                yield [entry, *(by_path[path + s] for s in logs if path + s in by_path)]
+
+    def changes(self, later: Listing) -> set[Blind]:
+        changed = set(self.files) ^ set(later.files)
+        changed -= {entry for entry in changed if entry.name.endswith("-shm")}  # only locks
+        reason = "it changed while being read; stop the writer, or scan a snapshot"
+        return later.blind | {Blind(entry.name, reason) for entry in changed}
+
+
+def open_file(path: str) -> IO[bytes]:
+    """Without blocking, in case a pipe has taken the file's place."""
+    flags = getattr(os, "O_NONBLOCK", 0)
+    return open(path, "rb", opener=lambda name, mode: os.open(name, mode | flags))
+
+
+def data_pieces(file: IO[bytes], start: int, end: float) -> Iterator[bytes]:
+    """A range of a file, with each long hole shortened."""
+    import errno
+
+    while start < end and (piece := read_at(file, start, int(min(CHUNK, end - start)))):
+        start += len(piece)
+        yield piece
+        if hasattr(os, "SEEK_DATA") and is_uniform(piece) and not piece[0]:
+            try:
+                start = file.seek(start, os.SEEK_DATA)
+            except OSError as error:
+                if error.errno == errno.ENXIO:  # only a hole is left
+                    return
+
+
+def read_group(reader: Reader, group: Sequence[Entry], share: int = 0, shares: int = 1) -> None:
+    """Read a file with its SQLite logs, or one share of a large file."""
+    reader.allowance = EXPANSION_FLOOR + EXPANSION_RATIO * sum(entry.used for entry in group)
+    places = [Place(entry.name) for entry in group]
+    try:
+        with ExitStack() as stack, reader.guard(places[0], "not read"):
+            files = [stack.enter_context(open_file(entry.path)) for entry in group]
+            is_database = read_at(files[0], 0, 16) == SQLITE_MAGIC and not reader.matcher.literal
+            for file, entry in zip(files, group):
+                read_share(reader, file, entry, (share, shares), is_database)
+            if is_database and share == 0:
+                with reader.guard(places[0], "SQLite"):
+                    DatabaseReader(reader, Database(files[0], files[1:]), places).read()
+    except LimitReached as error:
+        reader.blind(places[0], str(error))
+
+
+def read_share(reader: Reader, file: IO[bytes], entry: Entry, part: tuple[int, int], skim: bool) -> None:
+    (share, shares), place = part, Place(entry.name)
+    start, end = (entry.size * n // shares for n in (share, share + 1))
+    head, tail = read_at(file, 0, 4096), read_at(file, max(0, entry.size - 8), 8)
+    container = columnar_format(head, tail, entry.name) or any(at == 0 for at, _ in formats_in(head, entry.name))
+    pieces = data_pieces(file, max(0, start - reader.matcher.overlap), end if share + 1 < shares else math.inf)
+    if reader.matcher.literal:
+        if container and not head.startswith((SQLITE_MAGIC, *WAL_MAGIC, JOURNAL_MAGIC)):
+            reader.blind(place, "--literal does not open archives or compressed formats")
+        reader.skim(pieces, reader.mark_opaque(head, place))
+    elif skim:
+        reader.skim(pieces, place)
+    elif container or tail.endswith(b"LANC"):
+        if share == 0:
+            reader.read(file, place, entry.path)
+    elif shares > 1 and share + 1 < shares:
+        reader.sweep(pieces, reader.mark_opaque(head, place), pieces_of(file, end))
+    else:
+        reader.read_plain(head, pieces, place)
+
+
+def read_names(reader: Reader, names: Sequence[tuple[str, str]]) -> None:
+    """Names are searched all at once, and halved only where there is a hit."""
+    trial = Reader(reader.matcher)
+    trial.allowance = reader.allowance = EXPANSION_FLOOR
+    joined = SEPARATOR.join(name.encode("utf-8", "surrogateescape") for _, name in names)
+    trial.search(joined if reader.matcher.literal else name_variants(joined), Place(""))
+    if trial.reading.hits and len(names) > 1:
+        read_names(reader, names[: len(names) // 2])
+        read_names(reader, names[len(names) // 2 :])
+    else:
+        for needle, _ in trial.reading.hits:
+            reader.hit(needle, Place(names[0][0], "file name"))
+
+
+# ==================================================================================================
+# 5. Known stores
+# ==================================================================================================
+
+
+class Cause(NamedTuple):
+    sign: str  # a regular expression for "store|format|file|where"
+    why: str
+    fix: str
+    upstream: str = ""
+    also_live: bool = False  # a record that was never deleted is found there too
+
+
+COPY_CHROMA = "copy the surviving records into a new folder, and discard the old one"
+REWRITE_LANCE = "overwrite the table with its own rows, then optimize(cleanup_older_than=0)"
+COPY_SHARD = "copy the surviving points into a new shard, and discard the old one"
+STRAY_MEMORY = "chroma.stray-memory"
+CAUSES = {
+    "chroma.log": Cause(
+        "table embeddings_queue, live",
+        "by design the log keeps writes until sync_threshold (1,000) passes",
+        COPY_CHROMA,
+        "chroma-core/chroma#7659",
+    ),
+    "chroma.fts": Cause(
+        "full-text index embedding_fulltext_search",
+        "the trigram index keeps deleted terms until a merge reaches them",
+        COPY_CHROMA,
+        "chroma-core/chroma#7662",
+        also_live=True,
+    ),
+    "chroma.hnsw": Cause(
+        r"\|HNSW index$",
+        "the HNSW index marks a vector deleted and keeps its bytes",
+        COPY_CHROMA,
+        "chroma-core/chroma#7662",
+        also_live=True,
+    ),
+    "chroma.orphan": Cause(
+        r"\|orphaned HNSW index$",
+        "delete_collection() leaves the segment folder on disk",
+        COPY_CHROMA,
+        "chroma-core/chroma#5520",
+    ),
+    STRAY_MEMORY: Cause(
+        r"\|unused index space$",
+        "unused index space holds process memory; this varies by run",
+        COPY_CHROMA,
+        "chroma-core/chroma#7688",
+    ),
+    "mem0.history": Cause(
+        r"^mem0\|.*table history, live",
+        "by design history keeps the text of every add, update and delete",
+        "delete the memory's rows from table history, then VACUUM",
+    ),
+    "mem0.messages": Cause(
+        r"^mem0\|.*table messages, live",
+        "a user's last 10 messages are kept for the next LLM prompt",
+        "delete the user's rows from table messages, then VACUUM",
+    ),
+    "lance.fragment": Cause(
+        r"\|fragment with deleted rows$",
+        "by design a fragment is rewritten only once over 10% is deleted",
+        REWRITE_LANCE,
+    ),
+    "lance.old-version": Cause(
+        r"\|old version$",
+        "by design old versions are kept, for 7 days unless told otherwise",
+        REWRITE_LANCE,
+        "lancedb/lancedb#2266",
+    ),
+    "lance.predicate": Cause(
+        r"(?:_transactions/.*\.txn|_versions/.*\.manifest)\|",
+        "the table's history keeps the WHERE text of a delete",
+        "delete by id in future; now, " + REWRITE_LANCE,
+    ),
+    "langgraph.vectors": Cause(
+        "table store_vectors, live",
+        "foreign keys are off, so a delete does not cascade to the vector",
+        "delete the rows of store_vectors that have no row in store, then VACUUM",
+        "langchain-ai/langgraph#8757",
+        also_live=True,
+    ),
+    "delentia.log": Cause(
+        "table memory_events, live",
+        "the event log is append-only, and with sealing off it is plain text",
+        "copy the surviving memories into a new store that has sealing on",
+    ),
+    "sqlite.fts": Cause(
+        r"\|full-text index ",
+        "FTS5 keeps deleted terms until a merge; VACUUM does not remove them",
+        "INSERT INTO fts(fts) VALUES ('optimize') for that index, then VACUUM",
+        also_live=True,
+    ),
+    "sqlite.wal": Cause(
+        r"-wal\|.*leftover bytes$",
+        "the -wal file keeps old pages until it is truncated or closed",
+        "VACUUM, then PRAGMA wal_checkpoint(TRUNCATE) with no other reader",
+    ),
+    "sqlite.journal": Cause(
+        r"-journal\|.*leftover bytes$",
+        "a persistent journal keeps the old pages of earlier transactions",
+        "PRAGMA journal_mode=DELETE, then VACUUM",
+    ),
+    "sqlite.free-space": Cause(
+        "leftover bytes$",
+        "without secure_delete, SQLite does not zero the space it frees",
+        "VACUUM",
+    ),
+    "postgres.wal": Cause(
+        r"\|PostgreSQL\|.*pg_wal/",
+        "by design the write-ahead log keeps rows until it is overwritten",
+        "set wal_recycle=off, then repeat pg_switch_wal() and CHECKPOINT",
+    ),
+    "postgres.statistics": Cause(
+        r"\|PostgreSQL\|.*\|table pg_statistic$",
+        "ANALYZE copies sample values into pg_statistic",
+        "ANALYZE the table again, then VACUUM FULL pg_statistic",
+    ),
+    "postgres.heap": Cause(
+        r"\|PostgreSQL\|.*base/\d+/",
+        "plain VACUUM frees a row's space and does not zero it",
+        "VACUUM FULL the table",
+        also_live=True,
+    ),
+    "qdrant.wal": Cause(
+        r"\|Qdrant storage\|.*wal/",
+        "the WAL keeps writes until its 32 MiB segments rotate",
+        COPY_SHARD,
+    ),
+    "qdrant.segment": Cause(
+        r"segments/[^/]+/(?:payload|vector)_storage",
+        "by design a segment is rebuilt from 1,000 points and 20% deleted",
+        COPY_SHARD,
+        also_live=True,
+    ),
+    "kuzu.pages": Cause(
+        r"\|Kuzu\|",
+        "Kuzu marks rows deleted, and a checkpoint keeps their strings",
+        "EXPORT DATABASE, then IMPORT DATABASE into a new file",
+        also_live=True,
+    ),
+}
+
+
+def printable(text: str) -> str:
+    """Escape control characters, and bytes that were not text."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def findings_of(places: Iterable[Place], show: Callable[[str], str], deleted: bool) -> list[Finding]:
+    """Findings with their causes. Unless the record is `deleted`, a live one explains some."""
+    findings = set()
+    for place in places:
+        sign = f"{place.store}|{place.format}|{place.file}|{place.where}"
+        causes = [name for name, cause in CAUSES.items() if re.search(cause.sign, sign)]
+        explained = causes and place.where != "file name" and (deleted or not CAUSES[causes[0]].also_live)
+        where, table = show(place.where or "file contents"), place.table and show(place.table)
+        cause = causes[0] if explained else None
+        findings.add(Finding(place.kind, show(place.file), where, table, place.live, cause))
+    return sorted(findings, key=lambda f: (f.file, f.where, KINDS.index(f.kind)))
+
+
+# ---- What a Chroma or Lance file is to its store
+
+
+@contextmanager
+def open_database(path: Path) -> Iterator[Database]:
+    with ExitStack() as stack:
+        paths = [name for name in (path, Path(f"{path}-wal")) if name == path or name.is_file()]
+        main, *logs = (stack.enter_context(open_file(str(name))) for name in paths)
+        yield Database(main, logs)
+
+
+def select(db: Database, name: str, *columns: str) -> Iterator[list[Any]]:
+    """Some columns of a table, by name. A column that stands for the rowid is given as such."""
+    table = db.table(name)
+    if not table:
+        return
+    body = re.sub(r"--.*", "", table.sql).partition("(")[2]
+    declared = [part.split()[0].strip("\"'`[]") for part in re.sub(r"\([^()]*\)", "", body).split(",")]
+    for _, rowid, values in db.rows(table.root):
+        row = {**dict(zip(declared, values)), "rowid": rowid}
+        yield [row.get(column) for column in columns]
+
+
+def hnsw_elements(folder: Path) -> tuple[int, int]:
+    """How many elements a Chroma index holds, and the size of one."""
+    with open_file(str(folder / "header.bin")) as file:
+        version, count, size = struct.unpack("<I16xQQ", file.read(36))
+    if version != 1 or not 8 < size < 1 << 20:
+        raise Unreadable("its header is not one that is known")
+    return count, size
+
+
+def is_orphan(folder: Path) -> bool:
+    if not (folder.parent / "chroma.sqlite3").is_file():
+        return False
+    with open_database(folder.parent / "chroma.sqlite3") as db:
+        return bool(db.table("segments")) and [folder.name.encode()] not in select(db, "segments", "id")
+
+
+def lance_manifests(table: Path) -> list[Path]:
+    """Newest first. Names of twenty digits count down."""
+    found = [path for path in (table / "_versions").glob("*.manifest") if path.stem.isdigit()]
+    return sorted(found, key=lambda path: int(path.stem) * (1 if len(path.stem) == 20 else -1))
+
+
+def deleted_rows(manifest: Path) -> dict[str, int]:
+    with open_file(str(manifest)) as file:
+        return lance_fragments(file.read(8 * IN_MEMORY))
+
+
+def role_of(path: Path, kind: str) -> str:
+    with suppress(OSError, *DAMAGE):  # the finding stands, only unexplained
+        if path.name in ("data_level0.bin", "length.bin", "link_lists.bin"):
+            count, _ = hnsw_elements(path.parent)
+            if not (count and kind == "vector" and path.name == "data_level0.bin"):
+                return "unused index space"
+            return "orphaned HNSW index" if is_orphan(path.parent) else "HNSW index"
+        if path.suffix == ".lance" and path.parent.name == "data":
+            deleted = deleted_rows(lance_manifests(path.parents[1])[0]).get(path.name)
+            roles = {None: "old version", 0: "fragment of live rows"}
+            return roles.get(deleted, "fragment with deleted rows")
+    return ""
+
+
+def examine(reader: Reader, group: Sequence[Entry], share: int = 0, shares: int = 1) -> None:
+    """Read a file, and say what it is to its store if it holds anything."""
+    earlier, reader.reading.hits = reader.reading.hits, set()
+    read_group(reader, group, share, shares)
+    role = functools.cache(functools.partial(role_of, Path(group[0].path)))
+    for needle, place in reader.reading.hits:
+        bare = place.file == group[0].name and not place.where
+        earlier.add((needle, place._replace(where=role(place.kind)) if bare else place))
+    reader.reading.hits = earlier
+
+
+def read_folder(folder: Path, matcher: Matcher, libraries: bool, only: set[str] | None = None) -> Reading:
+    """Read a scratch store in this process, again if a background thread was writing to it."""
+    for attempt in range(5):
+        time.sleep(0.1 * attempt)
+        reader, listing = Reader(matcher, libraries), Listing.of({str(folder): ""})
+        read_names(reader, listing.names)
+        for group in listing.groups():
+            if only is None or any(entry.name in only for entry in group):
+                examine(reader, group)
+                reader.reading.size += sum(entry.used for entry in group)
+        changes = listing.changes(Listing.of({str(folder): ""}))
+        if changes <= listing.blind:
+            break
+    reader.reading.blind |= listing.blind | changes
+    return reader.reading
+
+
+# ---- The census: deleted records that a store still holds
+
+
+class Count(NamedTuple):
+    """One thing that the census looked at. Without a cause it is only a note."""
+
+    file: str
+    what: str
+    number: int
+    cause: str | None = None
+    kind: str = "text"
+    table: str | None = None
+
+
+CHROMA_DELETE = 3  # the operation of a log row
+# cause -> (what is counted, kind, the columns it needs, the query). The first table is the owner.
+CENSUS_QUERIES = {
+    "chroma.log": (
+        "deleted records in Chroma's log",
+        "text",
+        {"embeddings_queue": "rowid topic id operation", "collections": "id"},
+        f"""SELECT count(*) FROM (SELECT 1 FROM embeddings_queue GROUP BY topic, id
+            HAVING min(CASE WHEN operation <> {CHROMA_DELETE} THEN rowid END) <
+                CASE WHEN substr(topic, -36) NOT IN collections THEN 1e19
+                ELSE max(CASE WHEN operation = {CHROMA_DELETE} THEN rowid END) END)""",
+    ),
+    "mem0.history": (
+        "history rows of deleted mem0 memories",
+        "text",
+        {"history": "memory_id event old_memory"},
+        """SELECT count(*) FROM history WHERE memory_id IN
+            (SELECT memory_id FROM history WHERE event = CAST('DELETE' AS BLOB))""",
+    ),
+    "langgraph.vectors": (
+        "LangGraph vectors without an item",
+        "vector",
+        {"store_vectors": "prefix key", "store": "prefix key"},
+        "SELECT count(*) FROM store_vectors WHERE (prefix, key) NOT IN store",
+    ),
+}
+
+
+def count_in_database(path: Path, name: str) -> Iterator[Count]:
+    import sqlite3
+
+    with open_database(path) as db:
+        for cause, (what, kind, tables, query) in CENSUS_QUERIES.items():
+            owner = db.table(next(iter(tables)))
+            if not owner or (cause == "mem0.history" and "old_memory" not in owner.sql):
+                continue
+            with closing(sqlite3.connect("")) as ids:  # a scratch copy of ids, with no content
+                for table, columns in tables.items():
+                    ids.execute(f"CREATE TABLE {table}({', '.join(columns.split())})")
+                    marks = ", ".join("?" * len(columns.split()))
+                    rows = select(db, table, *columns.split())
+                    ids.executemany(f"INSERT INTO {table} VALUES ({marks})", rows)
+                yield Count(name, what, ids.execute(query).fetchone()[0], cause, kind, owner.name)
+        yield Count(name, "SQLite free pages that are not zeroed", unzeroed_pages(db))
+
+
+def unzeroed_pages(db: Database) -> int:
+    count, trunk, seen = 0, word(db.header, 32), set()
+    while trunk and trunk not in seen:
+        seen.add(trunk)
+        page = db.pages.read(db.pages.live(trunk))
+        leaves = struct.unpack_from(f">{word(page, 4)}I", page, 8)
+        contents = (db.pages.read(db.pages.live(leaf)) for leaf in leaves)
+        count += sum(map(any, itertools.chain([page[8 + 4 * len(leaves) :]], contents)))
+        trunk = word(page)
+    return count
+
+
+def count_in_hnsw(folder: Path, name: str) -> Iterator[Count]:
+    count, size = hnsw_elements(folder)
+    if is_orphan(folder):
+        yield Count(name, "vectors in an orphaned Chroma segment", count, "chroma.orphan", "vector")
+        return
+    with open_file(str(folder / "data_level0.bin")) as file:
+        marked = sum(read_at(file, i * size + 2, 1)[0] & 1 for i in range(count))
+    yield Count(name, "deleted HNSW elements", marked + unsynced_deletes(folder), "chroma.hnsw", "vector")
+
+
+def unsynced_deletes(folder: Path) -> int:
+    """Elements that the log has deleted and the index has yet to mark."""
+    import pickletools
+
+    database, metadata = folder.parent / "chroma.sqlite3", folder / "index_metadata.pickle"
+    if not (database.is_file() and metadata.is_file()):
+        return 0
+    with open_database(database) as db:
+        collection = dict(map(tuple, select(db, "segments", "id", "collection")))[folder.name.encode()]
+        rows = select(db, "embeddings_queue", "topic", "id", "operation")
+        last = {id: operation for topic, id, operation in rows if topic.endswith(collection)}
+    deleted = {id.decode() for id, operation in last.items() if operation == CHROMA_DELETE}
+    with open_file(str(metadata)) as file:  # genops lists the strings, and runs nothing
+        return len(deleted.intersection(arg for _, arg, _ in pickletools.genops(file))) if deleted else 0
+
+
+def count_in_lance(table: Path, name: str) -> Iterator[Count]:
+    manifests, marked = lance_manifests(table), Counter[str]()
+    for manifest in manifests:
+        marked |= Counter(deleted_rows(manifest))
+    current = deleted_rows(manifests[0])
+    old = [file for file in marked if file not in current and (table / "data" / file).exists()]
+    yield Count(name, "Lance rows marked deleted", sum(current.values()), "lance.fragment")
+    if old:
+        number = sum(marked[file] for file in old)
+        yield Count(name, "deleted Lance rows in old versions", number, "lance.old-version")
+    yield Count(name, "old Lance versions", len(manifests) - 1)
+
+
+def census_of(reader: Reader, entry: Entry, counted: set[Path]) -> Iterator[Count]:
+    """What one file shows of deleted records. `counted` holds the Lance tables already done."""
+    path = Path(entry.path)
+    with reader.guard(Place(entry.name), "not counted"):
+        if path.name == "data_level0.bin":
+            yield from count_in_hnsw(path.parent, entry.name)
+        elif path.parent.name == "_versions" and path.suffix == ".manifest":
+            if path.parent not in counted:
+                counted.add(path.parent)
+                name = "/".join(entry.name.split("/")[:-2]) or "."
+                yield from count_in_lance(path.parents[1], name)
+        else:
+            with open_file(entry.path) as file:
+                is_database = file.read(16) == SQLITE_MAGIC
+            if is_database:
+                yield from count_in_database(path, entry.name)
+
+
+# ==================================================================================================
+# 6. Backends
+#
+# These classes run in child processes only, and import their library where they use it.
+# ==================================================================================================
+
+KEPT, DROPPED = "memories", "dropped"  # collection names
+WAYS = {"id": "delete", "subject": "delete_subject", "drop": "drop", "overwrite": "overwrite"}
+OUR_VACUUM = "our VACUUM, which the library never runs"
+SEARCHES = 9  # records that are also asked for by similarity; all are asked for by id
+
+
+@dataclass
+class Record:
+    id: str
+    subject: str
+    text: str
+    vector: list[float]
+    collection: str = KEPT  # matters only to `--delete drop`
+
+    @property
+    def marker(self) -> str:
+        return self.text.split()[1]
+
+
+class Missing(Exception):
+    """An engine that a backend needs is not installed. The message says what to install."""
+
+
+def switch(text: str) -> bool:
+    return bool(("off", "on").index(text.lower()))
+
+
+def number_in(kind: Callable[[str], float], low: float, high: float) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        if not low <= kind(text) <= high:
+            raise ValueError(text)
+        return kind(text)
+
+    parse.__name__ = f"a number from {low} to {high}"
+    return parse
+
+
+def ids_of(records: Sequence[Record]) -> list[str]:
+    return [record.id for record in records]
+
+
+def by_collection(records: Sequence[Record]) -> Iterable[tuple[str, list[Record]]]:
+    names = dict.fromkeys(record.collection for record in records)
+    return [(name, [record for record in records if record.collection == name]) for name in names]
+
+
+def sql_list(texts: Iterable[str]) -> str:
+    """Ids, subjects and texts are our own, and have no quotes."""
+    return "({})".format(", ".join(f"'{text}'" for text in texts))
+
+
+def vacuum(folder: Path) -> None:
+    import sqlite3
+
+    for path in sorted(path for path in folder.rglob("*") if path.suffix in (".db", ".sqlite", ".sqlite3")):
+        with closing(sqlite3.connect(path)) as db:
+            db.execute("VACUUM")
+
+
+class Backend:
+    """One store. Each way to delete is a method named in WAYS; a store may lack all but `delete`.
+
+    A `recipe` is the remedy as source code: the report prints what `--purge` ran. Each step runs
+    in a new process, with the variables of RECIPE_VARIABLES and the attributes named in `lends`.
+    """
+
+    name: ClassVar[str]
+    package: ClassVar[str] = ""  # what pip installs
+    module: ClassVar[str] = "sqlite3"
+    filler: ClassVar[int] = 200
+    settings: ClassVar[dict[str, Callable[[str], Any]]] = {}  # what --set reaches
+    recipe: ClassVar[tuple[str, ...]] = ()
+    lends: ClassVar[tuple[str, ...]] = ()
+    cost: ClassVar[str] = ""
+    compaction = OUR_VACUUM
+    has_vectors: bool | None = True  # None: unknown
+    dimensions = 32
+
+    def __init__(self, directory: Path, options: dict[str, Any]) -> None:
+        self.directory, self.options = directory, options
+        self.ids: dict[str, str] = {}  # our id -> the library's, where it makes its own
+        self.notes: list[str] = []
+        self.open()
+
+    @classmethod
+    def load(cls) -> None:
+        importlib.import_module(cls.module)
+
+    @classmethod
+    def version(cls) -> str | None:
+        from importlib import metadata
+
+        with suppress(metadata.PackageNotFoundError):
+            return metadata.version(cls.package)
+        return None
+
+    @classmethod
+    def ways(cls) -> list[str]:
+        return [way for way, method in WAYS.items() if hasattr(cls, method)]
+
+    @classmethod
+    def scratch_parent(cls) -> str | None:
+        return None
+
+    def open(self) -> None:
+        """Create the store, or open the one that is there."""
+        raise NotImplementedError
+
+    def write(self, records: Sequence[Record]) -> Any:
+        raise NotImplementedError
+
+    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
+        """What each surface of the API returns. The texts in it are what counts."""
+        raise NotImplementedError
+
+    def keys(self, records: Sequence[Record]) -> dict[str, str]:
+        """For a store that erases by destroying a key: each record's key, as it is on disk."""
+        return {}
+
+    def tables(self) -> dict[str, str]:
+        """For a store with a file for each table: file -> table."""
+        return {}
+
+    def compact(self) -> Any:
+        """Returning False says that compaction did not run."""
+        vacuum(self.directory)
+
+    def close(self) -> None:
+        pass
+
+
+RECIPE_VARIABLES = {
+    "path": "the store's folder",
+    "ids": "the ids of the records to erase",
+    "users": "their owners",
+    "erased_users": "those who are to be erased entirely",
+}
+VACUUM_RECIPE = """\
+import pathlib, sqlite3
+for file in pathlib.Path(path).rglob("{}"):
+    db = sqlite3.connect(file)
+    db.executescript("{}VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
+    db.close()
+"""
+VACUUM_COST = "locks and rewrites the database"
+
+
+class SQLite(Backend):
+    name, compaction, cost = "sqlite", "VACUUM", VACUUM_COST
+    settings = {"secure_delete": switch, "fts": switch}
+    recipe = (
+        """\
+import sqlite3
+db = sqlite3.connect(path + "/memory.db", isolation_level=None)
+for (name,) in db.execute("SELECT name FROM sqlite_master WHERE sql LIKE '%USING fts5%'").fetchall():
+    db.execute(f"INSERT INTO {name}({name}) VALUES ('optimize')")
+db.execute("VACUUM")
+db.close()
+""",
+    )
+
+    @classmethod
+    def version(cls) -> str:
+        import sqlite3
+
+        return sqlite3.sqlite_version
+
+    def open(self) -> None:
+        import sqlite3
+
+        self.db = sqlite3.connect(self.directory / "memory.db")
+        if "secure_delete" in self.options:
+            self.db.execute(f"PRAGMA secure_delete = {self.options['secure_delete']:d}")
+
+    def run(self, sql: str, rows: Iterable[Sequence[Any]] = ((),)) -> None:
+        with self.db:
+            self.db.executemany(sql, rows)
+
+    def write(self, records: Sequence[Record]) -> None:
+        plain = "TABLE IF NOT EXISTS {}(id, subject, text, vector)"
+        indexed = "VIRTUAL TABLE IF NOT EXISTS {} USING fts5(id, subject, text, vector UNINDEXED)"
+        for table, group in by_collection(records):
+            self.db.execute("CREATE " + (indexed if self.options.get("fts") else plain).format(table))
+            self.run(f"INSERT INTO {table} VALUES (?, ?, ?, ?)", map(self.row, group))
+
+    @staticmethod
+    def row(record: Record) -> tuple[str, str, str, bytes]:
+        vector = struct.pack(f"<{len(record.vector)}f", *record.vector)
+        return record.id, record.subject, record.text, vector
+
+    def delete(self, records: Sequence[Record]) -> None:
+        self.run(f"DELETE FROM {KEPT} WHERE id IN {sql_list(ids_of(records))}")
+
+    def delete_subject(self, subjects: Sequence[str]) -> None:
+        self.run(f"DELETE FROM {KEPT} WHERE subject IN {sql_list(subjects)}")
+
+    def drop(self, collection: str) -> None:
+        self.db.execute(f"DROP TABLE {collection}")
+
+    def overwrite(self, records: Sequence[Record]) -> None:
+        rows = [(text, vector, id) for id, _, text, vector in map(self.row, records)]
+        self.run(f"UPDATE {KEPT} SET text = ?, vector = ? WHERE id = ?", rows)
+
+    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
+        tables = self.db.execute(f"SELECT name FROM sqlite_master WHERE name IN {sql_list([KEPT, DROPPED])}")
+        return {"query": [self.db.execute(f"SELECT text FROM {t}").fetchall() for (t,) in list(tables)]}
+
+    def close(self) -> None:
+        self.db.close()
+
+
+class Inspeximus(Backend):
+    name = package = module = "inspeximus"
+    recipe, cost = (VACUUM_RECIPE.format("memory.db", ""),), VACUUM_COST
+
+    def open(self) -> None:
+        import inspeximus
+
+        self.vectors: dict[str, list[float]] = defaultdict(lambda: [1.0] * self.dimensions)
+        path = str(self.directory / "memory.db")
+        self.store = inspeximus.Inspeximus(path, embed=self.vectors.__getitem__, persist_vectors=True)
+        self.compaction = "vacuum()" if hasattr(self.store, "vacuum") else ""
+
+    def write(self, records: Sequence[Record]) -> None:
+        for record in records:
+            self.vectors[record.text] = record.vector
+            self.ids[record.id] = self.store.remember(record.text, source={"doc": record.subject})
+        self.store.flush()
+
+    def delete(self, records: Sequence[Record]) -> None:
+        self.store.forget(ids=[self.ids[record.id] for record in records])
+        self.store.flush()
+
+    def delete_subject(self, subjects: Sequence[str]) -> None:
+        for subject in subjects:
+            self.store.forget_subject(subject)
+        self.store.flush()
+
+    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
+        found = [item for record in records[:SEARCHES] for item in self.store.recall(record.text)]
+        return {"query": [item["text"] for item in (*found, *self.store.items)]}
+
+    def compact(self) -> bool:
+        return not self.compaction or bool(self.store.vacuum()["vacuumed"])
+
+
+class QdrantLocal(Backend):
+    name, package, module = "qdrant-local", "qdrant-client", "qdrant_client"
+    recipe = (VACUUM_RECIPE.format("storage.sqlite", ""),)
+    cost = "close the client first; rewrites its private SQLite files"
+
+    def open(self) -> None:
+        from qdrant_client import QdrantClient, models
+
+        self.client, self.models = QdrantClient(path=str(self.directory)), models
+
+    def write(self, records: Sequence[Record]) -> None:
+        for name, group in by_collection(records):
+            if not self.client.collection_exists(name):
+                config = self.models.VectorParams(size=self.dimensions, distance="Cosine")
+                self.client.create_collection(name, config)
+            points = [
+                self.models.PointStruct(id=r.id, vector=r.vector, payload={"text": r.text, "subject": r.subject})
+                for r in group
+            ]
+            self.client.upsert(name, points)
+
+    overwrite = write
+
+    def delete(self, records: Sequence[Record]) -> None:
+        self.client.delete(KEPT, self.models.PointIdsList(points=ids_of(records)))
+
+    def delete_subject(self, subjects: Sequence[str]) -> None:
+        owned = self.models.FieldCondition(key="subject", match=self.models.MatchAny(any=subjects))
+        self.client.delete(KEPT, self.models.Filter(must=[owned]))
+
+    def drop(self, collection: str) -> None:
+        self.client.delete_collection(collection)
+
+    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
+        found, listed = [], []
+        for name in (collection.name for collection in self.client.get_collections().collections):
+            found += self.client.retrieve(name, ids_of(records))
+            for record in records[:SEARCHES]:
+                found += self.client.query_points(name, record.vector, limit=3).points
+            listed += self.client.scroll(name, limit=10_000)[0]
+        return {"query": [p.payload for p in found], "listing": [p.payload for p in listed]}
+
+    def close(self) -> None:
+        self.client.close()
+
+
+class LanceDB(Backend):
+    name = package = module = "lancedb"
+    filler, compaction = 2000, "optimize(cleanup_older_than=0)"
+    cost = "rewrites the table; drops its indexes and all old versions; stop other writers"
+    recipe = (
+        """\
+import datetime, pathlib, lancedb
+for folder in pathlib.Path(path).glob("*.lance"):
+    table = lancedb.connect(path).open_table(folder.stem)
+    table.add(table.to_arrow(), mode="overwrite")
+    table.optimize(cleanup_older_than=datetime.timedelta(0))
+""",
+    )
+
+    def open(self) -> None:
+        import lancedb
+
+        self.db = lancedb.connect(self.directory)
+        self.opened = {path.stem: self.db.open_table(path.stem) for path in self.directory.glob("*.lance")}
+
+    def write(self, records: Sequence[Record]) -> None:
+        for name, group in by_collection(records):
+            if name in self.opened:
+                self.opened[name].add(list(map(vars, group)))
+            else:
+                self.opened[name] = self.db.create_table(name, list(map(vars, group)))
+
+    def delete(self, records: Sequence[Record]) -> None:
+        self.opened[KEPT].delete(f"id IN {sql_list(ids_of(records))}")
+
+    def delete_subject(self, subjects: Sequence[str]) -> None:
+        self.opened[KEPT].delete(f"subject IN {sql_list(subjects)}")
+
+    def drop(self, collection: str) -> None:
+        self.db.drop_table(collection)
+        self.open()
+
+    def overwrite(self, records: Sequence[Record]) -> None:
+        self.opened[KEPT].merge_insert("id").when_matched_update_all().execute(list(map(vars, records)))
+
+    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
+        texts = []
+        for table in self.opened.values():
+            nearest = table.search([record.vector for record in records[:SEARCHES]]).limit(3)
+            texts += [rows["text"].to_pylist() for rows in (nearest.to_arrow(), table.to_arrow())]
+        return {"query": texts}
+
+    def compact(self) -> None:
+        import datetime
+
+        for table in self.opened.values():
+            table.optimize(cleanup_older_than=datetime.timedelta(0))
+
+
+class StandIn:
+    """mem0's embedder and LLM: both answer with the record that is being handled."""
+
+    record: ClassVar[Record]
+
+    def __init__(self, config: Any = None) -> None:
+        self.config = config
+
+    def embed(self, *_: Any, **__: Any) -> list[float]:
+        return self.record.vector
+
+    def embed_batch(self, texts: Sequence[str], *_: Any, **__: Any) -> list[list[float]]:
+        return [self.record.vector] * len(texts)
+
+    def generate_response(self, *_: Any, **__: Any) -> str:
+        return json.dumps({"memory": [{"text": self.record.text}]})
+
+
+class Mem0(Backend):
+    name, package, module, lends = "mem0", "mem0ai", "mem0", ("memory",)
+    cost = "edits mem0's private tables; those users lose their recent-message buffer"
+    recipe = (
+        """\
+for user in erased_users:  # some versions delete only 100 memories a call
+    while memory.get_all(filters={"user_id": user})["results"]:
+        memory.delete_all(user_id=user)
+with memory.db.connection as db:
+    db.executemany("DELETE FROM history WHERE memory_id = ?", zip(ids))
+    db.executemany("DELETE FROM messages WHERE session_scope = 'user_id=' || ?", zip(users))
+memory.db.connection.execute("VACUUM")
+""",
+        VACUUM_RECIPE.format("storage.sqlite", ""),
+    )
+
+    @classmethod
+    def load(cls) -> None:
+        sys.modules.update(dict.fromkeys(["spacy", "fastembed"]))  # type: ignore[arg-type]
+        super().load()  # with either of those, mem0 would download a model
+
+    def open(self) -> None:
+        from mem0 import Memory
+        from mem0.utils.factory import EmbedderFactory, LlmFactory
+
+        # Provider names come from a fixed list, so the stand-in takes over one of them.
+        EmbedderFactory.provider_to_class["openai"] = f"{__name__}.StandIn"
+        LlmFactory.register_provider("openai", f"{__name__}.StandIn")
+        qdrant = {"path": str(self.directory / "qdrant"), "on_disk": True, "embedding_model_dims": self.dimensions}
+        store = {"provider": "qdrant", "config": qdrant}
+        history = str(self.directory / "history.db")
+        self.memory = Memory.from_config({"vector_store": store, "history_db_path": history})
+
+    def write(self, records: Sequence[Record]) -> None:
+        for StandIn.record in records:
+            added = self.memory.add(StandIn.record.text, user_id=StandIn.record.subject)
+            self.ids[StandIn.record.id] = added["results"][0]["id"]
+
+    def delete(self, records: Sequence[Record]) -> None:
+        for record in records:
+            self.memory.delete(self.ids[record.id])
+
+    def delete_subject(self, subjects: Sequence[str]) -> None:
+        for subject in subjects:
+            self.memory.delete_all(user_id=subject)
+
+    def overwrite(self, records: Sequence[Record]) -> None:
+        for StandIn.record in records:
+            self.memory.update(self.ids[StandIn.record.id], StandIn.record.text)
+
+    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
+        ids = [self.ids[record.id] for record in records]
+        found, listed = list(map(self.memory.get, ids)), []
+        for StandIn.record in records[:SEARCHES]:
+            user = {"user_id": StandIn.record.subject}
+            found.append(self.memory.search("what is known?", filters=user))
+            listed.append(self.memory.get_all(filters=user))
+        return {"query": found, "listing": listed, "history": list(map(self.memory.history, ids))}
+
+    def close(self) -> None:
+        self.memory.vector_store.client.close()
+        self.memory.close()
+
+
+class Chroma(Backend):
+    name, package, module, filler = "chroma", "chromadb", "chromadb", 1200
+    settings = {"sync_threshold": number_in(int, 2, 1_000_000)}
+    compaction = "our VACUUM, as `chroma vacuum` would run it"
+    cost = "downtime while the store is rebuilt; pass your embedding function again"
+    # Two processes: one that has opened the old store may leak its memory into the new index.
+    recipe = (
+        """\
+import json, chromadb
+with open(path + ".json", "w") as file:
+    for old in chromadb.PersistentClient(path).list_collections():
+        for offset in range(0, old.count() + 1, 5000):
+            rows = old.get(include=["documents", "metadatas", "embeddings"], limit=5000, offset=offset)
+            rows = {key: rows[key] for key in ("ids", "documents", "metadatas", "embeddings")}
+            line = [old.name, old.metadata, old.configuration_json["hnsw"], rows]
+            print(json.dumps(line, default=lambda array: array.tolist()), file=file)
+""",
+        """\
+import json, os, shutil, chromadb
+os.rename(path, path + ".old")
+client = chromadb.PersistentClient(path)
+with open(path + ".json") as file:
+    for name, metadata, hnsw, rows in map(json.loads, file):
+        new = client.get_or_create_collection(name, configuration={"hnsw": hnsw}, metadata=metadata, embedding_function=None)
+        if rows["ids"]:
+            new.add(**rows)
+shutil.rmtree(path + ".old")
+os.remove(path + ".json")
+""",
+    )
+
+    def open(self) -> None:
+        import chromadb
+
+        # Left unset, the implementation could be switched to a server from outside.
+        local = "chromadb.api.rust.RustBindingsAPI"
+        settings = chromadb.Settings(anonymized_telemetry=False, chroma_api_impl=local)
+        self.client = chromadb.PersistentClient(str(self.directory), settings)
+
+    def collection(self, name: str = KEPT) -> Any:
+        configuration = {"hnsw": self.options} if self.options else None
+        return self.client.get_or_create_collection(name, configuration=configuration, embedding_function=None)
+
+    @staticmethod
+    def columns(records: Sequence[Record]) -> dict[str, Any]:
+        return {
+            "ids": ids_of(records),
+            "documents": [record.text for record in records],
+            "embeddings": [record.vector for record in records],
+            "metadatas": [{"subject": record.subject} for record in records],
+        }
+
+    def write(self, records: Sequence[Record]) -> None:
+        for name, group in by_collection(records):
+            self.collection(name).add(**self.columns(group))
+
+    def delete(self, records: Sequence[Record]) -> None:
+        self.collection().delete(ids=ids_of(records))
+
+    def delete_subject(self, subjects: Sequence[str]) -> None:
+        self.collection().delete(where={"subject": {"$in": subjects}})
+
+    def drop(self, collection: str) -> None:
+        self.client.delete_collection(collection)
+
+    def overwrite(self, records: Sequence[Record]) -> None:
+        self.collection().update(**self.columns(records))
+
+    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
+        found, listed = [], []
+        for collection in self.client.list_collections():
+            nearest = collection.query([r.vector for r in records[:SEARCHES]], n_results=3)
+            found += [nearest["documents"], collection.get(ids=ids_of(records))["documents"]]
+            listed += collection.get(include=["documents"])["documents"]
+        return {"query": found, "listing": listed}
+
+    def close(self) -> None:
+        if hasattr(self.client, "close"):
+            self.client.close()
+        else:  # before 1.5
+            self.client._system.stop()
+            self.client.clear_system_cache()
+
+
+class LangGraphCheckpoint(Backend):
+    name, package = "langgraph-checkpoint", "langgraph-checkpoint-sqlite"
+    module, has_vectors = "langgraph.checkpoint.sqlite", False
+    compaction = f"{OUR_VACUUM}, and close"
+    recipe, cost = (VACUUM_RECIPE.format("*.db", ""),), VACUUM_COST
+
+    def open(self) -> None:
+        import sqlite3
+
+        from langgraph.checkpoint.sqlite import SqliteSaver
+
+        self.saver = SqliteSaver(sqlite3.connect(self.directory / "checkpoints.db", check_same_thread=False))
+
+    @staticmethod
+    def thread(record: Record) -> dict[str, Any]:
+        return {"configurable": {"thread_id": record.id, "checkpoint_ns": ""}}
+
+    def write(self, records: Sequence[Record]) -> None:
+        from langgraph.checkpoint.base import empty_checkpoint
+
+        for record in records:
+            checkpoint = {**empty_checkpoint(), "channel_values": {"note": record.text}}
+            config = self.saver.put(self.thread(record), checkpoint, {}, {})
+            self.saver.put_writes(config, [("note", record.text)], "task")
+
+    def delete(self, records: Sequence[Record]) -> None:
+        for record in records:
+            self.saver.delete_thread(record.id)
+
+    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
+        found = [self.saver.get_tuple(self.thread(record)) for record in records]
+        return {"query": found, "history": list(self.saver.list(None))}
+
+    def close(self) -> None:
+        self.saver.conn.close()
+
+
+class LangGraphStore(Backend):
+    name, package = "langgraph-store", "langgraph-checkpoint-sqlite"
+    module, cost = "langgraph.store.sqlite", f"edits a private table; {VACUUM_COST}"
+    recipe = (
+        """\
+import sqlite3
+db = sqlite3.connect(path + "/store.db", isolation_level=None)
+db.execute("DELETE FROM store_vectors WHERE (prefix, key) NOT IN (SELECT prefix, key FROM store)")
+db.execute("VACUUM")
+db.close()
+""",
+    )
+
+    def open(self) -> None:
+        import sqlite3
+
+        from langgraph.store.sqlite import SqliteStore
+
+        db = sqlite3.connect(self.directory / "store.db", check_same_thread=False, isolation_level=None)
+        self.vectors: dict[str, list[float]] = {}
+        self.has_vectors = hasattr(db, "enable_load_extension")
+        if not self.has_vectors:
+            self.notes.append("probed without an index: this Python cannot load SQLite extensions")
+        index = {"dims": self.dimensions, "embed": self.embed, "fields": ["text"]}
+        self.store = SqliteStore(db, index=index if self.has_vectors else None)
+        self.store.setup()
+
+    def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        return [self.vectors[text] for text in texts]
+
+    def write(self, records: Sequence[Record]) -> None:
+        for record in records:
+            self.vectors[record.text] = record.vector
+            self.store.put((KEPT, record.subject), record.id, {"text": record.text})
+
+    overwrite = write
+
+    def delete(self, records: Sequence[Record]) -> None:
+        for record in records:
+            self.store.delete((KEPT, record.subject), record.id)
+
+    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
+        self.vectors.update((record.text, record.vector) for record in records)
+        found = [self.store.get((KEPT, record.subject), record.id) for record in records]
+        for record in records[:SEARCHES]:
+            found += self.store.search((KEPT,), query=record.text, limit=3)
+        listed = self.store.search((KEPT,), limit=10_000)
+        return {"query": [item.value for item in found if item], "listing": [item.value for item in listed]}
+
+    def close(self) -> None:
+        self.store.conn.close()
+
+
+class Ragleap(Backend):
+    name, package, module = "ragleap", "ragleap-memory", "ragleap_memory"
+    has_vectors, compaction, lends = False, "compact()", ("store",)
+    recipe, cost = ("store.compact()\n",), "rewrites the index; no other reader may be open"
+
+    def open(self) -> None:
+        from ragleap_memory import SQLiteStore
+        from ragleap_security import Scope
+
+        self.store = SQLiteStore(str(self.directory / "memory.db"))
+        self.scope = lambda subject: Scope("tenant", subject=subject)
+
+    def write(self, records: Sequence[Record]) -> None:
+        for record in records:
+            self.ids[record.id] = self.store.add(self.scope(record.subject), record.text).id
+
+    def delete(self, records: Sequence[Record]) -> None:
+        for record in records:
+            self.store.forget(self.scope(record.subject), [self.ids[record.id]])
+
+    def delete_subject(self, subjects: Sequence[str]) -> None:
+        for subject in subjects:
+            self.store.erase(self.scope(subject))
+
+    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
+        found = [self.store.search(self.scope(r.subject), r.marker) for r in records]
+        listed = [self.store.export(self.scope(s)) for s in {r.subject for r in records}]
+        return {"query": [hit.entry.text for hits in found for hit in hits], "listing": listed}
+
+    def compact(self) -> None:
+        self.store.compact()
+
+    def close(self) -> None:
+        self.store.close()
+
+
+class PgVector(Backend):
+    """A throwaway cluster on a private Unix socket. It is never an existing server."""
+
+    name, compaction, lends = "pgvector", "VACUUM and CHECKPOINT", ("sql",)
+    cost = "locks and rewrites the table; WAL archives, slots and replicas keep their copies"
+    recipe = (
+        """\
+sql("ALTER SYSTEM SET wal_recycle = off; SELECT pg_reload_conf()")
+sql("VACUUM FULL memories; ANALYZE memories; VACUUM FULL pg_statistic")
+for _ in range(4):  # segments that were recycled earlier have to be used up too
+    sql("SELECT pg_logical_emit_message(false, 'pad', ''); SELECT pg_switch_wal(); CHECKPOINT")
+sql("ALTER SYSTEM RESET wal_recycle; SELECT pg_reload_conf()")
+""",
+    )
+
+    @staticmethod
+    def output(*command: str | Path, **how: Any) -> str:
+        import subprocess
+
+        done = subprocess.run(command, capture_output=True, text=True, check=False, **how)
+        if done.returncode:
+            raise RuntimeError(f"{Path(command[0]).name}: {done.stderr.strip()}")
+        return str(done.stdout.strip())
+
+    @classmethod
+    def installation(cls) -> tuple[Path, str]:
+        """The first folder of PostgreSQL programs that has pgvector, and pgvector's version."""
+        for folder in map(Path, os.get_exec_path() if os.name == "posix" else ()):
+            beside = (folder / "initdb").resolve().with_name("pg_config")
+            for config in (path for path in (beside, folder / "pg_config") if path.is_file()):
+                with suppress(OSError, RuntimeError, ValueError):  # a client-only installation
+                    programs, share = map(Path, cls.output(config, "--bindir", "--sharedir").splitlines())
+                    version = re.search("'([0-9.]+)'", (share / "extension/vector.control").read_text())
+                    if version and all((programs / name).exists() for name in ("initdb", "postgres", "psql")):
+                        return programs, version[1]
+        raise Missing("install PostgreSQL and pgvector, with pg_config on PATH")
+
+    @classmethod
+    def version(cls) -> str:
+        programs, version = cls.installation()
+        return f"{version}, PostgreSQL {cls.output(programs / 'postgres', '-V').split()[2]}"
+
+    @classmethod
+    def scratch_parent(cls) -> str | None:
+        """A socket's path is short, and under root the server's user has to reach it."""
+        import tempfile
+
+        usual = Path(tempfile.gettempdir()).resolve()
+        closed = any(not path.stat().st_mode & stat.S_IXOTH for path in (usual, *usual.parents))
+        unfit = os.name == "posix" and (len(str(usual)) > 50 or (closed and os.geteuid() == 0))
+        return "/tmp" if unfit else None
+
+    def open(self) -> None:
+        import subprocess
+
+        self.programs, self.socket = self.installation()[0], self.directory.parent / "socket"
+        self.socket.mkdir(0o700, exist_ok=True)
+        account: dict[str, Any] = {"cwd": self.directory, **self.unprivileged()}
+        if not (self.directory / "PG_VERSION").exists():
+            flags = ("-U", "probe", "-A", "trust", "--no-sync", "--no-locale", "-E", "UTF8")
+            self.output(self.programs / "initdb", "-D", self.directory, *flags, **account)
+        settings = ("listen_addresses=", "autovacuum=off", "fsync=off", "shared_buffers=16MB")
+        command = [str(self.programs / "postgres"), "-D", str(self.directory), "-k", str(self.socket)]
+        self.server = subprocess.Popen(command + [f"--{s}" for s in settings], **account)
+        while True:
+            try:
+                self.sql("CREATE EXTENSION IF NOT EXISTS vector")
+                return
+            except RuntimeError as error:
+                if self.server.poll() is not None or "ERROR" in str(error):
+                    raise
+                time.sleep(0.05)  # still starting
+
+    def unprivileged(self) -> dict[str, Any]:
+        """PostgreSQL refuses to run as root, so hand its folders to `nobody`."""
+        if os.geteuid():
+            return {}
+        import pwd
+
+        nobody = pwd.getpwnam("nobody")
+        self.directory.parent.chmod(0o711)
+        for folder in (self.directory, self.socket):
+            os.chown(folder, nobody.pw_uid, nobody.pw_gid)
+        return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+    def sql(self, script: str) -> str:
+        login = ("-h", self.socket, "-U", "probe", "-d", "postgres")
+        return self.output(self.programs / "psql", "-XqAt", "-vON_ERROR_STOP=1", *login, input=script)
+
+    def write(self, records: Sequence[Record]) -> None:
+        for table, group in by_collection(records):
+            rows = ", ".join(sql_list([r.id, r.subject, r.text, str(r.vector)]) for r in group)
+            self.sql(f"""
+                CREATE TABLE IF NOT EXISTS {table} (id uuid PRIMARY KEY, subject text, body text,
+                    embedding vector({self.dimensions}));
+                CREATE INDEX IF NOT EXISTS {table}_hnsw ON {table} USING hnsw (embedding vector_l2_ops);
+                INSERT INTO {table} VALUES {rows} ON CONFLICT (id)
+                    DO UPDATE SET body = excluded.body, embedding = excluded.embedding;
+                CHECKPOINT""")
+
+    def change(self, statement: str) -> None:
+        """Autovacuum would have analysed the table by the time of a delete."""
+        self.sql(f"ANALYZE {KEPT}; {statement}; CHECKPOINT")
+
+    def delete(self, records: Sequence[Record]) -> None:
+        self.change(f"DELETE FROM {KEPT} WHERE id IN {sql_list(ids_of(records))}")
+
+    def delete_subject(self, subjects: Sequence[str]) -> None:
+        self.change(f"DELETE FROM {KEPT} WHERE subject IN {sql_list(subjects)}")
+
+    def drop(self, collection: str) -> None:
+        self.change(f"ANALYZE {collection}; DROP TABLE {collection}")
+
+    def overwrite(self, records: Sequence[Record]) -> None:
+        self.change("SELECT 1")
+        self.write(records)
+
+    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
+        tables = self.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'public'").split()
+        orders = ["id", *(f"embedding <-> '{r.vector}' LIMIT 3" for r in records[:SEARCHES])]
+        found = self.sql("".join(f"SELECT body FROM {t} ORDER BY {o};" for t in tables for o in orders))
+        return {"query": found, "statistics": self.sql("SELECT * FROM pg_stats WHERE attname = 'body'")}
+
+    def tables(self) -> dict[str, str]:
+        rows = self.sql("""SELECT pg_relation_filepath(c.oid), coalesce(owner.relname, c.relname)
+            FROM pg_class c LEFT JOIN pg_class owner ON owner.reltoastrelid = c.oid""")
+        return dict(row.split("|") for row in rows.splitlines())
+
+    def compact(self) -> None:
+        self.sql("VACUUM; CHECKPOINT")
+
+    def close(self) -> None:
+        self.server.terminate()
+        self.server.wait()
+
+
+class QdrantEdge(Backend):
+    name, package, module = "qdrant-edge", "qdrant-edge-py", "qdrant_edge"
+    filler, compaction = 1200, "optimize()"
+    settings = {
+        "deleted_threshold": number_in(float, 0, 1),
+        "vacuum_min_vector_number": number_in(int, 1, 1_000_000),
+    }
+    cost, lends = "downtime while the shard is rebuilt; create its indexes again", ("config",)
+    recipe = (
+        """\
+import os, shutil
+from qdrant_edge import EdgeShard, Point, ScrollRequest, UpdateOperation
+os.mkdir(path + "/new")
+old, new = EdgeShard.load(path + "/shard"), EdgeShard.create(path + "/new", config)
+offset = None
+while True:
+    rows, offset = old.scroll(ScrollRequest(offset, 1000, with_payload=True, with_vector=True))
+    new.update(UpdateOperation.upsert_points([Point(r.id, r.vector, r.payload) for r in rows]))
+    if offset is None:
+        break
+new.flush(), new.close(), old.close()
+shutil.rmtree(path + "/shard")
+os.rename(path + "/new", path + "/shard")
+""",
+    )
+
+    def open(self) -> None:
+        import qdrant_edge as edge
+
+        self.notes.append("this is Qdrant's segment engine, embedded, and not the server itself")
+        vectors = edge.EdgeVectorParams(size=self.dimensions, distance=edge.Distance.Cosine)
+        optimizers = edge.EdgeOptimizersConfig(**self.options)
+        self.edge, self.config = edge, edge.EdgeConfig(vectors=vectors, optimizers=optimizers)
+
+    @functools.cached_property
+    def shard(self) -> Any:
+        """Opened on first use, so that the recipe can borrow `config` and load the shard itself."""
+        path = self.directory / "shard"
+        start = self.edge.EdgeShard.load if path.exists() else self.edge.EdgeShard.create
+        path.mkdir(exist_ok=True)
+        return start(str(path), self.config)
+
+    def update(self, operation: str, argument: Any) -> None:
+        self.shard.update(getattr(self.edge.UpdateOperation, operation)(argument))
+        self.shard.flush()
+
+    def write(self, records: Sequence[Record]) -> None:
+        points = [self.edge.Point(r.id, r.vector, {"text": r.text, "subject": r.subject}) for r in records]
+        self.update("upsert_points", points)
+
+    overwrite = write
+
+    def delete(self, records: Sequence[Record]) -> None:
+        self.update("delete_points", ids_of(records))
+
+    def delete_subject(self, subjects: Sequence[str]) -> None:
+        owned = self.edge.FieldCondition("subject", match=self.edge.MatchAny(subjects))
+        self.update("delete_points_by_filter", self.edge.Filter(must=[owned]))
+
+    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
+        found = self.shard.retrieve(ids_of(records), True, False)
+        listed, _ = self.shard.scroll(self.edge.ScrollRequest(limit=10_000, with_payload=True))
+        return {"query": [p.payload for p in found], "listing": [p.payload for p in listed]}
+
+    def compact(self) -> None:
+        self.shard.optimize()  # False means that no segment passed the thresholds: by design
+        self.shard.flush()
+
+    def close(self) -> None:
+        if "shard" in vars(self):
+            self.shard.close()
+
+
+@functools.cache
+def event_loop() -> Any:
+    import asyncio
+
+    return asyncio.new_event_loop()
+
+
+def finished(result: Any) -> Any:
+    """The result of a call, awaited if need be: an async method that is not awaited never runs."""
+    return event_loop().run_until_complete(result) if hasattr(result, "__await__") else result
+
+
+class Graphiti(Backend):
+    """Each record is an episode with two entities and a fact of its own, so no LLM is asked."""
+
+    name, package, module = "graphiti", "graphiti-core", "graphiti_core"
+    compaction, cost = "CHECKPOINT", "downtime while the database is rebuilt"
+    recipe = (
+        """\
+import kuzu
+kuzu.Connection(kuzu.Database(path + "/graph.kuzu")).execute(f"EXPORT DATABASE '{path}/export'")
+""",
+        """\
+import os, shutil, kuzu
+connection = kuzu.Connection(kuzu.Database(path + "/new.kuzu"))
+connection.execute(f"IMPORT DATABASE '{path}/export'")
+connection.execute("CHECKPOINT")
+os.replace(path + "/new.kuzu", path + "/graph.kuzu")
+shutil.rmtree(path + "/export")
+""",
+    )
+
+    @classmethod
+    def load(cls) -> None:
+        if not (optional_module("kuzu") and optional_module("httpx")):
+            raise Missing("pip install 'graphiti-core[kuzu]' httpx")
+        super().load()
+
+    def open(self) -> None:
+        import graphiti_core
+        from graphiti_core import cross_encoder, embedder, llm_client
+        from graphiti_core.driver.kuzu_driver import KuzuDriver
+
+        def unused(base: type, *arguments: Any) -> Any:
+            return type("Unused", (base,), dict.fromkeys(vars(base)["__abstractmethods__"]))(*arguments)
+
+        self.driver = KuzuDriver(str(self.directory / "graph.kuzu"))
+        self.graph = graphiti_core.Graphiti(
+            graph_driver=self.driver,
+            llm_client=unused(llm_client.LLMClient, None),
+            embedder=unused(embedder.EmbedderClient),
+            cross_encoder=unused(cross_encoder.CrossEncoderClient),
+        )
+
+    def query(self, cypher: str) -> Any:
+        return finished(self.driver.execute_query(cypher))[0]
+
+    def write(self, records: Sequence[Record]) -> None:
+        for record in records:
+            for part in self.episode(record):
+                finished(part.save(self.driver))
+        self.compact()
+
+    @staticmethod
+    def episode(record: Record) -> list[Any]:
+        import datetime
+
+        from graphiti_core.edges import EntityEdge, EpisodicEdge
+        from graphiti_core.nodes import EntityNode, EpisodicNode
+
+        now = datetime.datetime.now(datetime.timezone.utc)
+        common = {"group_id": record.subject, "created_at": now}
+        person = EntityNode(name="person", summary=record.text, **common)
+        fact = EntityEdge(
+            source_node_uuid=person.uuid, target_node_uuid=person.uuid, name="SAID",
+            fact=record.text, fact_embedding=record.vector, episodes=[record.id], **common,
+        )  # fmt: skip
+        episode = EpisodicNode(
+            uuid=record.id, name="note", source="text", source_description="chat",
+            content=record.text, valid_at=now, entity_edges=[fact.uuid], **common,
+        )  # fmt: skip
+        mention = EpisodicEdge(source_node_uuid=record.id, target_node_uuid=person.uuid, **common)
+        return [episode, person, fact, mention]
+
+    def delete(self, records: Sequence[Record]) -> None:
+        for record in records:
+            finished(self.graph.remove_episode(record.id))
+
+    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
+        fields = {"Episodic": "content", "Entity": "summary", "RelatesToNode_": "fact"}
+        return {"query": [self.query(f"MATCH (n:{t}) RETURN n.{f}") for t, f in fields.items()]}
+
+    def compact(self) -> None:
+        self.query("CHECKPOINT")  # closing Kuzu by hand can crash it, so there is no close()
+
+
+class Delentia(Backend):
+    """Erases a person by destroying the key that seals their events."""
+
+    name, package, module = "delentia", "delentia-os", "rct_control_plane"
+    has_vectors, compaction, settings = False, "", {"seal": switch}
+    cost, lends = "the new store starts a new event log, without the old audit trail", ("store",)
+    recipe = (
+        """\
+import os, sqlite3
+from rct_control_plane.persistence import ControlPlanePersistence
+os.environ["DELENTIA_MEMORY_SEAL"] = "on"
+new = ControlPlanePersistence(path + "/new.db")
+for (user,) in sqlite3.connect(store.db_path).execute("SELECT DISTINCT namespace FROM memories"):
+    for m in store.list_memories(user) if user not in users else ():
+        new.save_memory(m["id"], user, m["memory_type"], m["content"], m["context"], m["importance"])
+""",
+        """\
+import glob, os, sqlite3
+sqlite3.connect(path + "/new.db").execute("PRAGMA journal_mode = DELETE").connection.close()
+for file in glob.glob(glob.escape(path) + "/memory.db*"):
+    os.remove(file)
+os.rename(path + "/new.db", path + "/memory.db")
+""",
+    )
+
+    def open(self) -> None:
+        from rct_control_plane import memory_erasure, memory_eventlog, persistence
+
+        os.environ["DELENTIA_MEMORY_KEYS_DIR"] = str(self.directory / "memory_keys")
+        if "seal" in self.options:
+            os.environ["DELENTIA_MEMORY_SEAL"] = "on" if self.options["seal"] else "off"
+        self.store = persistence.ControlPlanePersistence(str(self.directory / "memory.db"))
+        self.erasure, self.log = memory_erasure, memory_eventlog.MemoryEventLog(self.store)
+        if not memory_erasure.sealing_enabled():
+            self.notes.append("sealing is off")
+
+    def write(self, records: Sequence[Record]) -> None:
+        for record in records:
+            self.store.save_memory(record.id, record.subject, "fact", record.text)
+
+    def keys(self, records: Sequence[Record]) -> dict[str, str]:
+        sealed = records if self.erasure.sealing_enabled() else ()
+        return {record.id: self.erasure.get_key(record.subject).hex() for record in sealed}
+
+    def delete(self, records: Sequence[Record]) -> None:
+        self.delete_subject([record.subject for record in records])
+
+    def delete_subject(self, subjects: Sequence[str]) -> None:
+        from rct_control_plane import approvals
+
+        key = f"{self.directory}.pem"
+        os.environ["DELENTIA_APPROVER_PUBKEYS"] = approvals.generate_approver_key(key)
+        self.vacuumed = []
+        for subject in subjects:
+            signed = self.erasure.sign_erase(key, subject, self.log.head()["hash"])
+            done = self.erasure.erase_person(self.store, subject, "self-check", signed["public_key"], signed["signature"])
+            self.vacuumed.append(done["vacuumed"])
+
+    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
+        subjects = {record.subject for record in records}
+        found = [self.store.list_memories(subject, include_revoked=True) for subject in subjects]
+        return {"query": found, "history": [self.log.fold(s, include_revoked=True) for s in subjects]}
+
+    def compact(self) -> bool:
+        return all(self.vacuumed)  # erase_person() runs its own VACUUM, and says if it could
+
+
+BACKENDS: dict[str, type[Backend]] = {
+    backend.name: backend
+    for backend in (
+        SQLite, Inspeximus, QdrantLocal, LanceDB, Mem0, Chroma,
+        LangGraphCheckpoint, LangGraphStore, Ragleap, PgVector, QdrantEdge, Graphiti, Delentia,
+    )
+}  # fmt: skip
+
+
+class App(Backend):
+    """The `Store` of an --app file, behind the same interface."""
+
+    has_vectors = None
+    path: ClassVar[Path]
+    user_class: ClassVar[Any]
+
+    @classmethod
+    def load(cls) -> None:
+        import types
+
+        sys.dont_write_bytecode = True
+        sys.path.insert(0, str(cls.path.parent))
+        module = sys.modules["erasure_selfcheck_app"] = types.ModuleType("erasure_selfcheck_app")
+        module.__file__ = str(cls.path)
+        exec(compile(cls.path.read_bytes(), cls.path, "exec"), vars(module))
+        cls.user_class = getattr(module, "Store", None)
+        if not all(hasattr(cls.user_class, method) for method in ("write", "delete")):
+            raise TypeError("the file has to define a class Store with write() and delete()")
+
+    @classmethod
+    def version(cls) -> None:
+        return None
+
+    @classmethod
+    def ways(cls) -> list[str]:
+        return [way for way, method in WAYS.items() if hasattr(cls.user_class, method)]
+
+    def open(self) -> None:
+        self.store = self.user_class(self.directory)
+        self.compaction = "compact()" if hasattr(self.store, "compact") else ""
+        self.dimensions = getattr(self.store, "dimensions", self.dimensions)
+        if not isinstance(self.dimensions, int) or not 8 <= self.dimensions <= 16384:
+            raise ValueError("Store.dimensions has to be a whole number from 8 to 16384")
+        if not hasattr(self.store, "read"):
+            self.notes.append("the API was not asked: Store has no read()")
+
+    def __getattr__(self, method: str) -> Any:
+        if method not in WAYS.values():
+            raise AttributeError(method)
+        return lambda argument: finished(getattr(self.store, method)(argument))
+
+    def write(self, records: Sequence[Record]) -> Any:
+        stored = finished(self.store.write(records))
+        if not stored or not hasattr(stored, "items"):
+            return None
+        vectors = {str(id): list(map(float, vector)) for id, vector in stored.items()}
+        if not vectors.keys() & set(ids_of(records)):
+            raise ValueError("write() has to return None or {record.id: the stored vector}")
+        return vectors
+
+    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
+        if not hasattr(self.store, "read"):
+            return {}
+        return {"query": [record.text for record in records if finished(self.store.read(record))]}
+
+    def compact(self) -> Any:
+        return finished(self.store.compact()) if self.compaction else None
+
+    def close(self) -> None:
+        finished(getattr(self.store, "close", lambda: None)())
+
+
+def is_installed(backend: type[Backend]) -> bool:
+    """Without importing it. A data folder of the same name is not an installation."""
+    from importlib.machinery import PathFinder
+    from importlib.util import find_spec
+
+    top, *inner = backend.module.split(".")
+    spec = find_spec(top)
+    for name in inner:  # find_spec would import the parents
+        folders = [os.path.join(p, name) for p in (spec and spec.submodule_search_locations) or ()]
+        spec = PathFinder.find_spec(name, list(map(os.path.dirname, folders))) if folders else None
+    return bool(spec and spec.origin)
+
+
+# ==================================================================================================
+# 7. Child processes
+#
+# A child gets this script's code on its standard input, so it starts the same way whether the
+# script is a file, a module or came down a pipe. Requests and replies are lines of JSON.
+# ==================================================================================================
+
+THIS_CODE = sys._getframe().f_code
+BOOTSTRAP = """\
+import marshal, sys
+sys.path[:], code = marshal.loads(sys.stdin.buffer.read(int(sys.argv[1])))
+module = sys.modules["erasure_selfcheck_child"] = type(sys)("erasure_selfcheck_child")
+exec(code, vars(module))
+module.serve(sys.argv[2])
+"""
+REPLY = b"\x1ereply "
+INHERITED = re.compile(
+    r"PATH|LANG|LC_\w+|TZ|(?:LD|DYLD)_\w+|PYTHON(?:HOME|PATH|UTF8|DONTWRITEBYTECODE|PYCACHEPREFIX)"
+    r"|SYSTEMROOT|WINDIR|COMSPEC|PATHEXT|PROCESSOR_\w+|OPENBLAS_\w+|DELENTIA_MEMORY_SEAL"
+)
+OFFLINE = {
+    "ANONYMIZED_TELEMETRY": "False",
+    "MEM0_TELEMETRY": "False",
+    "GRAPHITI_TELEMETRY_ENABLED": "false",
+    "LANGSMITH_TRACING": "false",
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_OFFLINE": "1",
+    "PYTHON_DOTENV_DISABLED": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+HOME_VARIABLES = (
+    "HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA", "TMPDIR", "TEMP", "TMP",
+    "MEM0_DIR", "DELENTIA_HOME", "INSPEXIMUS_KEY_HOME",
+)  # fmt: skip
+
+
+class StepRaised(StepFailed):
+    """The step raised, and the child is still there."""
+
+
+class BackendService:
+    """Drives one backend inside a child."""
+
+    backend: type[Backend]
+    store: Backend
+
+    def load(self, name: str, app: str | None) -> dict[str, Any]:
+        self.backend = App if app else BACKENDS[name]
+        if app:
+            App.path = Path(app)
+        try:
+            self.backend.load()
+            return {"version": self.backend.version(), "ways": self.backend.ways()}
+        except Missing as error:
+            return {"missing": str(error)}
+
+    def open(self, directory: str, options: dict[str, Any], ids: dict[str, str]) -> dict[str, Any]:
+        self.store = self.backend(Path(directory), options)
+        self.store.ids.update(ids)
+        traits = ("compaction", "has_vectors", "dimensions", "notes")
+        return {name: getattr(self.store, name) for name in traits}
+
+    def write(self, records: list[Any]) -> Any:
+        return self.store.write([Record(**record) for record in records])
+
+    def keys(self, records: list[Any]) -> Any:
+        return self.store.keys([Record(**record) for record in records])
+
+    def delete(self, way: str, what: Any) -> None:
+        of_records = way in ("id", "overwrite")
+        getattr(self.store, WAYS[way])([Record(**record) for record in what] if of_records else what)
+
+    def ask(self, sent: list[Any]) -> dict[str, Any]:
+        """Surface -> the ids of those records whose text it returns; and the files of tables."""
+        records, answers = [Record(**record) for record in sent], {}
+        for surface, answer in self.store.ask(records).items():
+            words = set(re.findall("[a-z0-9]+", repr(answer)))
+            answers[surface] = [record.id for record in records if record.marker in words]
+        return {"api": answers, "tables": self.store.tables()}
+
+    def compact(self) -> None:
+        if self.store.compact() is False:
+            raise Unreadable("it reported that it did not run")
+
+    def close(self) -> dict[str, str]:
+        self.store.close()
+        return self.store.ids
+
+    def remedy(self, source: str, variables: dict[str, Any], options: dict[str, Any]) -> None:
+        borrowed = [name for name in self.backend.lends if name in compile(source, "", "exec").co_names]
+        if borrowed:
+            self.open(variables["path"], options, {})
+        exec(source, {**variables, **{name: getattr(self.store, name) for name in borrowed}})
+        if borrowed:
+            self.close()
+
+
+class ScanService:
+    """Reads files inside a child. There it cannot drop the SQLite locks of a calling program."""
+
+    def load(self, needles: list[Any], literal: bool) -> None:
+        self.matcher = Matcher(needles, literal)
+        self.counted: set[Path] = set()
+
+    def read(self, groups: list[Any], share: int, shares: int) -> list[Any]:
+        reader, counter, counts = Reader(self.matcher), Reader(self.matcher), list[Count]()
+        for group in ([Entry(*entry) for entry in group] for group in groups):
+            if self.matcher.texts or self.matcher.vectors:
+                examine(reader, group, share, shares)
+            if share == 0:
+                counts += census_of(counter, group[0], self.counted)
+        return [list(reader.reading.hits), list(reader.reading.blind), counts, list(counter.reading.blind)]
+
+    def names(self, names: list[tuple[str, str]]) -> list[Any]:
+        reader = Reader(self.matcher)
+        read_names(reader, names)
+        return [list(reader.reading.hits), list(reader.reading.blind), [], []]
+
+
+def serve(kind: str) -> NoReturn:
+    """The life of a child. What libraries print goes to the parent as noise, not as replies."""
+    incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+
+    def listen() -> None:
+        for line in incoming:
+            requests.put(line)
+        signal_group(os.getpid(), "SIGTERM")  # the parent is gone: leave no server behind
+        os._exit(1)
+
+    outgoing.write(b"\n" + REPLY + b"[true, null]\n")
+    outgoing.flush()
+    threading.Thread(target=listen, daemon=True).start()
+    service = BackendService() if kind == "backend" else ScanService()
+    while True:
+        method, *arguments = json.loads(requests.get())
+        try:
+            reply = json.dumps([True, getattr(service, method)(*arguments)])
+        except BaseException as error:  # sys.exit() in a library is a failed step too
+            reply = json.dumps([False, describe(error)])
+        outgoing.write(REPLY + reply.encode() + b"\n")
+        outgoing.flush()
+
+
+def signal_group(pid: int, name: str) -> None:
+    import signal
+
+    if os.name == "posix":
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(pid, getattr(signal, name))
+
+
+class Child:
+    """The parent's end of one child process."""
+
+    def __init__(self, kind: str, stopping: threading.Event, home: Path | None) -> None:
+        """With a `home`, the child gets that, and nothing of the user's environment."""
+        import subprocess
+
+        environment = None
+        if home:
+            home.mkdir(exist_ok=True)
+            (home / ".env").touch()  # ends the search for one in the folders above
+            inherited = {name: value for name, value in os.environ.items() if INHERITED.fullmatch(name)}
+            environment = {**inherited, **OFFLINE, **dict.fromkeys(HOME_VARIABLES, str(home))}
+            environment["PYTHONUSERBASE"] = importlib.import_module("site").getuserbase()
+        code = marshal.dumps(([os.path.abspath(path) for path in sys.path], THIS_CODE))
+        self.process: Any = subprocess.Popen(
+            [sys.executable, "-c", BOOTSTRAP, str(len(code)), kind],
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE,
+            cwd=home, env=environment, start_new_session=True,
+        )  # fmt: skip
+        self.stopping, self.last_words, self.started = stopping, b"", False
+        self.replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self.noise = threading.Thread(target=self.drain, daemon=True)
+        self.noise.start()
+        threading.Thread(target=self.listen, daemon=True).start()
+        self.send(code)
+
+    def drain(self) -> None:
+        with self.process.stderr as noise:
+            while data := noise.read1():
+                self.last_words = (self.last_words + data)[-2000:]
+
+    def listen(self) -> None:
+        with self.process.stdout as lines:
+            for line in lines:
+                if line.startswith(REPLY) and line.endswith(b"\n"):
+                    self.replies.put(line[len(REPLY) :])
+
+    def send(self, data: bytes) -> None:
+        with suppress(OSError):  # the child has died, which waiting for its reply will show
+            self.process.stdin.write(data)
+            self.process.stdin.flush()
+
+    def call(self, timeout: float, method: str, *arguments: Any) -> Any:
+        if not self.started:  # until then, Python's own buffer could swallow the request
+            self.receive(max(timeout, 60))
+            self.started = True
+        self.send(json.dumps([method, *arguments], default=vars).encode() + b"\n")
+        return self.receive(timeout)
+
+    def receive(self, timeout: float) -> Any:
+        deadline = time.monotonic() + timeout
+        while not self.stopping.is_set():
+            status = self.process.poll()
+            with suppress(queue.Empty):
+                done, value = json.loads(self.replies.get(timeout=0.1))
+                if not done:
+                    raise StepRaised(value)
+                return value
+            if status is not None:
+                how = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
+                words = self.last_words.decode("utf-8", "replace").strip().splitlines()[-1:]
+                raise StepFailed(": ".join([f"the process {how}", *words])[:300])
+            if time.monotonic() > deadline:
+                raise StepFailed(f"timed out after {timeout:g} s")
+        raise KeyboardInterrupt
+
+    def close(self) -> None:
+        """Stop the child and all that it started. They share its stderr, which shows their end."""
+        signal_group(self.process.pid, "SIGTERM")
+        self.process.kill()
+        self.noise.join(5)
+        signal_group(self.process.pid, "SIGKILL")
+        self.process.wait()
+        with suppress(OSError):
+            self.process.stdin.close()
+
+
+class Crew:
+    """Runs jobs side by side under a progress line, and winds them down on Ctrl-C."""
+
+    def __init__(self, progress: bool) -> None:
+        self.progress = progress and sys.stderr is not None and sys.stderr.isatty()
+        self.stopping = threading.Event()
+
+    def run(self, jobs: Sequence[Callable[[], None]], size: int, status: Callable[[], str]) -> None:
+        waiting, ended = iter(jobs), queue.SimpleQueue[Any]()
+
+        def work() -> None:
+            try:
+                for job in itertools.takewhile(lambda _: not self.stopping.is_set(), waiting):
+                    job()
+                ended.put(None)
+            except BaseException as error:
+                ended.put(error)
+
+        threads = [threading.Thread(target=work) for _ in range(min(size, len(jobs)))]
+        try:
+            for thread in threads:
+                thread.start()
+            for _ in threads:
+                if error := self.wait(ended, status):
+                    raise error
+        finally:
+            self.stopping.set()
+            for thread in filter(threading.Thread.is_alive, threads):
+                thread.join()
+            self.show("")
+
+    def wait(self, ended: queue.SimpleQueue[Any], status: Callable[[], str]) -> Any:
+        while True:
+            self.show(status())
+            with suppress(queue.Empty):
+                return ended.get(timeout=0.2)
+
+    def show(self, line: str) -> None:
+        if self.progress:
+            print(f"\r{printable(line)[:79]:79}\r", end="", file=sys.stderr, flush=True)
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def scratch_folder(parent: str | None = None) -> Iterator[Path]:
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="erasure-selfcheck-", dir=parent) as folder:
+        yield Path(folder).resolve()
+
+
+# ==================================================================================================
+# 8. Experiment
+# ==================================================================================================
+
+SCENARIOS = ("quiet", "busy")
+BUSY_TARGETS = 8
+HEAVY_SUBJECT = 120  # records of one target in a busy delete by subject: APIs page at 100
+LETTERS = "abcdefghijklmnopqrstuvwxyz0123456789"
+
+
+class RecordMaker:
+    """Makes records whose markers share no prefix, so that no index or compressor merges them."""
+
+    def __init__(self, dimensions: int) -> None:
+        import random
+
+        self.random, self.dimensions = random.Random(), dimensions
+        self.prefixes: set[str] = set()
+        self.filler_vector = self.vector()
+
+    def vector(self) -> list[float]:
+        """Integers/1024 whose squares sum to exactly 1, so that normalising changes no byte."""
+        while True:
+            draws = [self.random.gauss(0, 1) for _ in range(self.dimensions)]
+            scale = 1024 / math.hypot(*draws)
+            numbers = [round(x * scale) or 1 for x in draws[2:]]
+            rest = 1024**2 - sum(n * n for n in numbers)
+            for a in range(math.isqrt(max(rest, 0) // 2), 0, -1):
+                if (b := math.isqrt(rest - a * a)) ** 2 == rest - a * a:
+                    return [n / 1024 for n in (*numbers, a, -b)]
+
+    def record(self, filler: bool = False) -> Record:
+        import uuid
+
+        marker = ""
+        while not marker[:1].isalpha() or marker[:4] in self.prefixes:
+            marker = "".join(self.random.choices(LETTERS, k=24))
+        self.prefixes.add(marker[:4])
+        vector = self.random.sample(self.filler_vector, self.dimensions) if filler else self.vector()
+        subject = f"user-{self.random.getrandbits(64):016x}"
+        return Record(str(uuid.uuid4()), subject, f"Remember {marker} for the next visit", vector)
+
+
+def plant(folder: Path, records: Sequence[Record]) -> None:
+    """One record in each kind of hiding place: plain, compressed, page break, FTS5."""
+    import sqlite3
+
+    plain, packed, split, indexed = records
+    (folder / "plain").write_bytes(plain.text.encode() + struct.pack("<32f", *plain.vector))
+    (folder / "packed").write_bytes(zlib.compress(json.dumps(vars(packed)).encode()))
+    with closing(sqlite3.connect(folder / "db", isolation_level=None)) as db:
+        db.executescript("PRAGMA page_size=512; PRAGMA synchronous=OFF; CREATE TABLE t(x)")
+        db.execute("INSERT INTO t VALUES (?)", [" " * 580 + split.marker + " " * 496])
+        try:
+            db.execute("CREATE VIRTUAL TABLE f USING fts5(x, tokenize=trigram, content='')")
+        except sqlite3.OperationalError:  # such a SQLite reports those indexes as unread
+            db.execute("CREATE TABLE f(x)")
+        db.execute("INSERT INTO f VALUES (?)", [indexed.text])
+
+
+def check_instrument(folder: Path, literal: bool = False) -> list[str]:
+    """Why the reader cannot be trusted here: it must find what was planted, and nothing else."""
+    maker = RecordMaker(32)
+    records = [maker.record() for _ in range(5)]
+    needles: list[Any] = [records[0].marker]
+    try:
+        folder.mkdir()
+        if literal:
+            (folder / "plain").write_text(records[0].text)
+        else:
+            plant(folder, records[:4])
+            needles = [*(r.marker for r in records[:4]), *(r.vector for r in records[:2])]
+        unplanted: list[Any] = [records[4].marker, *[records[4].vector] * (not literal)]
+        reading = read_folder(folder, Matcher(needles + unplanted, literal), libraries=False)
+    except Exception as error:
+        return [f"the instrument failed: {without_paths(describe(error))}"]
+    found, planted = {needle for needle, _ in reading.hits}, set(range(len(needles)))
+    faults = {
+        "missed a planted marker": planted - found,
+        "found a marker that was never written": found - planted,
+        "could not read its own files": reading.blind,
+    }
+    return [f"the instrument {fault}" for fault, happened in faults.items() if happened]
+
+
+def environment() -> dict[str, str]:
+    import platform
+
+    facts = {"tool": __version__, "python": platform.python_version(), "os": platform.system()}
+    facts |= {"os_release": platform.release(), "machine": platform.machine()}
+    sqlite3 = optional_module("sqlite3")
+    if not sqlite3:
+        return facts | {"sqlite": "missing", "secure_delete": "unknown"}
+    with closing(sqlite3.connect(":memory:")) as db:
+        secure = ("off", "on", "fast")[db.execute("PRAGMA secure_delete").fetchone()[0]]
+    return facts | {"sqlite": sqlite3.sqlite_version, "secure_delete": secure}
+
+
+def finish(report: Report, faults: list[str]) -> Report:
+    """A broken instrument voids every verdict."""
+    if faults:
+        report.instrument, report.notes = "BROKEN", faults + report.notes
+        for result in (r for r in report.results if r.verdict != NOT_INSTALLED):
+            result.verdict, result.problems = INCONCLUSIVE, ["the instrument is BROKEN"]
+            result.after_delete = result.after_purge = result.writes_until_gone = None
+    return report
+
+
+def blind_spots(blind: Iterable[Blind], show: Callable[[str], str]) -> list[str]:
+    return sorted({f"{show(spot.file)}: {spot.reason}" for spot in blind})
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the user asked of every backend."""
+
+    scenarios: Sequence[str]
+    ways: Sequence[str]
+    options: dict[str, dict[str, Any]]
+    timeout: float
+    purge: bool
+    until_gone: int | None
+    keep: Path | None
+
+
+class Probe:
+    """Runs every trial of one backend or --app file, in one child for as long as that lives."""
+
+    def __init__(self, name: str, app: Path | None, plan: Plan, crew: Crew, named: bool) -> None:
+        self.name, self.app, self.plan, self.crew, self.named = name, app, plan, crew, named
+        self.backend = App if app else BACKENDS[name]
+        self.options = plan.options.get(name, {})
+        self.results: list[Result] = []
+        self.notes: list[str] = []
+        self.traits: dict[str, Any] = {}
+        self.child: Child | None = None
+        self.step = ""
+
+    def run(self) -> None:
+        if not self.app and not is_installed(self.backend):
+            self.fill(NOT_INSTALLED, f"pip install {self.backend.package}")
+            return
+        with scratch_folder(self.backend.scratch_parent()) as self.scratch:
+            try:
+                self.start()
+                if "missing" in self.traits:
+                    self.fill(NOT_INSTALLED, self.traits["missing"])
+                else:
+                    self.run_trials()
+            except StepFailed as error:
+                self.traits["version"] = self.backend.version() if self.backend.package else None
+                self.fill(ERROR, without_paths(str(error)))
+            finally:
+                self.stop()
+                self.step = ""
+
+    def fill(self, verdict: str, problem: str) -> None:
+        """The same answer for every trial, none of which could start."""
+        ways = self.plan.ways if self.app else [w for w in self.plan.ways if w in self.backend.ways()]
+        for way, scenario in itertools.product(ways or self.plan.ways, self.plan.scenarios):
+            result = Result(self.name, self.traits.get("version"), scenario, way, verdict)
+            result.problems, result.required = [printable(problem)], self.named or verdict == ERROR
+            self.results.append(result)
+
+    def run_trials(self) -> None:
+        if lacking := [way for way in self.plan.ways if way not in self.traits["ways"]]:
+            self.notes.append(f"{self.name} has no delete by {' or '.join(lacking)}: left out")
+        for way, scenario in itertools.product(self.plan.ways, self.plan.scenarios):
+            if way not in lacking:
+                trial = Trial(self, scenario, way)
+                self.results.append(trial.result)
+                trial.run()
+
+    def start(self) -> None:
+        self.stop()
+        self.child = Child("backend", self.crew.stopping, None if self.app else self.scratch / "home")
+        self.traits = self.call("load", self.name, self.app and str(self.app), step="import")
+
+    def stop(self) -> None:
+        if self.child:
+            self.child.close()
+        self.child = None
+
+    def call(self, method: str, *arguments: Any, step: str = "") -> Any:
+        if not self.child:
+            self.start()
+        assert self.child
+        self.step = step or method
+        try:
+            return self.child.call(self.plan.timeout, method, *arguments)
+        except StepFailed as error:
+            raise type(error)(f"{self.step}: {error}") from None
+
+
+class Sighting(NamedTuple):
+    """One look at a store: through its API, and at its files."""
+
+    api: dict[str, list[str]]  # surface -> record ids
+    places: dict[str, list[Place]]  # record id -> where it is
+    reading: Reading
+
+    def shows(self, record: Record, format: str | None = None) -> set[str]:
+        """The parts of a record (text, vector, key) that are on disk."""
+        places = [p for p in self.places.get(record.id, ()) if format in (None, p.format)]
+        return {"key" if p.where == "key" else p.kind.replace("index", "text") for p in places}
+
+
+class Trial:
+    """The experiment on one scratch store: write, calibrate, delete, compact, judge."""
+
+    def __init__(self, probe: Probe, scenario: str, way: str, suffix: str = "") -> None:
+        self.probe, self.call, self.way = probe, probe.call, way
+        self.folder = probe.scratch / f"{scenario}-{way}{suffix}"
+        self.result = Result(probe.name, probe.traits["version"], scenario, way)
+        self.unsearchable: list[str] = []
+        self.tables: dict[str, str] = {}
+        self.targets: list[Record] = []
+
+    def run(self) -> None:
+        result, plan = self.result, self.probe.plan
+        try:
+            self.prepare()
+            self.conclude()
+        except StepFailed as error:
+            result.verdict, result.problems = ERROR, [self.failure(error)]
+        if plan.keep:
+            self.keep(plan.keep)
+        if plan.purge and result.verdict == PRESENT:
+            self.purge()
+        if plan.until_gone and result.scenario == "quiet" and result.after_delete:
+            Trial(self.probe, "quiet", self.way, "-later").count_writes(result, plan.until_gone)
+
+    def failure(self, error: StepFailed) -> str:
+        self.probe.stop()  # it may hang, or hold a server
+        return self.show(without_paths(str(error)))
+
+    def show(self, text: str) -> str:
+        for record in self.targets:
+            text = text.replace(record.marker, "[marker]")
+        return printable(text)
+
+    def prepare(self) -> None:
+        """Write, calibrate and delete."""
+        self.folder.mkdir()
+        self.traits = self.call("open", str(self.folder), self.probe.options, {})
+        self.result.notes, self.result.compaction = self.traits["notes"], self.traits["compaction"]
+        self.maker = RecordMaker(self.traits["dimensions"])
+        records = self.populate()
+        self.aim(self.call("write", records) or {})
+        self.before = self.look()
+        replacements = [replace(self.maker.record(), id=t.id, subject=t.subject) for t in self.targets]
+        self.subjects = list(dict.fromkeys(target.subject for target in self.targets))
+        what = {"id": self.targets, "subject": self.subjects, "drop": DROPPED, "overwrite": replacements}
+        self.call("delete", self.way, what[self.way])
+        gone = set(ids_of(self.targets))
+        self.survivors = [r for r in records if r.id not in gone and r.collection == KEPT]
+        self.survivors += replacements * (self.way == "overwrite")
+
+    def populate(self) -> list[Record]:
+        """The control goes first and a target last: compaction may move a last row over a first."""
+        self.control, busy = self.maker.record(), self.result.scenario == "busy"
+        self.targets = [self.maker.record() for _ in range(BUSY_TARGETS if busy else 1)]
+        if busy and self.way == "subject":
+            owner = self.targets[0].subject
+            self.targets[1:1] = [replace(self.maker.record(), subject=owner) for _ in range(HEAVY_SUBJECT - 1)]
+        rows = [self.maker.record(filler=True) for _ in range(self.probe.backend.filler * busy)]
+        last = len(rows) + len(self.targets) - 1
+        for i, target in enumerate(self.targets):
+            rows.insert(i * last // max(1, len(self.targets) - 1), target)
+        for record in rows if self.way == "drop" else ():
+            record.collection = DROPPED
+        self.result.targets = len(self.targets)
+        return [rows[0], self.control, *rows[1:]] if busy else [self.control, *rows]
+
+    def aim(self, stored: dict[str, list[float]]) -> None:
+        """Choose the needles. `stored` holds the vectors of a store that embeds for itself."""
+        self.watched = [self.control, *self.targets]
+        self.needles: list[tuple[Record, str, Any]] = [(r, "text", r.marker) for r in self.watched]
+        self.keys = self.call("keys", self.watched)
+        self.needles += [(r, "key", self.keys[r.id]) for r in self.watched if r.id in self.keys]
+        self.has_vectors = bool(stored) or self.traits["has_vectors"]
+        copies = Counter(map(tuple, stored.values()))
+        for record in self.watched if self.has_vectors is not False else ():
+            vector = stored.get(record.id, record.vector)
+            if copies[tuple(vector)] > 1 or vector_fault(vector):
+                self.unsearchable = ["write() returned vectors that do not tell records apart"]
+            else:
+                self.needles.append((record, "vector", vector))
+        self.matcher = Matcher([needle for _, _, needle in self.needles])
+
+    def ask(self, records: Sequence[Record] = ()) -> dict[str, list[str]]:
+        answer = self.call("ask", records or self.watched, step="read")
+        self.tables.update(answer["tables"])
+        return dict(answer["api"])
+
+    def look(self, api: dict[str, list[str]] | None = None, only: set[str] | None = None) -> Sighting:
+        api = self.ask() if api is None else api
+        # Calibration vouches for a built-in's formats. An application may use them in any way.
+        reading = read_folder(self.folder, self.matcher, bool(self.probe.app), only)
+        places = defaultdict(list)
+        for needle, (record, part, _) in enumerate(self.needles):
+            for place in reading.places(needle):
+                if table := self.tables.get(place.file):
+                    place = place._replace(where=f"table {table}", table=table)
+                places[record.id].append(place._replace(where="key") if part == "key" else place)
+        return Sighting(api, places, reading)
+
+    def conclude(self) -> None:
+        result, compaction_fault = self.result, ""
+        early = self.judge(self.look())
+        result.after_delete, result.after_delete_findings = early.verdict, early.findings
+        try:
+            self.call("compact")
+        except StepRaised as error:
+            compaction_fault = self.show(without_paths(str(error)))
+        api = self.ask()
+        self.ids = self.call("close")
+        final = self.judge(self.look(api), compaction_fault)
+        for name in ("verdict", "recovered", "api_returns", "checked", "findings", "problems"):
+            setattr(result, name, getattr(final, name))
+        result.notes += final.notes
+
+    def judge(self, now: Sighting, compaction_fault: str = "") -> Result:
+        """The verdict on one sighting: the first that applies."""
+        result, targets = Result(""), set(ids_of(self.targets))
+        result.api_returns = [surface for surface, ids in now.api.items() if targets & set(ids)]
+        left = {id for ids in now.api.values() for id in ids} | {id for id, p in now.places.items() if p}
+        places = [place for id in targets for place in now.places.get(id, ())]
+        result.findings = findings_of(places, self.show, deleted="query" not in result.api_returns)
+        result.recovered, unseen = len(targets & left), self.never_seen()
+        result.checked = [kind for kind in KINDS if kind.replace("index", "text") in self.parts() - unseen.keys()]
+        if lost := self.control_fault(now):
+            result.verdict, result.problems = CONTROL_FAILED, [lost]
+        elif compaction_fault:
+            result.verdict, result.problems = COMPACTION_FAILED, [compaction_fault]
+        elif result.recovered:
+            result.verdict, result.notes = PRESENT, list(unseen.values())
+        else:
+            result.problems = [*unseen.values(), *self.unsearchable, *self.blindness(now)]
+            result.verdict = INCONCLUSIVE if result.problems else ABSENT
+        if self.keys and result.verdict == ABSENT:
+            result.notes.append("key destroyed, ciphertext remains")
+        if self.has_vectors is None and "vector" not in self.parts():
+            result.notes.append(
+                "vectors were not checked: none was seen. To have them checked, store "
+                "record.vector, or return {id: the stored vector} from write()"
+            )
+        return result
+
+    def parts(self) -> set[str]:
+        """What the store is known to keep of a record."""
+        seen = any("vector" in self.before.shows(record) for record in self.watched)
+        return {"text", *["vector"] * bool(self.has_vectors or seen), *["key"] * bool(self.keys)}
+
+    def never_seen(self) -> dict[str, str]:
+        """What could not be seen before the delete cannot be called gone after it."""
+        unseen = {}
+        for part in sorted(self.parts()):
+            if count := sum(part not in self.before.shows(record) for record in self.watched):
+                share = f"{count} of {len(self.watched)} records"
+                unseen[part] = f"the {part} was not visible on disk before the delete ({share})"
+        return unseen
+
+    def control_fault(self, now: Sighting) -> str:
+        if now.api and self.control.id not in now.api["query"]:
+            return "the API does not return the control"
+        if self.before.shows(self.control) and not now.shows(self.control):
+            return "the control is no longer on disk"
+        return ""
+
+    def blindness(self, now: Sighting) -> list[str]:
+        lost = self.before.shows(self.control) - now.shows(self.control)
+        problems = [f"the control's {part} is no longer visible on disk" for part in sorted(lost)]
+        if self.before.api and not set(ids_of(self.targets)) <= set(self.before.api["query"]):
+            problems.append("the API did not return every target before the delete")
+        calibrated = {
+            format
+            for format in {spot.format for spot in now.reading.blind} - {""}
+            if all(self.before.shows(record, format) for record in self.watched)
+            and self.before.shows(self.control, format) <= now.shows(self.control, format)
+        }
+        unread = [spot for spot in now.reading.blind if spot.format not in calibrated]
+        return problems + blind_spots(unread, self.show)
+
+    def keep(self, parent: Path) -> None:
+        """Copy the store as it was judged, with the markers to look for."""
+        import shutil
+
+        name = f"{self.probe.name}-{self.folder.name}"
+        names = itertools.chain([name], (f"{name}-{n}" for n in itertools.count(2)))
+        copy = next(parent / name for name in names if not (parent / name).exists())
+        try:
+            shutil.copytree(self.folder, copy, symlinks=True)
+            Path(f"{copy}.targets.json").write_text(json.dumps(self.targets, default=vars))
+        except OSError as error:
+            self.result.notes.append(f"--keep failed: {without_paths(describe(error))}")
+
+    def purge(self) -> None:
+        """Run the remedy, each step in a process that never held a target, and judge again."""
+        result, backend = self.result, self.probe.backend
+        if not backend.recipe:
+            result.notes.append("--purge knows no remedy for an --app")
+            return
+        variables = {
+            "path": str(self.folder),
+            "ids": [self.ids.get(target.id, target.id) for target in self.targets],
+            "users": self.subjects,
+            "erased_users": self.subjects * (self.way == "subject"),
+        }
+        result.remedy = {"code": recipe_text(backend), "cost": backend.cost}
+        try:
+            for source in backend.recipe:
+                self.probe.stop()
+                self.call("remedy", source, variables, self.probe.options)
+            self.probe.stop()
+            files = self.look({})  # before asking, which hands the targets to the store again
+            self.call("open", str(self.folder), self.probe.options, self.ids)
+            api, kept = self.ask(), self.ask(self.survivors)["query"]
+            self.call("close")
+            after = self.judge(files._replace(api=api))
+            if len(kept) < len(self.survivors):
+                after.verdict, after.problems = CONTROL_FAILED, ["the remedy lost other records"]
+        except StepFailed as error:
+            after = Result("", verdict=ERROR, problems=[self.failure(error)])
+        result.after_purge = after.verdict
+        left = [f"{finding.kind} left in {finding.file}" for finding in after.findings]
+        result.notes += [f"after the remedy: {line}" for line in after.problems + left]
+
+    def count_writes(self, result: Result, most: int) -> None:
+        """Keep writing single records, and note when each kind of residue was last seen to go."""
+        try:
+            self.prepare()
+            left, size = self.residue(self.look({}))
+            gone: dict[str, int | None] = {kind: None if kind in left else 0 for kind in {*self.kinds_seen(), *left}}
+            every = 1 if size < 8 << 20 else 20  # reading large files after each write takes hours
+            for count in itertools.takewhile(lambda _: left, range(1, most + 1)):
+                self.call("write", [self.maker.record(filler=True)], step=f"write {count} of {most}")
+                if count % every == 0 or count == most:
+                    left = self.recheck(left, thorough=count == most)
+                    gone = {k: None if k in left else count if gone.get(k, count) is None else gone[k] for k in {*gone, *left}}
+            self.call("close")
+        except (StepFailed, Unreadable) as error:
+            result.notes.append(f"--until-gone has no answer: {self.failure(StepFailed(error))}")
+            return
+        result.writes_until_gone = {kind: gone[kind] for kind in KINDS if kind in gone}
+        result.notes += [f"the files were read after every {every}th write"] * (every > 1)
+
+    def kinds_seen(self) -> set[str]:
+        return {p.kind for target in self.targets for p in self.before.places.get(target.id, ())}
+
+    def residue(self, now: Sighting, whole: bool = True) -> tuple[dict[str, set[str]], int]:
+        """Kind -> the files that hold it, and their size. Stray process memory is chance."""
+        if whole and (problems := [*filter(None, [self.control_fault(now)]), *self.blindness(now)]):
+            raise Unreadable(problems[0])
+        if "text" in self.never_seen():
+            raise Unreadable(self.never_seen()["text"])
+        files = defaultdict(set)
+        for place in now.places.get(self.targets[0].id, ()):
+            if place.where != "unused index space":
+                files[place.kind].add(place.file.partition("!")[0])
+        return files, now.reading.size
+
+    def recheck(self, left: dict[str, set[str]], thorough: bool) -> dict[str, set[str]]:
+        """Read only the files that held residue, and every file once some seems to have gone."""
+        still, _ = self.residue(self.look({}, set().union(*left.values())), whole=False)
+        return still if still.keys() == left.keys() and not thorough else self.residue(self.look({}))[0]
+
+
+def vector_fault(vector: Sequence[Any]) -> str:
+    if not all(type(x) in (int, float) and abs(x) < 1e30 for x in vector):
+        return "has to be an array of finite numbers"
+    if sum(abs(x) > 1e-30 for x in vector) < 4 or len(set(vector)) < 2:
+        return "is too plain to tell from chance: it needs four numbers besides 0, not all equal"
+    return ""
+
+
+def recipe_text(backend: type[Backend]) -> str:
+    """The recipe as it is run, under a key to its variables."""
+    code = "# Then, in a new process:\n".join(backend.recipe)
+    meanings = {**RECIPE_VARIABLES, **dict.fromkeys(backend.lends, "your own, as your application opens it")}
+    used = {name for source in backend.recipe for name in compile(source, "", "exec").co_names}
+    return "".join(f"# {name}: {text}\n" for name, text in meanings.items() if name in used) + code
+
+
+# ---- Baselines
+
+RANDOM_NAME = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{16,}|tmp[a-z0-9_]{8}|\b\d{4,}"
+
+
+def file_pattern(file: str) -> str:
+    """A file's name without the parts that differ from run to run."""
+    return re.sub(RANDOM_NAME, "*", file, flags=re.I)
+
+
+def residue_keys(findings: Iterable[Finding], api_returns: Iterable[str]) -> set[str]:
+    """What a baseline compares. Which table a freed page last belonged to is chance."""
+    keys = {f"the API returns it ({surface})" for surface in api_returns}
+    for finding in (f for f in findings if f.cause != STRAY_MEMORY):
+        table = "leftover bytes" if finding.live is False else finding.table
+        file = re.sub(r"\*[*\d]*|(?<!sqlite)\d[*\d]*", "*", file_pattern(finding.file))
+        keys.add(f"{finding.kind} in {file}" + (f" ({table})" if table else ""))
+    return keys
+
+
+def load_baseline(path: str | os.PathLike[str]) -> dict[tuple[str, str, str], set[str] | None]:
+    """(name, scenario, way) -> its residue, or None if it was not PRESENT."""
+    try:
+        report = json.loads(Path(path).read_bytes())
+        if report["schema"] != 1 or report["instrument"] != "ok":
+            raise UsageError("--baseline needs a report of schema 1 whose instrument was ok")
+        if not all(row.get("scenario") for row in report["results"]):
+            raise UsageError("--baseline takes a report of the self-check, not of scan")
+        known: dict[tuple[str, str, str], set[str] | None] = {}
+        for row in (row for row in report["results"] if row["verdict"] != NOT_INSTALLED):
+            findings = [
+                Finding(f["kind"], f["file"], "", f.get("table"), f.get("live"), f.get("cause"))
+                for f in row["findings"]
+            ]
+            keys = residue_keys(findings, row["api_returns"]) if row["verdict"] == PRESENT else None
+            known[row["name"], row["scenario"], row["delete"]] = keys
+    except OSError as error:
+        raise UsageError(f"--baseline {path}: {describe(error)}") from None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise UsageError(f"--baseline {path} is not a report made with --format json") from None
+    return known
+
+
+def compare(results: list[Result], known: dict[tuple[str, str, str], set[str] | None]) -> None:
+    """Sort each result's residue into known, new and gone. `known` has the rows that were due."""
+    for result in results:
+        key = (result.name, result.scenario or "", result.delete or "")
+        result.required |= key in known
+        if result.verdict in (PRESENT, ABSENT):
+            old, now = known.get(key), residue_keys(result.findings, result.api_returns)
+            if old is None and result.verdict == PRESENT and not now:
+                now = {"stray process memory"}
+            old = old or set()
+            result.baseline = {"known": sorted(now & old), "new": sorted(now - old), "gone": sorted(old - now)}
+    had = {(result.name, result.scenario, result.delete) for result in results}
+    for name, scenario, way in (key for key in known if key not in had):
+        problem = "the baseline has this row, and this run lacks it"
+        results.append(Result(name, None, scenario, way, INCONCLUSIVE, problems=[problem]))
+
+
+# ---- The self-check
+
+
+def listed(items: Any) -> list[Any]:
+    """A lone string or path is one item, not its letters."""
+    return [items] if isinstance(items, (str, bytes, os.PathLike)) else list(items)
+
+
+def backends_named(name: str) -> list[str]:
+    wanted = name.lower().replace("_", "-")
+    names = [b.name for b in BACKENDS.values() if wanted in (b.name, b.package or b.name)]
+    if not names:
+        raise UsageError(f"unknown backend {name!r}; the names are {', '.join(BACKENDS)}")
+    return names
+
+
+def parse_options(options: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    known = {f"{b.name}.{key}": parse for b in BACKENDS.values() for key, parse in b.settings.items()}
+    parsed: dict[str, dict[str, Any]] = defaultdict(dict)
+    for key, value in options.items():
+        name, _, option = key.partition(".")
+        with suppress(UsageError):
+            name = backends_named(name)[0]
+        if not (parse := known.get(f"{name}.{option}")):
+            raise UsageError(f"--set: unknown option {key!r}; the options are {', '.join(known)}")
+        try:
+            parsed[name][option] = parse({"True": "on", "False": "off"}.get(str(value), str(value)))
+        except ValueError:
+            expected = "on or off" if parse is switch else parse.__name__
+            raise UsageError(f"--set {key} takes {expected}, not {value!r}") from None
+    return dict(parsed)
+
+
+def choose_probes(names: list[str], apps: list[Path], plan: Plan, crew: Crew) -> list[Probe]:
+    chosen = dict.fromkeys(backend for name in names for backend in backends_named(name))
+    named = bool(names or apps)
+    probes = [Probe(name, None, plan, crew, named) for name in (chosen if named else BACKENDS)]
+    if unused := plan.options.keys() - {probe.name for probe in probes}:
+        raise UsageError(f"--set names {min(unused)}, which this run does not check")
+    for app in apps:
+        if not app.is_file():
+            raise UsageError(f"--app {app}: no such file")
+        if app.stem in (probe.name for probe in probes):
+            raise UsageError(f"two rows would be named {app.stem!r}; rename the --app file")
+        probes.append(Probe(printable(app.stem), app.absolute(), plan, crew, named))
+    return probes
+
+
+def check_plan(plan: Plan) -> None:
+    if not set(plan.scenarios) <= set(SCENARIOS) or not set(plan.ways) <= set(WAYS):
+        raise UsageError(f"the scenarios are quiet and busy, and the ways {', '.join(WAYS)} and all")
+    if not plan.timeout > 0:
+        raise UsageError("--timeout has to be more than 0 seconds")
+    if plan.until_gone is not None and (not 0 < plan.until_gone <= 100_000 or "quiet" not in plan.scenarios):
+        raise UsageError("--until-gone needs the quiet scenario, and a MAX from 1 to 100000")
+    try:
+        if plan.keep:
+            plan.keep.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"--keep {plan.keep}: {describe(error)}") from None
+
+
+def command_for(names: Sequence[str], apps: Sequence[Path], plan: Plan) -> str:
+    """The command that reproduces a run, without the user's paths."""
+    import shlex
+
+    words = [*names, *(word for app in apps for word in ("--app", printable(app.name)))]
+    words += ["--scenario", plan.scenarios[0]] * (len(plan.scenarios) == 1)
+    words += ["--delete", "all" if plan.ways[1:] else plan.ways[0]] * (list(plan.ways) != ["id"])
+    words += ["--purge"] * plan.purge + ["--until-gone", str(plan.until_gone)] * bool(plan.until_gone)
+    for name, options in plan.options.items():
+        for key, value in options.items():
+            words += ["--set", f"{name}.{key}={('off', 'on')[value] if isinstance(value, bool) else value}"]
+    return shlex.join(["python3", "erasure_selfcheck.py", *words])
+
+
+def selfcheck(
+    *backends: str,
+    apps: Iterable[str | os.PathLike[str]] | str | os.PathLike[str] = (),
+    scenario: str | None = None,
+    delete: str = "id",
+    purge: bool = False,
+    until_gone: int | None = None,
+    options: dict[str, Any] | None = None,
+    baseline: str | os.PathLike[str] | None = None,
+    allow_present: bool = False,
+    timeout: float = 120,
+    keep: str | os.PathLike[str] | None = None,
+    progress: bool = False,
+) -> Report:
+    """Run the experiment on scratch stores. With no backend and no app, on all that are installed.
+
+    The arguments are the command line's; `options` is --set. Raises UsageError on wrong use.
+    """
+    scenarios, ways = [scenario] if scenario else SCENARIOS, list(WAYS) if delete == "all" else [delete]
+    plan = Plan(scenarios, ways, parse_options(options or {}), timeout, purge, until_gone, Path(keep) if keep else None)
+    crew, files = Crew(progress), list(map(Path, listed(apps)))
+    probes = choose_probes([name for names in backends for name in listed(names)], files, plan, crew)
+    known = None if baseline is None else load_baseline(baseline)
+    check_plan(plan)
+    with scratch_folder() as scratch:
+        faults = check_instrument(scratch / "instrument")
+    # The slowest imports start first.
+    jobs = [probe.run for probe in sorted(probes, key=lambda p: p.name not in ("mem0", "graphiti"))]
+    crew.run(jobs, 2 * cores() + 2, lambda: "  ".join(f"{p.name}: {p.step}" for p in probes if p.step))
+    results = [result for probe in probes for result in probe.results]
+    if known is not None:
+        names = {probe.name for probe in probes} if backends or files else {key[0] for key in known}
+        due = {k: v for k, v in known.items() if k[0] in names and k[1] in scenarios and k[2] in ways}
+        compare(results, due)
+    ran = [p.name for p in probes if not p.app and any(result.required for result in p.results)]
+    notes = [note for probe in probes for note in probe.notes]
+    command = command_for(ran, files, plan)
+    return finish(Report("selfcheck", "ok", environment(), results, notes, command, allow_present), faults)
+
+
+# ==================================================================================================
+# 9. Scan
+# ==================================================================================================
+
+MAX_VALUE = 4096  # bytes
+NEEDLES_A_PASS = 2000  # more would not fit the memory limit
+INVISIBLE = "\ufeff\u200b\u200e\u200f\u202a\u202c\u2060"  # picked up by copy and paste
+
+
+def checked_value(value: str, name: str) -> str:
+    """A value without stray spaces. One that was misread would give a false `absent`."""
+    if not isinstance(value, str):
+        raise UsageError(f"{name} has to be text")
+    try:  # in a non-UTF-8 locale, arguments arrive as escaped bytes
+        value = value.encode("utf-8", "surrogateescape").decode()
+    except UnicodeError:
+        value = "\ufffd"
+    value = re.sub(rf"^[\s{INVISIBLE}]+|[\s{INVISIBLE}]+$", "", value)
+    if re.search("[\0-\x08\x0e-\x1f\ufffd]", value):
+        raise UsageError(f"{name} has control characters or a wrong encoding; save it as UTF-8")
+    raw = unicodedata.normalize("NFC", value).encode()
+    if len(raw) < (6 if raw.isdigit() else 5) or len(raw.translate(*NARROW_FOLD)) < 3:
+        raise UsageError(f"{name} is too short to tell from chance; use the full name or address")
+    if len(raw) > MAX_VALUE:
+        raise UsageError(f"{name} is over {MAX_VALUE} bytes; search for a telling part of it")
+    return value
+
+
+def read_text(source: str, flag: str) -> str:
+    """A file or standard input, in an encoding that is certain."""
+    try:
+        data = sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes()
+        marks = {b"\xff\xfe\0\0": "utf-32", b"\0\0\xfe\xff": "utf-32", b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16"}
+        text = data.decode(next((marks[m] for m in marks if data.startswith(m)), "utf-8-sig"))
+    except OSError as error:  # not named: it may be a value that was meant for --value
+        raise UsageError(f"{flag}: cannot read the file: {describe(error)}") from None
+    except UnicodeError:
+        text = "\0"
+    if "\0" in text:
+        raise UsageError(f"{flag}: the file's encoding is ambiguous, or it is not text; save it as UTF-8")
+    if not text.strip():
+        raise UsageError(f"{flag}: the file is empty")
+    return text
+
+
+def read_values(source: str) -> list[str]:
+    """One value a line. A spreadsheet's quotes and empty columns are taken off."""
+    lines = [
+        (number, line)
+        for number, raw in enumerate(read_text(source, "--values").splitlines(), 1)
+        if (line := re.sub(rf'^(?:[\s,;|{INVISIBLE}]|""(?![^,;\t]))+|(?:[\s,;|]|(?<=[,;\t])"")+$', "", raw))
+    ]
+    if not lines:
+        raise UsageError("--values: the file has no values")
+    # "Smith, John" is one value, unless every line looks like that.
+    all_divided = len(lines) > 1 and all(re.search("[,;|]", line) for _, line in lines)
+    columns = "[\t,;|]" if all_divided else r"[\t|;]|,(?! )|@.*,|,.*@|\S {3,}\S"
+    values = []
+    for number, line in lines:
+        name, quoted = f"--values: line {number}", re.fullmatch(r'"((?:[^"]|"")*)"', line)
+        if re.fullmatch(r'[\[{]\s*(?:["{].*)?|\d[.,]\d+E\+\d+|"[^"]*', line):
+            raise UsageError(f"{name} is JSON, a broken quote or a rounded number, not a plain value")
+        if not quoted and re.search(columns, line):
+            raise UsageError(
+                f"{name} looks like a table row with several columns; keep one column, or put "
+                "a value that contains the separator in double quotes"
+            )
+        plain = quoted[1].replace('""', '"') if quoted else re.sub(r"^(?:[-*\u2022] |')|'$", "", line)
+        values.append(checked_value(plain, name))
+    return values
+
+
+def read_vectors(source: str) -> list[Any]:
+    """A JSON array of arrays, or one array a line."""
+    text = read_text(source, "--vectors")
+    try:
+        arrays = json.loads("[{}]".format(re.sub(r"\]\s*(?=\[)", "],", text)))
+    except (ValueError, RecursionError):
+        raise UsageError("--vectors: expected a JSON array of arrays, or one array a line") from None
+    nested = len(arrays) == 1 and isinstance(arrays[0], list) and arrays[0] and isinstance(arrays[0][0], list)
+    return list(arrays[0] if nested else arrays)
+
+
+def checked_vector(vector: Any, name: str) -> list[float]:
+    vector = vector.tolist() if hasattr(vector, "tolist") else vector
+    if fault := vector_fault(vector if isinstance(vector, (list, tuple)) else [None]):
+        raise UsageError(f"{name} {fault}")
+    return list(map(float, vector))
+
+
+class Mask:
+    """Makes a name fit to show: a part of it that holds a value is replaced whole."""
+
+    def __init__(self, values: Sequence[str]) -> None:
+        self.values = values
+        self.show = functools.cache(self.masked)
+
+    @functools.cached_property
+    def matcher(self) -> Matcher:
+        return Matcher(self.values)
+
+    @functools.cached_property
+    def skeletons(self) -> list[str]:
+        return list(filter(None, map(self.skeleton, self.values)))
+
+    @staticmethod
+    def skeleton(text: str) -> str:
+        return "".join(filter(str.isalnum, unicodedata.normalize("NFD", canonical(text))))
+
+    def holds_value(self, text: str) -> bool:
+        reader, skeleton = Reader(self.matcher), self.skeleton(text)
+        read_names(reader, [("", text)])
+        return bool(reader.reading.hits) or any(value in skeleton for value in self.skeletons)
+
+    def masked(self, name: str) -> str:
+        if self.values and self.holds_value(name):
+            name = re.sub("[^/!]+", lambda m: "[value]" if self.holds_value(m[0]) else m[0], name)
+            name = "[value]" if self.holds_value(name.replace("[value]", "")) else name
+        return printable(name)
+
+
+def roots_of(paths: Sequence[Any], mask: Mask) -> dict[str, str]:
+    """Each path, and the name that reports give it. A lone folder needs none."""
+    if not paths:
+        raise UsageError("scan needs a path")
+    roots: dict[str, str] = {}
+    for number, path in enumerate(map(os.fsdecode, paths), 1):
+        try:
+            os.stat(path)
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            raise UsageError(f"no such file or folder: {mask.show(path)}") from None
+        except OSError:
+            pass  # it is there, and the walk will report it as unread
+        name = os.path.basename(os.path.abspath(path))
+        name = "~" if os.path.abspath(path) == os.path.expanduser("~") else name or "."
+        name = f"{name} ({number})" if name in roots.values() else name
+        roots.setdefault(os.path.realpath(path), "" if len(paths) == 1 and os.path.isdir(path) else name)
+    return roots
+
+
+class Sweep:
+    """Shares the files of a scan among child processes, and gathers what they saw."""
+
+    def __init__(self, listing: Listing, literal: bool, progress: bool, scratch: Path) -> None:
+        self.listing, self.literal, self.progress, self.scratch = listing, literal, progress, scratch
+        self.reading = Reading()
+        self.counts: set[Count] = set()
+        self.uncounted: set[Blind] = set()
+        self.total = sum(entry.used for entry in listing.files)
+
+    def tasks(self) -> Iterator[tuple[int, list[Any]]]:
+        """(bytes, request). Large files go first, in shares; small ones go many at a time."""
+        batch: list[list[Entry]] = []
+        size = 0
+        for group in sorted(self.listing.groups(), key=lambda group: -group[0].used):
+            used = sum(entry.used for entry in group)
+            if used > IN_MEMORY:
+                shares = max(-(-used // SHARE), 1 if self.total > 4 * used else cores())
+                yield from ((used // shares, ["read", [group], n, shares]) for n in range(shares))
+                continue
+            batch, size = [*batch, group], size + used
+            if size > IN_MEMORY or len(batch) == 256:
+                yield size, ["read", batch, 0, 1]
+                batch, size = [], 0
+        yield size, ["read", batch, 0, 1]
+        for at in range(0, len(self.listing.names), 4096):
+            yield 0, ["names", self.listing.names[at : at + 4096]]
+
+    def run(self, needles: list[Any], first: int, meanwhile: Callable[[], None]) -> None:
+        """One pass over the files. `first` is the number of its first needle."""
+        self.crew, self.started, self.done = Crew(self.progress), time.monotonic(), list[int]()
+        self.waiting = list(self.tasks())[::-1]
+        work = functools.partial(self.work, needles, first)
+        count = min(cores(), max(1, len(self.waiting) - 1))
+        self.crew.run([*[work] * count, meanwhile], count + 1, self.status)
+
+    def status(self) -> str:
+        done, seconds = sum(self.done) / 1e6, max(time.monotonic() - self.started, 0.001)
+        return f"scan: {done:,.0f} of {self.total / 1e6:,.0f} MB, {done / seconds:,.0f} MB/s"
+
+    def work(self, needles: list[Any], first: int) -> None:
+        while self.waiting:
+            with closing(Child("scan", self.crew.stopping, self.scratch / "home")) as child:
+                child.call(600, "load", needles, self.literal)
+                self.serve(child, first)
+
+    def serve(self, child: Child, first: int) -> None:
+        """Hand out tasks until none is left, or the child fails at one."""
+        while True:
+            try:
+                size, request = self.waiting.pop()
+            except IndexError:
+                return
+            try:
+                self.gather(first, *child.call(300 + size / 2000, *request))
+            except StepFailed:
+                if request[0] == "read" and len(request[1]) > 1:  # find the file that did it
+                    self.waiting += [(size, ["read", [group], 0, 1]) for group in request[1]]
+                else:
+                    name = request[1][0][0].name if request[0] == "read" else "."
+                    self.reading.blind.add(Blind(name, "the reader crashed or hung on it"))
+                return
+            self.done.append(size)
+
+    def gather(self, first: int, hits: Any, blind: Any, counts: Any, uncounted: Any) -> None:
+        self.reading.hits.update([(first + needle, Place(*place)) for needle, place in hits])
+        for spot in itertools.starmap(Blind, blind):
+            self.reading.blind.add(spot if spot.needle is None else spot._replace(needle=first + spot.needle))
+        self.counts.update(list(itertools.starmap(Count, counts)))
+        self.uncounted.update(list(itertools.starmap(Blind, uncounted)))
+
+
+def value_result(name: str, needle: int, reading: Reading, mask: Mask, checked: list[str]) -> Result:
+    places = reading.places(needle)
+    # Beside an ordinary live row, an index entry is no sign of a failed delete.
+    live = any(f.live and not f.cause for f in findings_of(places, str, deleted=True))
+    unread = [spot for spot in reading.blind if spot.needle in (None, needle)]
+    result = Result(name, checked=checked, findings=findings_of(places, mask.show, deleted=not live))
+    result.problems = blind_spots(unread, mask.show)
+    result.verdict = PRESENT if places else INCONCLUSIVE if unread else ABSENT
+    return result
+
+
+def census_result(sweep: Sweep, mask: Mask) -> Result:
+    """Finding nothing shows only that no store that we know has marked anything deleted."""
+    result = Result("census", problems=blind_spots(sweep.uncounted, mask.show))
+    counts = sorted(sweep.counts, key=lambda count: count[:2])
+    for file, what, number, cause, kind, table in (count for count in counts if count.number):
+        if cause:
+            result.findings.append(Finding(kind, mask.show(file), what, table, None, cause, number))
+        else:
+            result.notes.append(f"{number} {what} in {mask.show(file)}")
+    result.checked = sorted({count.what for count in counts})
+    result.verdict = PRESENT if result.findings else INCONCLUSIVE
+    return result
+
+
+def scan_results(sweep: Sweep, names: list[str], mask: Mask) -> tuple[list[Result], list[str]]:
+    """The results of a scan and its notes. A needle beyond `names` is the control."""
+    census, files = census_result(sweep, mask), len(sweep.listing.files)
+    notes = [f"{files:,} file{'s' * (files != 1)}, {sweep.total / 1e6:,.1f} MB"]
+    if not names:
+        census.problems += blind_spots(sweep.reading.blind, mask.show)
+        looked_at = "; ".join(census.checked) or "no store that the census knows"
+        census.notes.append(f"looked at: {looked_at}. A census never says absent")
+        return [census], notes
+    text_kinds = ["text"] if sweep.literal else ["text", "index"]
+    results = [
+        value_result(name, i, sweep.reading, mask, text_kinds if name.startswith("value") else ["vector"])
+        for i, name in enumerate(names)
+    ]
+    notes += ["--literal: a plain byte search; other cases, encodings and indexes were not searched"] * sweep.literal
+    notes += [f"census: {f.count} {f.where} in {f.file}" for f in census.findings]
+    return results, notes + [f"census: {line}" for line in census.notes + census.problems]
+
+
+def scan(
+    *paths: str | os.PathLike[str],
+    values: Iterable[str] | str = (),
+    vectors: Iterable[Sequence[float]] = (),
+    control: str | None = None,
+    literal: bool = False,
+    allow_present: bool = False,
+    progress: bool = False,
+) -> Report:
+    """Search real files, read-only, for values and vectors. With neither, take a census.
+
+    `control` is a value that is known to be there. Raises UsageError on wrong use.
+    """
+    texts = [checked_value(value, f"value {n}") for n, value in enumerate(listed(values), 1)]
+    numbers = [checked_vector(vector, f"vector {n}") for n, vector in enumerate(vectors, 1)]
+    names = [f"value {n + 1}" for n in range(len(texts))] + [f"vector {n + 1}" for n in range(len(numbers))]
+    controls = [] if control is None else [checked_value(control, "--control")]
+    if (controls and not names) or (literal and (numbers or not texts)):
+        raise UsageError("--control and --literal need a value, and --literal takes no vectors")
+    mask, needles = Mask(texts + controls), [*texts, *numbers, *controls]
+    given = [path for items in paths for path in listed(items)]
+    roots, faults = roots_of(given, mask), list[str]()
+    listing = Listing.of(roots)
+    listing.names += [(".", os.path.basename(root)) for root, name in roots.items() if not name]
+    with scratch_folder() as scratch:
+        sweep = Sweep(listing, literal, progress, scratch)
+        for first in range(0, max(1, len(needles)), NEEDLES_A_PASS):
+            instrument = scratch / f"instrument-{first}"
+            check = functools.partial(check_instrument, instrument, literal)
+            sweep.run(needles[first : first + NEEDLES_A_PASS], first, lambda: faults.extend(check()))  # noqa: B023
+    sweep.reading.blind |= listing.blind | listing.changes(Listing.of(roots))
+    for root, name in roots.items():
+        if not listing.reaches(root):
+            sweep.reading.blind.add(Blind(name or ".", "there are no files to read"))
+    results, notes = scan_results(sweep, names, mask)
+    if controls and not sweep.reading.places(len(names)):
+        for result in (result for result in results if result.verdict == ABSENT):
+            result.verdict, result.problems = CONTROL_FAILED, ["the control was not found"]
+    command = "python3 erasure_selfcheck.py scan PATH" + " --values FILE" * bool(texts)
+    command += " --vectors FILE" * bool(numbers) + " --literal" * literal
+    return finish(Report("scan", "ok", environment(), results, notes, command, allow_present), faults)
+
+
+# ==================================================================================================
+# 10. Reports
+# ==================================================================================================
+
+LIMITS = (
+    "Not judged: free disk blocks, backups elsewhere, paraphrases, legal compliance. In NIST SP "
+    "800-88 Rev. 2 terms this validates a clear, not a purge, and it is a self-attestation."
+)
+UNEXPLAINED = "unexplained: this finding matches no cause that the tool knows"
+MOST_PROBLEMS = 6  # in a report for people; JSON has them all
+
+
+def causes_in(results: Iterable[Result]) -> dict[str, Cause]:
+    findings = (f for result in results for f in result.findings + result.after_delete_findings)
+    return {finding.cause: CAUSES[finding.cause] for finding in findings if finding.cause}
+
+
+def as_json(report: Report) -> dict[str, Any]:
+    optional = ("after_purge", "remedy", "writes_until_gone", "baseline", "count")
+
+    def present(items: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {key: value for key, value in items if value is not None or key not in optional}
+
+    causes = causes_in(report.results)
+    return {
+        "schema": 1,
+        "job": report.job,
+        "instrument": report.instrument,
+        "environment": report.environment,
+        "command": report.command,
+        "results": [asdict(result, dict_factory=present) for result in report.results],
+        "causes": {id: {"why": c.why, "fix": c.fix, "upstream": c.upstream or None} for id, c in causes.items()},
+        "notes": report.notes,
+        "limits": LIMITS,
+    }
+
+
+def headline(results: Sequence[Result]) -> str:
+    """PRESENT if any result is, else a no-verdict, else absent."""
+    return min((result.verdict for result in results), key=lambda v: (v != PRESENT, v == ABSENT))
+
+
+def label(result: Result) -> str:
+    way = f"by {result.delete}" if result.delete not in (None, "id") else ""
+    return " ".join(filter(None, [result.scenario, way]))
+
+
+def places_text(findings: Sequence[Finding], scratch: bool) -> list[str]:
+    """One line for each file and table, with the kinds of residue in it."""
+    kinds: dict[str, dict[str, None]] = defaultdict(dict)
+    for finding in findings:
+        file = file_pattern(finding.file) if scratch else finding.file
+        where = "" if finding.where == "file contents" or finding.count else f" ({finding.where})"
+        kinds[file + where][f"{finding.count} {finding.where}" if finding.count else finding.kind] = None
+    return [f"{', '.join(found)} in {place}" for place, found in kinds.items()]
+
+
+def outcome(result: Result) -> list[str]:
+    """What happened in one trial or to one value, in a few lines."""
+    lines, scratch = [], result.scenario is not None
+    early = result.after_delete not in (None, result.verdict)
+    if result.verdict == ABSENT and early:
+        lines.append(f"absent, but only after {result.compaction or 'close'}")
+    elif result.verdict == PRESENT and scratch:
+        api = f"; the API returns it ({', '.join(result.api_returns)})" * bool(result.api_returns)
+        lines.append(f"{result.recovered} of {result.targets} left{api}")
+    elif scratch:
+        lines.append(result.verdict)
+    lines += places_text(result.findings, scratch)
+    if early:
+        where = "; ".join(places_text(result.after_delete_findings, scratch))
+        lines.append(f"after the delete: {result.after_delete}" + f", {where}" * bool(where))
+    lines += result.problems[:MOST_PROBLEMS]
+    if len(result.problems) > MOST_PROBLEMS:
+        lines.append(f"and {len(result.problems) - MOST_PROBLEMS} more; --format json lists all")
+    for kind, count in (result.writes_until_gone or {}).items():
+        when = f"gone after {count} more writes" if count else "gone with the delete"
+        lines.append(f"{kind}: {'still there after the last write' if count is None else when}")
+    lines += [f"after the remedy: {result.after_purge}"] * bool(result.after_purge)
+    return lines + [f"{state}: {key}" for state, keys in (result.baseline or {}).items() for key in keys]
+
+
+def explanation(results: Sequence[Result]) -> list[tuple[str, str]]:
+    """(heading, text) for what is the same across the results of one row."""
+    findings = [finding for result in results for finding in result.findings]
+    causes = [CAUSES[id] for id in dict.fromkeys(finding.cause for finding in findings) if id]
+    lines = [("why", cause.why) for cause in causes]
+    if results[0].scenario is None:
+        lines += [("do", cause.fix) for cause in causes]
+        lines += [("do", "delete the live row through its application") for f in findings if f.live and not f.cause]
+        findings = [finding for finding in findings if not finding.live]
+    lines += [("why", UNEXPLAINED) for finding in findings if not finding.cause]
+    return list(dict.fromkeys(lines + [("note", note) for r in results for note in r.notes]))
+
+
+def rows_of(report: Report) -> dict[str, list[Result]]:
+    rows = defaultdict(list)
+    for result in report.results:
+        if result.required:
+            rows[result.name].append(result)
+    return rows
+
+
+def about(report: Report) -> str:
+    facts = report.environment
+    return "Python {python}, {os}, SQLite {sqlite} (secure_delete {secure_delete})".format(**facts)
+
+
+def title(report: Report) -> str:
+    return f"erasure {'scan' if report.job == 'scan' else 'self-check'} {__version__}"
+
+
+# ---- Text
+
+
+def wrapped(text: str, first: str = "", rest: int = 0) -> list[str]:
+    import textwrap
+
+    text, indent = text.encode("ascii", "backslashreplace").decode(), " " * (rest or len(first))
+    return textwrap.wrap(text, 80, initial_indent=first, subsequent_indent=indent, break_on_hyphens=False)
+
+
+def text_row(name: str, results: Sequence[Result], width: int) -> list[str]:
+    shown = name.encode("ascii", "backslashreplace").decode()
+    lines = [f"  {shown:{width}}  {headline(results):8} {results[0].version or ''}".rstrip()]
+    outcomes: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for result in results:
+        outcomes[tuple(outcome(result))].append(label(result))
+    for details, labels in outcomes.items():
+        if details != (ABSENT,) or len(outcomes) > 1:
+            heading = "both" if labels == list(SCENARIOS) else ", ".join(labels)
+            first, *more = details or [""]
+            lines += wrapped(f"{heading + ':':6} {first}" if heading else first, "    ", 6)
+            lines += [line for detail in more for line in wrapped(detail, "      " if heading else "    ", 8 if heading else 6)]
+    for heading, text in explanation(results):
+        lines += wrapped(text, f"    {heading + ':':7}")
+    for remedy in [result.remedy for result in results if result.remedy][:1]:
+        lines += wrapped(remedy["cost"], "    cost:  ")
+        lines += ["    remedy, as it was run:", *(f"      {line}" for line in remedy["code"].splitlines())]
+    return lines
+
+
+def render_text(report: Report) -> str:
+    rows, heading = rows_of(report), f"{title(report)}   {about(report)}"
+    width = max(map(len, ["qdrant-local", *rows]))
+    state = "planted markers found" if report.instrument == "ok" else "no row below counts"
+    lines = [*wrapped(heading), "", f"  {'instrument':{width}}  {report.instrument:8} {state}"]
+    lines += [line for name, results in rows.items() for line in text_row(name, results, width)]
+    lines += ["", *(line for note in report.notes for line in wrapped(note, rest=2))]
+    if missing := [result.name for result in report.results if not result.required]:
+        packages = dict.fromkeys(BACKENDS[name].package or name for name in missing)
+        lines += wrapped(f"Looked for, and not installed in {without_user(sys.executable)}: {', '.join(packages)}", rest=2)
+    return "\n".join(lines + wrapped(LIMITS)) + "\n"
+
+
+def coloured(text: str) -> str:
+    """Colours the verdict on each headline."""
+    colours = {PRESENT: 31, "BROKEN": 31, ABSENT: 32, "ok": 32}
+    headlines = r"(?m)^(  \S.*?  +)(\S+)"
+    return re.sub(headlines, lambda m: f"{m[1]}\x1b[{colours.get(m[2], 33)}m{m[2]}\x1b[0m", text)
+
+
+# ---- Markdown and JUnit
+
+
+def code_span(text: str) -> str:
+    """Text that no Markdown renderer takes for markup, a table cell or a mention."""
+    return "`{}`".format(re.sub("[`|<]", lambda m: f"\\x{ord(m[0]):02x}", printable(text)))
+
+
+def markdown_row(name: str, results: Sequence[Result]) -> list[str]:
+    lines = ["", f"### {code_span(name)}", ""]
+    if results[0].scenario:
+        lines += ["**Expected:** after the delete and compaction, neither the files nor the API hold it.", ""]
+    lines += ["**Actual:**", ""]
+    for result in results:
+        lines.append(f"- {label(result) or 'verdict'}: **{result.verdict}**")
+        lines += [f"  - {code_span(line)}" for line in outcome(result) if line != result.verdict]
+    lines += [f"- {heading}: {code_span(text)}" for heading, text in explanation(results)]
+    upstream = dict.fromkeys(cause.upstream for cause in causes_in(results).values())
+    lines += [f"- known upstream: {issue}" for issue in upstream if issue]
+    for remedy in [result.remedy for result in results if result.remedy][:1]:
+        lines += ["", f"Remedy ({remedy['cost']}):", "", "```python", remedy["code"] + "```"]
+    return lines
+
+
+def render_markdown(report: Report) -> str:
+    facts, rows = report.environment, rows_of(report)
+    lines = [f"## {title(report)}", "", f"{about(report)}; kernel {facts['os_release']}, {facts['machine']}"]
+    lines += ["", "| name | version | scenario | after delete | verdict |", "|---|---|---|---|---|"]
+    lines.append(f"| instrument | | | | **{report.instrument}** |")
+    for result in itertools.chain(*rows.values()):
+        cells = [code_span(result.name), result.version, label(result), result.after_delete, f"**{result.verdict}**"]
+        lines.append(f"| {' | '.join(cell or '' for cell in cells)} |")
+    lines += ["", "To reproduce:", "", f"    {report.command}"]
+    for name, results in rows.items():
+        if explanation(results) or any(set(outcome(result)) - {ABSENT} for result in results):
+            lines += markdown_row(name, results)
+    lines += [line for note in report.notes for line in ("", code_span(note))]
+    return "\n".join([*lines, "", LIMITS]) + "\n"
+
+
+def render_junit(report: Report) -> str:
+    from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+    suite = Element("testsuite", name=title(report))
+    properties = SubElement(suite, "properties")
+    for name, value in report.environment.items():
+        SubElement(properties, "property", name=name, value=value)
+    case = SubElement(suite, "testcase", classname=report.job, name="instrument")
+    if report.instrument != "ok" or not rows_of(report):
+        SubElement(case, "error", message="; ".join(report.notes))
+    for result in report.results:
+        case = SubElement(suite, "testcase", classname=report.job, name=f"{result.name} {label(result)}".strip())
+        details = outcome(result) + [f"{heading}: {text}" for heading, text in explanation([result])]
+        tag = "failure" if report.fails(result) else "error" if result.undecided else "skipped"
+        if tag == "skipped" and result.required:
+            SubElement(case, "system-out").text = "\n".join(dict.fromkeys([result.verdict, *details]))
+        else:
+            SubElement(case, tag, message=result.verdict).text = "\n".join(details)
+    SubElement(suite, "system-out").text = "\n".join([*report.notes, LIMITS])
+    counted = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
+    suite.attrib.update({name: str(len(suite.findall(path))) for name, path in counted.items()})
+    indent(suite)
+    return '<?xml version="1.0" encoding="UTF-8"?>\n' + tostring(suite).decode("ascii") + "\n"
+
+
+RENDERERS.update(
+    text=render_text,
+    json=lambda report: json.dumps(as_json(report), indent=1) + "\n",
+    markdown=render_markdown,
+    junit=render_junit,
+)
+
+
+# ---- Receipts
+
+RECEIPT_START = b'{"schema": 1, "time": "'
+ATTESTATION = (
+    "This is a self-attestation. Keep the head somewhere else: lines cut from the end, or a log "
+    "that was written anew, show only against a head that you kept."
+)
+
+
+class Chain(NamedTuple):
+    """What `verify` found in a receipt log."""
+
+    receipts: int  # that are intact
+    head: str | None  # the hash of the last of those
+    fault: str | None = None
+    interrupted: tuple[int, ...] = ()  # lines of appends that were cut short
+
+
+def digest(line: bytes) -> str:
+    import hashlib
+
+    return hashlib.sha256(line).hexdigest()
+
+
+def receipt_line(entry: dict[str, Any]) -> bytes:
+    """A line carries a hash of itself, so that a change is blamed on it and not on the next."""
+    return json.dumps({**entry, "hash": digest(json.dumps(entry).encode())}).encode()
+
+
+def is_torn(line: bytes) -> bool:
+    return RECEIPT_START.startswith(line[: len(RECEIPT_START)]) and not re.search(rb'"hash": "\w{64}"}$', line)
+
+
+@contextmanager
+def locked_log(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    with open(path, "a+b", buffering=0) as log:
+        log.seek(0)
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(log.fileno(), msvcrt.LK_LOCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(log, fcntl.LOCK_EX)
+        yield log
+
+
+def append_receipt(path: str | os.PathLike[str], report: Report) -> None:
+    """Earlier bytes are never rewritten. What an interrupted append left is vouched for instead."""
+    verdicts = {result.verdict for result in report.results if result.required}
+    with locked_log(path) as log:
+        earlier = log.read()
+        lines, torn = earlier.splitlines(), list[str]()
+        while lines and is_torn(lines[-1]):
+            torn.insert(0, digest(lines.pop()))
+        entry = {
+            "schema": 1,
+            "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+            "complete": verdicts == {ABSENT},
+            "report": as_json(report),
+            "prev": digest(lines[-1]) if lines else None,
+            **({"interrupted": torn} if torn else {}),
+        }
+        data = b"\n" * (earlier[-1:] not in b"\n") + receipt_line(entry) + b"\n"
+        while data:
+            data = data[log.write(data) :]
+        os.fsync(log.fileno())
+
+
+def verify(path: str | os.PathLike[str], head: str | None = None) -> Chain:
+    """Check a receipt log, and that it still holds the line whose hash is `head`."""
+    try:
+        lines = Path(path).read_bytes().splitlines()
+    except OSError as error:
+        raise UsageError(f"{path}: {describe(error)}") from None
+    chain, torn, heads = Chain(0, None), dict[int, str](), set()
+    for number, line in enumerate(lines, 1):
+        if is_torn(line):
+            torn[number] = digest(line)
+            continue
+        entry: Any = None
+        with suppress(ValueError, RecursionError):
+            entry = json.loads(line)
+        if not isinstance(entry, dict) or not entry.pop("hash", None) or receipt_line(entry) != line:
+            return chain._replace(fault=f"line {min([*torn, number])} was changed")
+        if entry.get("interrupted", []) != list(torn.values()) or entry.get("prev") != chain.head:
+            how = "changed" if torn else "removed or moved: what stands there does not follow on"
+            return chain._replace(fault=f"line {min([*torn, number])} was {how}")
+        chain, torn = Chain(chain.receipts + 1, digest(line), None, (*chain.interrupted, *torn)), {}
+        heads.add(chain.head)
+    if torn:
+        return chain._replace(fault=f"line {min(torn)} was changed, or its append was interrupted")
+    if head is not None and head.strip().lower() not in heads:
+        return chain._replace(fault="the kept head is not in the log: it was cut or written anew")
+    return chain if lines else chain._replace(fault="the log is empty")
+
+
+# ==================================================================================================
+# 11. Command line
+# ==================================================================================================
+
+EXIT_CODES = "exit: 0 clean, 1 something is PRESENT, 2 wrong use, 3 no verdict"
+SELFCHECK_HELP = f"""\
+other commands (each has its own --help):
+  scan PATH ...    search a real store, read-only
+  verify FILE      check a receipt log
+
+examples:
+  %(prog)s                                  every installed backend
+  %(prog)s chroma mem0 --purge              and what makes it go
+  %(prog)s chroma --until-gone              and when it goes by itself
+  %(prog)s --app my_store.py                your own stack
+  %(prog)s chroma --baseline known.json     in CI: fail on new residue
+
+{EXIT_CODES}"""
+SCAN_HELP = f"""\
+examples:
+  %(prog)s ./data --values erased.txt    one value a line
+  %(prog)s ./data --values -             from standard input
+  %(prog)s ./data                        count deleted records
+
+{EXIT_CODES}"""
+
+
+def new_parser(command: str, description: str, epilog: str, reports: bool = True) -> argparse.ArgumentParser:
+    import argparse
+
+    script = os.path.basename(sys.argv[0])
+    program = script if script == "erasure-selfcheck" else "erasure_selfcheck.py"
+    parser = argparse.ArgumentParser(
+        f"{program} {command}".strip(), description=description, epilog=epilog,
+        formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False,
+    )  # fmt: skip
+    parser.add_argument("--version", action="version", version=f"erasure-selfcheck {__version__}")
+    if reports:
+        add = parser.add_argument_group("report").add_argument
+        add("--format", choices=list(RENDERERS), default="text", help="default: text")
+        add("--output", metavar="FILE", help="write the report there (overwrites)")
+        add("--allow-present", action="store_true", help="fail only where there is no verdict")
+        add("--receipt", metavar="FILE", help="append the run to a hash-chained log")
+    return parser
+
+
+def parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Namespace:
+    """argparse would repeat what it does not know, and that may be a value."""
+    arguments, unknown = parser.parse_known_intermixed_args(argv)
+    if unknown:
+        flags = [word.partition("=")[0] for word in unknown if re.match("--[a-z-]{1,16}(=|$)", word)]
+        raise UsageError(f"unknown argument {' '.join(flags)}".strip() + "; see --help")
+    return arguments
+
+
+def emit(text: str) -> None:
+    try:
+        sys.stdout.write(text.encode(sys.stdout.encoding or "ascii", "backslashreplace").decode(sys.stdout.encoding or "ascii"))
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit would flush again
+        if not isinstance(error, BrokenPipeError):  # a reader that left changes no verdict
+            raise
+
+
+def check_outputs(arguments: argparse.Namespace, inputs: Sequence[str]) -> None:
+    """Find out before the run, not after it, that a report cannot be written."""
+    taken = {os.path.realpath(path) for path in inputs}
+    for flag, path in (("--receipt", arguments.receipt), ("--output", arguments.output)):
+        if path is None:
+            continue
+        real = os.path.realpath(path)
+        if real in taken:
+            raise UsageError(f"{flag} names a file that this run also uses")
+        if os.path.isdir(real) or not os.access(path if os.path.exists(path) else os.path.dirname(real), os.W_OK):
+            raise UsageError(f"{flag}: cannot write there; is the folder missing?")
+        taken.add(real)
+    if arguments.receipt and os.path.isfile(arguments.receipt):
+        with open(arguments.receipt, "rb") as log:
+            if not RECEIPT_START.startswith(log.readline(len(RECEIPT_START)).rstrip(b"\r\n")):
+                raise UsageError("--receipt names a file that is not a receipt log")
+
+
+def deliver(report: Report, arguments: argparse.Namespace) -> int:
+    text = report.render(arguments.format)
+    try:
+        if arguments.output:
+            Path(arguments.output).write_text(text, encoding="utf-8")
+        else:
+            colour = arguments.format == "text" and sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+            emit(coloured(text) if colour and os.name == "posix" else text)
+    finally:
+        if arguments.receipt:
+            append_receipt(arguments.receipt, report)
+    return report.exit_code
+
+
+def list_backends() -> int:
+    for backend in BACKENDS.values():
+        try:
+            state = f"installed {backend.version() or ''}" if is_installed(backend) else ""
+        except Missing as error:
+            state = f"{NOT_INSTALLED}: {error}"
+        emit(f"{backend.name:21} {state or f'{NOT_INSTALLED}: pip install {backend.package}'}\n")
+        emit("".join(f"  --set {backend.name}.{option}=...\n" for option in backend.settings))
+    return 0
+
+
+def selfcheck_command(argv: Sequence[str]) -> int:
+    parser = new_parser("", "Find out whether delete() removes the bytes from a memory store.", SELFCHECK_HELP)
+    add = parser.add_argument
+    add("backends", nargs="*", metavar="BACKEND", help="default: all that are installed")
+    add("--app", action="append", default=[], metavar="FILE.py", help="check your own Store class")
+    add("--scenario", choices=SCENARIOS, help="two records, or thousands; default: both")
+    add("--delete", choices=[*WAYS, "all"], default="id", help="how to delete; default: id")
+    add("--purge", action="store_true", help="run the remedy on the scratch store, and read again")
+    add("--until-gone", nargs="?", type=int, const=1200, metavar="MAX", help="count writes until the residue leaves (at most 1200)")
+    add("--set", action="append", default=[], metavar="NAME.OPTION=VALUE", help="see --list")
+    add("--baseline", metavar="FILE", help="an earlier JSON report: only new residue fails")
+    add("--timeout", type=float, default=120, metavar="SECONDS", help="for each step; default: 120")
+    add("--keep", metavar="DIR", help="keep copies of the scratch stores there")
+    add("--list", action="store_true", help="list the backends and their options")
+    a = parse(parser, argv)
+    if a.list:
+        return list_backends()
+    check_outputs(a, a.app)
+    report = selfcheck(
+        *a.backends, apps=a.app, scenario=a.scenario, delete=a.delete, purge=a.purge,
+        until_gone=a.until_gone, options=dict(text.partition("=")[::2] for text in a.set),
+        baseline=a.baseline, allow_present=a.allow_present, timeout=a.timeout, keep=a.keep,
+        progress=True,
+    )  # fmt: skip
+    return deliver(report, a)
+
+
+def scan_command(argv: Sequence[str]) -> int:
+    parser = new_parser("scan", "Search a real store, read-only. With no value, take a census.", SCAN_HELP)
+    add = parser.add_argument
+    add("paths", nargs="+", metavar="PATH", help="files and folders")
+    # Both go to one list, so that values are numbered in the order given.
+    add("--value", dest="values", action="append", default=[], metavar="TEXT", help="repeatable")
+    add("--values", action="append", type=Path, metavar="FILE", help="one a line; - for standard input")
+    add("--vectors", action="append", default=[], metavar="FILE", help="JSON arrays of numbers")
+    add("--control", metavar="TEXT", help="a value that must be found, or nothing is absent")
+    add("--literal", action="store_true", help="plain byte search: no other cases or encodings")
+    a = parse(parser, argv)
+    check_outputs(a, [*a.paths, *a.vectors, *(str(v) for v in a.values if isinstance(v, Path))])
+    values = [v for item in a.values for v in (read_values(str(item)) if isinstance(item, Path) else [item])]
+    report = scan(
+        *a.paths, values=values, vectors=[v for source in a.vectors for v in read_vectors(source)],
+        control=a.control, literal=a.literal, allow_present=a.allow_present, progress=True,
+    )  # fmt: skip
+    return deliver(report, a)
+
+
+def verify_command(argv: Sequence[str]) -> int:
+    parser = new_parser("verify", "Check the hash chain of a receipt log.", "exit: 0 intact, 1 broken", False)
+    parser.add_argument("file", metavar="FILE")
+    parser.add_argument("--head", metavar="HASH", help="a head that you kept, which must be in it")
+    arguments = parse(parser, argv)
+    chain = verify(arguments.file, arguments.head)
+    lines = [f"BROKEN: {chain.fault}"] if chain.fault else [f"intact: {chain.receipts} receipts", f"head: {chain.head}"]
+    lines += [f"line {n} is what an interrupted append left" for n in chain.interrupted]
+    emit("\n".join(lines + wrapped(ATTESTATION)) + "\n")
+    return 1 if chain.fault else 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit code."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    command = {"scan": scan_command, "verify": verify_command}.get("".join(words[:1]))
+    try:
+        with stop_on_signals():
+            return command(words[1:]) if command else selfcheck_command(words)
+    except SystemExit as error:  # from argparse
+        return int(error.code or 0)
+    except KeyboardInterrupt:
+        code, message = 130, "interrupted"
+    except UsageError as error:
+        code, message = 2, str(error)
+    except Exception as error:  # left alone it would exit 1, which means PRESENT
+        code, message = 3, f"the run could not be completed: {describe(error)}"
+    print(f"erasure-selfcheck: {printable(message)}", file=sys.stderr)
+    return code
+
+
+@contextmanager
+def stop_on_signals() -> Iterator[None]:
+    """Being told to end cleans up as Ctrl-C does."""
+    import signal
+
+    with ExitStack() as stack:
+        for name in ("SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ():
+            number = getattr(signal, name, None)
+            if number and signal.getsignal(number) == signal.SIG_DFL:
+                signal.signal(number, signal.default_int_handler)
+                stack.callback(signal.signal, number, signal.SIG_DFL)
+        yield
+
+
+if __name__ == "__main__":
+    # What lies beside the script, or where it was piped, is the user's data and not a package.
+    if not getattr(sys.flags, "safe_path", sys.flags.isolated):
+        del sys.path[0]
+    sys.exit(main())
