@@ -393,9 +393,7 @@ def letter_of(char: str, codec: str) -> Letter:
     if codec == "cp1258":  # Vietnamese keeps the tone as a separate mark
         parts = [unicodedata.normalize("NFD", variant) for variant in variants]
         variants |= {
-            unicodedata.normalize("NFC", part.replace(mark, "")) + mark
-            for part in parts
-            for mark in part[1:]
+            unicodedata.normalize("NFC", part.replace(mark, "")) + mark for part in parts for mark in part[1:]
         }
     choices = set()
     for variant in variants:
@@ -548,7 +546,7 @@ def views_of(text: bytes, reach: int, seen: set[int], depth: int = 0) -> Iterato
 # ---- Vectors
 
 # (struct code, bytes from one number to the next). Pickle, CBOR and msgpack tag each number.
-VECTOR_LAYOUTS = (("e", 2), ("f", 4), ("f", 5), ("d", 8), ("d", 9))
+VECTOR_LAYOUTS = (("e", 2), ("e", 3), ("f", 4), ("f", 5), ("d", 8), ("d", 9))
 # (byte, mask): the bits of a big-endian number that are telling, yet survive rounding.
 SIGNATURE = {"e": (0, 0xFF), "f": (1, 0xF0), "d": (1, 0xFE)}
 WHOLE_ENOUGH = 64  # so many numbers in a row identify a vector whose remainder is cut off
@@ -1077,7 +1075,8 @@ class Database:
             page = self.pages.read(image) if self.state[image] != self.LIVE else b""
             if not page.strip(b"\0"):
                 continue
-            yield from self.leftovers(image, page)
+            # An old image of the first page is not the start of another database.
+            yield from self.leftovers(image, page.removeprefix(SQLITE_MAGIC))
             following = self.pages.near(word(page), image)[self.state[image] == self.JOINED :]
             if word(page, 4) <= self.pages.usable // 4:
                 # The free list overwrote this page's link; its first entry was freed next.
@@ -1172,7 +1171,10 @@ def carve_leaves(data: bytes) -> Iterator[tuple[int, bytes]]:
     for match in FTS_LEAF_ROW.finditer(data, 2):
         with suppress(*DAMAGE):  # only looked like one
             serial, start = varint(data, match.start() + 2)
-            leaf, (high, low) = data[start : start + (serial - 12) // 2], data[match.start() - 2 : match.start()]
+            leaf, (high, low) = (
+                data[start : start + (serial - 12) // 2],
+                data[match.start() - 2 : match.start()],
+            )
             if serial % 2 == 0 and all(term[:1].isdigit() for term, _, _ in leaf_entries(leaf)[1:]):
                 yield (high & 0x7F) << 7 | low, leaf
 
@@ -1406,6 +1408,7 @@ def named_copy(file: IO[bytes]) -> Iterator[str]:
 MAX_DEPTH = 16  # layers of compression, archives and base64
 EXPANSION_FLOOR, EXPANSION_RATIO = 256 << 20, 200  # decoded bytes allowed for a file
 SHARE = 64 << 20  # a larger file is split among processes
+REMNANT = "a stream among leftover bytes"
 LOG_SUFFIXES = ("-wal", "-journal")
 
 
@@ -1497,7 +1500,7 @@ class Reader:
             raise LimitReached("it expands past the limit; unpack it and scan the result")
 
     @contextmanager
-    def guard(self, place: Place, what: str) -> Iterator[None]:
+    def guard(self, place: Place, what: str, format: str = "") -> Iterator[None]:
         """Whatever goes wrong in a parser, the place counts as unread."""
         try:
             yield
@@ -1506,7 +1509,7 @@ class Reader:
         except Exception as error:
             # A parser's own message may quote the data, so only ours and the system's are shown.
             ours = isinstance(error, Unreadable) or getattr(error, "strerror", None)
-            self.blind(place, f"{what}: {describe(error) if ours else 'it is damaged or cut off'}")
+            self.blind(place, f"{what}: {describe(error) if ours else 'it is damaged or cut off'}", format)
 
     def search(self, data: bytes, place: Place) -> None:
         found: dict[int, bool] = {}
@@ -1541,7 +1544,9 @@ class Reader:
         for _ in self.searched(pieces, place, bytearray()):
             pass
 
-    def sweep(self, pieces: Iterable[bytes], place: Place, more: Iterable[bytes] = ()) -> bytes:
+    def sweep(
+        self, pieces: Iterable[bytes], place: Place, name: str = "", more: Iterable[bytes] = ()
+    ) -> bytes:
         """Search bytes and open each format that starts in them, even if it ends in `more`.
 
         Returns the last few kilobytes.
@@ -1560,7 +1565,7 @@ class Reader:
         stream = Stream(everything())
         while (window := stream.peek(CHUNK + LOOKAHEAD)) and stream.position < min(ends or [math.inf]):
             start = stream.position
-            for offset, format in formats_in(window, None if start else place.file):
+            for offset, format in formats_in(window, None if start else name):
                 if stream.position <= start + offset < min(ends or [math.inf]):
                     stream.skip(start + offset - stream.position)
                     self.open(format, stream, place)
@@ -1574,20 +1579,20 @@ class Reader:
             else:
                 self.blind(place, f"{format.name} is not read; {format.help}", format.name)
 
-    def nested(self, pieces: Iterable[bytes], place: Place, cost: int = 1024) -> None:
-        """Read decoded bytes as a file in their own right."""
+    def nested(self, pieces: Iterable[bytes], place: Place, name: str = "", cost: int = 1024) -> None:
+        """Read decoded bytes as a file in their own right. Only an archive member has a `name`."""
         if place.depth >= MAX_DEPTH:
             raise LimitReached(f"it is nested more than {MAX_DEPTH} deep")
         self.spend(cost)
         place, stream = place._replace(depth=place.depth + 1), Stream(pieces)
         head = stream.peek(CHUNK)
         if len(head) < CHUNK:
-            self.read(io.BytesIO(head), place)
-        elif columnar_format(head, b"", place.file):
+            self.read(io.BytesIO(head), place, name)
+        elif columnar_format(head, b"", name):
             with self.spooled(stream.take()) as file:
-                self.read(file, place)
+                self.read(file, place, name)
         else:
-            self.read_plain(head, stream.take(), place)
+            self.read_plain(head, stream.take(), place, name)
 
     @staticmethod
     @contextmanager
@@ -1597,38 +1602,36 @@ class Reader:
                 file.write(piece)
             yield file
 
-    def read(self, file: IO[bytes], place: Place, path: str | None = None) -> None:
+    def read(self, file: IO[bytes], place: Place, name: str, path: str | None = None) -> None:
         size = file.seek(0, 2)
         head = read_at(file, 0, 4096)
-        format = columnar_format(head, read_at(file, max(0, size - 8), 8), place.file)
+        format = columnar_format(head, read_at(file, max(0, size - 8), 8), name)
         if format:
             read_columnar(self, file, place._replace(format=format), path)
         else:
-            self.read_plain(head, pieces_of(file), place)
+            self.read_plain(head, pieces_of(file), place, name)
 
-    def read_plain(self, head: bytes, pieces: Iterable[bytes], place: Place) -> None:
-        place = self.mark_opaque(head, place)
-        members = self.members
-        tail = self.sweep(pieces, place)
+    def read_plain(self, head: bytes, pieces: Iterable[bytes], place: Place, name: str) -> None:
+        place, members = self.mark_opaque(head, place, name), self.members
+        tail = self.sweep(pieces, place, name)
         listed = ZIP_END.search(tail) if b"PK\5\6" in tail else None
         if listed and int.from_bytes(listed[1], "little") > self.members - members:
             self.blind(place, "zip: a member that it lists was not found")
         if not listed and head.startswith(b"PK\3\4"):
             self.blind(place, "zip: it is cut off")
-        for signature, name in OPAQUE_ENDINGS:
+        for signature, format in OPAQUE_ENDINGS:
             if tail.endswith(signature):
-                self.blind(place, f"{name} is not read; {EXPORT}", name)
+                self.blind(place, f"{format} is not read; {EXPORT}", format)
 
-    def mark_opaque(self, head: bytes, place: Place) -> Place:
+    def mark_opaque(self, head: bytes, place: Place, name: str) -> Place:
         """Flag a format that may hide text. Hits in it carry its name, for calibration."""
-        if ENCRYPTED_NAME.search(place.file) and not place.depth and looks_random(head[:4096]):
-            if not any(formats_in(head[:LOOKAHEAD], place.file)):
-                self.blind(place, "it looks encrypted; scan a decrypted copy")
-        names = [name for pattern, name in OPAQUE_PATHS if pattern.search(place.file)]
-        for name in names:
-            self.blind(place, f"{name} may be compressed; {EXPORT}", name)
-        names += [format.name for format in HEAD_FORMATS if not format.read and format.at(head, 0)]
-        return place._replace(format=names[0]) if names else place
+        if SIGNED_NAME.search(name) and looks_random(head[:4096]) and not starts_a_format(head, name):
+            self.blind(place, f"it looks encrypted or damaged; {DECRYPT}")
+        formats = [format for pattern, format in OPAQUE_PATHS if pattern.search(name)]
+        for format in formats:
+            self.blind(place, f"{format} may be compressed; {EXPORT}", format)
+        formats += [format.name for format in HEAD_FORMATS if not format.read and format.at(head, 0)]
+        return place._replace(format=formats[0]) if formats else place
 
 
 # ---- Compressed streams and archives
@@ -1655,24 +1658,37 @@ def decoder_for(name: str) -> Any:
     return zstd_decoder() if name == "zstd" else zlib.decompressobj(windows[name])
 
 
-def decompressed(reader: Reader, stream: Stream, place: Place, name: str, start: bytes = b"") -> Iterator[bytes]:
+def decoded_from(decoder: Any, data: bytes) -> Iterator[bytes]:
+    """What some more input yields, in pieces of bounded size."""
+    if hasattr(decoder, "needs_input"):
+        yield decoder.decompress(data, CHUNK)
+        while not decoder.eof and not decoder.needs_input:
+            yield decoder.decompress(b"", CHUNK)
+        return
+    before = decoder.copy() if hasattr(decoder, "copy") else None
+    try:
+        yield decoder.decompress(data)  # it is fed too little to swell beyond a few megabytes
+    except zlib.error:  # keep what precedes the damage, until the same error comes again
+        yield from (before.decompress(data[at : at + 1]) for at in range(len(data)) if before)
+        raise
+
+
+def decompressed(
+    reader: Reader, stream: Stream, place: Place, name: str, start: bytes = b""
+) -> Iterator[bytes]:
     """Decode one stream and stop where it ends. Damage ends it too, and is recorded."""
-    with reader.guard(place, name):
+    remnant = place.live is False and name in ("gzip", "zlib")
+    with reader.guard(place, name, REMNANT if remnant else ""):
         decoder = decoder_for(name)
         decoder.decompress(start)
-        bounded = hasattr(decoder, "needs_input")  # the others are fed too little to swell
         while not decoder.eof:
             data = stream.peek(256 if name == "zstd" else 4096)
             if not data:
                 raise Unreadable("it is cut off")
-            piece = decoder.decompress(data, CHUNK) if bounded else decoder.decompress(data)
-            while True:
+            for piece in decoded_from(decoder, data):
                 # Preallocated files are mostly zeros, and those cost little to search.
                 reader.spend(len(piece) // (8 if is_uniform(piece) else 1))
                 yield piece
-                if not bounded or decoder.eof or decoder.needs_input:
-                    break
-                piece = decoder.decompress(b"", CHUNK)
             stream.skip(len(data) - len(decoder.unused_data))
 
 
@@ -1690,17 +1706,22 @@ def read_compressed(name: str, reader: Reader, stream: Stream, place: Place) -> 
 
 def read_zlib(reader: Reader, stream: Stream, place: Place) -> None:
     """Two bytes of magic turn up by chance, so the stream has to show that it is one."""
-    head = stream.peek(512)
+    head, decoder, output = stream.peek(512), zlib.decompressobj(), bytearray()
     try:
-        start = zlib.decompressobj().decompress(head, 24)
-        # Chance hardly ever makes valid Huffman tables, or text. Otherwise the checksum decides.
-        has_tables, is_text = start and head[2] & 6 == 4, not start.translate(None, PRINTABLE)
-        if not (has_tables or (len(start) == 24 and is_text)):
-            decoder = zlib.decompressobj()
-            if len(decoder.decompress(stream.peek(1 << 17), CHUNK)) < 1 << 16 and not decoder.eof:
-                return
+        started = zlib.decompressobj().decompress(head, 8)
     except zlib.error:
         return
+    # Chance hardly ever makes valid Huffman tables. Other streams need their checksum, or length.
+    if not (started and head[2] & 6 == 4):
+        data = stream.peek(1 << 17)
+        with suppress(zlib.error):
+            for at in itertools.takewhile(lambda _: len(output) < 1 << 16, range(0, len(data), 256)):
+                for piece in () if decoder.eof else decoded_from(decoder, data[at : at + 256]):
+                    output += piece
+        if len(output) < 1 << 16 and not decoder.eof:
+            reader.spend(len(output))
+            reader.search(bytes(output), place._replace(depth=place.depth + 1))  # it may be a damaged one
+            return
     reader.nested(decompressed(reader, stream, place, "zlib"), place)
 
 
@@ -1716,11 +1737,12 @@ def read_zip_member(reader: Reader, stream: Stream, place: Place) -> None:
         raise Unreadable("a member is encrypted or has an unknown compression; unpack it first")
     if codec:
         start = stream.read(9)[4:] + b"\xff" * 8 if method == 14 else b""  # as an .lzma header
-        reader.nested(decompressed(reader, stream, member, codec, start), member)
+        reader.nested(decompressed(reader, stream, member, codec, start), member, member.file)
         return
     if size == 0xFFFFFFFF:
         size = struct.unpack_from("<Q", extra, extra.index(b"\1\0") + 4)[0]
-    reader.nested(stream.take(size), member)  # of unknown size, it is met in the outer bytes
+    # A member of unknown size is empty here, and is met in the outer bytes.
+    reader.nested(stream.take(size), member, member.file)
 
 
 def read_tar(reader: Reader, stream: Stream, place: Place) -> None:
@@ -1739,9 +1761,11 @@ def read_tar(reader: Reader, stream: Stream, place: Place) -> None:
         member = place._replace(file=f"{place.file}!{name.decode('utf-8', 'replace')}")
         reader.search(name_variants(name), member._replace(where="file name"))
         if info.type in b"xL":
-            names = re.findall(b"^([^\0]+)" if info.type == b"L" else b" path=(.*)", stream.peek(min(size, 8192)))
+            names = re.findall(
+                b"^([^\0]+)" if info.type == b"L" else b" path=(.*)", stream.peek(min(size, 8192))
+            )
             long_name, member = b"".join(names[:1]), place
-        reader.nested(stream.take(size), member, cost=0)
+        reader.nested(stream.take(size), member, "" if member is place else member.file, cost=0)
         stream.read(-size % 512)
         if stream.position - start < size:
             raise Unreadable("it is cut off")
@@ -1827,9 +1851,14 @@ class DatabaseReader:
                 self.read_regions(self.db.table_regions(table.root), table.name, shadows.get(table.name))
         self.read_regions(self.db.unused_regions(), None, None)
         with self.reader.guard(self.places[0], "full-text index"), ExitStack() as stack:
-            stack.callback(lambda: [f.close() for f in (self.leaves, *(i.spool for i in self.indexes.values()))])
+            stack.callback(
+                lambda: [f.close() for f in (self.leaves, *(i.spool for i in self.indexes.values()))]
+            )
             self.read_indexes(indexes if self.reader.matcher.texts else [])
         self.flush()
+        if self.db.JOINED not in self.db.state:  # then a half-overwritten stream goes on nowhere
+            files, blind = {place.file for place in self.places}, self.reader.reading.blind
+            blind -= {spot for spot in blind if spot.format == REMNANT and spot.file in files}
 
     def place(self, image: int, live: bool, table: str | None, index: str | None) -> Place:
         base = self.places[self.db.pages.locate(image)[0]]
@@ -1840,7 +1869,9 @@ class DatabaseReader:
         where = f"table {table}, leftover bytes" if table else "unused page, leftover bytes"
         return base._replace(where=where, table=table, live=False)
 
-    def read_regions(self, regions: Iterable[tuple[int, bool, Iterable[bytes]]], table: str | None, index: str | None) -> None:
+    def read_regions(
+        self, regions: Iterable[tuple[int, bool, Iterable[bytes]]], table: str | None, index: str | None
+    ) -> None:
         for image, live, pieces in regions:
             place = self.place(image, live, table, index)
             if not live:
@@ -1956,7 +1987,9 @@ EMBEDDED_FORMATS = {
     b"\x1f\x8b\x08": compressed("gzip", b"...[\0-\x1f]....[\0\2\4][\0-\x13\xff]"),
     b"BZh": compressed("bz2", b"...[1-9]1AY&SY"),
     b"\xfd7z": compressed("xz", b"...XZ\0"),
-    b"(\xb5/": compressed("zstd", b"...\xfd(?:[\0-\7@-G\x80-\x87\xc0-\xc7][\0-\xaf]|[ -'`-g\xa0-\xa7\xe0-\xe7])"),
+    b"(\xb5/": compressed(
+        "zstd", b"...\xfd(?:[\0-\7@-G\x80-\x87\xc0-\xc7][\0-\xaf]|[ -'`-g\xa0-\xa7\xe0-\xe7])"
+    ),
     b"PK\3": Format("zip", b"...\4[\0-\x3f][\0-\x14]...\0", read_zip_member),
     b"SQL": Format("SQLite", SQLITE_MAGIC + b"..[\1\2][\1\2].@  ", read_embedded_sqlite),
     b'\4"M': Format("LZ4", b"...\x18[@-}][@P`p]", help="unpack it and scan the result"),
@@ -2003,7 +2036,8 @@ OPAQUE_PATHS = [
         (r"[^/]*\.(?:br|snappy)", "Brotli or Snappy"),
     )
 ]
-ENCRYPTED_NAME = re.compile(r"\.(?:db|sqlite3?|enc|gpg|pgp|gz|tgz|bz2|xz|zst|zip)$")
+# Files of these names have a signature, unless they are encrypted.
+SIGNED_NAME = re.compile(r"\.(?:db|sqlite3?|enc|gpg|pgp|gz|tgz|bz2|xz|zst|zip)$")
 # Maps the first, second and third bytes of those magics to 1, 2 and 3: one pass finds them all.
 MAGIC_TABLE = bytes(
     max((magic.find(byte) + 1 for magic in EMBEDDED_FORMATS), default=0) for byte in range(256)
@@ -2027,6 +2061,10 @@ def formats_in(window: bytes, name: str | None) -> list[tuple[int, Format]]:
     for match in compiled(ZLIB.magic).finditer(window, 0, CHUNK + 1):
         found.append((match.start(), ZLIB))
     return sorted(found, key=lambda item: item[0])
+
+
+def starts_a_format(head: bytes, name: str) -> bool:
+    return any(offset == 0 for offset, _ in formats_in(head[:4096], name))
 
 
 # ---- Files and folders
@@ -2153,21 +2191,23 @@ def read_share(reader: Reader, file: IO[bytes], entry: Entry, part: tuple[int, i
     (share, shares), place = part, Place(entry.name)
     start, end = (entry.size * n // shares for n in (share, share + 1))
     head, tail = read_at(file, 0, 4096), read_at(file, max(0, entry.size - 8), 8)
-    container = columnar_format(head, tail, entry.name) or any(at == 0 for at, _ in formats_in(head, entry.name))
-    pieces = data_pieces(file, max(0, start - reader.matcher.overlap), end if share + 1 < shares else math.inf)
+    container = columnar_format(head, tail, entry.name) or starts_a_format(head, entry.name)
+    pieces = data_pieces(
+        file, max(0, start - reader.matcher.overlap), end if share + 1 < shares else math.inf
+    )
     if reader.matcher.literal:
         if container and not head.startswith((SQLITE_MAGIC, *WAL_MAGIC, JOURNAL_MAGIC)):
             reader.blind(place, "--literal does not open archives or compressed formats")
-        reader.skim(pieces, reader.mark_opaque(head, place))
+        reader.skim(pieces, reader.mark_opaque(head, place, entry.name))
     elif skim:
         reader.skim(pieces, place)
     elif container or tail.endswith(b"LANC"):
         if share == 0:
-            reader.read(file, place, entry.path)
+            reader.read(file, place, entry.name, entry.path)
     elif shares > 1 and share + 1 < shares:
-        reader.sweep(pieces, reader.mark_opaque(head, place), pieces_of(file, end))
+        reader.sweep(pieces, reader.mark_opaque(head, place, entry.name), more=pieces_of(file, end))
     else:
-        reader.read_plain(head, pieces, place)
+        reader.read_plain(head, pieces, place, entry.name)
 
 
 def read_names(reader: Reader, names: Sequence[tuple[str, str]]) -> None:
@@ -2836,7 +2876,9 @@ class QdrantLocal(Backend):
                 config = self.models.VectorParams(size=self.dimensions, distance="Cosine")
                 self.client.create_collection(name, config)
             points = [
-                self.models.PointStruct(id=r.id, vector=r.vector, payload={"text": r.text, "subject": r.subject})
+                self.models.PointStruct(
+                    id=r.id, vector=r.vector, payload={"text": r.text, "subject": r.subject}
+                )
                 for r in group
             ]
             self.client.upsert(name, points)
@@ -2966,7 +3008,11 @@ memory.db.connection.execute("VACUUM")
         # Provider names come from a fixed list, so the stand-in takes over one of them.
         EmbedderFactory.provider_to_class["openai"] = f"{__name__}.StandIn"
         LlmFactory.register_provider("openai", f"{__name__}.StandIn")
-        qdrant = {"path": str(self.directory / "qdrant"), "on_disk": True, "embedding_model_dims": self.dimensions}
+        qdrant = {
+            "path": str(self.directory / "qdrant"),
+            "on_disk": True,
+            "embedding_model_dims": self.dimensions,
+        }
         store = {"provider": "qdrant", "config": qdrant}
         history = str(self.directory / "history.db")
         self.memory = Memory.from_config({"vector_store": store, "history_db_path": history})
@@ -3043,7 +3089,9 @@ os.remove(path + ".json")
 
     def collection(self, name: str = KEPT) -> Any:
         configuration = {"hnsw": self.options} if self.options else None
-        return self.client.get_or_create_collection(name, configuration=configuration, embedding_function=None)
+        return self.client.get_or_create_collection(
+            name, configuration=configuration, embedding_function=None
+        )
 
     @staticmethod
     def columns(records: Sequence[Record]) -> dict[str, Any]:
@@ -3146,7 +3194,7 @@ db.close()
         self.has_vectors = hasattr(db, "enable_load_extension")
         if not self.has_vectors:
             self.notes.append("probed without an index: this Python cannot load SQLite extensions")
-        index = {"dims": self.dimensions, "embed": self.embed, "fields": ["text"]}
+        index = {"dims": self.dimensions, "embed": self.embed, "text_fields": ["text"]}
         self.store = SqliteStore(db, index=index if self.has_vectors else None)
         self.store.setup()
 
@@ -3572,7 +3620,9 @@ os.rename(path + "/new.db", path + "/memory.db")
         self.vacuumed = []
         for subject in subjects:
             signed = self.erasure.sign_erase(key, subject, self.log.head()["hash"])
-            done = self.erasure.erase_person(self.store, subject, "self-check", signed["public_key"], signed["signature"])
+            done = self.erasure.erase_person(
+                self.store, subject, "self-check", signed["public_key"], signed["signature"]
+            )
             self.vacuumed.append(done["vacuumed"])
 
     def ask(self, records: Sequence[Record]) -> dict[str, Any]:
@@ -4121,7 +4171,7 @@ class Probe:
 
     def run_trials(self) -> None:
         if lacking := [way for way in self.plan.ways if way not in self.traits["ways"]]:
-            self.notes.append(f"{self.name} has no delete by {' or '.join(lacking)}: left out")
+            self.notes.append(f"{self.name}: left out, as it has no such way to delete: {', '.join(lacking)}")
         for way, scenario in itertools.product(self.plan.ways, self.plan.scenarios):
             if way not in lacking:
                 trial = Trial(self, scenario, way)
@@ -4219,7 +4269,9 @@ class Trial:
         self.targets = [self.maker.record() for _ in range(BUSY_TARGETS if busy else 1)]
         if busy and self.way == "subject":
             owner = self.targets[0].subject
-            self.targets[1:1] = [replace(self.maker.record(), subject=owner) for _ in range(HEAVY_SUBJECT - 1)]
+            self.targets[1:1] = [
+                replace(self.maker.record(), subject=owner) for _ in range(HEAVY_SUBJECT - 1)
+            ]
         rows = [self.maker.record(filler=True) for _ in range(self.probe.backend.filler * busy)]
         last = len(rows) + len(self.targets) - 1
         for i, target in enumerate(self.targets):
@@ -4285,13 +4337,16 @@ class Trial:
         places = [place for id in targets for place in now.places.get(id, ())]
         result.findings = findings_of(places, self.show, deleted="query" not in result.api_returns)
         result.recovered, unseen = len(targets & left), self.never_seen()
-        result.checked = [kind for kind in KINDS if kind.replace("index", "text") in self.parts() - unseen.keys()]
+        result.checked = [
+            kind for kind in KINDS if kind.replace("index", "text") in self.parts() - unseen.keys()
+        ]
         if lost := self.control_fault(now):
             result.verdict, result.problems = CONTROL_FAILED, [lost]
         elif compaction_fault:
             result.verdict, result.problems = COMPACTION_FAILED, [compaction_fault]
         elif result.recovered:
             result.verdict, result.notes = PRESENT, list(unseen.values())
+            result.problems = self.blindness(now)
         else:
             result.problems = [*unseen.values(), *self.unsearchable, *self.blindness(now)]
             result.verdict = INCONCLUSIVE if result.problems else ABSENT
@@ -4388,13 +4443,18 @@ class Trial:
         try:
             self.prepare()
             left, size = self.residue(self.look({}))
-            gone: dict[str, int | None] = {kind: None if kind in left else 0 for kind in {*self.kinds_seen(), *left}}
+            gone: dict[str, int | None] = {
+                kind: None if kind in left else 0 for kind in {*self.kinds_seen(), *left}
+            }
             every = 1 if size < 8 << 20 else 20  # reading large files after each write takes hours
             for count in itertools.takewhile(lambda _: left, range(1, most + 1)):
                 self.call("write", [self.maker.record(filler=True)], step=f"write {count} of {most}")
                 if count % every == 0 or count == most:
                     left = self.recheck(left, thorough=count == most)
-                    gone = {k: None if k in left else count if gone.get(k, count) is None else gone[k] for k in {*gone, *left}}
+                    gone = {
+                        k: None if k in left else count if gone.get(k, count) is None else gone[k]
+                        for k in {*gone, *left}
+                    }
             self.call("close")
         except (StepFailed, Unreadable) as error:
             result.notes.append(f"--until-gone has no answer: {self.failure(StepFailed(error))}")
@@ -4492,7 +4552,11 @@ def compare(results: list[Result], known: dict[tuple[str, str, str], set[str] | 
             if old is None and result.verdict == PRESENT and not now:
                 now = {"stray process memory"}
             old = old or set()
-            result.baseline = {"known": sorted(now & old), "new": sorted(now - old), "gone": sorted(old - now)}
+            result.baseline = {
+                "known": sorted(now & old),
+                "new": sorted(now - old),
+                "gone": sorted(old - now),
+            }
     had = {(result.name, result.scenario, result.delete) for result in results}
     for name, scenario, way in (key for key in known if key not in had):
         problem = "the baseline has this row, and this run lacks it"
@@ -4594,7 +4658,15 @@ def selfcheck(
     The arguments are the command line's; `options` is --set. Raises UsageError on wrong use.
     """
     scenarios, ways = [scenario] if scenario else SCENARIOS, list(WAYS) if delete == "all" else [delete]
-    plan = Plan(scenarios, ways, parse_options(options or {}), timeout, purge, until_gone, Path(keep) if keep else None)
+    plan = Plan(
+        scenarios,
+        ways,
+        parse_options(options or {}),
+        timeout,
+        purge,
+        until_gone,
+        Path(keep) if keep else None,
+    )
     crew, files = Crew(progress), list(map(Path, listed(apps)))
     probes = choose_probes([name for names in backends for name in listed(names)], files, plan, crew)
     known = None if baseline is None else load_baseline(baseline)
@@ -4647,7 +4719,12 @@ def read_text(source: str, flag: str) -> str:
     """A file or standard input, in an encoding that is certain."""
     try:
         data = sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes()
-        marks = {b"\xff\xfe\0\0": "utf-32", b"\0\0\xfe\xff": "utf-32", b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16"}
+        marks = {
+            b"\xff\xfe\0\0": "utf-32",
+            b"\0\0\xfe\xff": "utf-32",
+            b"\xff\xfe": "utf-16",
+            b"\xfe\xff": "utf-16",
+        }
         text = data.decode(next((marks[m] for m in marks if data.startswith(m)), "utf-8-sig"))
     except OSError as error:  # not named: it may be a value that was meant for --value
         raise UsageError(f"{flag}: cannot read the file: {describe(error)}") from None
@@ -4866,7 +4943,9 @@ def scan_results(sweep: Sweep, names: list[str], mask: Mask) -> tuple[list[Resul
         value_result(name, i, sweep.reading, mask, text_kinds if name.startswith("value") else ["vector"])
         for i, name in enumerate(names)
     ]
-    notes += ["--literal: a plain byte search; other cases, encodings and indexes were not searched"] * sweep.literal
+    notes += [
+        "--literal: a plain byte search; other cases, encodings and indexes were not searched"
+    ] * sweep.literal
     notes += [f"census: {f.count} {f.where} in {f.file}" for f in census.findings]
     return results, notes + [f"census: {line}" for line in census.notes + census.problems]
 
@@ -4945,7 +5024,9 @@ def as_json(report: Report) -> dict[str, Any]:
         "environment": report.environment,
         "command": report.command,
         "results": [asdict(result, dict_factory=present) for result in report.results],
-        "causes": {id: {"why": c.why, "fix": c.fix, "upstream": c.upstream or None} for id, c in causes.items()},
+        "causes": {
+            id: {"why": c.why, "fix": c.fix, "upstream": c.upstream or None} for id, c in causes.items()
+        },
         "notes": report.notes,
         "limits": LIMITS,
     }
@@ -5003,7 +5084,9 @@ def explanation(results: Sequence[Result]) -> list[tuple[str, str]]:
     lines = [("why", cause.why) for cause in causes]
     if results[0].scenario is None:
         lines += [("do", cause.fix) for cause in causes]
-        lines += [("do", "delete the live row through its application") for f in findings if f.live and not f.cause]
+        lines += [
+            ("do", "delete the live row through its application") for f in findings if f.live and not f.cause
+        ]
         findings = [finding for finding in findings if not finding.live]
     lines += [("why", UNEXPLAINED) for finding in findings if not finding.cause]
     return list(dict.fromkeys(lines + [("note", note) for r in results for note in r.notes]))
@@ -5047,7 +5130,11 @@ def text_row(name: str, results: Sequence[Result], width: int) -> list[str]:
             heading = "both" if labels == list(SCENARIOS) else ", ".join(labels)
             first, *more = details or [""]
             lines += wrapped(f"{heading + ':':6} {first}" if heading else first, "    ", 6)
-            lines += [line for detail in more for line in wrapped(detail, "      " if heading else "    ", 8 if heading else 6)]
+            lines += [
+                line
+                for detail in more
+                for line in wrapped(detail, "      " if heading else "    ", 8 if heading else 6)
+            ]
     for heading, text in explanation(results):
         lines += wrapped(text, f"    {heading + ':':7}")
     for remedy in [result.remedy for result in results if result.remedy][:1]:
@@ -5065,7 +5152,9 @@ def render_text(report: Report) -> str:
     lines += ["", *(line for note in report.notes for line in wrapped(note, rest=2))]
     if missing := [result.name for result in report.results if not result.required]:
         packages = dict.fromkeys(BACKENDS[name].package or name for name in missing)
-        lines += wrapped(f"Looked for, and not installed in {without_user(sys.executable)}: {', '.join(packages)}", rest=2)
+        lines += wrapped(
+            f"Looked for, and not installed in {without_user(sys.executable)}: {', '.join(packages)}", rest=2
+        )
     return "\n".join(lines + wrapped(LIMITS)) + "\n"
 
 
@@ -5106,7 +5195,13 @@ def render_markdown(report: Report) -> str:
     lines += ["", "| name | version | scenario | after delete | verdict |", "|---|---|---|---|---|"]
     lines.append(f"| instrument | | | | **{report.instrument}** |")
     for result in itertools.chain(*rows.values()):
-        cells = [code_span(result.name), result.version, label(result), result.after_delete, f"**{result.verdict}**"]
+        cells = [
+            code_span(result.name),
+            result.version,
+            label(result),
+            result.after_delete,
+            f"**{result.verdict}**",
+        ]
         lines.append(f"| {' | '.join(cell or '' for cell in cells)} |")
     lines += ["", "To reproduce:", "", f"    {report.command}"]
     for name, results in rows.items():
@@ -5127,7 +5222,9 @@ def render_junit(report: Report) -> str:
     if report.instrument != "ok" or not rows_of(report):
         SubElement(case, "error", message="; ".join(report.notes))
     for result in report.results:
-        case = SubElement(suite, "testcase", classname=report.job, name=f"{result.name} {label(result)}".strip())
+        case = SubElement(
+            suite, "testcase", classname=report.job, name=f"{result.name} {label(result)}".strip()
+        )
         details = outcome(result) + [f"{heading}: {text}" for heading, text in explanation([result])]
         tag = "failure" if report.fails(result) else "error" if result.undecided else "skipped"
         if tag == "skipped" and result.required:
@@ -5179,7 +5276,9 @@ def receipt_line(entry: dict[str, Any]) -> bytes:
 
 
 def is_torn(line: bytes) -> bool:
-    return RECEIPT_START.startswith(line[: len(RECEIPT_START)]) and not re.search(rb'"hash": "\w{64}"}$', line)
+    return RECEIPT_START.startswith(line[: len(RECEIPT_START)]) and not re.search(
+        rb'"hash": "\w{64}"}$', line
+    )
 
 
 @contextmanager
@@ -5304,7 +5403,11 @@ def parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Name
 
 def emit(text: str) -> None:
     try:
-        sys.stdout.write(text.encode(sys.stdout.encoding or "ascii", "backslashreplace").decode(sys.stdout.encoding or "ascii"))
+        sys.stdout.write(
+            text.encode(sys.stdout.encoding or "ascii", "backslashreplace").decode(
+                sys.stdout.encoding or "ascii"
+            )
+        )
         sys.stdout.flush()
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit would flush again
@@ -5321,7 +5424,9 @@ def check_outputs(arguments: argparse.Namespace, inputs: Sequence[str]) -> None:
         real = os.path.realpath(path)
         if real in taken:
             raise UsageError(f"{flag} names a file that this run also uses")
-        if os.path.isdir(real) or not os.access(path if os.path.exists(path) else os.path.dirname(real), os.W_OK):
+        if os.path.isdir(real) or not os.access(
+            path if os.path.exists(path) else os.path.dirname(real), os.W_OK
+        ):
             raise UsageError(f"{flag}: cannot write there; is the folder missing?")
         taken.add(real)
     if arguments.receipt and os.path.isfile(arguments.receipt):
@@ -5356,14 +5461,23 @@ def list_backends() -> int:
 
 
 def selfcheck_command(argv: Sequence[str]) -> int:
-    parser = new_parser("", "Find out whether delete() removes the bytes from a memory store.", SELFCHECK_HELP)
+    parser = new_parser(
+        "", "Find out whether delete() removes the bytes from a memory store.", SELFCHECK_HELP
+    )
     add = parser.add_argument
     add("backends", nargs="*", metavar="BACKEND", help="default: all that are installed")
     add("--app", action="append", default=[], metavar="FILE.py", help="check your own Store class")
     add("--scenario", choices=SCENARIOS, help="two records, or thousands; default: both")
     add("--delete", choices=[*WAYS, "all"], default="id", help="how to delete; default: id")
     add("--purge", action="store_true", help="run the remedy on the scratch store, and read again")
-    add("--until-gone", nargs="?", type=int, const=1200, metavar="MAX", help="count writes until the residue leaves (at most 1200)")
+    add(
+        "--until-gone",
+        nargs="?",
+        type=int,
+        const=1200,
+        metavar="MAX",
+        help="count writes until the residue leaves (at most 1200)",
+    )
     add("--set", action="append", default=[], metavar="NAME.OPTION=VALUE", help="see --list")
     add("--baseline", metavar="FILE", help="an earlier JSON report: only new residue fails")
     add("--timeout", type=float, default=120, metavar="SECONDS", help="for each step; default: 120")
@@ -5408,7 +5522,11 @@ def verify_command(argv: Sequence[str]) -> int:
     parser.add_argument("--head", metavar="HASH", help="a head that you kept, which must be in it")
     arguments = parse(parser, argv)
     chain = verify(arguments.file, arguments.head)
-    lines = [f"BROKEN: {chain.fault}"] if chain.fault else [f"intact: {chain.receipts} receipts", f"head: {chain.head}"]
+    lines = (
+        [f"BROKEN: {chain.fault}"]
+        if chain.fault
+        else [f"intact: {chain.receipts} receipts", f"head: {chain.head}"]
+    )
     lines += [f"line {n} is what an interrupted append left" for n in chain.interrupted]
     emit("\n".join(lines + wrapped(ATTESTATION)) + "\n")
     return 1 if chain.fault else 0
