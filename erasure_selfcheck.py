@@ -31,6 +31,7 @@ MIT licence.
 from __future__ import annotations
 
 import binascii
+import bisect
 import functools
 import importlib
 import io
@@ -48,7 +49,7 @@ import threading
 import time
 import unicodedata
 import zlib
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -230,11 +231,32 @@ BASE64_LINE = re.compile(b"[ \t]*[%s]*" % re.escape(BASE64))
 NUMBER = re.compile(rb"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 
 
+@functools.cache
+def compiled(pattern: bytes) -> re.Pattern[bytes]:
+    """Compiled on first use: most runs need few of the patterns in the tables."""
+    return re.compile(pattern, re.S)
+
+
 def positions(data: bytes | bytearray, part: bytes) -> Iterator[int]:
     at = data.find(part)
     while at >= 0:
         yield at
         at = data.find(part, at + 1)
+
+
+class Accelerator:
+    """numpy, where it is installed, proposes candidates faster. It never decides a match."""
+
+    after = 16 << 20  # bytes; on fewer, importing it costs more than it saves
+    seen = 0
+    numpy: Any = None
+
+    @classmethod
+    def of(cls, data: bytes | bytearray) -> Any:
+        before, cls.seen = cls.seen, cls.seen + len(data)
+        if before <= cls.after < cls.seen:
+            cls.numpy = optional_module("numpy")
+        return cls.numpy if len(data) > 4096 else None
 
 
 class Runs:
@@ -246,17 +268,25 @@ class Runs:
         self.shortest = min(shortest, 40)  # below the width at which base64 is wrapped
         self.pattern = b"[%s]{%d,}" % (re.escape(allowed), self.shortest)
 
-    def spans(self, data: bytes) -> Iterator[tuple[int, int]]:
-        mask, run = bytearray(data).translate(self.table) + b"\0", b"\1" * self.shortest
-        end = 0
-        while (start := mask.find(run, end)) >= 0:
-            end = mask.find(0, start)
-            yield start, end
+    def spans(self, data: bytes, mask: bytearray | None = None) -> Iterator[tuple[int, int]]:
+        """`mask` is the data translated by `table`, if the caller has that already."""
+        mask = mask or bytearray(data).translate(self.table)
+        run, end, numpy = b"\1" * self.shortest, 0, Accelerator.of(data)
+        ranges = [(0, len(mask))]
+        if numpy and self.shortest >= 23:  # such a run covers two whole words, and starts just before
+            full = numpy.frombuffer(mask, "u8", len(mask) // 8) == 0x0101010101010101
+            both = full[:-1] & full[1:]
+            words = (both[1:] > both[:-1]).nonzero()[0].tolist()
+            ranges = [(8 * word, 8 * word + 8 + len(run)) for word in [0, *words]]
+        for low, high in ranges:
+            while (start := mask.find(run, max(end, low), high)) >= 0:
+                end = mask.find(0, start) % (len(mask) + 1)  # -1 becomes the length
+                yield start, end
 
-    def cut(self, data: bytes) -> list[bytes]:
+    def cut(self, data: bytes, mask: bytearray | None = None) -> list[bytes]:
         if self.shortest < 12:  # short runs are too many for a Python loop
             return re.findall(self.pattern, data)
-        return [data[start:end] for start, end in self.spans(data)]
+        return [data[start:end] for start, end in self.spans(data, mask)]
 
 
 class Sieve:
@@ -266,16 +296,14 @@ class Sieve:
     those windows up in a table misses nothing.
     """
 
-    numpy_after = 8 << 20  # bytes; importing numpy costs more than it saves on fewer
-
     def __init__(self, anchors: Sequence[bytes]) -> None:
         shortest = min(map(len, anchors))
         self.anchors = anchors
-        self.width = min((shortest + 1) // 2, 16)
+        self.width = min((shortest + 1) // 2, 12)
         self.stride = shortest - self.width + 1
         self.windows: dict[bytes, list[tuple[bytes, int]]] = defaultdict(list)
         self.bitmap: Any = None
-        self.sieved = 0
+        self.bits = min(24, (len(anchors) * self.stride).bit_length() + 9)
         if shortest >= 8 and len(anchors) > 4:  # otherwise bytes.find is quicker
             for anchor, shift in itertools.product(anchors, range(self.stride)):
                 self.windows[anchor[shift : shift + self.width]].append((anchor, shift))
@@ -301,11 +329,10 @@ class Sieve:
                     yield anchor, at - shift
 
     def candidates(self, data: bytes) -> Iterator[int]:
-        before, self.sieved = self.sieved, self.sieved + len(data)
-        if before <= self.numpy_after < self.sieved and (numpy := optional_module("numpy")):
-            self.bitmap = numpy.zeros(1 << 22, bool)
-            self.bitmap[self.hashes(b"".join(self.windows) + bytes(8), self.width)] = True
-        if self.bitmap is not None and len(data) > 4096:
+        if numpy := Accelerator.of(data):
+            if self.bitmap is None:
+                self.bitmap = numpy.zeros(1 << self.bits, bool)
+                self.bitmap[self.hashes(b"".join(self.windows) + bytes(8), self.width)] = True
             found = self.bitmap.take(self.hashes(data, self.stride)).nonzero()[0]
             yield from (found * self.stride).tolist()
             return
@@ -318,7 +345,7 @@ class Sieve:
                 yield from itertools.compress(offsets, map(self.windows.__contains__, cut))
 
     def hashes(self, data: bytes, stride: int) -> Any:
-        """A 22-bit hash of the window at every `stride` bytes of padded data."""
+        """A hash of the window at every `stride` bytes of padded data."""
         import numpy
 
         shape, word = (len(data) - 8 - self.width) // stride + 1, numpy.uint64
@@ -327,7 +354,7 @@ class Sieve:
             mixed *= word(0xC2B2AE3D27D4EB4F)
             mixed += numpy.ndarray(shape, "<u8", data, self.width - 8, (stride,))
         mixed *= word(0x9E3779B97F4A7C15)
-        mixed >>= word(42)
+        mixed >>= word(64 - self.bits)
         return mixed.view(numpy.int64)
 
 
@@ -490,31 +517,29 @@ def normalise(_: re.Pattern[bytes], text: bytes) -> bytes:
     return canonical(text.decode("utf-8", "surrogateescape")).encode("utf-8", "surrogateescape")
 
 
-# (first byte, what follows it, how to undo it). H stands for a hexadecimal digit.
+# (a byte that every match has, the pattern, how to undo it). H stands for a hexadecimal digit.
 ESCAPES = (
-    (b"\\", rb"u[dD][89abAB]HH\\uHHHH|uHHHH|u\{H{1,6}\}|UH{8}|xHH|[0-3][0-7]{2}"
-            rb"|\r?\n[ \t]*|[nrt -/:-@\[-`{-~]", unescape),
-    (b"%", rb"HH|u[dD][89abAB]HH%uHHHH|uHHHH", unescape),
-    (b"&", rb"(?:#\d{1,7}|#[xX]H{1,6}|[A-Za-z]\w{1,31});", unescape),
-    (b"=", rb"[0-9A-F]{2}|\r?\n", unescape),  # quoted-printable
-    (b"\xc2", b"\xa0", normalise),  # no-break space
-    (b"\xc3", b"\x9f", normalise),  # sharp s
-    (b"\xc4", b"[\xb0\xb1]", normalise),  # Turkish i
-    (b"\xcc", b"[\x80-\xbf]", normalise),  # combining accents
-    (b"\xe1", b"[\x84-\x87]|\xba\x9e", normalise),  # Hangul jamo, capital sharp s
-    (b"\xe2", b"\x80[\x80-\x8a\xaf]", normalise),  # typographic spaces
-    (b"\xe3", b"\x82[\x99\x9a]|\x80\x80", normalise),  # kana marks, ideographic space
-    (b"\xef", b"[\xac\xbc-\xbe][\x80-\xbf]", normalise),  # ligatures, full and half width
+    (b"\\", rb"\\(?:u[dD][89abAB]HH\\uHHHH|uHHHH|u\{H{1,6}\}|UH{8}|xHH|[0-3][0-7]{2}"
+            rb"|\r?\n[ \t]*|[nrt -/:-@\[-`{-~])", unescape),
+    (b"%", rb"%(?:HH|u[dD][89abAB]HH%uHHHH|uHHHH)", unescape),
+    (b"&", rb"&(?:#\d{1,7}|#[xX]H{1,6}|[A-Za-z]\w{1,31});", unescape),
+    (b"=", rb"=(?:[0-9A-F]{2}|\r?\n)", unescape),  # quoted-printable
+    (b"\xc2", b"\xc2\xa0", normalise),  # no-break space
+    (b"\x9f", b"\xc3\x9f", normalise),  # sharp s
+    (b"\xb0", b"\xc4\xb0", normalise),  # Turkish I with a dot
+    (b"\xb1", b"\xc4\xb1", normalise),  # Turkish i without one
+    (b"\xcc", b"\xcc[\x80-\xbf]", normalise),  # combining accents
+    (b"\xe1", b"\xe1(?:[\x84-\x87]|\xba\x9e)", normalise),  # Hangul jamo, capital sharp s
+    (b"\xe2", b"\xe2\x80[\x80-\x8a\xaf]", normalise),  # typographic spaces
+    (b"\xe3", b"\xe3(?:\x82[\x99\x9a]|\x80\x80)", normalise),  # kana marks, ideographic space
+    (b"\xef", b"\xef[\xac\xbc-\xbe][\x80-\xbf]", normalise),  # ligatures, full and half width
 )  # fmt: skip
 # Bytes that can stand in a value's text though none of its spellings has them.
-COMPATIBLE = "\xa0\xdf\u0130\u0131\u1e9e\u2009\u202f\u3000\ufb00\ufb01\ufb02\ufb03\ufb04".encode()
+COMPATIBLE = (
+    "\uff0d\uff0e\uff20\xa0\xdf\u0130\u0131\u1e9e\u2009\u202f\u3000\ufb00\ufb01\ufb02\ufb03\ufb04".encode()
+)
 FULL_WIDTH = re.compile(b"\xef[\xbc-\xbe][\x80-\xbf]\xef[\xbc-\xbe][\x80-\xbf]")
 MAX_VIEWS = 200
-
-
-@functools.cache
-def escape_pattern(lead: bytes, rest: bytes) -> re.Pattern[bytes]:
-    return re.compile(re.escape(lead) + b"(?:%s)" % rest.replace(b"H", b"[0-9a-fA-F]"))
 
 
 def around(text: bytes, pattern: re.Pattern[bytes], reach: int) -> bytes:
@@ -535,9 +560,11 @@ def views_of(text: bytes, reach: int, seen: set[int], depth: int = 0) -> Iterato
     if len(seen) > MAX_VIEWS or depth > 24:
         raise Unreadable("escapes are nested past the limit")
     yield text
-    for lead, rest, undo in ESCAPES:
-        if lead in text and (near := around(text, escape_pattern(lead, rest), reach)):
-            undone = undo(escape_pattern(lead, rest), near)
+    for sign, source, undo in ESCAPES:
+        if sign in text:
+            pattern = compiled(source.replace(b"H", b"[0-9a-fA-F]"))
+            near = around(text, pattern, reach)
+            undone = near and undo(pattern, near)
             if undone != near and hash(undone) not in seen:
                 seen.add(hash(undone))
                 yield from views_of(undone, reach, seen, depth + 1)
@@ -665,6 +692,9 @@ class VectorMatcher:
 # ---- Everything that is sought, together
 
 
+FEW_HITS = 32  # up to so many anchor hits are tested one by one; with more, the whole text is
+
+
 class Matcher:
     """Looks for needles (texts and vectors, known by their index) in a piece of data."""
 
@@ -701,15 +731,17 @@ class Matcher:
             return [TextForm(i, (Letter((t.encode(),)),), False) for i, t in self.texts.items()]
         return [TextForm(i, *form) for i, t in self.texts.items() for form in set(forms_of(t))]
 
-    def search(self, data: bytes, found: dict[int, bool]) -> Iterator[bytes]:
-        """Add matches to `found` (False if it may be chance); yield what base64 and hex hide."""
+    def search(self, data: bytes, text: bytes, found: dict[int, bool]) -> Iterator[bytes]:
+        """Add matches to `found` (False if it may be chance), and yield what base64 and hex hide.
+
+        `text` is the part of the data that can hold text: its `text_runs`.
+        """
         if self.vectors:
             self.vectors.in_binary(data, found)
         if self.literal:
             for anchor, _ in (hit for sieve in self.sieves[False] for hit in sieve.find(data, 1)):
                 found.update((form.needle, True) for form in self.owners[False][anchor])
             return
-        text = data if FULL_WIDTH.search(data) else SEPARATOR.join(self.text_runs.cut(data))
         decoded: set[int] = set()
         for view in views_of(text, self.reach, set()) if text else ():
             for form in self.forms_in(view, found):
@@ -722,13 +754,20 @@ class Matcher:
         for wide, sieves in self.sieves.items():
             if not sieves or (wide and self.wide_has_nul and b"\0" not in text):
                 continue
-            folded = text.translate(*(WIDE_FOLD if wide else NARROW_FOLD))
-            first: dict[TextForm, int] = {}
-            for anchor, at in (hit for sieve in sieves for hit in sieve.find(folded, 1)):
+            table, dropped = WIDE_FOLD if wide else NARROW_FOLD
+            folded, hits = text.translate(table, dropped), defaultdict(list)
+            for anchor, at in (hit for sieve in sieves for hit in sieve.find(folded, FEW_HITS)):
                 for form in self.owners[wide][anchor]:
-                    first[form] = min(at, first.get(form, at))
-            for form, at in first.items():  # folding only drops bytes, so no match is earlier
-                if not found.get(form.needle) and form.pattern.search(text, max(0, at - self.reach)):
+                    hits[form].append(at)
+            blocks = range(0, len(text) if hits else 0, 2048)
+            ends = list(
+                itertools.accumulate(len(text[i : i + 2048].translate(None, dropped)) for i in blocks)
+            )
+            for form in sorted(hits, key=lambda form: form.shortest):
+                near = {2048 * bisect.bisect(ends, at) for at in hits[form]}
+                spans = [(max(0, at - 2048 - self.reach), at + 4096 + self.reach) for at in near]
+                spans = spans if len(hits[form]) < FEW_HITS else [(0, len(text))]
+                if not found.get(form.needle) and any(form.pattern.search(text, *span) for span in spans):
                     yield form
 
     def decodings(self, text: bytes, decoded: set[int]) -> Iterator[bytes]:
@@ -905,8 +944,6 @@ class Pages:
 
     def near(self, number: int, image: int) -> list[int]:
         """The images of a page that may have been written together with `image`, best first."""
-        import bisect
-
         logged = self.images.get(number, [])
         split = bisect.bisect(logged, image)
         close = sorted(logged[max(0, split - 2) : split + 2], key=lambda other: abs(other - image))
@@ -1186,11 +1223,11 @@ def merging_segments(structure: bytes) -> dict[int, int]:
     while at < len(structure):
         number, at = varint(structure, at)
         numbers.append(number)
-    width, at, inputs, merges = 8 if second_format else 3, 3, [], {}
+    width, at, inputs, merges = 8 if second_format else 3, 3, list[int](), dict[int, int]()
     while at < len(numbers):
         merging, count = numbers[at : at + 2]
         segments = numbers[at + 2 : at + 2 + count * width : width]
-        merges.update({segment: segments[-1] for segment in inputs})
+        merges.update(dict.fromkeys(inputs, segments[-1] if inputs else 0))
         inputs, at = segments[:merging], at + 2 + count * width
     return merges
 
@@ -1479,12 +1516,73 @@ def is_uniform(data: bytes) -> bool:
     return len(data) > 1 << 16 and data[:64] == data[:1] * 64 and data == data[:1] * len(data)
 
 
+class Survey:
+    """The pass that every byte takes: where may text be, and where may a format start?"""
+
+    def __init__(self, matcher: Matcher) -> None:
+        self.runs, self.reach = matcher.text_runs, matcher.reach
+        self.flags = bytes(map(int.__or__, self.runs.table, MAGIC_FLAGS))
+
+    def of(self, data: bytes) -> tuple[bytes, list[tuple[int, Format]]]:
+        mask, offsets = self.with_numpy(data) if Accelerator.of(data) else (None, self.without(data))
+        runs = self.runs.cut(data, mask)
+        # Full-width letters have too many different bytes to be part of the alphabet.
+        if any(FULL_WIDTH.match(data, at) for at in offsets if data[at] == 0xEF):
+            runs.append(around(data, FULL_WIDTH, self.reach))
+        starts = [
+            (at, EMBEDDED_FORMATS.get(data[at : at + (2 if data[at] == 0x78 else 3)])) for at in offsets
+        ]
+        return SEPARATOR.join(runs), sorted((at, format) for at, format in starts if format)
+
+    @staticmethod
+    def without(data: bytes) -> set[int]:
+        classes = bytearray(data).translate(MAGIC_CLASSES)
+        short = (match.start() for match in compiled(b"\4(?=\5|\6.\4\6)").finditer(classes))
+        return {*positions(classes, b"\1\2\3"), *short}
+
+    def with_numpy(self, data: bytes) -> tuple[bytearray, set[int]]:
+        numpy, mask = Accelerator.numpy, bytearray(data).translate(self.flags)
+        flags, leads = numpy.frombuffer(mask, "u1"), numpy.frombuffer(data, "u1") == 0xEF
+        marks = flags[:-1] + flags[:-1]  # moves the flag of a first byte onto that of a second
+        marks &= flags[1:]
+        offsets = (marks > 3).nonzero()[0]
+        pairs = numpy.ndarray(len(data) - 1, ">u2", data, 0, (1,))[offsets]
+        magics, wide = offsets[(pairs[:, None] == MAGIC_PAIRS).any(1)], (leads[:-3] & leads[3:]).nonzero()[0]
+        flags &= 1
+        return mask, {*magics.tolist(), *wide.tolist()}
+
+
+class Passage:
+    """Searches bytes in overlapping windows as they pass through."""
+
+    def __init__(self, reader: Reader, place: Place) -> None:
+        self.reader, self.place = reader, place
+        self.starts: deque[tuple[int, Format]] = deque()
+        self.tail, self.size, self.done = b"", 0, False
+
+    def through(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+        stream, matcher = Stream(pieces), self.reader.matcher
+        try:
+            while chunk := stream.read(CHUNK):
+                for _ in range(0 if matcher.literal else 64):  # keep base64 in one piece
+                    if chunk[-128:].translate(None, BASE64) or is_uniform(chunk):
+                        break
+                    chunk += stream.read(1 << 16)
+                window, origin = self.tail + chunk, self.size - len(self.tail)
+                starts = self.reader.search(window, self.place)
+                self.starts += [(origin + at, format) for at, format in starts if at >= len(self.tail) - 2]
+                self.tail, self.size = window[-matcher.overlap :], self.size + len(chunk)
+                yield chunk
+        finally:
+            self.done = True
+
+
 class Reader:
     """Searches files for needles. The self-check and `scan` both use it."""
 
     def __init__(self, matcher: Matcher, libraries: bool = True) -> None:
         self.matcher, self.libraries = matcher, libraries
-        self.reading = Reading()
+        self.reading, self.survey = Reading(), Survey(matcher)
         self.allowance = self.members = 0
 
     def blind(self, place: Place, reason: str, format: str = "") -> None:
@@ -1511,12 +1609,14 @@ class Reader:
             ours = isinstance(error, Unreadable) or getattr(error, "strerror", None)
             self.blind(place, f"{what}: {describe(error) if ours else 'it is damaged or cut off'}", format)
 
-    def search(self, data: bytes, place: Place) -> None:
+    def search(self, data: bytes, place: Place) -> list[tuple[int, Format]]:
+        """Search a piece of data, and return where in it a format may start."""
         found: dict[int, bool] = {}
         if is_uniform(data):
             data = data[: self.matcher.overlap]
+        text, starts = (b"", []) if self.matcher.literal else self.survey.of(data)
         with self.guard(place, "not read in full"):
-            for decoded in self.matcher.search(data, found):
+            for decoded in self.matcher.search(data, text, found):
                 self.spend(len(decoded))
                 self.nested([decoded], place, cost=0)
         for needle, sure in found.items():
@@ -1525,24 +1625,13 @@ class Reader:
             else:
                 reason = "a match among random-looking bytes may be chance; try a longer value"
                 self.reading.blind.add(Blind(place.file, reason, needle=needle))
-
-    def searched(self, pieces: Iterable[bytes], place: Place, tail: bytearray) -> Iterator[bytes]:
-        """Pass bytes through, and search them in overlapping windows on the way."""
-        stream = Stream(pieces)
-        while chunk := stream.read(CHUNK):
-            for _ in range(0 if self.matcher.literal else 256):  # keep base64 in one piece
-                if chunk[-128:].translate(None, BASE64) or is_uniform(chunk):
-                    break
-                chunk += stream.read(1 << 14)
-            window = bytes(tail) + chunk
-            self.search(window, place)
-            tail[:] = window[-self.matcher.overlap :]
-            yield chunk
+        return starts
 
     def skim(self, pieces: Iterable[bytes], place: Place) -> None:
         """Search bytes without opening what is embedded in them."""
-        for _ in self.searched(pieces, place, bytearray()):
-            pass
+        passage = Passage(self, place)
+        for _ in passage.through(pieces):
+            passage.starts.clear()
 
     def sweep(
         self, pieces: Iterable[bytes], place: Place, name: str = "", more: Iterable[bytes] = ()
@@ -1551,26 +1640,21 @@ class Reader:
 
         Returns the last few kilobytes.
         """
-        tail, ends = bytearray(), []
-        own = self.searched(pieces, place, tail)
-
-        def everything() -> Iterator[bytes]:
-            size = 0
-            for chunk in own:
-                size += len(chunk)
-                yield chunk
-            ends.append(size)
-            yield from more
-
-        stream = Stream(everything())
-        while (window := stream.peek(CHUNK + LOOKAHEAD)) and stream.position < min(ends or [math.inf]):
-            start = stream.position
-            for offset, format in formats_in(window, None if start else name):
-                if stream.position <= start + offset < min(ends or [math.inf]):
-                    stream.skip(start + offset - stream.position)
+        passage = Passage(self, place)
+        stream = Stream(itertools.chain(passage.through(pieces), more))
+        if first := head_format(stream.peek(HEAD), name):
+            self.open(first, stream, place)
+        while passage.starts or not passage.done:
+            if not passage.starts:  # move on, but a magic may straddle the border
+                stream.skip(max(0, passage.size - 2 - stream.position))
+                stream.peek(3)
+                continue
+            offset, format = passage.starts.popleft()
+            if offset >= stream.position:
+                stream.skip(offset - stream.position)
+                if format.starts(stream.peek(32)):
                     self.open(format, stream, place)
-            stream.skip(max(0, start + min(len(window), CHUNK) - stream.position))
-        return bytes(tail)
+        return passage.tail
 
     def open(self, format: Format, stream: Stream, place: Place) -> None:
         with self.guard(place, format.name):
@@ -1630,7 +1714,7 @@ class Reader:
         formats = [format for pattern, format in OPAQUE_PATHS if pattern.search(name)]
         for format in formats:
             self.blind(place, f"{format} may be compressed; {EXPORT}", format)
-        formats += [format.name for format in HEAD_FORMATS if not format.read and format.at(head, 0)]
+        formats += [format.name for format in HEAD_FORMATS if not format.read and format.starts(head)]
         return place._replace(format=formats[0]) if formats else place
 
 
@@ -1715,8 +1799,10 @@ def read_zlib(reader: Reader, stream: Stream, place: Place) -> None:
     if not (started and head[2] & 6 == 4):
         data = stream.peek(1 << 17)
         with suppress(zlib.error):
-            for at in itertools.takewhile(lambda _: len(output) < 1 << 16, range(0, len(data), 256)):
-                for piece in () if decoder.eof else decoded_from(decoder, data[at : at + 256]):
+            for at in range(0, len(data), 256):
+                if decoder.eof or len(output) >= 1 << 16:
+                    break
+                for piece in decoded_from(decoder, data[at : at + 256]):
                     output += piece
         if len(output) < 1 << 16 and not decoder.eof:
             reader.spend(len(output))
@@ -1958,7 +2044,8 @@ def read_lone_log(reader: Reader, stream: Stream, place: Place) -> None:
 # ---- The table of formats
 
 EXPORT = "export the data with its own tool and scan the export"
-LOOKAHEAD = 512
+ZLIB_LEVELS = b"\x01\x5e\x9c\xda"
+HEAD = 4096  # bytes that tell what a file is
 ZIP_END = re.compile(b"PK\5\6.{6}(..).{8}(?:\0\0\\Z|[^\0].[^\0]+\\Z|\0[^\0]+\\Z)", re.S)
 
 
@@ -1968,13 +2055,8 @@ class Format(NamedTuple):
     read: Callable[[Reader, Stream, Place], None] | None = None
     help: str = EXPORT
 
-    def at(self, data: bytes, offset: int) -> bool:
-        return bool(compiled(self.magic).match(data, offset))
-
-
-@functools.cache
-def compiled(pattern: bytes) -> re.Pattern[bytes]:
-    return re.compile(pattern, re.S)
+    def starts(self, data: bytes) -> bool:
+        return bool(compiled(self.magic).match(data))
 
 
 def compressed(name: str, magic: bytes) -> Format:
@@ -1994,8 +2076,8 @@ EMBEDDED_FORMATS = {
     b"SQL": Format("SQLite", SQLITE_MAGIC + b"..[\1\2][\1\2].@  ", read_embedded_sqlite),
     b'\4"M': Format("LZ4", b"...\x18[@-}][@P`p]", help="unpack it and scan the result"),
     b"PAR": Format("Parquet", b"...1\x15[\0\4\6]\x15", help="save it as a file of its own"),
+    **{b"x%c" % level: Format("zlib", b"", read_zlib) for level in ZLIB_LEVELS},
 }
-ZLIB = Format("zlib", b"x[\x01\x5e\x9c\xda]", read_zlib)
 UNPACK, DECRYPT = "unpack it and scan the result", "scan a decrypted copy"
 # These count only at the start of a file or stream.
 HEAD_FORMATS = (
@@ -2038,33 +2120,34 @@ OPAQUE_PATHS = [
 ]
 # Files of these names have a signature, unless they are encrypted.
 SIGNED_NAME = re.compile(r"\.(?:db|sqlite3?|enc|gpg|pgp|gz|tgz|bz2|xz|zst|zip)$")
-# Maps the first, second and third bytes of those magics to 1, 2 and 3: one pass finds them all.
-MAGIC_TABLE = bytes(
-    max((magic.find(byte) + 1 for magic in EMBEDDED_FORMATS), default=0) for byte in range(256)
+# Classes of bytes, so that two passes find every magic: 1, 2, 3 for the three bytes of most;
+# 4, 5 for the two of zlib; 4, 6 for the start of a full-width letter.
+CLASS_MEMBERS = [
+    *(bytes(magic[i] for magic in EMBEDDED_FORMATS if len(magic) == 3) for i in range(3)),
+    b"x\xef",
+    ZLIB_LEVELS,
+    b"\xbc\xbd\xbe",
+]
+MAGIC_CLASSES = bytes(
+    next((n for n, members in enumerate(CLASS_MEMBERS, 1) if byte in members), 0) for byte in range(256)
+)
+MAGIC_PAIRS = [word(magic, 0, 2) for magic in EMBEDDED_FORMATS]
+# The same for numpy: 2 marks a first byte and 4 a second.
+MAGIC_FLAGS = bytes(
+    2 * any(pair >> 8 == byte for pair in MAGIC_PAIRS) + 4 * any(pair & 255 == byte for pair in MAGIC_PAIRS)
+    for byte in range(256)
 )
 
 
-def formats_in(window: bytes, name: str | None) -> list[tuple[int, Format]]:
-    """(offset, format) for each format that starts in the first chunk of a window.
-
-    `name` is given where the window is the start of a file.
-    """
-    found = [(0, format) for format in HEAD_FORMATS if name is not None and format.at(window, 0)][:1]
-    if name and name.endswith("-journal") and re.match(b"\0{512}\0*[^\0]", window):
-        found = [(0, Format("SQLite log", b"", read_lone_log))]  # a commit zeroed its header
-    if is_uniform(window):
-        return found
-    for at in positions(bytearray(window).translate(MAGIC_TABLE), b"\1\2\3"):
-        format = EMBEDDED_FORMATS.get(window[at : at + 3])
-        if format and at < CHUNK and format.at(window, at):
-            found.append((at, format))
-    for match in compiled(ZLIB.magic).finditer(window, 0, CHUNK + 1):
-        found.append((match.start(), ZLIB))
-    return sorted(found, key=lambda item: item[0])
+def head_format(head: bytes, name: str) -> Format | None:
+    if name.endswith("-journal") and re.match(b"\0{512}\0*[^\0]|\0{4096}", head):
+        return Format("SQLite log", b"", read_lone_log)  # a commit zeroed its header
+    return next((format for format in HEAD_FORMATS if format.starts(head)), None)
 
 
 def starts_a_format(head: bytes, name: str) -> bool:
-    return any(offset == 0 for offset, _ in formats_in(head[:4096], name))
+    embedded = EMBEDDED_FORMATS.get(head[:3]) or EMBEDDED_FORMATS.get(head[:2])
+    return bool((embedded and embedded.starts(head)) or head_format(head, name))
 
 
 # ---- Files and folders
@@ -3071,7 +3154,9 @@ os.rename(path, path + ".old")
 client = chromadb.PersistentClient(path)
 with open(path + ".json") as file:
     for name, metadata, hnsw, rows in map(json.loads, file):
-        new = client.get_or_create_collection(name, configuration={"hnsw": hnsw}, metadata=metadata, embedding_function=None)
+        new = client.get_or_create_collection(
+            name, configuration={"hnsw": hnsw}, metadata=metadata,
+            embedding_function=None)
         if rows["ids"]:
             new.add(**rows)
 shutil.rmtree(path + ".old")
@@ -3234,7 +3319,7 @@ class Ragleap(Backend):
         from ragleap_security import Scope
 
         self.store = SQLiteStore(str(self.directory / "memory.db"))
-        self.scope = lambda subject: Scope("tenant", subject=subject)
+        self.scope: Callable[[str], Any] = lambda subject: Scope("tenant", subject=subject)
 
     def write(self, records: Sequence[Record]) -> None:
         for record in records:
@@ -3482,7 +3567,7 @@ def finished(result: Any) -> Any:
 
 
 class Graphiti(Backend):
-    """Each record is an episode with two entities and a fact of its own, so no LLM is asked."""
+    """Each record is an episode with an entity and a fact of its own, so no LLM is asked."""
 
     name, package, module = "graphiti", "graphiti-core", "graphiti_core"
     compaction, cost = "CHECKPOINT", "downtime while the database is rebuilt"
@@ -3886,6 +3971,8 @@ class Child:
             (home / ".env").touch()  # ends the search for one in the folders above
             inherited = {name: value for name, value in os.environ.items() if INHERITED.fullmatch(name)}
             environment = {**inherited, **OFFLINE, **dict.fromkeys(HOME_VARIABLES, str(home))}
+            if kind == "scan":  # or glibc hands each chunk's memory back, and faults it in again
+                environment |= dict.fromkeys(["MALLOC_TOP_PAD_", "MALLOC_MMAP_THRESHOLD_"], str(8 << 20))
             environment["PYTHONUSERBASE"] = importlib.import_module("site").getuserbase()
         code = marshal.dumps(([os.path.abspath(path) for path in sys.path], THIS_CODE))
         self.process: Any = subprocess.Popen(
@@ -4447,7 +4534,9 @@ class Trial:
                 kind: None if kind in left else 0 for kind in {*self.kinds_seen(), *left}
             }
             every = 1 if size < 8 << 20 else 20  # reading large files after each write takes hours
-            for count in itertools.takewhile(lambda _: left, range(1, most + 1)):
+            for count in range(1, most + 1):
+                if not left:
+                    break
                 self.call("write", [self.maker.record(filler=True)], step=f"write {count} of {most}")
                 if count % every == 0 or count == most:
                     left = self.recheck(left, thorough=count == most)
