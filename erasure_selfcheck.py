@@ -1468,8 +1468,6 @@ class Reading:
 
     hits: set[tuple[int, Place]] = field(default_factory=set)
     blind: set[Blind] = field(default_factory=set)
-    files: int = 0
-    size: int = 0
 
     def places(self, needle: int) -> list[Place]:
         """A bare file is left out where a table or member in it is named."""
@@ -2545,16 +2543,14 @@ def examine(reader: Reader, group: Sequence[Entry], share: int = 0, shares: int 
     reader.reading.hits = earlier
 
 
-def read_folder(folder: Path, matcher: Matcher, libraries: bool, only: set[str] | None = None) -> Reading:
+def read_folder(folder: Path, matcher: Matcher, libraries: bool) -> Reading:
     """Read a scratch store in this process, again if a background thread was writing to it."""
     for attempt in range(5):
         time.sleep(0.1 * attempt)
         reader, listing = Reader(matcher, libraries), Listing.of({str(folder): ""})
         read_names(reader, listing.names)
         for group in listing.groups():
-            if only is None or any(entry.name in only for entry in group):
-                examine(reader, group)
-                reader.reading.size += sum(entry.used for entry in group)
+            examine(reader, group)
         changes = listing.changes(Listing.of({str(folder): ""}))
         if changes <= listing.blind:
             break
@@ -2838,7 +2834,7 @@ VACUUM_RECIPE = """\
 import pathlib, sqlite3
 for file in pathlib.Path(path).rglob("{}"):
     db = sqlite3.connect(file)
-    db.executescript("{}VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
+    db.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
     db.close()
 """
 VACUUM_COST = "locks and rewrites the database"
@@ -2851,7 +2847,8 @@ class SQLite(Backend):
         """\
 import sqlite3
 db = sqlite3.connect(path + "/memory.db", isolation_level=None)
-for (name,) in db.execute("SELECT name FROM sqlite_master WHERE sql LIKE '%USING fts5%'").fetchall():
+indexes = "SELECT name FROM sqlite_master WHERE sql LIKE '%USING fts5%'"
+for (name,) in db.execute(indexes).fetchall():
     db.execute(f"INSERT INTO {name}({name}) VALUES ('optimize')")
 db.execute("VACUUM")
 db.close()
@@ -2910,7 +2907,7 @@ db.close()
 
 class Inspeximus(Backend):
     name = package = module = "inspeximus"
-    recipe, cost = (VACUUM_RECIPE.format("memory.db", ""),), VACUUM_COST
+    recipe, cost = (VACUUM_RECIPE.format("memory.db"),), VACUUM_COST
 
     def open(self) -> None:
         import inspeximus
@@ -2945,7 +2942,7 @@ class Inspeximus(Backend):
 
 class QdrantLocal(Backend):
     name, package, module = "qdrant-local", "qdrant-client", "qdrant_client"
-    recipe = (VACUUM_RECIPE.format("storage.sqlite", ""),)
+    recipe = (VACUUM_RECIPE.format("storage.sqlite"),)
     cost = "close the client first; rewrites its private SQLite files"
 
     def open(self) -> None:
@@ -3073,10 +3070,11 @@ for user in erased_users:  # some versions delete only 100 memories a call
         memory.delete_all(user_id=user)
 with memory.db.connection as db:
     db.executemany("DELETE FROM history WHERE memory_id = ?", zip(ids))
-    db.executemany("DELETE FROM messages WHERE session_scope = 'user_id=' || ?", zip(users))
+    scopes = [["user_id=" + user] for user in users]
+    db.executemany("DELETE FROM messages WHERE session_scope = ?", scopes)
 memory.db.connection.execute("VACUUM")
 """,
-        VACUUM_RECIPE.format("storage.sqlite", ""),
+        VACUUM_RECIPE.format("storage.sqlite"),
     )
 
     @classmethod
@@ -3140,13 +3138,15 @@ class Chroma(Backend):
     recipe = (
         """\
 import json, chromadb
+fields = ["documents", "metadatas", "embeddings"]
 with open(path + ".json", "w") as file:
     for old in chromadb.PersistentClient(path).list_collections():
-        for offset in range(0, old.count() + 1, 5000):
-            rows = old.get(include=["documents", "metadatas", "embeddings"], limit=5000, offset=offset)
-            rows = {key: rows[key] for key in ("ids", "documents", "metadatas", "embeddings")}
-            line = [old.name, old.metadata, old.configuration_json["hnsw"], rows]
-            print(json.dumps(line, default=lambda array: array.tolist()), file=file)
+        hnsw = old.configuration_json["hnsw"]
+        for at in range(0, old.count() + 1, 5000):
+            rows = old.get(include=fields, limit=5000, offset=at)
+            rows = {key: rows[key] for key in ["ids", *fields]}
+            line = [old.name, old.metadata, hnsw, rows]
+            print(json.dumps(line, default=lambda a: a.tolist()), file=file)
 """,
         """\
 import json, os, shutil, chromadb
@@ -3223,7 +3223,7 @@ class LangGraphCheckpoint(Backend):
     name, package = "langgraph-checkpoint", "langgraph-checkpoint-sqlite"
     module, has_vectors = "langgraph.checkpoint.sqlite", False
     compaction = f"{OUR_VACUUM}, and close"
-    recipe, cost = (VACUUM_RECIPE.format("*.db", ""),), VACUUM_COST
+    recipe, cost = (VACUUM_RECIPE.format("*.db"),), VACUUM_COST
 
     def open(self) -> None:
         import sqlite3
@@ -3263,7 +3263,8 @@ class LangGraphStore(Backend):
         """\
 import sqlite3
 db = sqlite3.connect(path + "/store.db", isolation_level=None)
-db.execute("DELETE FROM store_vectors WHERE (prefix, key) NOT IN (SELECT prefix, key FROM store)")
+db.execute("DELETE FROM store_vectors WHERE (prefix, key) NOT IN "
+           "(SELECT prefix, key FROM store)")
 db.execute("VACUUM")
 db.close()
 """,
@@ -3354,8 +3355,9 @@ class PgVector(Backend):
         """\
 sql("ALTER SYSTEM SET wal_recycle = off; SELECT pg_reload_conf()")
 sql("VACUUM FULL memories; ANALYZE memories; VACUUM FULL pg_statistic")
-for _ in range(4):  # segments that were recycled earlier have to be used up too
-    sql("SELECT pg_logical_emit_message(false, 'pad', ''); SELECT pg_switch_wal(); CHECKPOINT")
+for _ in range(4):  # also uses up segments that were recycled earlier
+    sql("SELECT pg_logical_emit_message(false, 'pad', '')")
+    sql("SELECT pg_switch_wal(); CHECKPOINT")
 sql("ALTER SYSTEM RESET wal_recycle; SELECT pg_reload_conf()")
 """,
     )
@@ -3494,11 +3496,13 @@ class QdrantEdge(Backend):
 import os, shutil
 from qdrant_edge import EdgeShard, Point, ScrollRequest, UpdateOperation
 os.mkdir(path + "/new")
-old, new = EdgeShard.load(path + "/shard"), EdgeShard.create(path + "/new", config)
-offset = None
+old = EdgeShard.load(path + "/shard")
+new, offset = EdgeShard.create(path + "/new", config), None
 while True:
-    rows, offset = old.scroll(ScrollRequest(offset, 1000, with_payload=True, with_vector=True))
-    new.update(UpdateOperation.upsert_points([Point(r.id, r.vector, r.payload) for r in rows]))
+    page = ScrollRequest(offset, 1000, with_payload=True, with_vector=True)
+    rows, offset = old.scroll(page)
+    points = [Point(row.id, row.vector, row.payload) for row in rows]
+    new.update(UpdateOperation.upsert_points(points))
     if offset is None:
         break
 new.flush(), new.close(), old.close()
@@ -3574,7 +3578,8 @@ class Graphiti(Backend):
     recipe = (
         """\
 import kuzu
-kuzu.Connection(kuzu.Database(path + "/graph.kuzu")).execute(f"EXPORT DATABASE '{path}/export'")
+connection = kuzu.Connection(kuzu.Database(path + "/graph.kuzu"))
+connection.execute(f"EXPORT DATABASE '{path}/export'")
 """,
         """\
 import os, shutil, kuzu
@@ -3662,13 +3667,17 @@ import os, sqlite3
 from rct_control_plane.persistence import ControlPlanePersistence
 os.environ["DELENTIA_MEMORY_SEAL"] = "on"
 new = ControlPlanePersistence(path + "/new.db")
-for (user,) in sqlite3.connect(store.db_path).execute("SELECT DISTINCT namespace FROM memories"):
+old = sqlite3.connect(store.db_path)
+for (user,) in old.execute("SELECT DISTINCT namespace FROM memories"):
     for m in store.list_memories(user) if user not in users else ():
-        new.save_memory(m["id"], user, m["memory_type"], m["content"], m["context"], m["importance"])
+        new.save_memory(m["id"], user, m["memory_type"], m["content"],
+                        m["context"], m["importance"])
 """,
         """\
 import glob, os, sqlite3
-sqlite3.connect(path + "/new.db").execute("PRAGMA journal_mode = DELETE").connection.close()
+db = sqlite3.connect(path + "/new.db")
+db.execute("PRAGMA journal_mode = DELETE")
+db.close()
 for file in glob.glob(glob.escape(path) + "/memory.db*"):
     os.remove(file)
 os.rename(path + "/new.db", path + "/memory.db")
@@ -4389,10 +4398,10 @@ class Trial:
         self.tables.update(answer["tables"])
         return dict(answer["api"])
 
-    def look(self, api: dict[str, list[str]] | None = None, only: set[str] | None = None) -> Sighting:
+    def look(self, api: dict[str, list[str]] | None = None) -> Sighting:
         api = self.ask() if api is None else api
         # Calibration vouches for a built-in's formats. An application may use them in any way.
-        reading = read_folder(self.folder, self.matcher, bool(self.probe.app), only)
+        reading = read_folder(self.folder, self.matcher, bool(self.probe.app))
         places = defaultdict(list)
         for needle, (record, part, _) in enumerate(self.needles):
             for place in reading.places(needle):
@@ -4526,50 +4535,50 @@ class Trial:
         result.notes += [f"after the remedy: {line}" for line in after.problems + left]
 
     def count_writes(self, result: Result, most: int) -> None:
-        """Keep writing single records, and note when each kind of residue was last seen to go."""
+        """Keep writing single records, and note after which one each kind of residue left for good."""
         try:
             self.prepare()
-            left, size = self.residue(self.look({}))
-            gone: dict[str, int | None] = {
-                kind: None if kind in left else 0 for kind in {*self.kinds_seen(), *left}
-            }
-            every = 1 if size < 8 << 20 else 20  # reading large files after each write takes hours
+            if blind := self.never_seen().get("text"):
+                raise Unreadable(blind)
+            left = self.residue()
+            gone = dict.fromkeys((place.kind for place in self.before.places[self.targets[0].id]), 0)
             for count in range(1, most + 1):
                 if not left:
                     break
                 self.call("write", [self.maker.record(filler=True)], step=f"write {count} of {most}")
-                if count % every == 0 or count == most:
-                    left = self.recheck(left, thorough=count == most)
-                    gone = {
-                        k: None if k in left else count if gone.get(k, count) is None else gone[k]
-                        for k in {*gone, *left}
-                    }
+                gone.update(dict.fromkeys(left, count))
+                if count == most or not self.still_there(left):
+                    left = self.residue()
             self.call("close")
         except (StepFailed, Unreadable) as error:
             result.notes.append(f"--until-gone has no answer: {self.failure(StepFailed(error))}")
             return
-        result.writes_until_gone = {kind: gone[kind] for kind in KINDS if kind in gone}
-        result.notes += [f"the files were read after every {every}th write"] * (every > 1)
+        result.writes_until_gone = {k: None if k in left else gone[k] for k in KINDS if k in {*gone, *left}}
 
-    def kinds_seen(self) -> set[str]:
-        return {p.kind for target in self.targets for p in self.before.places.get(target.id, ())}
-
-    def residue(self, now: Sighting, whole: bool = True) -> tuple[dict[str, set[str]], int]:
-        """Kind -> the files that hold it, and their size. Stray process memory is chance."""
-        if whole and (problems := [*filter(None, [self.control_fault(now)]), *self.blindness(now)]):
+    def residue(self) -> dict[str, set[str]]:
+        """Kind -> the files that hold it. Stray process memory is chance, and is left out."""
+        now, files = self.look({}), defaultdict(set)
+        if problems := self.blindness(now):
             raise Unreadable(problems[0])
-        if "text" in self.never_seen():
-            raise Unreadable(self.never_seen()["text"])
-        files = defaultdict(set)
         for place in now.places.get(self.targets[0].id, ()):
             if place.where != "unused index space":
                 files[place.kind].add(place.file.partition("!")[0])
-        return files, now.reading.size
+        return files
 
-    def recheck(self, left: dict[str, set[str]], thorough: bool) -> dict[str, set[str]]:
-        """Read only the files that held residue, and every file once some seems to have gone."""
-        still, _ = self.residue(self.look({}, set().union(*left.values())), whole=False)
-        return still if still.keys() == left.keys() and not thorough else self.residue(self.look({}))[0]
+    def still_there(self, left: dict[str, set[str]]) -> bool:
+        """A quick look for the plain bytes, which spares most writes a reading of the whole store."""
+        target = self.targets[0]
+        plain = {
+            "text": target.marker.encode(),
+            "vector": struct.pack(f"<{len(target.vector)}f", *target.vector),
+        }
+
+        def holds(name: str, raw: bytes) -> bool:
+            with suppress(OSError), open_file(str(self.folder / name)) as file:
+                return any(raw in piece for piece in data_pieces(file, 0, math.inf))
+            return False
+
+        return all(kind in plain and any(holds(name, plain[kind]) for name in left[kind]) for kind in left)
 
 
 def vector_fault(vector: Sequence[Any]) -> str:
@@ -5211,32 +5220,30 @@ def wrapped(text: str, first: str = "", rest: int = 0) -> list[str]:
 def text_row(name: str, results: Sequence[Result], width: int) -> list[str]:
     shown = name.encode("ascii", "backslashreplace").decode()
     lines = [f"  {shown:{width}}  {headline(results):8} {results[0].version or ''}".rstrip()]
-    outcomes: dict[tuple[str, ...], list[str]] = defaultdict(list)
-    for result in results:
-        outcomes[tuple(outcome(result))].append(label(result))
-    for details, labels in outcomes.items():
-        if details != (ABSENT,) or len(outcomes) > 1:
-            heading = "both" if labels == list(SCENARIOS) else ", ".join(labels)
-            first, *more = details or [""]
-            lines += wrapped(f"{heading + ':':6} {first}" if heading else first, "    ", 6)
-            lines += [
-                line
-                for detail in more
-                for line in wrapped(detail, "      " if heading else "    ", 8 if heading else 6)
-            ]
+    earlier: list[str] = []
+    for result in results if any(outcome(result) != [ABSENT] for result in results) else ():
+        details = outcome(result)
+        if result.scenario:
+            first, *details = details
+            same, earlier = bool(details) and details == earlier, details
+            lines += wrapped(f"{label(result) + ':':6} {first}{'; as above' * same}", "    ", 6)
+            details = [] if same else details
+        indent = " " * (6 if result.scenario else 4)
+        lines += [line for detail in details for line in wrapped(detail, indent, len(indent) + 2)]
     for heading, text in explanation(results):
         lines += wrapped(text, f"    {heading + ':':7}")
     for remedy in [result.remedy for result in results if result.remedy][:1]:
         lines += wrapped(remedy["cost"], "    cost:  ")
-        lines += ["    remedy, as it was run:", *(f"      {line}" for line in remedy["code"].splitlines())]
+        lines += ["    remedy, as it was run:", *(f"    {line}" for line in remedy["code"].splitlines())]
     return lines
 
 
 def render_text(report: Report) -> str:
-    rows, heading = rows_of(report), f"{title(report)}   {about(report)}"
+    rows, heading = rows_of(report), f"{title(report)}  {about(report)}"
     width = max(map(len, ["qdrant-local", *rows]))
     state = "planted markers found" if report.instrument == "ok" else "no row below counts"
-    lines = [*wrapped(heading), "", f"  {'instrument':{width}}  {report.instrument:8} {state}"]
+    lines = [heading] if len(heading) <= 80 else [title(report), *wrapped(about(report))]
+    lines += ["", f"  {'instrument':{width}}  {report.instrument:8} {state}"]
     lines += [line for name, results in rows.items() for line in text_row(name, results, width)]
     lines += ["", *(line for note in report.notes for line in wrapped(note, rest=2))]
     if missing := [result.name for result in report.results if not result.required]:

@@ -19,7 +19,22 @@ import numpy
 
 SCRIPT = str(Path(__file__).resolve().parents[1] / "erasure_selfcheck.py")
 FIVE = ["chroma", "qdrant-local", "mem0", "lancedb", "inspeximus"]
-WORDS = "the user said likes lives at street meeting monday coffee invoice account order about".split()
+WORDS = [
+    "the",
+    "user",
+    "said",
+    "likes",
+    "lives",
+    "at",
+    "street",
+    "meeting",
+    "monday",
+    "coffee",
+    "invoice",
+    "account",
+    "order",
+    "about",
+]
 # Peak memory is inherited across fork, so a small process has to do the measuring.
 METER = """import resource, subprocess, sys, time
 start = time.perf_counter()
