@@ -5220,6 +5220,8 @@ def wrapped(text: str, first: str = "", rest: int = 0) -> list[str]:
 def text_row(name: str, results: Sequence[Result], width: int) -> list[str]:
     shown = name.encode("ascii", "backslashreplace").decode()
     lines = [f"  {shown:{width}}  {headline(results):8} {results[0].version or ''}".rstrip()]
+    if any(OUR_VACUUM in (result.compaction or "") for result in results):
+        lines[0] += " (the VACUUM was ours, not its own)"
     earlier: list[str] = []
     for result in results if any(outcome(result) != [ABSENT] for result in results) else ():
         details = outcome(result)

@@ -19,22 +19,7 @@ import numpy
 
 SCRIPT = str(Path(__file__).resolve().parents[1] / "erasure_selfcheck.py")
 FIVE = ["chroma", "qdrant-local", "mem0", "lancedb", "inspeximus"]
-WORDS = [
-    "the",
-    "user",
-    "said",
-    "likes",
-    "lives",
-    "at",
-    "street",
-    "meeting",
-    "monday",
-    "coffee",
-    "invoice",
-    "account",
-    "order",
-    "about",
-]
+WORDS = "the user said likes lives at street meeting monday coffee invoice account order about".split()
 # Peak memory is inherited across fork, so a small process has to do the measuring.
 METER = """import resource, subprocess, sys, time
 start = time.perf_counter()

@@ -1,0 +1,309 @@
+"""--app stores, most of them broken on purpose. `support.app` picks one as `Store`."""
+
+import base64
+import gzip
+import json
+import os
+import pickle
+import random
+import signal
+import struct
+import subprocess
+import sys
+import time
+
+
+class Clean:
+    def __init__(self, directory):
+        self.directory, self.rows = directory, {}
+
+    def encode(self):
+        return json.dumps(self.rows).encode()
+
+    def save(self):
+        (self.directory / "rows").write_bytes(self.encode())
+
+    def write(self, records):
+        self.rows.update({r.id: [r.text, r.vector] for r in records})
+        self.save()
+
+    def delete(self, records):
+        for record in records:
+            del self.rows[record.id]
+        self.save()
+
+    def read(self, record):
+        return record.id in self.rows
+
+
+class DeletesNothing(Clean):
+    def delete(self, records):
+        pass
+
+
+class DeletesAllButOne(Clean):
+    def delete(self, records):
+        super().delete(records[:-1])
+
+
+class DeletesEverything(Clean):
+    def delete(self, records):
+        self.rows.clear()
+        self.save()
+
+
+class KeepsLog(Clean):
+    def write(self, records):
+        super().write(records)
+        with open(self.directory / "log", "a") as log:
+            log.writelines(record.text + "\n" for record in records)
+
+
+class DeletesEverythingButLogs(DeletesEverything, KeepsLog):
+    pass
+
+
+class LosesControlOnDisk(Clean):
+    def compact(self):
+        (self.directory / "rows").unlink()
+
+
+class KeepsVector(Clean):
+    def write(self, records):
+        super().write(records)
+        (self.directory / "vectors").write_bytes(pickle.dumps([r.vector for r in records]))
+
+
+class KeepsBackup(Clean):
+    def delete(self, records):
+        (self.directory / "backup").write_bytes(base64.b64encode(gzip.compress(self.encode())))
+        super().delete(records)
+
+
+class KeepsOpaqueBackup(Clean):
+    def delete(self, records):
+        (self.directory / "backup").write_bytes(b"7z\xbc\xaf'\x1c" + os.urandom(100))
+        super().delete(records)
+
+
+class KeepsNames(Clean):
+    def write(self, records):
+        super().write(records)
+        for record in records[:2]:
+            (self.directory / record.text).touch()
+
+
+class Encrypts(Clean):
+    def encode(self):
+        return bytes(byte ^ 0xA5 for byte in super().encode())
+
+
+class EncryptsText(Clean):
+    def encode(self):
+        return json.dumps([[text[::-1], vector] for text, vector in self.rows.values()]).encode()
+
+
+class EncryptsOneTarget(Clean):
+    def write(self, records):
+        super().write(records)
+        self.rows[records[-1].id] = None
+        self.save()
+
+
+class EncryptsTextOnCompact(Clean):
+    def compact(self):
+        (self.directory / "rows").write_bytes(EncryptsText.encode(self))
+
+
+class TextOnly(Clean):
+    def encode(self):
+        return json.dumps([text for text, _ in self.rows.values()]).encode()
+
+
+class HidesVector(TextOnly):
+    def write(self, records):
+        super().write(records)
+        return {record.id: record.vector for record in records}
+
+
+class HidesOneVector(Clean):
+    def write(self, records):
+        super().write(records)
+        self.rows[records[-1].id].pop()
+        self.save()
+
+
+class EmbedsAndKeeps(TextOnly):
+    dimensions = 100
+
+    def embed(self, record):
+        assert len(record.vector) == 100
+        rng = random.Random(record.text)
+        return [rng.gauss(0, 1) for _ in range(48)]
+
+    def write(self, records):
+        super().write(records)
+        vectors = {record.id: self.embed(record) for record in records}
+        (self.directory / "index").write_bytes(b"".join(struct.pack(">48f", *v) for v in vectors.values()))
+        return vectors
+
+
+class EmbedsAllAlike(EmbedsAndKeeps):
+    def embed(self, record):
+        return [n / 7 for n in range(48)]
+
+
+class OpaqueButSeen(Clean):
+    def encode(self):
+        return b"12345678DUCK" + super().encode()
+
+
+class OpaqueAndUnseen(Clean):
+    def save(self):
+        super().save()
+        (self.directory / "copy").write_bytes(b"12345678DUCK")
+
+
+class OpaqueAfterCompact(OpaqueButSeen):
+    def compact(self):
+        (self.directory / "rows").write_bytes(b"12345678DUCK")
+        (self.directory / "plain").write_bytes(Clean.encode(self))
+
+
+class Hosted(Clean):
+    def save(self):
+        pass
+
+
+class HostedDeletesNothing(Hosted, DeletesNothing):
+    pass
+
+
+class ApiKeepsCache(Clean):
+    def read(self, record):
+        return True
+
+
+class ApiNeverHadTargets(Clean):
+    def write(self, records):
+        super().write(records)
+        self.hidden = records[-1].id
+
+    def read(self, record):
+        return super().read(record) and record.id != self.hidden
+
+
+class NoApi:
+    def __init__(self, directory):
+        store = Clean(directory)
+        self.write, self.delete = store.write, store.delete
+
+    write = delete = None
+
+
+class CleanAfterCompact(KeepsLog):
+    def compact(self):
+        (self.directory / "log").unlink()
+
+
+class LeaksOnClose(Clean):
+    def delete(self, records):
+        self.before = self.encode()
+        super().delete(records)
+
+    def close(self):
+        (self.directory / "cache").write_bytes(self.before)
+
+
+class Async(CleanAfterCompact):
+    async def delete(self, records):
+        super().delete(records)
+
+    async def compact(self):
+        super().compact()
+
+
+class CompactionRaises(KeepsLog):
+    def compact(self):
+        raise OSError("disk full")
+
+
+class CompactionRefuses(Clean):
+    def compact(self):
+        return False
+
+
+class CompactionCrashes(Clean):
+    def compact(self):
+        os._exit(0)
+
+
+class CloseRaises(Clean):
+    def close(self):
+        raise RuntimeError(f"<b>|`\x1b[31m cannot flush {self.directory}/rows")
+
+
+class Exits(Clean):
+    def delete(self, records):
+        sys.exit(0)
+
+
+class Hangs(Clean):
+    def delete(self, records):
+        helper = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+        if "PID_FILE" in os.environ:
+            with open(os.environ["PID_FILE"], "w") as file:
+                file.write(f"{os.getpid()} {helper.pid}\n")
+        time.sleep(600)
+
+
+class Killed(Clean):
+    def delete(self, records):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+class KilledWhenQuiet(Killed):
+    def delete(self, records):
+        (Killed if len(records) == 1 else Clean).delete(self, records)
+
+
+class PrintsJunk(Clean):
+    def save(self):
+        print("JUNK [true, null]" * 20_000)
+        os.write(1, b"JUNK \xff\0\n\x1ereply [true, null]\n")
+        os.write(2, b"JUNK\n" * 20_000)
+        assert not sys.stdin.read()
+        super().save()
+
+
+class RotatesLog(KeepsLog):
+    """The log keeps its last five lines."""
+
+    def write(self, records):
+        super().write(records)
+        log = self.directory / "log"
+        log.write_text("".join(log.read_text().splitlines(keepends=True)[-5:]))
+
+
+class RandomNames(Clean):
+    def write(self, records):
+        super().write(records)
+        folder = self.directory / os.urandom(16).hex()
+        folder.mkdir()
+        (folder / f"{random.randrange(500)}.log").write_text(" ".join(r.text for r in records))
+
+
+class Switched(KeepsLog):
+    """Its faults are those named in FAULTS."""
+
+    def delete(self, records):
+        faults = os.environ.get("FAULTS", "")
+        if "log" not in faults:
+            (self.directory / "log").unlink()
+        if "vector" in faults:
+            with open(self.directory / "log", "a") as log:
+                log.write(json.dumps([record.vector for record in records]))
+        super().delete(records)
+
+    def read(self, record):
+        return "api" in os.environ.get("FAULTS", "") or super().read(record)

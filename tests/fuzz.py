@@ -1,0 +1,122 @@
+"""Damage the formats that the script parses itself, and look for crashes, hangs and bloat.
+
+    python tests/fuzz.py KIND SECONDS        KIND: sqlite, wal, fts5, archive, lance or hnsw
+
+The seed of each fault is printed. The test suite runs a few rounds of the same.
+"""
+
+import bz2
+import gzip
+import itertools
+import lzma
+import random
+import resource
+import signal
+import struct
+import sys
+import tempfile
+import time
+import zlib
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from support import MAIL, database, prose, tarred, zipped
+
+import erasure_selfcheck as es
+
+
+def sqlite_files(rng, script, *pragmas):
+    with tempfile.TemporaryDirectory() as folder, database(f"{folder}/m.db", "page_size=512", *pragmas) as db:
+        db.executescript(script)
+        rows = [[f"{prose(rng, rng.choice([20, 90, 1500]))} {MAIL}"] for _ in range(25)]
+        db.executemany("INSERT INTO t VALUES (?)", rows)
+        db.execute("DELETE FROM t WHERE rowid % 3 = 0")
+        return {path.name: path.read_bytes() for path in Path(folder).iterdir() if "shm" not in path.name}
+
+
+def field(number, data):
+    size = len(data)
+    return bytes([number << 3 | 2, *([size] if size < 128 else [size & 127 | 128, size >> 7])]) + data
+
+
+def lance_files():
+    """The skeleton of a table: one page of FSST codes, and a manifest with one deleted row."""
+    symbols = [b"dora.vel", b"ikan482@", b"example.", b"org"]
+    table = b"\4\0\0\0TSSF" + b"".join(s.ljust(8) for s in symbols) + bytes(map(len, symbols))
+    codes = b"\xff \0\1\2\3\xff " * 9
+    column = field(2, field(1, b"\0") + field(2, bytes([len(codes)])) + field(4, table))
+    footer = struct.pack("<QQQQQIIHH", len(codes), len(column), 0, len(codes + column), 0, 0, 1, 2, 2)
+    manifest = field(2, field(2, field(1, b"a.lance")) + field(3, b"\x20\1"))
+    return {
+        "t/data/a.lance": codes + column + footer + b"LANC",
+        "t/_versions/1.manifest": struct.pack("<I", len(manifest)) + manifest + bytes(10) + b"\2\0LANC",
+    }
+
+
+def samples(kind):
+    """File name -> bytes of a small, valid store."""
+    rng = random.Random(0)
+    plain = "CREATE TABLE t(x); CREATE INDEX i ON t(x)"
+    if kind == "archive":
+        text = f"{prose(rng, 900)} {MAIL}".encode()
+        packed = [pack(text) for pack in (gzip.compress, bz2.compress, lzma.compress, zlib.compress, zipped)]
+        return {**dict(zip("abcde", packed)), "f": tarred(zipped(packed[0], 0), "n" * 120)[:3584]}
+    if kind == "hnsw":
+        header = struct.pack("<IQQQQ", 1, 0, 8, 4, 40) + bytes(64)
+        return {"s/header.bin": header, "s/data_level0.bin": (b"\0\0\1\0" + MAIL.encode().ljust(36)) * 4}
+    if kind == "wal":
+        journal = sqlite_files(rng, plain, "journal_mode=PERSIST")
+        return {"j" + name: data for name, data in journal.items()} | sqlite_files(
+            rng, plain, "journal_mode=WAL"
+        )
+    if kind == "fts5":
+        fts = "CREATE VIRTUAL TABLE t USING fts5(x, tokenize=trigram); INSERT INTO t(t, rank) VALUES ('pgsz', 200)"
+        return sqlite_files(rng, fts)
+    return lance_files() if kind == "lance" else sqlite_files(rng, plain)
+
+
+def mutate(rng, original):
+    data = bytearray(original)
+    for _ in range(rng.choice([1, 2, 8, 40])):
+        page = rng.randrange(len(data)) // 512 * 512
+        at = rng.choice(
+            [rng.randrange(len(data)), page + rng.randrange(24), max(0, len(data) - rng.randrange(48))]
+        )
+        small = struct.pack(">I", rng.randrange(60))
+        patch = rng.choice([rng.randbytes(1), b"\0" * 4, b"\xff" * rng.randrange(1, 10), small, small[2:]])
+        data[at : at + len(patch)] = patch
+    return bytes(data[: rng.randrange(len(data))] if rng.random() < 0.1 else data)
+
+
+def hang(*_):
+    raise KeyboardInterrupt("a hang")  # not an Exception, which the reader would record as damage
+
+
+def fuzz(kind, seconds, folder):
+    files, matcher = samples(kind), es.Matcher([MAIL, "the user said"])
+    deadline, faults = time.monotonic() + seconds, 0
+    signal.signal(signal.SIGALRM, hang)
+    for seed in itertools.takewhile(lambda _: time.monotonic() < deadline, itertools.count()):
+        rng = random.Random(seed)
+        victim = rng.choice(sorted(files))
+        for name, data in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(mutate(rng, data) if name == victim else data)
+        signal.alarm(10)
+        try:
+            es.read_folder(folder, matcher, False)
+            for entry in es.Listing.of({str(folder): ""}).files:
+                list(es.census_of(es.Reader(matcher), entry, set()))
+        except (Exception, KeyboardInterrupt) as error:
+            faults += 1
+            print(f"seed {seed}: {error!r}", flush=True)
+        signal.alarm(0)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+    print(f"{kind}: {seed + 1} inputs, {faults} faults, {peak} MB peak")
+    return faults or peak > 200
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        sys.exit(bool(fuzz(sys.argv[1], float(sys.argv[2]), Path(scratch))))

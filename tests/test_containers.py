@@ -1,0 +1,182 @@
+"""Compression, archives and opaque formats, whole and damaged."""
+
+import base64
+import bz2
+import gzip
+import io
+import lzma
+import random
+import tarfile
+import zipfile
+import zlib
+
+import pytest
+from fuzz import mutate, samples
+from support import MAIL, NAME, assert_only_finds, prose, read, tarred, verdict, verdict_on, zipped
+
+import erasure_selfcheck as es
+
+
+def streamed_zip(data):
+    """Written to a pipe, a zip has its sizes after each member."""
+
+    class Pipe(io.BytesIO):
+        def seek(self, *_):
+            raise OSError
+
+    with zipfile.ZipFile(out := Pipe(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("member", data)
+    return out.getvalue()
+
+
+def small_window(data):
+    packer = zlib.compressobj(wbits=10)
+    return packer.compress(data) + packer.flush()
+
+
+LAYERS = {
+    "gzip": gzip.compress,
+    "gzip in two": lambda data: gzip.compress(data[:-20]) + gzip.compress(data[-20:]),
+    "bz2": bz2.compress,
+    "xz": lambda data: lzma.compress(data, preset=0),
+    "lzma": lambda data: lzma.compress(data, lzma.FORMAT_ALONE, preset=0),
+    "zlib": zlib.compress,
+    "zlib, small window": small_window,
+    "zip": zipped,
+    "zip stored": lambda data: zipped(data, zipfile.ZIP_STORED),
+    "zip bz2": lambda data: zipped(data, zipfile.ZIP_BZIP2),
+    "zip lzma": lambda data: zipped(data, zipfile.ZIP_LZMA),
+    "zip streamed": streamed_zip,
+    "tar": tarred,
+    "tar gnu": lambda data: tarred(data, "long/" * 40 + "name", tarfile.GNU_FORMAT),
+    "base64": base64.b64encode,
+}
+TEXT = f"{prose(random.Random(0), 3000)} {MAIL[:12]} {MAIL[9:]} {MAIL} the end".encode()
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_any_nesting(tmp_path, seed):
+    rng, data = random.Random(seed), TEXT
+    for name in [list(LAYERS)[seed % len(LAYERS)], *rng.choices(list(LAYERS), k=seed // 20)]:
+        data = LAYERS[name](data)
+    (tmp_path / "data").write_bytes(data)
+    assert_only_finds(tmp_path, MAIL)
+
+
+@pytest.mark.parametrize("name", ["gzip", "bz2", "xz", "zlib", "zip"])
+@pytest.mark.parametrize("back", [0, 1, 2, 3, 40, 9000])
+def test_a_stream_that_starts_at_a_chunk_border(tmp_path, name, back):
+    noise = random.Random(0).randbytes(es.CHUNK - back)
+    (tmp_path / "data").write_bytes(
+        noise + gzip.compress(b"other")[: 99 * (back > 99)] + LAYERS[name](TEXT) + noise
+    )
+    assert_only_finds(tmp_path, MAIL)
+
+
+@pytest.mark.parametrize(
+    "wrap", [bytes, tarred, base64.b64encode, lambda data: zipped(data, zipfile.ZIP_STORED)]
+)
+def test_content_larger_than_a_chunk(tmp_path, wrap):
+    (tmp_path / "data").write_bytes(
+        wrap(gzip.compress(tarred(random.Random(0).randbytes(1_200_000) + TEXT), 1))
+    )
+    assert_only_finds(tmp_path, MAIL)
+
+
+@pytest.mark.parametrize("text", [MAIL, NAME])
+def test_a_tiny_zlib_stream_even_with_a_bad_checksum(tmp_path, text):
+    data = zlib.compress(text.encode())
+    assert verdict_on(tmp_path, b"\0" + data, text) == "PRESENT"
+    assert verdict_on(tmp_path, b"\0" + data[:-4] + bytes(4), text) == "PRESENT"
+
+
+@pytest.mark.parametrize("name", [name for name in LAYERS if name != "base64"])
+def test_a_cut_off_file_is_no_verdict(tmp_path, name):
+    data = LAYERS[name](TEXT)
+    for size in (600, 2000) if "tar" in name else (len(data) // 3, len(data) - 6):
+        assert verdict_on(tmp_path, data[:size], NAME) == "inconclusive"
+
+
+def test_what_precedes_the_damage_is_searched(tmp_path):
+    data = gzip.compress(TEXT)
+    assert verdict_on(tmp_path, data[:-8], MAIL) == "PRESENT"
+    assert verdict_on(tmp_path, data[:-8] + bytes(8), MAIL) == "PRESENT"
+
+
+def test_a_tar_cut_between_members_or_with_a_bad_header(tmp_path):
+    data = tarred(bytes(512))
+    assert verdict_on(tmp_path, data[:1024], MAIL) == "inconclusive"
+    assert verdict_on(tmp_path, data[:1024] + b"x" * 1024, MAIL) == "inconclusive"
+    assert verdict_on(tmp_path, data + tarred(gzip.compress(TEXT)), MAIL) == "PRESENT"
+
+
+@pytest.mark.parametrize("at, byte", [(0, 0), (6, 1), (8, 9)], ids=["header", "encrypted", "deflate64"])
+def test_a_zip_member_that_cannot_be_read(tmp_path, at, byte):
+    data = bytearray(zipped(TEXT))
+    data[at] = byte
+    assert verdict_on(tmp_path, bytes(data), MAIL) == "inconclusive"
+
+
+@pytest.mark.parametrize("wrap", [zipped, tarred])
+def test_members_are_named_and_their_names_searched(tmp_path, wrap):
+    long = "folder/" * 20 + "notes.txt"
+    (tmp_path / "b").write_bytes(gzip.compress(wrap(TEXT, name=long)))
+    assert [place.file for place in read(tmp_path, MAIL).places(0)] == [f"b!{long}"]
+    assert verdict_on(tmp_path, wrap(b"", name="Dora_Velikan.pdf"), "Dora Velikan") == "PRESENT"
+
+
+def test_limits(tmp_path, monkeypatch):
+    data = TEXT
+    for _ in range(es.MAX_DEPTH):
+        data = zlib.compress(data)
+    assert verdict_on(tmp_path, data, MAIL) == "PRESENT"
+    assert verdict_on(tmp_path, zlib.compress(data), NAME) == "inconclusive"
+    monkeypatch.setattr(es, "EXPANSION_FLOOR", 1 << 20)
+    bomb = gzip.compress(gzip.compress(b"ab " * (4 << 20)))
+    assert verdict_on(tmp_path, bomb, MAIL) == "inconclusive"
+    assert verdict_on(tmp_path, bz2.compress(bytes(4 << 20) + TEXT), MAIL) == "PRESENT"
+
+
+@pytest.mark.parametrize(
+    "name, data",
+    [
+        ("a", b"\0" * 8 + b"DUCK"),
+        ("a", b"REDIS0011"),
+        ("a", b"%PDF-1.7"),
+        ("a", b"Salted__12345678"),
+        ("a", gzip.compress(b"7z\xbc\xaf'\x1c")),
+        ("a", b'blob:\4"M\x18\x64\x40'),
+        ("a", b"blob:PAR1\x15\0\x15"),
+        ("a", b"blob:(\xb5/\xfd\x20\x10\xff"),
+        ("a", b"blocks\x57\xfb\x80\x8b\x24\x75\x47\xdb"),
+        ("a", b"pages\2\0\2\0LANC"),
+        ("a", b"PAR1\x15 cut off"),
+        ("a.lance", b"cut off"),
+        ("a", tarred(bytes(es.CHUNK) + b"cut off", "a.lance")),
+        ("a", tarred(bytes(es.CHUNK) + b"\2\0\2\0LANC")),
+        ("a", tarred(b"18", "data/PG_VERSION")),
+        ("a.db", random.Random(0).randbytes(8192)),
+    ],
+    ids=lambda item: item if isinstance(item, str) else "",
+)
+@pytest.mark.parametrize("libraries", [True, False])
+def test_an_opaque_format_is_no_verdict(tmp_path, name, data, libraries):
+    assert verdict_on(tmp_path, data, MAIL, name, libraries=libraries) == "inconclusive"
+
+
+def test_noise_and_misleading_names_are_not_opaque(tmp_path):
+    (tmp_path / "notes.gz").write_text("plain text")
+    (tmp_path / "noise").write_bytes(random.Random(0).randbytes(20 << 20))
+    assert verdict(tmp_path, MAIL) == "absent"
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "wal", "fts5", "archive", "lance", "hnsw"])
+def test_damage_never_raises(tmp_path, kind):
+    rng, matcher = random.Random(kind), es.Matcher(["never written anywhere"])
+    files = samples(kind)
+    for _ in range(60):
+        victim = rng.choice(sorted(files))
+        for name, data in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_bytes(mutate(rng, data) if name == victim else data)
+        assert not es.read_folder(tmp_path, matcher, False).hits

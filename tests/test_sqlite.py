@@ -1,0 +1,248 @@
+"""SQLite: page breaks, free pages, logs, and full-text indexes."""
+
+import gzip
+import json
+import random
+import shutil
+import struct
+import zlib
+
+import pytest
+from support import MAIL, NAME, assert_only_finds, database, prose, read, tarred, verdict, verdict_on
+
+import erasure_selfcheck as es
+
+PHRASE = "chronic velikosis of the dural gland"
+STATES = {
+    "live": [],
+    "deleted": [],
+    "wal live": ["journal_mode=WAL"],
+    "wal deleted": ["journal_mode=WAL", "secure_delete=ON"],
+    "journal deleted": ["journal_mode=PERSIST", "secure_delete=ON"],
+}
+
+
+def build(folder, row, *pragmas, delete=False, schema="t(x)"):
+    """Copy the files as a running application has them into folder/store."""
+    (folder / "work").mkdir()
+    with database(folder / "work/m.db", *pragmas) as db:
+        db.execute(f"CREATE TABLE {schema}")
+        db.executemany("INSERT INTO t VALUES (?)", [["first"], [row], ["last"]])
+        if delete:
+            db.execute("DELETE FROM t WHERE x = ?", [row])
+        return shutil.copytree(folder / "work", folder / "store")
+
+
+def straddling(rng, data, size, pages_from_end):
+    """At this length the last overflow page is full, so breaks fall at known places."""
+    after = pages_from_end * (size - 4) - rng.randrange(3, len(data) - 3)
+    return (
+        prose(rng, 3 * (size - 4) + size // 4 - len(data) - after).encode()
+        + data
+        + prose(rng, after).encode()
+    )
+
+
+def places(folder, needle):
+    return {(place.file, place.table, place.live, place.kind) for place in read(folder, needle).places(0)}
+
+
+@pytest.mark.parametrize("page", [1, 2, 3])
+@pytest.mark.parametrize("size", [512, 4096, 65536])
+@pytest.mark.parametrize("state", STATES)
+def test_a_value_across_a_page_break(tmp_path, state, size, page):
+    rng = random.Random(f"{state}{size}{page}")
+    data = rng.choice([NAME.encode(), json.dumps(NAME)[1:-1].encode(), NAME.encode("utf-16-le")])
+    row = straddling(rng, data, size, page)
+    store = build(tmp_path, row, f"page_size={size}", *STATES[state], delete="deleted" in state)
+    assert not any(data in path.read_bytes() for path in store.iterdir())
+    assert_only_finds(store, NAME)
+    file = {"wal": "m.db-wal", "journal": "m.db-journal"}.get(state.split()[0], "m.db")
+    assert (file, "live" in state) in {(file, live) for file, _, live, _ in places(store, NAME)}
+
+
+@pytest.mark.parametrize("state", ["wal deleted", "journal deleted"])
+@pytest.mark.parametrize("wrap", [bytes, lambda data: gzip.compress(tarred(data, "m.db-journal"))])
+def test_a_log_without_its_database(tmp_path, state, wrap):
+    row = straddling(random.Random(0), MAIL.encode(), 1024, 2)
+    store = build(tmp_path, row, "page_size=1024", *STATES[state], delete=True)
+    (store / "m.db").unlink()
+    log = next(path for path in store.iterdir() if not path.name.endswith("shm"))
+    log.write_bytes(wrap(log.read_bytes()))
+    assert_only_finds(store, MAIL)
+
+
+@pytest.mark.parametrize("state", STATES)
+def test_a_vector_and_a_compressed_blob_over_several_pages(tmp_path, state):
+    rng = random.Random(0)
+    vector = [rng.gauss(0, 1) for _ in range(48)]
+    blob = zlib.compress(rng.randbytes(3000).hex().encode() + f" {MAIL} ".encode())
+    row = bytes(400) + struct.pack("<48d", *vector) + bytes(600) + blob
+    store = build(tmp_path, row, "page_size=512", *STATES[state], delete="deleted" in state)
+    assert verdict(store, vector) == verdict(store, MAIL) == "PRESENT"
+
+
+@pytest.mark.parametrize("schema", ["t(x PRIMARY KEY) WITHOUT ROWID", "t(x UNIQUE)"])
+def test_long_keys(tmp_path, schema):
+    for seed in range(8):
+        rng, folder = random.Random(seed), tmp_path / str(seed)
+        folder.mkdir()
+        store = build(
+            folder, f"{prose(rng, 20 + seed * 10)} {MAIL} {prose(rng, 900)}", "page_size=512", schema=schema
+        )
+        assert places(store, MAIL) == {("m.db", "t", True, "text")}
+
+
+def test_the_table_and_state_of_a_hit(tmp_path):
+    with database(tmp_path / "m.db", "encoding='UTF-16be'") as db:
+        for table in ("kept", "erased", "dropped", "other"):
+            db.execute(f"CREATE TABLE {table}(x)")
+            db.executemany(
+                f"INSERT INTO {table} VALUES (?)", [["a"], [f"to {MAIL * (table != 'other')}"], ["b"]]
+            )
+        db.executescript("DELETE FROM erased WHERE rowid = 2; DROP TABLE dropped")
+    expected = {("kept", True), ("erased", False), (None, False)}
+    assert {(table, live) for _, table, live, _ in places(tmp_path, MAIL)} == expected
+
+
+def test_secure_delete_and_vacuum_clear(tmp_path):
+    row = straddling(random.Random(0), MAIL.encode(), 4096, 1)
+    assert verdict(build(tmp_path, row, "secure_delete=ON", delete=True), MAIL) == "absent"
+
+
+def test_old_images_of_the_first_page_are_not_databases(tmp_path):
+    with database(tmp_path / "m.db", "journal_mode=WAL") as db:
+        for number in range(5):
+            db.execute(f"CREATE TABLE t{number}(x)")
+        assert verdict(shutil.copytree(tmp_path, tmp_path / "copy"), MAIL) == "absent"
+
+
+def test_stale_copies_of_compressed_rows_are_no_blind_spot(tmp_path):
+    rng = random.Random(0)
+    with database(tmp_path / "m.db") as db:
+        db.execute("CREATE TABLE t(x)")
+        db.executemany(
+            "INSERT INTO t VALUES (?)", ([zlib.compress(prose(rng, 900).encode())] for _ in range(40))
+        )
+    assert verdict(tmp_path, MAIL) == "absent"
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_bytes_put_anywhere_in_a_database_are_found(tmp_path, seed):
+    rng = random.Random(seed)
+    data = (build(tmp_path, prose(rng, 9000)) / "m.db").read_bytes()
+    at = rng.choice([rng.randrange(len(data)), rng.randrange(1, 5) * 4096 - 9])
+    assert (
+        verdict_on(tmp_path / "store", data[:at] + MAIL.encode() + data[at + len(MAIL) :], MAIL, "m.db")
+        == "PRESENT"
+    )
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda d: d[:-4096], lambda d: d[:-1], lambda d: d[:4096] + bytes(len(d) - 4096)]
+)
+@pytest.mark.parametrize("wrap", [bytes, gzip.compress])
+def test_a_damaged_database_is_no_verdict(tmp_path, damage, wrap):
+    store = build(tmp_path, "x" * 20_000, delete=True)
+    assert verdict_on(store, wrap(damage((store / "m.db").read_bytes())), MAIL, "m.db") == "inconclusive"
+
+
+# ---- FTS5
+
+
+def index(folder, value, options, *after, rows=300, pragmas=()):
+    rng = random.Random(0)
+    texts = [f"{prose(rng, 60)} {rng.randrange(10**6)}" for _ in range(rows)]
+    texts[rows // 2] = f"{prose(rng, 20)} {value} {prose(rng, 20)}"
+    with database(folder / "m.db", *pragmas) as db:
+        db.execute(f"CREATE VIRTUAL TABLE m USING fts5(title, body, content='', {options})")
+        db.execute("BEGIN")
+        db.executemany("INSERT INTO m(rowid, title, body) VALUES (?, 'a title', ?)", enumerate(texts, 1))
+        db.execute("COMMIT")
+        db.execute(
+            "INSERT INTO m(m, rowid, title, body) VALUES ('delete', ?, 'a title', ?)",
+            [rows // 2 + 1, texts[rows // 2]],
+        )
+        for statement in after:
+            db.execute(statement)
+        return shutil.copytree(folder, folder / "copy")
+
+
+OPTIMIZE = "INSERT INTO m(m) VALUES ('optimize')"
+TOKENIZERS = ["trigram", "'trigram case_sensitive 1'", "unicode61", "'porter unicode61'", "ascii"]
+
+
+@pytest.mark.parametrize("size", [512, 4096])
+@pytest.mark.parametrize("value", [PHRASE, NAME, MAIL])
+@pytest.mark.parametrize("tokenizer", TOKENIZERS)
+def test_an_index_spells_out_a_deleted_row(tmp_path, tokenizer, value, size):
+    store = index(tmp_path, value, f"prefix=2, tokenize={tokenizer}", "VACUUM", pragmas=[f"page_size={size}"])
+    assert_only_finds(store, value)
+    assert places(store, value) == {("m.db", "m", None, "index")}
+
+
+@pytest.mark.parametrize("tokenizer", ["trigram", "unicode61"])
+@pytest.mark.parametrize(
+    "after, pragmas, expected",
+    [
+        ([OPTIMIZE, "VACUUM"], [], "absent"),
+        ([OPTIMIZE], ["secure_delete=ON", "journal_mode=WAL"], "PRESENT"),
+        (["DROP TABLE m"], [], "PRESENT"),
+        (["DROP TABLE m"], ["page_size=1024", "secure_delete=ON", "journal_mode=WAL"], "PRESENT"),
+    ],
+)
+def test_index_pages_among_leftover_bytes(tmp_path, tokenizer, after, pragmas, expected):
+    store = index(tmp_path, PHRASE, f"tokenize={tokenizer}", *after, rows=2000, pragmas=pragmas)
+    assert verdict(store, PHRASE) == expected
+
+
+def test_every_row_is_found_with_tiny_leaves_and_a_half_finished_merge(tmp_path):
+    rng = random.Random(0)
+    texts = [f"{prose(rng, 40)} {rng.randrange(10**9)} the the the the" for _ in range(240)]
+    with database(tmp_path / "m.db") as db:
+        db.execute("CREATE VIRTUAL TABLE m USING fts5(x, content='', tokenize=trigram)")
+        db.execute("INSERT INTO m(m, rank) VALUES ('pgsz', 64), ('automerge', 0)")
+        for start in range(0, 240, 60):
+            rows = [(row * 1000, texts[row]) for row in range(start, start + 60)]
+            db.execute("BEGIN")
+            db.executemany("INSERT INTO m(rowid, x) VALUES (?, ?)", rows)
+            db.execute("COMMIT")
+        db.executescript("INSERT INTO m(m, rank) VALUES ('merge', 200); VACUUM")
+        assert es.merging_segments(db.execute("SELECT block FROM m_data WHERE id = 10").fetchone()[0])
+    assert {needle for needle, _ in read(tmp_path, *texts).hits} == set(range(240))
+
+
+def test_two_texts_of_one_row_do_not_make_a_third(tmp_path):
+    with database(tmp_path / "m.db") as db:
+        db.executescript("""CREATE VIRTUAL TABLE m USING fts5(x); INSERT INTO m VALUES ('anna smith');
+            UPDATE m SET x = 'boris jones'; VACUUM""")
+    assert [verdict(tmp_path, name) for name in ("Anna Smith", "Anna Jones")] == ["PRESENT", "absent"]
+
+
+@pytest.mark.parametrize("tokenizer", ["trigram", "unicode61"])
+def test_a_name_inside_a_longer_term(tmp_path, tokenizer):
+    assert verdict(index(tmp_path, "客户王伟来电", f"tokenize={tokenizer}", "VACUUM"), "王伟") == "PRESENT"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "CREATE VIRTUAL TABLE m USING fts4(x)",
+        "CREATE VIRTUAL TABLE m USING fts5(x, detail=none)",
+        "CREATE VIRTUAL TABLE m USING fts5(x); INSERT INTO m VALUES ('a b c');"
+        "UPDATE m_data SET block = x'0000ffff00' WHERE id > 10",
+        "CREATE VIRTUAL TABLE m USING fts5(x, tokenize=ascii); PRAGMA writable_schema=ON;"
+        "UPDATE sqlite_master SET sql = replace(sql, 'ascii', 'jieba')",
+    ],
+)
+def test_an_index_that_is_not_decoded_is_no_verdict(tmp_path, script):
+    with database(tmp_path / "m.db") as db:
+        db.executescript(script)
+    assert verdict(tmp_path, PHRASE) == "inconclusive"
+
+
+def test_a_database_inside_a_backup(tmp_path):
+    data = (index(tmp_path, PHRASE, "tokenize=trigram", "VACUUM") / "m.db").read_bytes()
+    (tmp_path / "backup").mkdir()
+    (tmp_path / "backup/b").write_bytes(gzip.compress(tarred(data, "data/m.db")))
+    assert places(tmp_path / "backup", PHRASE) == {("b!data/m.db", "m", None, "index")}

@@ -1,0 +1,186 @@
+"""Each store that is broken on purpose gets its right verdict."""
+
+import math
+
+import pytest
+from support import app, run, run_json
+
+import erasure_selfcheck as es
+
+VERDICTS = {
+    "absent": "Clean TextOnly OpaqueButSeen NoApi CleanAfterCompact Async PrintsJunk",
+    "PRESENT": "DeletesNothing DeletesAllButOne KeepsLog KeepsVector KeepsBackup KeepsNames EmbedsAndKeeps "
+    "HostedDeletesNothing ApiKeepsCache LeaksOnClose",
+    "inconclusive": "Encrypts EncryptsText EncryptsOneTarget EncryptsTextOnCompact HidesVector Hosted "
+    "HidesOneVector EmbedsAllAlike KeepsOpaqueBackup OpaqueAndUnseen OpaqueAfterCompact ApiNeverHadTargets",
+    "control-failed": "DeletesEverything DeletesEverythingButLogs LosesControlOnDisk",
+    "compaction-failed": "CompactionRaises CompactionRefuses",
+    "error": "Killed Exits CompactionCrashes CloseRaises",
+}
+EXPECTED = {name: verdict for verdict, names in VERDICTS.items() for name in names.split()}
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("apps")
+    report = es.selfcheck(apps=[app(folder, name) for name in EXPECTED])
+    assert report.instrument == "ok"
+    return {(result.name, result.scenario): result for result in report.results}
+
+
+@pytest.mark.parametrize("scenario", ["quiet", "busy"])
+@pytest.mark.parametrize("name", EXPECTED)
+def test_verdict(results, name, scenario):
+    result = results[name, scenario]
+    assert result.verdict == EXPECTED[name]
+    assert bool(result.problems) or result.verdict in ("absent", "PRESENT")
+
+
+def test_findings_name_file_and_kind_and_claim_no_cause(results):
+    def found(name):
+        return [(f.kind, f.file, f.cause) for f in results[name, "busy"].findings]
+
+    assert found("KeepsLog") == [("text", "log", None)]
+    assert found("KeepsVector") == [("vector", "vectors", None)]
+    assert found("CompactionRaises") == [("text", "log", None)]
+    assert found("KeepsNames") == [("text", "Remember [marker] for the next visit", None)]
+
+
+def test_counts_and_surfaces(results):
+    assert (results["KeepsLog", "busy"].recovered, results["KeepsLog", "busy"].targets) == (8, 8)
+    assert results["DeletesAllButOne", "busy"].recovered == 1
+    assert results["DeletesNothing", "quiet"].api_returns == ["query"]
+    assert results["KeepsLog", "quiet"].api_returns == []
+
+
+def test_after_delete_stands_beside_the_verdict(results):
+    assert results["CleanAfterCompact", "quiet"].after_delete == "PRESENT"
+    assert results["LeaksOnClose", "quiet"].after_delete == "absent"
+
+
+def test_what_was_not_checked_is_said(results):
+    assert results["Clean", "quiet"].checked == ["text", "index", "vector"]
+    assert results["TextOnly", "quiet"].checked == ["text", "index"]
+    assert "vectors were not checked" in results["TextOnly", "quiet"].notes[0]
+    assert "API was not asked" in results["NoApi", "quiet"].notes[0]
+
+
+def test_errors_name_step_and_cause(results):
+    assert results["Killed", "quiet"].problems == ["delete: the process was killed by signal 9"]
+    assert results["Exits", "quiet"].problems == ["delete: SystemExit: 0"]
+    assert results["CompactionRaises", "quiet"].problems == ["compact: OSError: disk full"]
+
+
+def test_a_crash_or_a_hang_costs_its_own_row_only(tmp_path):
+    apps = [app(tmp_path, name) for name in ("Hangs", "KilledWhenQuiet")]
+    report = es.selfcheck("sqlite", apps=apps, timeout=2)
+    assert [r.verdict for r in report.results] == ["absent", "absent", "error", "error", "error", "absent"]
+    assert report.results[2].problems == ["delete: timed out after 2 s"]
+
+
+@pytest.mark.parametrize("source", ["import no_such_module", "x = (", "class Store: pass", ""])
+def test_an_app_that_cannot_load_is_an_error(tmp_path, source):
+    (tmp_path / "bad.py").write_text(source)
+    report = es.selfcheck(apps=tmp_path / "bad.py")
+    assert [(r.verdict, r.problems[0][:7]) for r in report.results] == [("error", "import:")] * 2
+
+
+@pytest.mark.parametrize(
+    "names, flags, code",
+    [
+        ("Clean", [], 0),
+        ("CleanAfterCompact", [], 0),
+        ("KeepsLog", [], 1),
+        ("KeepsLog Encrypts", [], 1),
+        ("Clean Encrypts", [], 3),
+        ("CompactionRaises", [], 3),
+        ("KeepsLog", ["--allow-present"], 0),
+        ("KeepsLog Killed", ["--allow-present"], 3),
+        ("Clean", ["--delete", "drop"], 3),  # nothing was measured
+    ],
+)
+def test_exit_code(tmp_path, names, flags, code):
+    apps = [word for name in names.split() for word in ("--app", app(tmp_path, name))]
+    assert run(*apps, "--scenario", "quiet", *flags).returncode == code
+
+
+def test_junk_stays_out_of_the_report(tmp_path):
+    done = run("--app", app(tmp_path, "PrintsJunk"))
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "JUNK" not in done.stdout
+
+
+def found_everywhere(self, data, text, found):
+    found.update(dict.fromkeys(self.texts, True))
+    return ()
+
+
+@pytest.mark.parametrize(
+    "owner, method, fault",
+    [
+        (es.Matcher, "search", lambda *_: ()),
+        (es.Matcher, "search", found_everywhere),
+        (es.VectorMatcher, "in_binary", lambda *_: None),
+        (es.Postings, "matches", lambda _: ()),
+        (es.DatabaseReader, "read", lambda _: None),
+        (es.Listing, "changes", lambda *_: 1 / 0),
+        (es.Reader, "mark_opaque", lambda self, _, place, __: self.blind(place, "no") or place),
+    ],
+)
+def test_a_broken_instrument_voids_every_row(tmp_path, monkeypatch, owner, method, fault):
+    monkeypatch.setattr(owner, method, fault)
+    (tmp_path / "file").write_text("nothing here")
+    for report in (es.selfcheck("sqlite", scenario="quiet"), es.scan(tmp_path, values="a long value")):
+        assert (report.instrument, report.exit_code) == ("BROKEN", 3)
+        assert {result.verdict for result in report.results} == {"inconclusive"}
+
+
+@pytest.mark.parametrize("dimensions", [8, 32, 384, 1536])
+def test_vectors_are_exact_unit_vectors(dimensions):
+    vector = es.RecordMaker(dimensions).record().vector
+    assert len(vector) == dimensions
+    assert math.fsum(x * x for x in vector) == 1
+    assert all((x * 1024).is_integer() for x in vector)
+
+
+def test_until_gone_counts_writes(tmp_path):
+    apps = [app(tmp_path, name) for name in ("RotatesLog", "KeepsLog", "Encrypts", "OpaqueAndUnseen")]
+    rotates, keeps, *blind = es.selfcheck(apps=apps, scenario="quiet", until_gone=9).results
+    assert rotates.writes_until_gone == {"text": 5, "vector": 0}
+    assert keeps.writes_until_gone == {"text": None, "vector": 0}
+    assert [(r.writes_until_gone, "no answer" in r.notes[-1]) for r in blind] == [(None, True)] * 2
+
+
+def test_the_sqlite_index_needs_its_remedy():
+    code, report = run_json("sqlite", "--set", "sqlite.fts=on", "--purge", "--delete", "all")
+    left = [row for row in report["results"] if row["delete"] != "drop" and row["verdict"] == "PRESENT"]
+    assert code == 1
+    assert len(left) >= 5  # a mass delete may set off a merge
+    assert {(row["findings"][0]["cause"], row["after_purge"]) for row in left} == {("sqlite.fts", "absent")}
+
+
+def test_without_secure_delete_only_vacuum_clears():
+    report = es.selfcheck("sqlite", delete="all", options={"sqlite.secure_delete": False})
+    assert [result.verdict for result in report.results] == ["absent"] * 8
+    assert report.results[0].after_delete_findings[0].cause == "sqlite.free-space"
+    assert "absent, but only after VACUUM" in report.render()
+
+
+@pytest.mark.parametrize(
+    "extra, after",
+    [
+        ("", "absent"),
+        (None, "PRESENT"),
+        ("raise OSError", "error"),
+        ("DELETE FROM memories", "control-failed"),
+        ("DELETE FROM memories WHERE rowid = 50", "control-failed"),  # one filler record
+    ],
+)
+def test_a_remedy_counts_only_if_it_works_and_spares_the_rest(monkeypatch, extra, after):
+    if extra and extra.startswith("DELETE"):
+        extra = f"import sqlite3; sqlite3.connect(path + '/memory.db').executescript('{extra}')"
+    recipe = ("pass\n",) if extra is None else (f"{extra}\n", *es.SQLite.recipe)
+    monkeypatch.setattr(es.SQLite, "recipe", recipe)
+    report = es.selfcheck("sqlite", scenario="busy", purge=True, options={"sqlite.fts": "on"})
+    assert (report.results[0].after_purge, report.exit_code) == (after, 1)
+    assert all(step in report.results[0].remedy["code"] for step in recipe)
