@@ -134,7 +134,7 @@ class Result:
 
 @dataclass(repr=False)
 class Report:
-    """What `selfcheck` and `scan` return. `assert report.ok, report` shows the findings."""
+    """What `selfcheck` and `scan` return. It is true only where the command would exit 0."""
 
     job: str  # selfcheck or scan
     instrument: str  # ok or BROKEN
@@ -164,6 +164,11 @@ class Report:
 
     def __bool__(self) -> bool:
         return self.ok  # so that a bare `assert scan(...)` cannot pass on residue
+
+    def check(self) -> None:
+        """For a test: raise an AssertionError that shows the findings, unless the report is ok."""
+        if not self.ok:
+            raise AssertionError(f"\n{self.render()}")
 
     def render(self, format: str = "text") -> str:
         """The report as text, json, markdown or junit."""
@@ -225,9 +230,7 @@ SEPARATOR = b"\x1e\x1f"  # between pieces that must not match as one
 PRINTABLE = bytes(range(32, 127)) + b"\t\n\r"
 BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/-_\r\n"
 HEX = b"0123456789abcdefABCDEF"
-DECIMALS = b"0123456789.+-eE,; \t\r\n\"'Fa"  # pickle protocol 0 wraps a float in F and a
-BASE64_RUN = re.compile(b"[%s]*" % re.escape(BASE64))
-BASE64_LINE = re.compile(b"[ \t]*[%s]*" % re.escape(BASE64))
+DECIMALS = b"0123456789.+-eE,;) \t\r\n\"'Fa"  # pickle protocol 0 wraps a float in F and a
 NUMBER = re.compile(rb"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 
 
@@ -235,6 +238,11 @@ NUMBER = re.compile(rb"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 def compiled(pattern: bytes) -> re.Pattern[bytes]:
     """Compiled on first use: most runs need few of the patterns in the tables."""
     return re.compile(pattern, re.S)
+
+
+def base64_end(text: bytes, at: int, indent: bytes = b"") -> int:
+    match = compiled(indent + b"[\\w+/\r\n-]*").match(text, at)
+    return match.end() if match else at
 
 
 def positions(data: bytes | bytearray, part: bytes) -> Iterator[int]:
@@ -376,8 +384,9 @@ def anchors_of(options: Sequence[Sequence[bytes]], most: int, size: int) -> tupl
 # ---- Text: letter case, Unicode forms and encodings
 
 WIDE_CODECS = ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
-CODE_PAGES = ("cp850", "cp866", "cp874", *(f"cp{number}" for number in range(1250, 1259)))
+CODE_PAGES = ("cp850", "cp852", "cp866", "cp874", *(f"cp{number}" for number in range(1250, 1259)))
 EAST_ASIAN_CODE_PAGES = ("cp932", "cp936", "cp949", "cp950")
+INVISIBLE = "\ufeff\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069"  # copy and paste picks these up
 MIXED = "mixed"  # Latin-1 beside UTF-8: what unescaping leaves of pickle protocol 0 or ascii()
 
 # A fold is (table, bytes to drop). In most scripts and encodings the two cases of a letter differ
@@ -396,8 +405,8 @@ def canonical(text: str) -> str:
 
 
 def spellings_of(value: str) -> set[str]:
-    spellings = {value, canonical(value)}
-    if set(value.lower()) & set("\xe7\xf6\xfc\u011f\u0131\u015f"):  # Turkish capitals dot the I
+    spellings = {value, canonical(value), re.sub(f"[{INVISIBLE}]", "", value)}
+    if re.search("[\xe7\xf6\xfc\u011f\u0131\u015f]", value.lower()) or value.isupper():  # maybe Turkish
         spellings.add(value.replace("i", "\u0130").replace("I", "\u0131"))
     if not value.isascii():
         spellings |= {unicodedata.normalize(f, s) for s in spellings for f in ("NFC", "NFD")}
@@ -492,6 +501,8 @@ def looks_random(data: bytes) -> bool:
 @functools.lru_cache(maxsize=1 << 14)
 def decode_escape(escape: bytes) -> bytes:
     lead, body = escape[:1], escape[1:]
+    if not body:
+        return b"ss" if lead == b"\xdf" else b" "
     if lead == b"&":
         import html
 
@@ -517,29 +528,42 @@ def normalise(_: re.Pattern[bytes], text: bytes) -> bytes:
     return canonical(text.decode("utf-8", "surrogateescape")).encode("utf-8", "surrogateescape")
 
 
-# (a byte that every match has, the pattern, how to undo it). H stands for a hexadecimal digit.
+def narrow(_: re.Pattern[bytes], text: bytes) -> bytes:
+    """UTF-16 as UTF-8, and the ASCII of any wide encoding, so that escapes in it can be undone."""
+    decoded = (text[shift:].decode("utf-16-le", "replace") for shift in (0, 1))
+    # The wrong alignment reads as Chinese, with hardly a letter of ASCII.
+    readable = [part.encode().replace(b"\0", b"\1") for part in decoded if re.search("[ -~]{6}", part)]
+    return SEPARATOR.join([*readable, text.replace(bytes(4), SEPARATOR).replace(b"\0", b"")])
+
+
+# How to undo it, and for each pattern a byte that every match has. H is a hexadecimal digit.
 ESCAPES = (
-    (b"\\", rb"\\(?:u[dD][89abAB]HH\\uHHHH|uHHHH|u\{H{1,6}\}|UH{8}|xHH|[0-3][0-7]{2}"
-            rb"|\r?\n[ \t]*|[nrt -/:-@\[-`{-~])", unescape),
-    (b"%", rb"%(?:HH|u[dD][89abAB]HH%uHHHH|uHHHH)", unescape),
-    (b"&", rb"&(?:#\d{1,7}|#[xX]H{1,6}|[A-Za-z]\w{1,31});", unescape),
-    (b"=", rb"=(?:[0-9A-F]{2}|\r?\n)", unescape),  # quoted-printable
-    (b"\xc2", b"\xc2\xa0", normalise),  # no-break space
-    (b"\x9f", b"\xc3\x9f", normalise),  # sharp s
-    (b"\xb0", b"\xc4\xb0", normalise),  # Turkish I with a dot
-    (b"\xb1", b"\xc4\xb1", normalise),  # Turkish i without one
-    (b"\xcc", b"\xcc[\x80-\xbf]", normalise),  # combining accents
-    (b"\xe1", b"\xe1(?:[\x84-\x87]|\xba\x9e)", normalise),  # Hangul jamo, capital sharp s
-    (b"\xe2", b"\xe2\x80[\x80-\x8a\xaf]", normalise),  # typographic spaces
-    (b"\xe3", b"\xe3(?:\x82[\x99\x9a]|\x80\x80)", normalise),  # kana marks, ideographic space
-    (b"\xef", b"\xef[\xac\xbc-\xbe][\x80-\xbf]", normalise),  # ligatures, full and half width
+    (unescape, {b"\\": rb"\\(?:u[dD][89abAB]HH\\uHHHH|uHHHH|u\{H{1,6}\}|UH{8}|xHH|[0-3][0-7]{2}"
+                       rb"|\r?\n[ \t]*|[nrt -/:-@\[-`{-~])"}),
+    (unescape, {b"%": rb"%(?:HH|u[dD][89abAB]HH%uHHHH|uHHHH)"}),
+    (unescape, {b"&": rb"&(?:#\d{1,7}|#[xX]H{1,6}|[A-Za-z]\w{1,31});"}),
+    (unescape, {b"=": rb"=(?:[0-9A-F]{2}|\r?\n)"}),  # quoted-printable
+    (unescape, {b"\xdf": rb"\xdf(?<=[A-Za-z\xe0-\xff].)(?![\x80-\xbf])"}),  # a code page's sharp s
+    (unescape, {b"\xa0": rb"\xa0(?<=[!-~].)"}),  # and its no-break space
+    (narrow, {b"\0": rb"\0[ -~](?:\0{1,3}[ -~]){5}"}),
+    (normalise, {
+        b"\xc2": b"\xc2\xa0",  # no-break space
+        b"\x9f": b"\xc3\x9f",  # sharp s
+        b"\xb0": b"\xc4\xb0",  # Turkish I with a dot
+        b"\xb1": b"\xc4\xb1",  # Turkish i without one
+        b"\xcc": b"\xcc[\x80-\xbf]",  # combining accents
+        b"\xe1": b"\xe1(?:[\x84-\x87]|\xba\x9e)",  # Hangul jamo, capital sharp s
+        b"\xe2": b"\xe2\x80[\x80-\x8a\xaf]",  # typographic spaces
+        b"\xe3": b"\xe3(?:\x82[\x99\x9a]|\x80\x80)",  # kana marks, ideographic space
+        b"\xef": b"\xef[\xac-\xbe][\x80-\xbf]",  # ligatures, full and half width
+    }),
 )  # fmt: skip
 # Bytes that can stand in a value's text though none of its spellings has them.
 COMPATIBLE = (
     "\uff0d\uff0e\uff20\xa0\xdf\u0130\u0131\u1e9e\u2009\u202f\u3000\ufb00\ufb01\ufb02\ufb03\ufb04".encode()
 )
 FULL_WIDTH = re.compile(b"\xef[\xbc-\xbe][\x80-\xbf]\xef[\xbc-\xbe][\x80-\xbf]")
-MAX_VIEWS = 200
+ESCAPED_BASE64 = re.compile(rb"\\(?:[nr/]|u002[bBfF])[\w\\]|%2[bBfF]|%0[aAdD]")
 
 
 def around(text: bytes, pattern: re.Pattern[bytes], reach: int) -> bytes:
@@ -551,23 +575,27 @@ def around(text: bytes, pattern: re.Pattern[bytes], reach: int) -> bytes:
             spans.append([max(0, match.start() - reach), 0])
         at = match.start() + reach
         end = max(at + reach, spans[-1][1])
-        spans[-1][1] = end + len(BASE64_RUN.match(text, end)[0])  # type: ignore[index]
+        spans[-1][1] = base64_end(text, end)
     return SEPARATOR.join(text[start:end] for start, end in spans)
 
 
-def views_of(text: bytes, reach: int, seen: set[int], depth: int = 0) -> Iterator[bytes]:
+def views_of(text: bytes, reach: int) -> Iterator[bytes]:
     """A text, then what undoing each kind of escape makes of it, in every order."""
-    if len(seen) > MAX_VIEWS or depth > 24:
-        raise Unreadable("escapes are nested past the limit")
-    yield text
-    for sign, source, undo in ESCAPES:
-        if sign in text:
-            pattern = compiled(source.replace(b"H", b"[0-9a-fA-F]"))
-            near = around(text, pattern, reach)
-            undone = near and undo(pattern, near)
+    waiting, seen, allowance = [(text, 0)], set(), 100 * len(text) + (4 << 20)
+    while waiting:
+        view, depth = waiting.pop()
+        allowance -= len(view) + 1000
+        if allowance < 0 or depth > 24:
+            raise Unreadable("escapes are nested past the limit")
+        yield view
+        for undo, signs in ESCAPES:
+            patterns = [compiled(signs[sign].replace(b"H", b"[0-9a-fA-F]")) for sign in signs if sign in view]
+            parts = [part for pattern in patterns if (part := around(view, pattern, reach))]
+            near = view if sum(map(len, parts)) > len(view) else SEPARATOR.join(parts)
+            undone = near and undo(patterns[0], near)
             if undone != near and hash(undone) not in seen:
                 seen.add(hash(undone))
-                yield from views_of(undone, reach, seen, depth + 1)
+                waiting.append((undone, depth + 1))
 
 
 # ---- Vectors
@@ -579,6 +607,7 @@ SIGNATURE = {"e": (0, 0xFF), "f": (1, 0xF0), "d": (1, 0xFE)}
 WHOLE_ENOUGH = 64  # so many numbers in a row identify a vector whose remainder is cut off
 
 
+@functools.lru_cache(maxsize=256)
 def signatures(code: str, number: float, tolerance: float) -> tuple[bytes, ...]:
     """Every signature of a number within the tolerance."""
     index, mask = SIGNATURE[code]
@@ -596,30 +625,36 @@ def signatures(code: str, number: float, tolerance: float) -> tuple[bytes, ...]:
 class VectorForm:
     """One vector, as given or normalised, and how far rounding may have moved each number."""
 
-    def __init__(self, needle: int, numbers: Sequence[float], rounding: float) -> None:
+    def __init__(self, needle: int, numbers: Sequence[float], rounding: float, relative: float) -> None:
         self.needle, self.numbers = needle, numbers
         self.scale = math.hypot(*numbers) / math.sqrt(len(numbers))
-        self.tolerances = [abs(x) / 1000 + max(self.scale / 250, rounding) for x in numbers]
+        self.tolerances = [abs(x) * relative + max(self.scale / 250, rounding) for x in numbers]
 
     @classmethod
-    def both(cls, needle: int, numbers: Sequence[float]) -> Iterator[VectorForm]:
-        digits = next((d for d in range(7) if all(round(x, d) == x for x in numbers)), 0)
-        rounding, norm = 0.51 / 10**digits if digits > 2 else 0, math.hypot(*numbers)
-        yield cls(needle, numbers, rounding)
-        if abs(norm - 1) > 1e-4:
-            yield cls(needle, [x / norm for x in numbers], rounding / norm)
+    def both(cls, needle: int, numbers: Sequence[float], printed: bool) -> Iterator[VectorForm]:
+        """A vector as given shows how it was rounded. A `printed` copy may have just three digits."""
+        places = range(2 if len(numbers) >= 16 else 3, 7)
+        exact = [d for d in places if all(math.isclose(round(x, d), x, rel_tol=1e-7) for x in numbers)]
+        rounding, norm = 0.51 / 10 ** exact[0] if exact else 0, math.hypot(*numbers)
+        relative = 0.006 if printed or all(float(f"{x:.3g}") == x for x in numbers) else 0.001
+        for length in {1, norm if abs(norm - 1) > 1e-4 else 1}:
+            third_decimal = min(0.00051, norm / length / math.sqrt(len(numbers)) / 20) * printed
+            yield cls(needle, [x / length for x in numbers], rounding / length + third_decimal, relative)
 
     def anchors(self, code: str) -> Iterator[tuple[int, set[bytes]]]:
         """(index, anchors) for a stretch in each half: one of them may be cut or overwritten."""
         count = len(self.numbers)
         telling = [i for i, x in enumerate(self.numbers) if x]
+        # Where nearly all numbers are tiny, only their own digits can make an anchor.
+        attempts = [(most, self.tolerances) for most in (2, 8, 32, 256)]
+        attempts.append((32, [abs(x) / 1000 for x in self.numbers]))
         for first in {telling[0], telling[len(telling) // 2]} if count >= 64 else {0}:
             first = max(0, min(first, count - 32))
             stretch = range(first, min(count, first + 64))
-            options = [signatures(code, self.numbers[i], self.tolerances[i]) for i in stretch]
-            for most in (2, 8, 32, 256):
+            for most, tolerances in attempts:
+                options = [signatures(code, self.numbers[i], tolerances[i]) for i in stretch]
                 start, anchors = anchors_of(options, most, 16)
-                if len(min(anchors)) >= min(count, 12):
+                if len(min(anchors)) >= (min(count, 12) if most < 256 else min(count // 2, 6)):
                     break
             yield first + start, anchors
 
@@ -651,10 +686,11 @@ class VectorForm:
 class VectorMatcher:
     """Finds vectors by taking one signature byte from each number and searching those."""
 
-    def __init__(self, vectors: dict[int, Sequence[float]]) -> None:
-        forms = [form for item in vectors.items() for form in VectorForm.both(*item)]
+    def __init__(self, vectors: dict[int, Sequence[float]], printed: bool = False) -> None:
+        self.vectors = vectors
+        forms = [form for item in vectors.items() for form in VectorForm.both(*item, printed)]
         self.owners: dict[str, dict[bytes, list[tuple[VectorForm, int]]]] = {}
-        for code in SIGNATURE:
+        for code in "d" if printed else SIGNATURE:
             self.owners[code] = defaultdict(list)
             for form in forms:
                 for start, anchors in form.anchors(code):
@@ -665,9 +701,9 @@ class VectorMatcher:
         self.shortest = 2 * min(int(form.enough) for form in forms)  # bytes, as float16
         self.decimals = Runs(DECIMALS, self.shortest)
 
-    def in_binary(self, data: bytes, found: dict[int, bool], only: str = "efd") -> None:
+    def in_binary(self, data: bytes, found: dict[int, bool]) -> None:
         for code, stride in VECTOR_LAYOUTS:
-            if code not in only:
+            if code not in self.sieves:
                 continue
             masked = bytearray(data + bytes(-len(data) % stride)).translate(self.masks[code])
             lanes = b"".join(masked[lane::stride] for lane in range(stride))
@@ -683,10 +719,15 @@ class VectorMatcher:
                     ):
                         found[form.needle] = True
 
+    @functools.cached_property
+    def printed(self) -> VectorMatcher:
+        return VectorMatcher(self.vectors, printed=True)
+
     def in_decimals(self, text: bytes, found: dict[int, bool]) -> None:
-        numbers = NUMBER.findall(b" nan ".join(self.decimals.cut(text)).replace(b"nan", b"9e99"))
-        if numbers:
-            self.in_binary(struct.pack(f"<{len(numbers)}d", *map(float, numbers)), found, "d")
+        text = re.sub(rb"np\.float\d+\(", b"", text)
+        numbers = NUMBER.findall(b" 9e99 ".join(self.decimals.cut(text)))  # 9e99 parts the lists
+        if len(numbers) >= self.shortest // 2:
+            self.printed.in_binary(struct.pack(f"<{len(numbers)}d", *map(float, numbers)), found)
 
 
 # ---- Everything that is sought, together
@@ -716,7 +757,9 @@ class Matcher:
         lengths = [form.shortest for form in forms] + [self.vectors.shortest if self.vectors else 40]
         letters = {letter for form in forms for letter in form.letters}
         used = b"".join(choice for letter in letters for choice in letter.choices)
-        self.text_runs = Runs(PRINTABLE + b"\0" + COMPATIBLE + used, min(lengths))
+        # In a code page, one sharp s stands for two letters.
+        sharp = min(2, max((text.lower().count("ss") for text in self.texts.values()), default=0))
+        self.text_runs = Runs(PRINTABLE + b"\0\xdf" + COMPATIBLE + used, min(lengths) - sharp)
         self.base64_runs = Runs(BASE64, min(lengths) * 4 // 3)
         self.hex_runs = Runs(HEX, min(lengths) * 2)
         # Wide Latin text has NUL bytes, so where there are none its search can be left out.
@@ -743,7 +786,7 @@ class Matcher:
                 found.update((form.needle, True) for form in self.owners[False][anchor])
             return
         decoded: set[int] = set()
-        for view in views_of(text, self.reach, set()) if text else ():
+        for view in views_of(text, self.reach) if text else ():
             for form in self.forms_in(view, found):
                 found[form.needle] = not form.only_in_noise(data)
             if self.vectors:
@@ -775,8 +818,9 @@ class Matcher:
         runs, done = [], 0
         for start, end in self.base64_runs.spans(text):
             if b"\n" in text[start:end]:  # the short last line of an indented block
-                end += len(BASE64_LINE.match(text, end)[0])  # type: ignore[index]
-            if end > done:
+                end = base64_end(text, end, b"[ \t]*")
+            # Base64 that is broken up by escapes is whole in the view that undoes them.
+            if end > done and not (end - start < 256 and ESCAPED_BASE64.match(text, end)):
                 runs.append(text[max(start, done) : end])
                 done = end
         fresh = [run for run in runs if hash(run) not in decoded]
@@ -833,10 +877,14 @@ def pieces_of(file: IO[bytes], start: int = 0, end: float = math.inf) -> Iterato
         yield piece
 
 
-def spool() -> IO[bytes]:
+def spooled(pieces: Iterable[bytes] = ()) -> IO[bytes]:
+    """Bytes that have to be read out of order."""
     import tempfile
 
-    return tempfile.SpooledTemporaryFile(IN_MEMORY)
+    file = tempfile.SpooledTemporaryFile(IN_MEMORY)  # noqa: SIM115
+    for piece in pieces:
+        file.write(piece)
+    return file
 
 
 def word(data: bytes, at: int = 0, size: int = 4) -> int:
@@ -1119,7 +1167,7 @@ class Database:
                 # The free list overwrote this page's link; its first entry was freed next.
                 following += self.pages.near(word(page, 8), image) + self.pages.near(image + 1, image)
             for other in dict.fromkeys(following):
-                yield image, False, self.joined(page[: self.pages.usable], other)
+                yield other, False, self.joined(page[: self.pages.usable], other)
 
     def leftovers(self, image: int, data: bytes) -> Iterator[tuple[int, bool, Iterable[bytes]]]:
         """Leftover bytes, then each part of them that ends in a page number, joined to that page."""
@@ -1133,7 +1181,7 @@ class Database:
         for number, offsets in links.items():
             for other in self.pages.near(number, image):
                 if word(self.pages.read(other)) <= self.pages.highest:  # as in an overflow page
-                    yield from ((image, False, self.joined(data[:at], other)) for at in offsets[-4:])
+                    yield from ((other, False, self.joined(data[:at], other)) for at in offsets[-4:])
 
     def joined(self, start: bytes, image: int) -> Iterator[bytes]:
         """`start` and a deleted overflow chain, up to a little past what was read before."""
@@ -1154,12 +1202,22 @@ FTS_TOKENIZER = re.compile(r"""\btokenize\s*=\s*('(?:''|[^'])*'|"(?:""|[^"])*"|\
 FTS_NO_POSITIONS = re.compile(r"\bdetail\s*=\s*\W?(?:none|col)", re.I)
 # The record header of a row (NULL, blob): deleting it overwrites only the bytes before this.
 FTS_LEAF_ROW = re.compile(b"\x04\0[\x81-\xff][\0-\x7f]|\x03\0[\x20-\x7e]|\x05\0[\x81-\x88]..", re.S)
-USUAL_TOKENIZERS = ("unicode61", "trigram", "porter")
+SPACES = bytes.maketrans(b"\t\r\n", b"   ")
+OPEN = b"\0"  # on a term's open side: a value may start and end in the middle of a word
 CARVED = -1  # the segment of a leaf that was found among leftover bytes
 
 
 def term_key(term: bytes) -> bytes:
-    return term.lower() if term.isascii() else term.decode("utf-8", "replace").lower().encode()
+    lower = term.lower() if term.isascii() else term.decode("utf-8", "replace").lower().encode()
+    return lower.translate(SPACES)
+
+
+def indexed_spellings(text: str) -> set[str]:
+    """An index holds the text that it was given, escapes and all."""
+    from urllib.parse import quote
+
+    escaped = {json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1], quote(text, safe="")}
+    return {*spellings_of(text), text.upper(), text.replace(" ", "  "), *escaped}
 
 
 @functools.lru_cache(maxsize=8)
@@ -1167,7 +1225,7 @@ def phrases_of(tokenizer: str, texts: tuple[tuple[int, str], ...]) -> set[tuple[
     """(needle, terms in order) for each text, as SQLite's own tokenizer splits it."""
     import sqlite3
 
-    spellings = [(i, s) for i, text in texts for s in {*spellings_of(text), text.upper()}]
+    spellings = [(i, spelling) for i, text in texts for spelling in indexed_spellings(text)]
     terms = defaultdict(list)
     try:
         with closing(sqlite3.connect(":memory:")) as db:
@@ -1179,6 +1237,8 @@ def phrases_of(tokenizer: str, texts: tuple[tuple[int, str], ...]) -> set[tuple[
                 terms[row].append(term_key(term.encode()))
     except sqlite3.Error:
         raise Unreadable("this Python's SQLite lacks the tokenizer of a full-text index") from None
+    for phrase in (phrase for phrase in terms.values() if len(phrase) > 1 and "trigram" not in tokenizer):
+        phrase[0], phrase[-1] = OPEN + phrase[0], phrase[-1] + OPEN
     return {(spellings[row][0], tuple(phrase)) for row, phrase in terms.items()}
 
 
@@ -1248,7 +1308,16 @@ class Postings:
         self.phrases = phrases
         self.doclists: dict[bytes, list[Doclist]] = {t: [] for _, terms in phrases for t in terms}
         self.unfinished: dict[tuple[Any, int], list[Doclist]] = {}
-        self.spool = spool()
+        self.ends = tuple(term[1:] for term in self.doclists if term.startswith(OPEN))
+        self.beginnings = tuple(term[:-1] for term in self.doclists if term.endswith(OPEN))
+        self.spool = spooled()
+
+    def sought_as(self, term: bytes) -> list[bytes]:
+        names = [term] if term in self.doclists else []
+        if term.endswith(self.ends) or term.startswith(self.beginnings):
+            names += [OPEN + end for end in self.ends if term.endswith(end)]
+            names += [start + OPEN for start in self.beginnings if term.startswith(start)]
+        return names
 
     def add(self, place: Place, segment: int, number: int, leaf: bytes, group: int) -> bytes:
         """Take in the leaf `number` of a segment, and return its longer terms."""
@@ -1256,9 +1325,8 @@ class Postings:
         lists = self.unfinished.get((key, number), [])
         for term, start, end in entries:
             if term:
-                name = term_key(term[1:]) if term[0] == 48 else b""  # others are prefix indexes
-                sought = name in self.doclists
-                lists = [Doclist(name, place, (place.table, group), [])] if sought else []
+                names = self.sought_as(term_key(term[1:])) if term[0] == 48 else []  # or a prefix index
+                lists = [Doclist(name, place, (place.table, group), []) for name in names]
             elif segment == CARVED:  # which leaf this one continues is a guess, so try each
                 lists = [doclist._replace(parts=list(doclist.parts)) for doclist in lists]
             for doclist in lists:
@@ -1396,6 +1464,11 @@ def lance_fragments(manifest: bytes) -> dict[str, int]:
     return deleted
 
 
+def batch_rows(rows: int, size: int) -> int:
+    """How many of these rows make about two megabytes."""
+    return max(1, min(2048, (rows << 21) // max(size, 1)))
+
+
 def arrow_bytes(format: str, file: IO[bytes], path: str | None) -> Iterator[bytes]:
     """The rows of a columnar file, uncompressed, by way of the library that knows it."""
     module = {"Lance": "lance.file", "Parquet": "pyarrow.parquet"}.get(format, "pyarrow.ipc")
@@ -1408,21 +1481,26 @@ def arrow_bytes(format: str, file: IO[bytes], path: str | None) -> Iterator[byte
         if format == "Lance":
             reader = library.LanceFileReader(path or stack.enter_context(named_copy(file)))
             rows = reader.num_rows()
-            reads = (reader.read_range(at, min(2048, rows - at)) for at in range(0, rows, 2048))
+            step = batch_rows(rows, 4 * file.seek(0, 2))
+            reads = (reader.read_range(at, min(step, rows - at)) for at in range(0, rows, step))
             batches: Any = (batch for read in reads for batch in read.to_batches())
         elif format == "Parquet":
             reader = library.ParquetFile(file, buffer_size=CHUNK, pre_buffer=False)
-            batches = reader.iter_batches(256, use_threads=False)
+            groups = list(map(reader.metadata.row_group, range(reader.num_row_groups)))
+            step = min((batch_rows(group.num_rows, group.total_byte_size) for group in groups), default=1)
+            batches = reader.iter_batches(step, use_threads=False)
         elif format == "Arrow":
             reader = library.open_file(file)
             batches = map(reader.get_batch, range(reader.num_record_batches))
         else:
             batches = library.open_stream(file)
         for batch in batches:
-            sink = arrow.BufferOutputStream()
-            with arrow.ipc.new_stream(sink, batch.schema) as writer:
-                writer.write_batch(batch)
-            yield from pieces_of(arrow.BufferReader(sink.getvalue()))
+            step = batch_rows(batch.num_rows, batch.nbytes)
+            for at in range(0, batch.num_rows, step):
+                sink = arrow.BufferOutputStream()
+                with arrow.ipc.new_stream(sink, batch.schema) as writer:
+                    writer.write_batch(batch.slice(at, step))
+                yield from pieces_of(arrow.BufferReader(sink.getvalue()))
 
 
 @contextmanager
@@ -1530,6 +1608,8 @@ class Survey:
         starts = [
             (at, EMBEDDED_FORMATS.get(data[at : at + (2 if data[at] == 0x78 else 3)])) for at in offsets
         ]
+        # The pixels of a PNG are no text, and chunk headers break up their stream.
+        starts = [(at, format) for at, format in starts if data[at - 4 : at] != b"IDAT"]
         return SEPARATOR.join(runs), sorted((at, format) for at, format in starts if format)
 
     @staticmethod
@@ -1562,10 +1642,10 @@ class Passage:
         stream, matcher = Stream(pieces), self.reader.matcher
         try:
             while chunk := stream.read(CHUNK):
-                for _ in range(0 if matcher.literal else 64):  # keep base64 in one piece
-                    if chunk[-128:].translate(None, BASE64) or is_uniform(chunk):
+                for _ in range(0 if matcher.literal else 64):  # never end inside base64
+                    if chunk[-12:].translate(None, BASE64) or is_uniform(chunk):
                         break
-                    chunk += stream.read(1 << 16)
+                    chunk += stream.read(base64_end(stream.peek(1 << 16), 0) + 1)
                 window, origin = self.tail + chunk, self.size - len(self.tail)
                 starts = self.reader.search(window, self.place)
                 self.starts += [(origin + at, format) for at, format in starts if at >= len(self.tail) - 2]
@@ -1582,6 +1662,7 @@ class Reader:
         self.matcher, self.libraries = matcher, libraries
         self.reading, self.survey = Reading(), Survey(matcher)
         self.allowance = self.members = 0
+        self.recent: deque[tuple[str, IO[bytes]]] = deque(maxlen=6)  # SQLite files in an archive
 
     def blind(self, place: Place, reason: str, format: str = "") -> None:
         self.reading.blind.add(Blind(place.file, reason, format))
@@ -1671,18 +1752,10 @@ class Reader:
         if len(head) < CHUNK:
             self.read(io.BytesIO(head), place, name)
         elif columnar_format(head, b"", name):
-            with self.spooled(stream.take()) as file:
+            with spooled(stream.take()) as file:
                 self.read(file, place, name)
         else:
             self.read_plain(head, stream.take(), place, name)
-
-    @staticmethod
-    @contextmanager
-    def spooled(pieces: Iterable[bytes]) -> Iterator[IO[bytes]]:
-        with spool() as file:
-            for piece in pieces:
-                file.write(piece)
-            yield file
 
     def read(self, file: IO[bytes], place: Place, name: str, path: str | None = None) -> None:
         size = file.seek(0, 2)
@@ -1696,13 +1769,13 @@ class Reader:
     def read_plain(self, head: bytes, pieces: Iterable[bytes], place: Place, name: str) -> None:
         place, members = self.mark_opaque(head, place, name), self.members
         tail = self.sweep(pieces, place, name)
-        listed = ZIP_END.search(tail) if b"PK\5\6" in tail else None
+        listed = ZIP_END.match(tail) if b"PK\5\6" in tail else None
         if listed and int.from_bytes(listed[1], "little") > self.members - members:
             self.blind(place, "zip: a member that it lists was not found")
         if not listed and head.startswith(b"PK\3\4"):
             self.blind(place, "zip: it is cut off")
         for signature, format in OPAQUE_ENDINGS:
-            if tail.endswith(signature):
+            if compiled(signature + rb"\Z").search(tail[-8:]):
                 self.blind(place, f"{format} is not read; {EXPORT}", format)
 
     def mark_opaque(self, head: bytes, place: Place, name: str) -> Place:
@@ -1825,12 +1898,23 @@ def read_zip_member(reader: Reader, stream: Stream, place: Place) -> None:
         return
     if size == 0xFFFFFFFF:
         size = struct.unpack_from("<Q", extra, extra.index(b"\1\0") + 4)[0]
-    # A member of unknown size is empty here, and is met in the outer bytes.
+    if flags & 8 and not size:  # its end is not known, so it is read as part of the outer bytes
+        head = stream.peek(HEAD)
+        if columnar_format(head, b"", member.file):
+            raise Unreadable("a columnar member has no size; unpack it first")
+        if format := head_format(head, member.file):
+            reader.open(format, stream, member)
     reader.nested(stream.take(size), member, member.file)
 
 
+def read_tars(reader: Reader, stream: Stream, place: Place) -> None:
+    """One archive may have been appended to another."""
+    while stream.peek(512)[257:262] == b"ustar":
+        read_tar(reader, stream, place)
+
+
 def read_tar(reader: Reader, stream: Stream, place: Place) -> None:
-    """A pax or GNU header is read like a member. What follows the last one is searched as well."""
+    """A pax or GNU header is read like a member."""
     import tarfile
 
     long_name = b""
@@ -1855,6 +1939,8 @@ def read_tar(reader: Reader, stream: Stream, place: Place) -> None:
             raise Unreadable("it is cut off")
     if len(header) < 512:
         raise Unreadable("it is cut off")
+    while stream.peek(512) == bytes(512):
+        stream.skip(512)
 
 
 def name_variants(name: bytes) -> bytes:
@@ -1871,14 +1957,30 @@ ARROW_STREAM = re.compile(b"\xff{4}[^\xff]..\0\x10\0\0\0", re.S)
 def columnar_format(head: bytes, tail: bytes, name: str) -> str:
     """Lance has its signature at the end, so a stream or a cut-off file goes by its name."""
     if tail.endswith(b"LANC"):
-        return "Lance" if struct.unpack("<HH", tail.rjust(8)[:4]) > (2, 0) else ""
+        return "Lance" if struct.unpack("<HH", tail.rjust(8)[:4]) > (0, 2) else ""  # not a manifest
     if name.endswith(".lance"):
         return "Lance"
     names = [format for magic, format in COLUMNAR_MAGIC.items() if head.startswith(magic)]
     return names[0] if names else "Arrow stream" if ARROW_STREAM.match(head) else ""
 
 
+def is_plain(format: str, file: IO[bytes]) -> bool:
+    """Lance 2.0 compresses only on request, and Parquet's metadata has a stream without rows."""
+    size = file.seek(0, 2)
+    if format == "Arrow stream":
+        return read_at(file, 8 + int.from_bytes(read_at(file, 4, 4), "little"), 4) != b"\xff" * 4
+    footer = read_at(file, max(0, size - 40), 40)
+    if format != "Lance" or not footer.endswith((b"\0\0\3\0LANC", b"\2\0\0\0LANC")):
+        return False
+    encodings = int.from_bytes(footer[:8], "little")
+    near_end = 0 < size - encodings < IN_MEMORY
+    return near_end and not re.search(b"TSSF|lz4|zstd", read_at(file, encodings, IN_MEMORY))
+
+
 def read_columnar(reader: Reader, file: IO[bytes], place: Place, path: str | None) -> None:
+    if is_plain(place.format, file):
+        reader.sweep(pieces_of(file), place._replace(format=""))
+        return
     reader.skim(pieces_of(file), place)
     if re.search(r"(?:^|/)_deletions/[\d-]+\.arrow$", place.file):  # Lance's list of row numbers
         return
@@ -1918,7 +2020,7 @@ class DatabaseReader:
         self.batches: dict[Place, bytearray] = defaultdict(bytearray)
         self.indexes: dict[str, Postings] = {}  # by tokenizer
         self.carved: dict[int, tuple[int, Place, int, int]] = {}
-        self.leaves = spool()
+        self.leaves = spooled()
 
     def read(self) -> None:
         tables: list[Table] = []
@@ -1990,6 +2092,7 @@ class DatabaseReader:
                 self.leaves.write(leaf)
 
     def index(self, tokenizer: str) -> Postings:
+        tokenizer = re.sub(r"^\W(\w+)\W$", r"\1", tokenizer)
         if tokenizer not in self.indexes:
             texts = tuple(self.reader.matcher.texts.items())
             self.indexes[tokenizer] = Postings(phrases_of(tokenizer, texts))
@@ -1999,8 +2102,11 @@ class DatabaseReader:
         for table in tables:
             with self.reader.guard(self.places[0], "full-text index"):
                 self.read_index(table)
+        # A carved leaf may be of a dropped table. Stems match too much to be tried without need.
+        for tokenizer in ["unicode61", "trigram", *["porter"] * (not tables)] * bool(self.carved):
+            self.index(tokenizer)
         for number, place, offset, size in sorted(self.carved.values(), key=lambda leaf: leaf[0]):
-            for index in list(self.indexes.values()) or list(map(self.index, USUAL_TOKENIZERS)):
+            for index in self.indexes.values():
                 terms = index.add(place, CARVED, number, read_at(self.leaves, offset, size), CARVED)
             self.add(place, [terms])
         for index in self.indexes.values():
@@ -2029,13 +2135,24 @@ def read_embedded_sqlite(reader: Reader, stream: Stream, place: Place) -> None:
     size = page_size * word(head, 28) if head[24:28] == head[92:96] else math.inf
     if place.depth >= MAX_DEPTH:
         raise LimitReached(f"it is nested more than {MAX_DEPTH} deep")
-    with reader.spooled(stream.take(size or math.inf)) as file:
-        DatabaseReader(reader, Database(file), [place._replace(depth=place.depth + 1)]).read()
+    read_sqlite_member(reader, stream.take(size or math.inf), place._replace(depth=place.depth + 1))
 
 
 def read_lone_log(reader: Reader, stream: Stream, place: Place) -> None:
-    """A -wal or -journal without its database: all of it counts as leftover bytes."""
-    with reader.spooled(stream.take()) as file:
+    read_sqlite_member(reader, stream.take(), place)
+
+
+def read_sqlite_member(reader: Reader, pieces: Iterable[bytes], place: Place) -> None:
+    """Read a database or a log, with its partners if the archive had them shortly before."""
+    file = spooled(pieces)
+    reader.recent.append((place.file, file))
+    recent = dict(reader.recent)
+    owner = re.sub("-(?:wal|journal)$", "", place.file)
+    names = [name for name in (owner, *(owner + suffix for suffix in LOG_SUFFIXES)) if name in recent]
+    if names[0] == owner and read_at(recent[owner], 0, 16) == SQLITE_MAGIC:
+        main, *logs = (recent[name] for name in names)
+        DatabaseReader(reader, Database(main, logs), [place._replace(file=name) for name in names]).read()
+    else:  # without its database, all of a log counts as leftover bytes
         DatabaseReader(reader, Database(None, [file]), [place, place]).read()
 
 
@@ -2044,7 +2161,7 @@ def read_lone_log(reader: Reader, stream: Stream, place: Place) -> None:
 EXPORT = "export the data with its own tool and scan the export"
 ZLIB_LEVELS = b"\x01\x5e\x9c\xda"
 HEAD = 4096  # bytes that tell what a file is
-ZIP_END = re.compile(b"PK\5\6.{6}(..).{8}(?:\0\0\\Z|[^\0].[^\0]+\\Z|\0[^\0]+\\Z)", re.S)
+ZIP_END = re.compile(b".*PK\5\6\0{4}..(..).{10}", re.S)
 
 
 class Format(NamedTuple):
@@ -2079,7 +2196,7 @@ EMBEDDED_FORMATS = {
 UNPACK, DECRYPT = "unpack it and scan the result", "scan a decrypted copy"
 # These count only at the start of a file or stream.
 HEAD_FORMATS = (
-    Format("tar", b".{257}ustar(?:\x0000|  \0)", read_tar),
+    Format("tar", b".{257}ustar(?:\x0000|  \0)", read_tars),
     Format("zlib", b"(?:\x08[\x1d[\x99\xd7]|\x18[\x19W\x95\xd3]|\\([\x15S\x91\xcf]|8[\x11O\x8d\xcb]"
                    b"|H[\rK\x89\xc7]|X[\tG\x85\xc3]|h[\5C\x81\xde])", read_zlib),
     Format("lzma", b"]\0\0.[\0-\4](?:\xff{8}|.{5}\0{3})\0", functools.partial(read_compressed, "xz")),
@@ -2089,7 +2206,6 @@ HEAD_FORMATS = (
     Format("Kuzu", b"KUZU.\0|LBUG.\0"),
     Format("Redis RDB", b"REDIS0[0-9]{3}|VALKEY[0-9]{3}"),
     Format("Avro", b"Obj\1"),
-    Format("ORC", b"ORC[\0-\x1f]"),
     Format("HDF5", b"\x89HDF\r\n"),
     Format("PDF", b"%PDF-[12]", help="extract its text and scan that"),
     Format("WiredTiger", b"\x41\xd8\1\0\1\0\0\0"),
@@ -2101,10 +2217,11 @@ HEAD_FORMATS = (
                              b"|-----BEGIN (?:PGP MESSAGE|AGE)|\\$ANSIBLE_VAULT|INSP\1", help=DECRYPT),
 )  # fmt: skip
 OPAQUE_ENDINGS = (
-    (b"\x57\xfb\x80\x8b\x24\x75\x47\xdb", "LevelDB"),
-    (b"\xf7\xcf\xf4\x85\xb7\x41\xe2\x88", "RocksDB"),
-    (b"\0\0PARE", "encrypted Parquet"),
-    *((b"\2\0%c\0LANC" % minor, "a Lance file inside another") for minor in range(1, 10)),
+    (rb"\x57\xfb\x80\x8b\x24\x75\x47\xdb", "LevelDB"),
+    (rb"\xf7\xcf\xf4\x85\xb7\x41\xe2\x88", "RocksDB"),
+    (rb"\x03\x03ORC.", "ORC"),
+    (rb"\0\0PARE", "encrypted Parquet"),
+    (rb"(?:\x02\0.|\0\0\x03)\0LANC", "a Lance file inside another"),
 )
 # Formats without a signature are known by the names that their engines give them.
 OPAQUE_PATHS = [
@@ -2117,7 +2234,7 @@ OPAQUE_PATHS = [
     )
 ]
 # Files of these names have a signature, unless they are encrypted.
-SIGNED_NAME = re.compile(r"\.(?:db|sqlite3?|enc|gpg|pgp|gz|tgz|bz2|xz|zst|zip)$")
+SIGNED_NAME = re.compile(r"\.(?:db|sqlite3?|enc|gpg|pgp|gz|tgz|bz2|xz|zst|zip)(?:\.bak|\.old)?$", re.I)
 # Classes of bytes, so that two passes find every magic: 1, 2, 3 for the three bytes of most;
 # 4, 5 for the two of zlib; 4, 6 for the start of a full-width letter.
 CLASS_MEMBERS = [
@@ -2161,6 +2278,11 @@ class Entry(NamedTuple):
     stamp: int
 
 
+def logs_of(path: str, name: str) -> list[tuple[str, str]]:
+    """A database is not whole without its logs, even where they lie outside the paths given."""
+    return [(path + suffix, name + suffix) for suffix in LOG_SUFFIXES if os.path.exists(path + suffix)]
+
+
 @dataclass
 class Listing:
     """Every file under some paths. Links are followed, and nothing is listed twice."""
@@ -2169,6 +2291,7 @@ class Listing:
     names: list[tuple[str, str]] = field(default_factory=list)  # (entry, its name or link target)
     blind: set[Blind] = field(default_factory=set)
     seen: set[tuple[int, int]] = field(default_factory=set)
+    passed_over: int = 0
 
     @classmethod
     def of(cls, roots: dict[str, str]) -> Listing:
@@ -2176,9 +2299,8 @@ class Listing:
         listing = cls()
         for root, name in roots.items():
             waiting = [(root, name)]
-            if os.path.isfile(root):  # a database is not whole without its logs
-                real = os.path.realpath(root)
-                waiting += [(real + s, name + s) for s in LOG_SUFFIXES if os.path.exists(real + s)]
+            if os.path.isfile(root):
+                waiting += logs_of(os.path.realpath(root), name)
             while waiting:
                 path, name = waiting.pop()
                 try:
@@ -2190,14 +2312,15 @@ class Listing:
     def visit(self, path: str, name: str) -> list[tuple[str, str]]:
         info = os.lstat(path)
         self.names.append((name, name))
-        if stat.S_ISLNK(info.st_mode):
+        if is_link := stat.S_ISLNK(info.st_mode):
             self.names.append((name, os.readlink(path)))
             try:
                 info, path = os.stat(path), os.path.realpath(path)
             except OSError as error:
                 if isinstance(error, PermissionError):
                     raise
-                return []  # a link to nothing holds nothing
+                self.passed_over += 1  # a link to nothing holds nothing
+                return []
         if info.st_ino and (info.st_dev, info.st_ino) in self.seen:
             return []
         self.seen.add((info.st_dev, info.st_ino))
@@ -2207,6 +2330,8 @@ class Listing:
         if stat.S_ISREG(info.st_mode):
             used = min(info.st_size, getattr(info, "st_blocks", info.st_size) * 512)
             self.files.append(Entry(path, name, info.st_size, used, info.st_mtime_ns))
+            return logs_of(path, name) if is_link else []
+        self.passed_over += 1
         return []
 
     def reaches(self, root: str) -> bool:
@@ -2266,6 +2391,8 @@ def read_group(reader: Reader, group: Sequence[Entry], share: int = 0, shares: i
                     DatabaseReader(reader, Database(files[0], files[1:]), places).read()
     except LimitReached as error:
         reader.blind(places[0], str(error))
+    while reader.recent:
+        reader.recent.pop()[1].close()
 
 
 def read_share(reader: Reader, file: IO[bytes], entry: Entry, part: tuple[int, int], skim: bool) -> None:
@@ -2587,7 +2714,7 @@ CENSUS_QUERIES = {
     "mem0.history": (
         "history rows of deleted mem0 memories",
         "text",
-        {"history": "memory_id event old_memory"},
+        {"history": "memory_id event is_deleted"},
         """SELECT count(*) FROM history WHERE memory_id IN
             (SELECT memory_id FROM history WHERE event = CAST('DELETE' AS BLOB))""",
     ),
@@ -2600,13 +2727,18 @@ CENSUS_QUERIES = {
 }
 
 
+def has_columns(db: Database, name: str, columns: str) -> bool:
+    table = db.table(name)
+    return table is not None and set(columns.split()) <= {"rowid", *re.findall(r"\w+", table.sql)}
+
+
 def count_in_database(path: Path, name: str) -> Iterator[Count]:
     import sqlite3
 
     with open_database(path) as db:
         for cause, (what, kind, tables, query) in CENSUS_QUERIES.items():
             owner = db.table(next(iter(tables)))
-            if not owner or (cause == "mem0.history" and "old_memory" not in owner.sql):
+            if not owner or not all(has_columns(db, table, columns) for table, columns in tables.items()):
                 continue
             with closing(sqlite3.connect("")) as ids:  # a scratch copy of ids, with no content
                 for table, columns in tables.items():
@@ -4607,14 +4739,19 @@ def file_pattern(file: str) -> str:
     return re.sub(RANDOM_NAME, "*", file, flags=re.I)
 
 
-def residue_keys(findings: Iterable[Finding], api_returns: Iterable[str]) -> set[str]:
+def without_numbers(text: str) -> str:
+    return re.sub(r"\*[*\d]*|(?<!sqlite)\d[*\d]*", "*", file_pattern(text))
+
+
+def residue_keys(
+    findings: Iterable[Finding], api_returns: Iterable[str], problems: Iterable[str]
+) -> set[str]:
     """What a baseline compares. Which table a freed page last belonged to is chance."""
     keys = {f"the API returns it ({surface})" for surface in api_returns}
     for finding in (f for f in findings if f.cause != STRAY_MEMORY):
         table = "leftover bytes" if finding.live is False else finding.table
-        file = re.sub(r"\*[*\d]*|(?<!sqlite)\d[*\d]*", "*", file_pattern(finding.file))
-        keys.add(f"{finding.kind} in {file}" + (f" ({table})" if table else ""))
-    return keys
+        keys.add(f"{finding.kind} in {without_numbers(finding.file)}" + (f" ({table})" if table else ""))
+    return keys | {f"not seen: {without_numbers(problem)}" for problem in problems}
 
 
 def load_baseline(path: str | os.PathLike[str]) -> dict[tuple[str, str, str], set[str] | None]:
@@ -4631,8 +4768,8 @@ def load_baseline(path: str | os.PathLike[str]) -> dict[tuple[str, str, str], se
                 Finding(f["kind"], f["file"], "", f.get("table"), f.get("live"), f.get("cause"))
                 for f in row["findings"]
             ]
-            keys = residue_keys(findings, row["api_returns"]) if row["verdict"] == PRESENT else None
-            known[row["name"], row["scenario"], row["delete"]] = keys
+            keys = residue_keys(findings, row["api_returns"], row.get("problems", ()))
+            known[row["name"], row["scenario"], row["delete"]] = keys if row["verdict"] == PRESENT else None
     except OSError as error:
         raise UsageError(f"--baseline {path}: {describe(error)}") from None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
@@ -4646,7 +4783,7 @@ def compare(results: list[Result], known: dict[tuple[str, str, str], set[str] | 
         key = (result.name, result.scenario or "", result.delete or "")
         result.required |= key in known
         if result.verdict in (PRESENT, ABSENT):
-            old, now = known.get(key), residue_keys(result.findings, result.api_returns)
+            old, now = known.get(key), residue_keys(result.findings, result.api_returns, result.problems)
             if old is None and result.verdict == PRESENT and not now:
                 now = {"stray process memory"}
             old = old or set()
@@ -4789,9 +4926,8 @@ def selfcheck(
 # 9. Scan
 # ==================================================================================================
 
+SEPARATORS = "\t,;|\uff0c\uff1b"
 MAX_VALUE = 4096  # bytes
-NEEDLES_A_PASS = 2000  # more would not fit the memory limit
-INVISIBLE = "\ufeff\u200b\u200e\u200f\u202a\u202c\u2060"  # picked up by copy and paste
 
 
 def checked_value(value: str, name: str) -> str:
@@ -4837,29 +4973,30 @@ def read_text(source: str, flag: str) -> str:
 
 def read_values(source: str) -> list[str]:
     """One value a line. A spreadsheet's quotes and empty columns are taken off."""
-    lines = [
-        (number, line)
-        for number, raw in enumerate(read_text(source, "--values").splitlines(), 1)
-        if (line := re.sub(rf'^(?:[\s,;|{INVISIBLE}]|""(?![^,;\t]))+|(?:[\s,;|]|(?<=[,;\t])"")+$', "", raw))
-    ]
+    padding = rf'^(?:[\s{SEPARATORS}{INVISIBLE}]|""(?![^,;\t]))+|(?:[\s{SEPARATORS}]|(?<=[,;\t])"")+$'
+    raw = read_text(source, "--values").splitlines()
+    lines = {number: line for number, text in enumerate(raw, 1) if (line := re.sub(padding, "", text))}
     if not lines:
         raise UsageError("--values: the file has no values")
-    # "Smith, John" is one value, unless every line looks like that.
-    all_divided = len(lines) > 1 and all(re.search("[,;|]", line) for _, line in lines)
-    columns = "[\t,;|]" if all_divided else r"[\t|;]|,(?! )|@.*,|,.*@|\S {3,}\S"
-    values = []
-    for number, line in lines:
-        name, quoted = f"--values: line {number}", re.fullmatch(r'"((?:[^"]|"")*)"', line)
-        if re.fullmatch(r'[\[{]\s*(?:["{].*)?|\d[.,]\d+E\+\d+|"[^"]*', line):
-            raise UsageError(f"{name} is JSON, a broken quote or a rounded number, not a plain value")
-        if not quoted and re.search(columns, line):
-            raise UsageError(
-                f"{name} looks like a table row with several columns; keep one column, or put "
-                "a value that contains the separator in double quotes"
-            )
-        plain = quoted[1].replace('""', '"') if quoted else re.sub(r"^(?:[-*\u2022] |')|'$", "", line)
-        values.append(checked_value(plain, name))
-    return values
+    # "Smith, John" is one value, unless every line has a comma.
+    divided = len(lines) > 1 and all("," in raw[number - 1] for number in lines)
+    return [value_on(line, f"--values: line {number}", divided) for number, line in lines.items()]
+
+
+def value_on(line: str, name: str, divided: bool) -> str:
+    """What is taken off only widens the search. What may be several values is refused."""
+    line = re.sub(r"^(?:[-*\u2022] +|\d+[.)] +|=(?=\"))", "", line)
+    if quoted := re.fullmatch(r'"((?:[^"]|"")*)"', line):
+        return checked_value(quoted[1].replace('""', '"'), name)
+    if re.fullmatch(r'[\[{]\s*(?:["{].*)?|\d[.,]\d+E\+\d+|"[^"]*', line):
+        raise UsageError(f"{name} is JSON, a broken quote or a rounded number, not a plain value")
+    several = rf"[{SEPARATORS}](?<!,)|,{'' if divided else '(?! )'}|\S {{3,}}\S|\w@\S+\s|\s\S+@\w"
+    if re.search(several, line):
+        raise UsageError(
+            f"{name} looks like a table row with several columns; keep one column, or put "
+            "a value that contains the separator in double quotes"
+        )
+    return checked_value(line.strip("'\u2018\u2019\u201c\u201d\u201e\xab\xbb<>"), name)
 
 
 def read_vectors(source: str) -> list[Any]:
@@ -4920,7 +5057,10 @@ def roots_of(paths: Sequence[Any], mask: Mask) -> dict[str, str]:
         try:
             os.stat(path)
         except (FileNotFoundError, NotADirectoryError, ValueError):
-            raise UsageError(f"no such file or folder: {mask.show(path)}") from None
+            # Beside a value, a stray word is likely part of one, or another.
+            stray = mask.values and not re.search(r"[/\\]", path)
+            shown = f"PATH number {number}; a value with spaces needs quotes" if stray else mask.show(path)
+            raise UsageError(f"no such file or folder: {shown}") from None
         except OSError:
             pass  # it is there, and the walk will report it as unread
         name = os.path.basename(os.path.abspath(path))
@@ -4958,13 +5098,16 @@ class Sweep:
         for at in range(0, len(self.listing.names), 4096):
             yield 0, ["names", self.listing.names[at : at + 4096]]
 
-    def run(self, needles: list[Any], first: int, meanwhile: Callable[[], None]) -> None:
-        """One pass over the files. `first` is the number of its first needle."""
-        self.crew, self.started, self.done = Crew(self.progress), time.monotonic(), list[int]()
-        self.waiting = list(self.tasks())[::-1]
-        work = functools.partial(self.work, needles, first)
-        count = min(cores(), max(1, len(self.waiting) - 1))
-        self.crew.run([*[work] * count, meanwhile], count + 1, self.status)
+    def run(self, needles: list[Any], meanwhile: Callable[[], None]) -> None:
+        """Pass over the files, more than once if the needles would not fit into memory together."""
+        vectors = [len(needle) for needle in needles if not isinstance(needle, str)]
+        most = max(1, 400_000 // max([800, *vectors])) if vectors else 2000
+        for first in range(0, max(1, len(needles)), most):
+            self.crew, self.started, self.done = Crew(self.progress), time.monotonic(), list[int]()
+            self.waiting = list(self.tasks())[::-1]
+            work = functools.partial(self.work, needles[first : first + most], first)
+            count = min(cores(), max(1, len(self.waiting) - 1))
+            self.crew.run([work] * count + [meanwhile] * (first == 0), count + 1, self.status)
 
     def status(self) -> str:
         done, seconds = sum(self.done) / 1e6, max(time.monotonic() - self.started, 0.001)
@@ -5031,6 +5174,8 @@ def scan_results(sweep: Sweep, names: list[str], mask: Mask) -> tuple[list[Resul
     """The results of a scan and its notes. A needle beyond `names` is the control."""
     census, files = census_result(sweep, mask), len(sweep.listing.files)
     notes = [f"{files:,} file{'s' * (files != 1)}, {sweep.total / 1e6:,.1f} MB"]
+    if others := sweep.listing.passed_over:
+        notes.append(f"passed over: {others} pipes, sockets, devices or links that lead nowhere")
     if not names:
         census.problems += blind_spots(sweep.reading.blind, mask.show)
         looked_at = "; ".join(census.checked) or "no store that the census knows"
@@ -5074,10 +5219,7 @@ def scan(
     listing.names += [(".", os.path.basename(root)) for root, name in roots.items() if not name]
     with scratch_folder() as scratch:
         sweep = Sweep(listing, literal, progress, scratch)
-        for first in range(0, max(1, len(needles)), NEEDLES_A_PASS):
-            instrument = scratch / f"instrument-{first}"
-            check = functools.partial(check_instrument, instrument, literal)
-            sweep.run(needles[first : first + NEEDLES_A_PASS], first, lambda: faults.extend(check()))  # noqa: B023
+        sweep.run(needles, lambda: faults.extend(check_instrument(scratch / "instrument", literal)))
     sweep.reading.blind |= listing.blind | listing.changes(Listing.of(roots))
     for root, name in roots.items():
         if not listing.reaches(root):

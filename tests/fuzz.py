@@ -71,8 +71,8 @@ def samples(kind):
             rng, plain, "journal_mode=WAL"
         )
     if kind == "fts5":
-        fts = "CREATE VIRTUAL TABLE t USING fts5(x, tokenize=trigram); INSERT INTO t(t, rank) VALUES ('pgsz', 200)"
-        return sqlite_files(rng, fts)
+        fts = "CREATE VIRTUAL TABLE t USING fts5(x, tokenize=trigram);"
+        return sqlite_files(rng, fts + "INSERT INTO t(t, rank) VALUES ('pgsz', 200)")
     return lance_files() if kind == "lance" else sqlite_files(rng, plain)
 
 

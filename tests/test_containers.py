@@ -180,3 +180,13 @@ def test_damage_never_raises(tmp_path, kind):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_bytes(mutate(rng, data) if name == victim else data)
         assert not es.read_folder(tmp_path, matcher, False).hits
+
+
+def test_ordinary_files_that_only_look_damaged(tmp_path):
+    rng = random.Random(0)
+    pixels, packed = zlib.compress(TEXT * 9 + rng.randbytes(99)), gzip.compress(prose(rng, 30_000).encode())
+    (tmp_path / "png").write_bytes(b"\x89PNG....IDAT" + pixels[:300] + b"crc.sizeIDAT" + pixels[300:])
+    (tmp_path / "lines").write_bytes(b'{"state": "%s"}\n' % base64.b64encode(packed) * 300)
+    (tmp_path / "mail").write_bytes(base64.encodebytes(packed).replace(b"\n", b"\\n"))
+    (tmp_path / "words").write_text("ORC\tis a file format")
+    assert verdict(tmp_path, NAME) == "absent"

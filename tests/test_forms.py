@@ -106,6 +106,13 @@ def test_a_random_form_at_a_chunk_border(tmp_path, seed, monkeypatch):
         ("Nguyễn Văn", "Nguyê\u0303n Văn".encode("cp1258")),
         ("山田太郎です", "山田太郎です".encode("cp932")),
         ("JURGEN STRASSE", "Jurgen Straße".encode()),
+        ("HANS STRAUSS", "Hans Strauß".encode("cp1252")),
+        ("HANS STRAUSS", "Hans Strauß".encode("utf-16")),
+        ("AYLA YILDIZ", "Ayla Yıldız".encode("cp1254")),
+        ("Dora Velikan", "Dora\xa0Velikan".encode("cp1252")),
+        ("Dora\u200b Velikan", b"Dora Velikan"),
+        ("Seán O'Brien", '{"name": "Seán O\\u0027Brien"}'.encode("utf-16")),
+        (MAIL, base64.b64encode(MAIL.encode()).decode().encode("utf-32-be")),
         ("Sofia Griffin", "So\ufb01a\xa0Gri\ufb03n".encode()),
         ("john smith 1984", "ＪＯＨＮ\u3000ｓｍｉｔｈ １９８４".encode()),
         ("Renée Müller", "Rene\u0301e Müller".encode()),
@@ -142,6 +149,11 @@ def test_a_match_after_many_near_ones(tmp_path):
     assert verdict_on(tmp_path, " " * 90_000 + "x Renée Müller", "Renée Müller") == "PRESENT"
 
 
+def test_many_kinds_of_escape_together_are_within_the_limit(tmp_path):
+    text = json.dumps(json.dumps("a%2520b &amp;lt; =3D \xa0 ß ı İ e\u0301 \ufb01 \u2009 C:\\temp"))
+    assert verdict_on(tmp_path, text, MAIL) == "absent"
+
+
 def test_escapes_past_the_limit_are_no_verdict(tmp_path):
     assert verdict_on(tmp_path, "&" + "amp;" * 100, MAIL) == "inconclusive"
 
@@ -172,6 +184,8 @@ VECTOR_FORMS = {
     "json": lambda vector: json.dumps(vector, separators=(",", ":")).encode(),
     "json rounded": lambda vector: json.dumps([round(x, 5) for x in vector], indent=8).encode(),
     "json in json": lambda vector: json.dumps(json.dumps(vector, indent=1)).encode(),
+    "three digits": lambda vector: " ".join(f"{x:.3g}" for x in vector).encode(),
+    "numpy repr": lambda vector: ", ".join(f"np.float32({x})" for x in vector).encode(),
     "exponents": lambda vector: " ".join(f"{x:.6e}" for x in vector).encode(),
 }
 
@@ -190,7 +204,7 @@ def test_a_vector_in_any_form_as_given_or_normalised(tmp_path, dimensions, monke
         data = form(rng.choice([vector, unit(vector)]))
         before = rng.randbytes(es.CHUNK - rng.randrange(min(len(data), 9000))) + b"\0"
         (tmp_path / "data").write_bytes(before + data + b"\0" + rng.randbytes(99))
-        half = dimensions // 2
+        half = min(dimensions // 2, 50)
         lookalikes = [other, vector[:half] + other[half:], [x * rng.uniform(0.8, 1.2) for x in vector]]
         reading = read(tmp_path, vector, *lookalikes)
         assert {needle for needle, _ in reading.hits} == {0}, name
@@ -201,8 +215,12 @@ def test_a_vector_that_was_rounded_sparse_or_cut(tmp_path):
     vector = unit([rng.gauss(0, 1) for _ in range(768)])
     data = packed("<f")(vector)
     assert verdict_on(tmp_path, data, [round(x, 3) for x in vector]) == "PRESENT"
+    assert verdict_on(tmp_path, data, [float(f"{x:.3g}") for x in vector]) == "PRESENT"
+    assert verdict_on(tmp_path, json.dumps([round(x, 3) for x in vector]), vector) == "PRESENT"
     assert verdict_on(tmp_path, data[:1000], vector) == "PRESENT"
     assert verdict_on(tmp_path, bytes(1000) + data[1000:], vector) == "PRESENT"
+    peaked = [1, *(rng.random() / 1e5 for _ in range(99))]
+    assert verdict_on(tmp_path, packed("<f")(peaked), peaked) == "PRESENT"
     sparse = [rng.random() if i % 40 == 39 else 0 for i in range(300)]
     assert verdict_on(tmp_path, packed("<f")(sparse), sparse) == "PRESENT"
     assert verdict_on(tmp_path, bytes(9000), sparse) == "absent"

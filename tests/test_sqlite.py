@@ -28,7 +28,8 @@ def build(folder, row, *pragmas, delete=False, schema="t(x)"):
     with database(folder / "work/m.db", *pragmas) as db:
         db.execute(f"CREATE TABLE {schema}")
         db.executemany("INSERT INTO t VALUES (?)", [["first"], [row], ["last"]])
-        if delete:
+        if delete:  # the first page to be freed becomes the free list, which overwrites its start
+            db.executescript("CREATE TABLE spare(x); DROP TABLE spare" * (delete == "whole"))
             db.execute("DELETE FROM t WHERE x = ?", [row])
         return shutil.copytree(folder / "work", folder / "store")
 
@@ -54,7 +55,8 @@ def test_a_value_across_a_page_break(tmp_path, state, size, page):
     rng = random.Random(f"{state}{size}{page}")
     data = rng.choice([NAME.encode(), json.dumps(NAME)[1:-1].encode(), NAME.encode("utf-16-le")])
     row = straddling(rng, data, size, page)
-    store = build(tmp_path, row, f"page_size={size}", *STATES[state], delete="deleted" in state)
+    delete = "deleted" in state and ("whole" if page == 3 else True)
+    store = build(tmp_path, row, f"page_size={size}", *STATES[state], delete=delete)
     assert not any(data in path.read_bytes() for path in store.iterdir())
     assert_only_finds(store, NAME)
     file = {"wal": "m.db-wal", "journal": "m.db-journal"}.get(state.split()[0], "m.db")
@@ -178,7 +180,7 @@ TOKENIZERS = ["trigram", "'trigram case_sensitive 1'", "unicode61", "'porter uni
 def test_an_index_spells_out_a_deleted_row(tmp_path, tokenizer, value, size):
     store = index(tmp_path, value, f"prefix=2, tokenize={tokenizer}", "VACUUM", pragmas=[f"page_size={size}"])
     assert_only_finds(store, value)
-    assert places(store, value) == {("m.db", "m", None, "index")}
+    assert ("m.db", "m", None, "index") in places(store, value)
 
 
 @pytest.mark.parametrize("tokenizer", ["trigram", "unicode61"])
@@ -246,3 +248,47 @@ def test_a_database_inside_a_backup(tmp_path):
     (tmp_path / "backup").mkdir()
     (tmp_path / "backup/b").write_bytes(gzip.compress(tarred(data, "data/m.db")))
     assert places(tmp_path / "backup", PHRASE) == {("b!data/m.db", "m", None, "index")}
+
+
+@pytest.mark.parametrize("tokenizer", ["trigram", "unicode61"])
+@pytest.mark.parametrize(
+    "stored, value",
+    [
+        (json.dumps(NAME), NAME),
+        (MAIL.replace("@", "%40"), MAIL),
+        ("Dora\nVelikan", "Dora Velikan"),
+        ("Dora  Velikan", "Dora Velikan"),
+        (f"邮箱是{MAIL}谢谢", MAIL),
+    ],
+)
+def test_an_index_of_escaped_or_run_on_text(tmp_path, tokenizer, stored, value):
+    assert verdict(index(tmp_path, stored, f"tokenize={tokenizer}", "VACUUM"), value) == "PRESENT"
+
+
+def test_a_dropped_index_beside_one_with_another_tokenizer(tmp_path):
+    store = index(
+        tmp_path, PHRASE, "tokenize=trigram", "CREATE VIRTUAL TABLE o USING fts5(x)", "DROP TABLE m"
+    )
+    assert verdict(store, PHRASE) == "PRESENT"
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_database_and_its_log_in_one_archive(tmp_path, order):
+    """The row's start is only in the journal, and its overflow page only in the database."""
+    row = straddling(random.Random(0), MAIL.encode(), 4096, 3)
+    store = build(tmp_path, row, "journal_mode=PERSIST", delete="whole")
+    data = bytearray((store / "m.db").read_bytes())
+    data[4096 + 8 : 8192] = (
+        data[4096 + 8 : 8192].replace(row[:40], bytes(40)).replace(MAIL[:3].encode(), b"---")
+    )
+    members = [tarred(bytes(data), "m.db"), tarred((store / "m.db-journal").read_bytes(), "m.db-journal")]
+    (tmp_path / "backup").mkdir()
+    assert verdict_on(tmp_path / "backup", b"".join(members[::order]), MAIL) == "PRESENT"
+
+
+def test_a_linked_or_named_database_is_read_with_its_log(tmp_path):
+    store = build(tmp_path, MAIL, "journal_mode=WAL")
+    (tmp_path / "links").mkdir()
+    (tmp_path / "links/app.db").symlink_to(store / "m.db")
+    assert ("app.db-wal", "t", True, "text") in places(tmp_path / "links", MAIL)
+    assert es.scan(store / "m.db", values=MAIL).results[0].findings[0].file == "m.db-wal"

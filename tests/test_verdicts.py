@@ -22,18 +22,21 @@ EXPECTED = {name: verdict for verdict, names in VERDICTS.items() for name in nam
 
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("apps")
-    report = es.selfcheck(apps=[app(folder, name) for name in EXPECTED])
-    assert report.instrument == "ok"
-    return {(result.name, result.scenario): result for result in report.results}
+    class Results(dict):
+        def __missing__(self, key):
+            report = es.selfcheck(apps=app(tmp_path_factory.mktemp("apps"), key[0]))
+            assert report.instrument == "ok"
+            self.update({(result.name, result.scenario): result for result in report.results})
+            return self.get(key)
+
+    return Results()
 
 
-@pytest.mark.parametrize("scenario", ["quiet", "busy"])
 @pytest.mark.parametrize("name", EXPECTED)
-def test_verdict(results, name, scenario):
-    result = results[name, scenario]
-    assert result.verdict == EXPECTED[name]
-    assert bool(result.problems) or result.verdict in ("absent", "PRESENT")
+def test_verdict(results, name):
+    for result in (results[name, "quiet"], results[name, "busy"]):
+        assert result.verdict == EXPECTED[name]
+        assert result.problems or result.verdict in ("absent", "PRESENT")
 
 
 def test_findings_name_file_and_kind_and_claim_no_cause(results):
@@ -123,7 +126,7 @@ def found_everywhere(self, data, text, found):
         (es.VectorMatcher, "in_binary", lambda *_: None),
         (es.Postings, "matches", lambda _: ()),
         (es.DatabaseReader, "read", lambda _: None),
-        (es.Listing, "changes", lambda *_: 1 / 0),
+        (es, "plant", lambda *_: 1 / 0),
         (es.Reader, "mark_opaque", lambda self, _, place, __: self.blind(place, "no") or place),
     ],
 )

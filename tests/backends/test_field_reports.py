@@ -1,0 +1,137 @@
+"""What people ran into, on stores made by the real libraries and then scanned."""
+
+import json
+import random
+
+import pytest
+from support import MAIL, NAME, need, snapshot
+
+import erasure_selfcheck as es
+
+RNG = random.Random(0)
+VECTOR = [RNG.gauss(0, 1) for _ in range(32)]
+
+
+def causes(folder, value=NAME):
+    report = es.scan(folder, values=[value], vectors=[VECTOR])
+    findings = [finding for result in report.results for finding in result.findings]
+    return {(f.kind, f.cause) for f in findings if f.cause != es.STRAY_MEMORY}
+
+
+def census(folder):
+    before = snapshot(folder)
+    (result,) = es.scan(folder).results
+    assert (snapshot(folder), result.problems) == (before, [])
+    assert result.verdict == ("PRESENT" if result.findings else "inconclusive")
+    return {finding.cause: finding.count for finding in result.findings}
+
+
+def filled(name, folder, count):
+    """A store whose middle record is the person's."""
+    need(name)
+    es.BACKENDS[name].load()
+    maker = es.RecordMaker(32)
+    records = [maker.record(filler=True) for _ in range(count)]
+    target = records[count // 2]
+    target.text, target.vector = f"Remember {NAME} for the next visit", VECTOR
+    store = es.BACKENDS[name](folder, {})
+    store.write(records)
+    return store, target
+
+
+def compacted(store):
+    store.compact()
+    store.close()
+    return store.directory
+
+
+def test_chroma_two_records(tmp_path):
+    store, target = filled("chroma", tmp_path, 2)
+    store.collection().delete(ids=["never written"])
+    assert census(tmp_path) == {}
+    store.delete([target])
+    assert causes(compacted(store)) >= {("text", "chroma.log"), ("vector", "chroma.log")}
+    assert census(tmp_path) == {"chroma.log": 1}
+
+
+@pytest.mark.parametrize("later_writes", [0, 1100])
+def test_chroma_two_thousand_records(tmp_path, later_writes):
+    store, target = filled("chroma", tmp_path, 2000)
+    store.delete([target])
+    store.write([es.RecordMaker(32).record(filler=True) for _ in range(later_writes)])
+    found = causes(compacted(store))
+    assert ("vector", "chroma.hnsw") in found
+    assert later_writes or ("index", "chroma.fts") in found
+    assert census(tmp_path) == {"chroma.hnsw": 1}
+    assert "census: 1 deleted HNSW elements" in es.scan(tmp_path, values="someone else").render()
+
+
+def test_chroma_delete_collection(tmp_path):
+    store, _ = filled("chroma", tmp_path, 2000)
+    store.drop(es.KEPT)
+    assert ("vector", "chroma.orphan") in causes(compacted(store))
+    assert census(tmp_path)["chroma.orphan"] == 2000
+
+
+def test_chroma_stray_memory_is_named_and_no_two_stores_share_a_marker(tmp_path):
+    store, _ = filled("chroma", tmp_path / "store", 2)
+    with open(next(compacted(store).glob("*/data_level0.bin")), "r+b") as index:
+        index.seek(5000)
+        index.write(MAIL.encode())  # whether Chroma does so itself is chance
+    assert [f.cause for f in es.scan(tmp_path, values=MAIL).results[0].findings] == [es.STRAY_MEMORY]
+    es.selfcheck("chroma", keep=tmp_path / "kept")
+    texts = [t["text"] for path in tmp_path.glob("kept/*.json") for t in json.loads(path.read_text())]
+    assert len(set(texts)) == len(texts) == 9
+
+
+def test_mem0_delete_all_leaves_history_and_feeds_the_next_prompt(tmp_path):
+    store, target = filled("mem0", tmp_path, 3)
+    assert census(tmp_path) == {}
+    store.delete_subject([target.subject])
+    prompts = []
+    store.memory.llm.generate_response = lambda messages, **_: prompts.append(messages) or "{}"
+    store.memory.add("hello again", user_id=target.subject)
+    assert NAME in str(prompts)
+    assert causes(compacted(store)) == {("text", "mem0.history"), ("text", "mem0.messages")}
+    assert census(tmp_path) == {"mem0.history": 2}
+
+
+def test_mem0_reset_is_no_remedy(monkeypatch):
+    need("mem0")
+    monkeypatch.setattr(es.Mem0, "recipe", ("memory.reset()\n",))
+    assert es.selfcheck("mem0", scenario="quiet", purge=True).results[0].after_purge == "control-failed"
+
+
+def test_lancedb_plain_optimize_keeps_the_old_version(tmp_path):
+    store, target = filled("lancedb", tmp_path, 2)
+    store.opened[es.KEPT].add([vars(es.RecordMaker(32).record())])
+    assert (census(tmp_path), causes(tmp_path)) == ({}, {("text", None), ("vector", None)})
+    store.delete([target])
+    store.opened[es.KEPT].optimize()
+    assert causes(tmp_path) == {("text", "lance.old-version"), ("vector", "lance.old-version")}
+    assert census(tmp_path) == {"lance.old-version": 1}
+
+
+def test_lancedb_one_of_a_hundred_stays_in_its_fragment(tmp_path):
+    store, target = filled("lancedb", tmp_path, 100)
+    store.delete([target])
+    assert causes(compacted(store)) == {("text", "lance.fragment"), ("vector", "lance.fragment")}
+    assert census(tmp_path) == {"lance.fragment": 1}
+
+
+def test_lancedb_keeps_the_predicate(tmp_path):
+    store, _ = filled("lancedb", tmp_path, 2)
+    store.opened[es.KEPT].delete(f"subject = '{MAIL}'")
+    findings = es.scan(tmp_path, values=MAIL).results[0].findings
+    assert {(f.file.split("/")[1], f.cause) for f in findings} == {
+        ("_transactions", "lance.predicate"),
+        ("_versions", "lance.predicate"),
+    }
+
+
+def test_a_forget_that_logs_the_name(tmp_path):
+    store, target = filled("inspeximus", tmp_path, 2)
+    store.delete([target])
+    assert es.scan(compacted(store), values=NAME, vectors=[VECTOR])
+    (tmp_path / "audit.log").write_text(json.dumps({"forgot": NAME}))
+    assert [f.file for f in es.scan(tmp_path, values=NAME).results[0].findings] == ["audit.log"]

@@ -1,0 +1,110 @@
+"""Formats that need a library, with it and without, and numpy as an accelerator."""
+
+import gzip
+import json
+import random
+
+import pytest
+from support import MAIL, NAME, assert_only_finds, prose, read, tarred, verdict
+
+import erasure_selfcheck as es
+
+numpy, pyarrow = pytest.importorskip("numpy"), pytest.importorskip("pyarrow")
+
+
+def texts(count):
+    """Lookalikes make a compressor replace parts of the value by references."""
+    rng = random.Random(0)
+    rows = [f"{prose(rng, 60)} {MAIL[rng.randrange(20) :][:9]} {number}" for number in range(count)]
+    rows[count // 2] = f"write to {MAIL} today"
+    return rows
+
+
+def lance(folder, rows, **how):
+    pytest.importorskip("lance").write_dataset(pyarrow.table({"text": rows}), folder, **how)
+
+
+def lance_2_0(folder):
+    schema = pyarrow.schema([pyarrow.field("text", "string", metadata={"lance-encoding:compression": "lz4"})])
+    lance(folder, texts(2000), schema=schema, data_storage_version="2.0")
+
+
+def parquet(folder):
+    table = pyarrow.table({"text": texts(2000), "number": range(2000)})
+    pytest.importorskip("pyarrow.parquet").write_table(table, folder / "data", compression="zstd")
+
+
+def arrow(folder, start):
+    table = pyarrow.table({"text": pyarrow.array(texts(2000)).dictionary_encode()})
+    with start(
+        str(folder / "data"), table.schema, options=pyarrow.ipc.IpcWriteOptions(compression="lz4")
+    ) as out:
+        out.write_table(table)
+
+
+def zstd(folder):
+    data = pytest.importorskip("zstandard").compress(tarred(" ".join(texts(2000)).encode()))
+    (folder / "data").write_bytes(data)
+
+
+FORMATS = {
+    "lance zstd": (lambda folder: lance(folder, ["x " * 30_000, " ".join(texts(900))]), "pylance"),
+    "lance 2.0": (lance_2_0, "pylance"),
+    "parquet": (parquet, "pyarrow"),
+    "arrow": (lambda folder: arrow(folder, pyarrow.ipc.new_file), "pyarrow"),
+    "arrow stream": (lambda folder: arrow(folder, pyarrow.ipc.new_stream), "pyarrow"),
+    "zstd": (zstd, "zstandard"),
+}
+
+
+@pytest.mark.parametrize("backup", [False, True])
+@pytest.mark.parametrize("name", FORMATS)
+def test_read_with_a_library_and_no_verdict_without(tmp_path, monkeypatch, name, backup):
+    write, package = FORMATS[name]
+    write(tmp_path)
+    for path in [path for path in tmp_path.rglob("*") if path.is_file() and backup]:
+        path.with_name(f"{path.stem}.tgz").write_bytes(gzip.compress(tarred(path.read_bytes(), path.name)))
+        path.unlink()
+    assert_only_finds(tmp_path, MAIL)
+    monkeypatch.setattr(es, "optional_module", lambda *_: None)
+    assert any(f"pip install {package}" in spot.reason for spot in read(tmp_path, NAME).blind)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_cut_off_it_is_no_verdict(tmp_path, name):
+    FORMATS[name][0](tmp_path)
+    largest = max((path for path in tmp_path.rglob("*") if path.is_file()), key=lambda p: p.stat().st_size)
+    largest.write_bytes(largest.read_bytes()[:-300])
+    assert es.scan(tmp_path, values=NAME).results[0].verdict == "inconclusive"
+
+
+def test_fsst_needs_no_library(tmp_path):
+    lance(tmp_path, texts(30_000))
+    assert not any(MAIL.encode() in path.read_bytes() for path in tmp_path.glob("data/*"))
+    assert verdict(tmp_path, MAIL, libraries=False) == "PRESENT"
+    assert verdict(tmp_path, NAME, libraries=False) == "inconclusive"
+
+
+@pytest.mark.parametrize("length", [9, 17, 24, 40])
+def test_numpy_changes_no_result(tmp_path, monkeypatch, length):
+    rng = random.Random(length)
+    values = ["".join(rng.choices("ghijklmnopqrstuvwxyzč", k=length)) for _ in range(120)]
+    forms = [
+        str.encode,
+        lambda value: json.dumps(value).encode(),
+        lambda value: value.encode("utf-16"),
+        lambda value: gzip.compress(value.encode() * 3),
+        lambda value: es.zlib.compress(value.encode() * 3),
+        lambda value: value.translate({c: c + 0xFEE0 for c in range(97, 123)}).encode(),
+    ]
+    planted = [rng.choice(forms)(value) for value in values[::2]]
+    (tmp_path / "data").write_bytes(
+        b"".join(p + b"\1" + rng.randbytes(rng.randrange(30_000)) + b"\1" for p in planted)
+    )
+    monkeypatch.setattr(es.Accelerator, "after", -1)
+    readings = []
+    for accelerator in (None, numpy):
+        monkeypatch.setattr(es.Accelerator, "numpy", accelerator)
+        readings.append(read(tmp_path, *values))
+    assert readings[0] == readings[1]
+    assert {needle for needle, _ in readings[0].hits} == set(range(0, 120, 2))

@@ -1,0 +1,136 @@
+"""Break the verdict logic and the readers one line at a time, and list what no test notices.
+
+    python tests/mutate.py [NAME ...]        NAME: a class, function or method; default: all of TARGETS
+
+It needs `coverage`, to run only the tests that reach each line. A mutant leaves out a statement,
+a branch or one side of a condition: that is how a check comes to be skipped.
+"""
+
+import ast
+import copy
+import itertools
+import multiprocessing
+import os
+import signal
+import sys
+import time
+import types
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+SCRIPT = ROOT / "erasure_selfcheck.py"
+TARGETS = """Report.exit_code Report.fails finish check_instrument value_result Sighting Trial.aim Trial.look
+    Trial.conclude Trial.judge Trial.parts Trial.never_seen Trial.control_fault Trial.blindness Trial.purge
+    Matcher.search Matcher.forms_in Matcher.decodings views_of VectorMatcher.in_binary VectorForm.stands_at
+    Reading Reader Passage Survey.of decoded_from decompressed read_zlib read_zip_member read_tar
+    read_columnar read_group read_share read_names read_folder Listing Pages Database Postings
+    DatabaseReader""".split()
+SECONDS = 6  # of tests for one mutant; one that outlives them is listed as a survivor
+
+
+def functions(tree, names):
+    for node in tree.body:
+        for inner in node.body if isinstance(node, ast.ClassDef) else [node]:
+            if isinstance(inner, ast.FunctionDef) and {node.name, f"{node.name}.{inner.name}"} & set(names):
+                yield inner
+
+
+def mutants(function):
+    """(node, field, what to put there, description)."""
+    for node in ast.walk(function):
+        text = ast.unparse(getattr(node, "test", node)).replace("\n", " ")[:90]
+        if isinstance(node, ast.If):
+            yield node, "test", ast.Constant(False), f"never: {text}"
+            if isinstance(node.body[-1], (ast.Return, ast.Continue, ast.Break)) or node.orelse:
+                yield node, "test", ast.Constant(True), f"always: {text}"
+        elif isinstance(node, ast.Expr) and not isinstance(node.value, ast.Constant):
+            nothing = ast.YieldFrom(ast.Tuple([], ast.Load())) if "yield" in text[:7] else ast.Constant(None)
+            yield node, "value", nothing, f"without: {text}"
+        elif isinstance(node, ast.BoolOp):
+            for value in node.values:
+                others = [other for other in node.values if other is not value]
+                yield node, "values", others + others[-1:], f"without `{ast.unparse(value)[:50]}` in: {text}"
+
+
+def run_tests(code, arguments, plugins=()):
+    module = sys.modules["erasure_selfcheck"] = types.ModuleType("erasure_selfcheck")
+    exec(code, vars(module))
+    return pytest.main(["-q", "-p", "no:cacheprovider", *arguments], list(plugins))
+
+
+def tests_by_line():
+    import coverage
+
+    meter, seconds = coverage.Coverage(data_file=None, include=str(SCRIPT)), {}
+
+    class Recorder:
+        @pytest.hookimpl(wrapper=True)
+        def pytest_runtest_protocol(self, item):
+            meter.switch_context(item.nodeid)
+            start = time.monotonic()
+            result = yield
+            seconds[item.nodeid] = time.monotonic() - start
+            return result
+
+    meter.start()
+    left_out = ["backends", "test_install.py", "test_command.py", "test_reports.py"]
+    arguments = ["tests", "-k", "not memory_stays", *(f"--ignore=tests/{name}" for name in left_out)]
+    assert run_tests(compile(SCRIPT.read_text(), SCRIPT, "exec"), arguments, [Recorder()]) == 0
+    meter.stop()
+    lines = meter.get_data().contexts_by_lineno(str(SCRIPT))
+    return {line: in_turns(sorted(filter(None, tests), key=seconds.get)) for line, tests in lines.items()}
+
+
+def in_turns(tests):
+    """One case of each test function, then a second of each, and so on."""
+    groups = defaultdict(list)
+    for test in tests:
+        groups[test.partition("[")[0]].append(test)
+    return [test for turn in itertools.zip_longest(*groups.values()) for test in turn if test]
+
+
+def survives(number):
+    """Runs in a process of its own, so it may spoil the tree."""
+    node, field, replacement, description = MUTANTS[number]
+    reached = node.body[0] if description.startswith("never") else node
+    tests = LINES.get(reached.lineno) or LINES.get(node.lineno)
+    if not tests:
+        return True
+    setattr(node, field, copy.deepcopy(replacement))
+    deadline = time.monotonic() + SECONDS * (4 if "test_verdicts" in tests[0] else 1)
+
+    class Chooser:
+        def pytest_collection_modifyitems(self, items):
+            by_id = {item.nodeid: item for item in items}
+            items[:] = [by_id[test] for test in tests if test in by_id]
+
+        def pytest_runtest_teardown(self, item):
+            item.session.shouldstop = time.monotonic() > deadline
+
+        def pytest_sessionfinish(self, session):
+            self.failed = session.testsfailed
+
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    signal.signal(signal.SIGALRM, lambda *_: pytest.fail("a hang"))
+    signal.setitimer(signal.ITIMER_REAL, 5 * SECONDS, 1)
+    files = sorted({test.partition("::")[0] for test in tests})
+    run_tests(
+        compile(ast.fix_missing_locations(TREE), SCRIPT, "exec"), ["-x", *files], [chooser := Chooser()]
+    )
+    return not chooser.failed
+
+
+if __name__ == "__main__":
+    os.chdir(ROOT)
+    TREE, fork = ast.parse(SCRIPT.read_text()), multiprocessing.get_context("fork")
+    MUTANTS = [mutant for f in functions(TREE, sys.argv[1:] or TARGETS) for mutant in mutants(f)]
+    with fork.Pool(1) as pool:
+        LINES = pool.apply(tests_by_line)
+    print(len(MUTANTS), "mutants; the survivors:", flush=True)
+    with fork.Pool(maxtasksperchild=1) as pool:
+        for (node, _, _, description), alive in zip(MUTANTS, pool.imap(survives, range(len(MUTANTS)))):
+            if alive:
+                print(f"line {node.lineno}: {description}", flush=True)

@@ -1,0 +1,56 @@
+"""Set up an environment, then run ruff, mypy and the tests in it.
+
+    python3 tests/run.py [SET] [pytest arguments]
+
+    current     (default) every pinned backend and every check; needs Python 3.11 or later
+    september   the results table and field reports on the five backends of September 2026
+    stdlib      the tests that need no backend; runs on Python 3.9 and later
+
+The environment is kept in .venv-SET-VERSION. With NO_SKIPS=1 a skipped test is a failure.
+"""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+TESTS = {
+    "current": ["tests"],
+    "september": ["tests/backends/test_table.py", "tests/backends/test_field_reports.py"],
+    "stdlib": ["tests", "--ignore=tests/backends"],
+}
+CHECKS = [["ruff", "check", "."], ["ruff", "format", "--check", "."], ["mypy"]]
+
+
+def prepare(name):
+    folder = ROOT / f".venv-{name}-{sys.version_info[0]}.{sys.version_info[1]}"
+    python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    pins, stamp = ROOT / f"tests/pins/{name}.txt", folder / "installed"
+    wanted = f"{sys.executable}\n{pins.read_text()}"
+    if not stamp.exists() or stamp.read_text() != wanted:
+        print(f"Installing {pins.relative_to(ROOT)} into {folder.name}", flush=True)
+        venv.create(folder, clear=True, with_pip=True, symlinks=os.name != "nt")
+        # The pins are complete, and the September set does not resolve: its posthog bounds clash.
+        subprocess.run([python, "-m", "pip", "install", "--quiet", "--no-deps", "-r", pins], check=True)
+        stamp.write_text(wanted)
+    return python
+
+
+def main(arguments):
+    name = arguments.pop(0) if arguments and arguments[0] in TESTS else "current"
+    if name != "stdlib" and sys.version_info < (3, 11):
+        print("The pinned backends need Python 3.11 or later: running only the tests without them.")
+        name = "stdlib"
+    try:
+        python = prepare(name)
+        for command in [*(CHECKS if name == "current" else []), ["pytest", *TESTS[name], *arguments]]:
+            subprocess.run([python, "-m", *command], check=True, cwd=ROOT)
+    except subprocess.CalledProcessError as error:
+        return error.returncode
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

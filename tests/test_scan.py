@@ -1,0 +1,308 @@
+"""`scan` as a command: its input, its manners and its results."""
+
+import gzip
+import json
+import os
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import urllib.parse
+from pathlib import Path
+
+import pytest
+from support import MAIL, NAME, SCRIPT, database, run, run_json, snapshot, zipped
+
+import erasure_selfcheck as es
+
+FORMATS = ["text", "json", "markdown", "junit"]
+
+
+@pytest.fixture
+def store(tmp_path):
+    (tmp_path / "store").mkdir()
+    (tmp_path / "store/.notes").write_text(f"neighbour@example.org, {MAIL}: [0.11, -0.52, 0.93, 0.24]")
+    return tmp_path / "store"
+
+
+def verdicts(report):
+    return [result.verdict for result in report.results]
+
+
+def test_one_result_for_each_value_in_order(store, tmp_path):
+    (tmp_path / "vectors").write_text("[0.5, 0.1, 0.7, 0.3]\r\n[0.11, -0.52, 0.93, 0.24]\r\n")
+    words = ["--values", "-", "--value", MAIL, "--vectors", tmp_path / "vectors"]
+    code, report = run_json("scan", store, *words, input="someone else\n")
+    assert (code, report["schema"], report["instrument"]) == (1, 1, "ok")
+    assert [(row["name"], row["verdict"]) for row in report["results"]] == [
+        ("value 1", "absent"),
+        ("value 2", "PRESENT"),
+        ("vector 1", "absent"),
+        ("vector 2", "PRESENT"),
+    ]
+
+
+def test_a_control_that_is_not_found_voids_absent_only(store):
+    assert verdicts(es.scan(store, values=[NAME, MAIL], control=MAIL)) == ["absent", "PRESENT"]
+    assert verdicts(es.scan(store, values=[NAME, MAIL], control="not there")) == ["control-failed", "PRESENT"]
+
+
+def test_literal(store):
+    report = es.scan(store, values=[MAIL, MAIL.upper()], literal=True)
+    assert verdicts(report) == ["PRESENT", "absent"]
+    assert "plain byte search" in report.render()
+    (store / "backup").write_bytes(gzip.compress(NAME.encode() * 9))
+    assert verdicts(es.scan(store, values=NAME, literal=True)) == ["inconclusive"]
+
+
+def test_nothing_to_read_is_never_absent(store, tmp_path):
+    (tmp_path / "empty/inner").mkdir(parents=True)
+    assert verdicts(es.scan(tmp_path / "empty", values=NAME)) == ["inconclusive"]
+    assert verdicts(es.scan(store, tmp_path / "empty", values=NAME)) == ["inconclusive"]
+    assert verdicts(es.scan(store, store / ".notes", values=NAME)) == ["absent"]
+    assert run("scan", store, tmp_path / "missing", "--value", NAME).returncode == 2
+
+
+def test_links_pipes_and_holes(store, tmp_path):
+    os.mkfifo(store / "pipe")
+    (store / "loop").symlink_to(".")
+    (store / "nowhere").symlink_to("missing")
+    (store / "outside").symlink_to(tmp_path / "sparse")
+    with open(tmp_path / "sparse", "wb") as file:
+        file.seek(1 << 39)
+        file.write(NAME.encode())
+        file.truncate(1 << 40)
+    report = es.scan(store, values=[NAME, MAIL, "someone else"])
+    assert [[f.file for f in result.findings] for result in report.results] == [["outside"], [".notes"], []]
+    assert verdicts(report)[2] == "absent"
+
+
+def test_a_large_file_is_shared_without_a_gap(tmp_path, monkeypatch):
+    monkeypatch.setattr(es, "SHARE", 3 << 20)
+    rng = random.Random(0)
+    data = bytearray(rng.randbytes(12 << 20))
+    packed = gzip.compress(rng.randbytes(900_000).hex().encode() + b" inside a stream ", 1)
+    for at, part in ((3 << 20) - 9, MAIL.encode()), ((6 << 20) - 1, packed), (len(data) - 40, NAME.encode()):
+        data[at : at + len(part)] = part
+    (tmp_path / "big").write_bytes(data)
+    report = es.scan(tmp_path, values=[MAIL, "inside a stream", NAME, "someone else"])
+    assert verdicts(report) == ["PRESENT"] * 3 + ["absent"]
+
+
+def test_more_values_than_one_pass_holds(store):
+    values = [f"person {number} of many" for number in range(2000)]
+    assert verdicts(es.scan(store, values=[*values, MAIL], literal=True)) == ["absent"] * 2000 + ["PRESENT"]
+
+
+def test_a_running_application_is_not_touched_or_blocked(tmp_path):
+    with database(tmp_path / "closed.db", "journal_mode=WAL") as db:
+        db.execute("CREATE TABLE t(x)")
+    with database(tmp_path / "open.db", "journal_mode=WAL") as db:
+        db.executescript(f"CREATE TABLE t(x); INSERT INTO t VALUES ('{MAIL}'); BEGIN IMMEDIATE")
+        stamps = {path: path.stat().st_mtime_ns for path in tmp_path.iterdir()}
+        assert verdicts(es.scan(tmp_path, values=MAIL)) == ["PRESENT"]
+        assert stamps == {path: path.stat().st_mtime_ns for path in tmp_path.iterdir()}
+        # Had the scan opened the file in this process, closing it would have dropped our lock.
+        rival = (
+            f"import sqlite3; sqlite3.connect({str(tmp_path / 'open.db')!r}, 0).execute('BEGIN IMMEDIATE')"
+        )
+        assert b"locked" in subprocess.run([sys.executable, "-c", rival], capture_output=True).stderr
+    before = snapshot(tmp_path)
+    es.scan(tmp_path)
+    assert snapshot(tmp_path) == before
+
+
+def test_a_file_that_changes_is_no_verdict(store):
+    stop = threading.Event()
+
+    def write():
+        while not stop.wait(0.005):
+            with open(store / "log", "a") as log:
+                log.write("line\n")
+
+    writer = threading.Thread(target=write)
+    writer.start()
+    try:
+        (result,) = es.scan(store, values=NAME).results
+    finally:
+        stop.set()
+        writer.join()
+    assert (result.verdict, result.problems[0][:15]) == ("inconclusive", "log: it changed")
+
+
+def test_a_reader_that_crashes_costs_the_verdict(store, monkeypatch):
+    call = es.Child.call
+
+    def crash(child, timeout, method, *arguments):
+        if method == "read" and any(group[0].name == "poison" for group in arguments[0]):
+            child.process.kill()
+        return call(child, timeout, method, *arguments)
+
+    monkeypatch.setattr(es.Child, "call", crash)
+    (store / "poison").write_text("x")
+    report = es.scan(store, values=[MAIL, NAME])
+    assert verdicts(report) == ["PRESENT", "inconclusive"]
+    assert report.results[1].problems == ["poison: the reader crashed or hung on it"]
+
+
+@pytest.mark.parametrize("locked", ["file", "folder", "link"])
+def test_what_an_ordinary_user_cannot_read_is_no_verdict(locked):
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        folder.chmod(0o755)
+        (folder / "store").mkdir()
+        (folder / "store/open").write_text("readable")
+        (folder / "private").mkdir()
+        (folder / "private/data").write_text(MAIL)
+        if locked == "link":
+            (folder / "store/locked").symlink_to(folder / "private/data")
+            (folder / "private").chmod(0)
+        else:
+            (folder / {"file": "private/data", "folder": "private"}[locked]).rename(folder / "store/locked")
+            (folder / "store/locked").chmod(0)
+        matcher, root = es.Matcher([MAIL]), os.geteuid() == 0
+        es.read_folder(folder / "store", matcher, False)  # loads what `nobody` may not import
+        os.seteuid(65534 if root else os.geteuid())
+        try:
+            reading = es.read_folder(folder / "store", matcher, False)
+        finally:
+            os.seteuid(os.getuid())
+    assert [(spot.file, "Permission denied" in spot.reason) for spot in reading.blind] == [("locked", True)]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_no_value_and_no_neighbour_is_shown(store, format):
+    (store / f"{MAIL.upper()}.json").write_text(NAME)
+    (store / urllib.parse.quote(NAME)).mkdir()
+    (store / urllib.parse.quote(NAME) / "cut.gz").write_bytes(gzip.compress(b"x")[:-3])
+    (store / "b.zip").write_bytes(zipped(MAIL, name="a/dora_velikan482_example_org"))
+    (store / "bad\x1b[2J\n<b>|`name").write_text(MAIL)
+    with database(store / "m.db") as db:
+        db.executescript(f"CREATE TABLE [{MAIL}](x); INSERT INTO [{MAIL}] VALUES ('{NAME}')")
+    done = run("scan", store, "--value", MAIL, "--value", NAME, "--format", format)
+    output = (done.stdout + done.stderr).lower()
+    assert done.returncode == 1
+    assert "[value]" in output
+    assert not [
+        word for word in ("velikan", "ofia", "neighbour", "\x1b", str(store).lower()) if word in output
+    ]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--value", NAME, MAIL],
+        ["--values", MAIL],
+        [f"--valeu={MAIL}"],
+        ["--value", MAIL, f"missing/{MAIL}"],
+        ["--value", MAIL, "--output", f"missing/{MAIL}"],
+    ],
+)
+def test_no_value_is_shown_in_an_error(store, capsys, words):
+    assert es.main(["scan", str(store), *words]) == 2
+    assert "velikan" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", [MAIL, f"{MAIL}/inner", "dora.velikan482%40example.org"])
+def test_a_name_can_hold_the_value(tmp_path, name):
+    (tmp_path / name).mkdir(parents=True)
+    (tmp_path / name / "file").write_text("nothing")
+    assert verdicts(es.scan(tmp_path, values=MAIL)) == ["PRESENT"]
+    assert verdicts(es.scan(tmp_path / name.split("/")[0], values=MAIL)) == ["PRESENT"]
+
+
+@pytest.mark.parametrize("codec", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{0}\n{1}",
+        "\r\n  {0} \xa0\r\n\r\n\t{1}\r\n",
+        "{0}\r{1}\r",
+        '"{0}"\n"{1}"\n""\n',
+        "{0};;\n;;\n{1};;\n",
+        ',"{0}",""\n,"{1}",""\n',
+        '="{0}"\n\u202d{1}\u202c',
+        "- {0}\n2. “{1}”",
+    ],
+)
+def test_values_as_editors_and_spreadsheets_save_them(tmp_path, codec, text):
+    (tmp_path / "values").write_bytes(text.format(NAME, MAIL).encode(codec))
+    assert es.read_values(str(tmp_path / "values")) == [NAME, MAIL]
+
+
+def test_a_comma_inside_a_value(tmp_path):
+    (tmp_path / "values").write_text(f'Velikan, Dora\n"Dora ""Dee"" Velikan; Jr."\n{MAIL}')
+    assert es.read_values(str(tmp_path / "values")) == ["Velikan, Dora", 'Dora "Dee" Velikan; Jr.', MAIL]
+
+
+@pytest.mark.parametrize(
+    "data, cause",
+    [
+        (NAME.encode("cp1250"), "encoding"),
+        (MAIL.encode("utf-16-le"), "encoding"),
+        (zipped(MAIL), "not text"),
+        ("Ren\ufffde Smith".encode(), "encoding"),
+        (b"\r\n \r\n", "empty"),
+        (b";;\n;;", "no values"),
+        (f"name,mail\nDora,{MAIL}".encode(), "columns"),
+        (f"Dora Velikan;{MAIL}".encode(), "columns"),
+        (f"Dora Velikan\t{MAIL}".encode(), "columns"),
+        (f'"Dora Velikan","{MAIL}"'.encode(), "columns"),
+        (f"Dora Velikan <{MAIL}>".encode(), "columns"),
+        (b"Dora Velikan, 0170 1234\nBoris Jones,", "columns"),
+        (json.dumps([MAIL]).encode(), "JSON"),
+        (b"4.91511E+12", "rounded"),
+        (f"{MAIL}\nBob".encode(), "line 2 is too short"),
+        (b"12345", "too short"),
+    ],
+)
+def test_a_file_that_could_be_misread_is_refused(tmp_path, data, cause):
+    (tmp_path / "values").write_bytes(data)
+    with pytest.raises(es.UsageError, match=cause):
+        es.read_values(str(tmp_path / "values"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["[]", "[[]]", "[[1, 2]]", "[0, 0, 0, 0, 0]", '[["a", 1, 2, 3]]', "[NaN, 1, 2, 3]", "1 2 3 4", "{}"],
+)
+def test_bad_vectors_are_wrong_use(store, tmp_path, text):
+    (tmp_path / "vectors").write_text(text)
+    assert es.main(["scan", str(store), "--vectors", str(tmp_path / "vectors")]) == 2
+
+
+def test_memory_stays_flat_on_a_large_database_in_a_backup(tmp_path):
+    with database(tmp_path / "big.db") as db:
+        db.execute("CREATE TABLE t(x)")
+        db.execute("INSERT INTO t VALUES (zeroblob(220000000) || ?)", [MAIL])
+    (tmp_path / "store").mkdir()
+    with open(tmp_path / "big.db", "rb") as plain, gzip.open(tmp_path / "store/b", "wb", 1) as packed:
+        shutil.copyfileobj(plain, packed)
+    (tmp_path / "big.db").unlink()
+    meter = (
+        "import resource as r, subprocess, sys; code = subprocess.call(sys.argv[1:], stdout=-3);"
+        "print(code, r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss >> (20 if sys.platform == 'darwin' else 10))"
+    )
+    command = [sys.executable, SCRIPT, "scan", tmp_path / "store", "--value", MAIL]
+    code, megabytes = map(int, subprocess.check_output([sys.executable, "-c", meter, *command]).split())
+    assert code == 1
+    assert megabytes < 200
+
+
+def test_a_census_never_says_absent(tmp_path):
+    with database(tmp_path / "m.db") as db:
+        db.executescript("""CREATE TABLE store_vectors(id, vec); INSERT INTO store_vectors VALUES (1, 2);
+            CREATE TABLE history(memory_id, event); INSERT INTO history VALUES (1, 'DELETE');
+            CREATE TABLE t(x); INSERT INTO t VALUES (hex(randomblob(9000))); DROP TABLE t""")
+    report = es.scan(tmp_path)
+    assert (report.results[0].name, verdicts(report), report.exit_code) == ("census", ["inconclusive"], 3)
+    assert "5 SQLite free pages that are not zeroed in m.db" in report.results[0].notes
+
+
+def test_a_failed_assertion_shows_the_findings(store):
+    with pytest.raises(AssertionError, match=r"PRESENT"):
+        es.scan(store, values=[MAIL]).check()
+    es.scan(store, values=[NAME]).check()
+    assert not es.scan(store, values=[MAIL])
