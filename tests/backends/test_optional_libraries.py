@@ -20,8 +20,8 @@ def texts(count):
     return rows
 
 
-def lance(folder, rows, **how):
-    pytest.importorskip("lance").write_dataset(pyarrow.table({"text": rows}), folder, **how)
+def lance(folder, rows, schema=None, **how):
+    pytest.importorskip("lance").write_dataset(pyarrow.table({"text": rows}, schema), folder, **how)
 
 
 def lance_2_0(folder):

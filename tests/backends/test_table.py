@@ -103,7 +103,7 @@ def test_the_environment_cannot_redirect_a_probe_and_nothing_is_left(tmp_path):
 
 
 def test_a_baseline_of_the_five_holds(tmp_path):
-    """BASELINE_RUNS=20 repeats it as often as docs/ci.md says."""
+    """Set BASELINE_RUNS=20 to look for flapping."""
     need(*FIVE)
     first = es.selfcheck(*FIVE)
     assert len(first.render().splitlines()) <= 40
