@@ -172,6 +172,8 @@ class Report:
 
     def render(self, format: str = "text") -> str:
         """The report as text, json, markdown or junit."""
+        if format not in RENDERERS:
+            raise UsageError(f"the formats are {', '.join(RENDERERS)}")
         return RENDERERS[format](self)
 
     def __repr__(self) -> str:
@@ -408,6 +410,8 @@ def spellings_of(value: str) -> set[str]:
     spellings = {value, canonical(value), re.sub(f"[{INVISIBLE}]", "", value)}
     if re.search("[\xe7\xf6\xfc\u011f\u0131\u015f]", value.lower()) or value.isupper():  # maybe Turkish
         spellings.add(value.replace("i", "\u0130").replace("I", "\u0131"))
+    if re.fullmatch(r"\+(?:[ ()/-]*\d){8,}", value):  # a phone number, also without its spacing
+        spellings.add(re.sub(r"\D", "", value))
     if not value.isascii():
         spellings |= {unicodedata.normalize(f, s) for s in spellings for f in ("NFC", "NFD")}
     return spellings
@@ -424,6 +428,8 @@ class Letter(NamedTuple):
 def letter_of(char: str, codec: str) -> Letter:
     variants = {char, char.lower(), char.upper(), char.title(), char.upper().lower()}
     variants |= {"\u03c3": {"\u03c2"}, "\xdf": {"\u1e9e"}}.get(char.lower(), set())
+    if char in "'\u2019":
+        variants = set("'\u2019")
     if char.isspace():
         variants |= set(" \t\r\n+")
     if codec == "cp1258":  # Vietnamese keeps the tone as a separate mark
@@ -437,7 +443,7 @@ def letter_of(char: str, codec: str) -> Letter:
             latin = "latin-1" if max(variant) <= "\xff" else "utf-8"
             choices.add(variant.encode(latin if codec == MIXED else codec))
     # Lines are wrapped and indented at spaces; CSV and SQL double their quotes.
-    return Letter(tuple(sorted(choices)), 200 if char.isspace() else 8 if char in "\"'" else 1)
+    return Letter(tuple(sorted(choices)), 200 if char.isspace() else 8 if char in "\"'\u2019" else 1)
 
 
 def forms_of(value: str) -> Iterator[tuple[tuple[Letter, ...], bool]]:
@@ -863,7 +869,7 @@ class Place(NamedTuple):
     depth: int = 0
 
 
-Region = tuple[Place, Iterable[bytes]]
+Region = tuple[int, bool, Iterable[bytes]]  # (page image, is live, bytes)
 
 
 def read_at(file: IO[bytes], offset: int, size: int) -> bytes:
@@ -1107,8 +1113,8 @@ class Database:
                 rest = b"".join(part[4:end] for _, part, end in chain) if cell.spilled else b""
                 yield image, cell.rowid, record_values(page[cell.start : cell.end] + rest)
 
-    def table_regions(self, root: int) -> Iterator[tuple[int, bool, Iterable[bytes]]]:
-        """(image, is live, bytes) for every byte of one table or index."""
+    def table_regions(self, root: int) -> Iterator[Region]:
+        """Every byte of one table or index."""
         for image, page, header, cells in self.tree(root):
             self.claim(image)
             content = word(page, header + 5, 2) or 65536
@@ -1154,7 +1160,7 @@ class Database:
                 if cell.spilled:
                     yield cell
 
-    def unused_regions(self) -> Iterator[tuple[int, bool, Iterable[bytes]]]:
+    def unused_regions(self) -> Iterator[Region]:
         """The same for free pages and old images. Call it after every table has been read."""
         for image in range(1, self.pages.count + 1):
             page = self.pages.read(image) if self.state[image] != self.LIVE else b""
@@ -1169,7 +1175,7 @@ class Database:
             for other in dict.fromkeys(following):
                 yield other, False, self.joined(page[: self.pages.usable], other)
 
-    def leftovers(self, image: int, data: bytes) -> Iterator[tuple[int, bool, Iterable[bytes]]]:
+    def leftovers(self, image: int, data: bytes) -> Iterator[Region]:
         """Leftover bytes, then each part of them that ends in a page number, joined to that page."""
         if data.count(0) == len(data):
             return
@@ -2055,9 +2061,7 @@ class DatabaseReader:
         where = f"table {table}, leftover bytes" if table else "unused page, leftover bytes"
         return base._replace(where=where, table=table, live=False)
 
-    def read_regions(
-        self, regions: Iterable[tuple[int, bool, Iterable[bytes]]], table: str | None, index: str | None
-    ) -> None:
+    def read_regions(self, regions: Iterable[Region], table: str | None, index: str | None) -> None:
         for image, live, pieces in regions:
             place = self.place(image, live, table, index)
             if not live:
@@ -2233,6 +2237,8 @@ OPAQUE_PATHS = [
         (r"[^/]*\.(?:br|snappy)", "Brotli or Snappy"),
     )
 ]
+# Chroma's index holds vectors and stray process memory, where scraps of any format turn up.
+HNSW_FILE = re.compile(r"(?:^|/)(?:data_level0|length|link_lists)\.bin$")
 # Files of these names have a signature, unless they are encrypted.
 SIGNED_NAME = re.compile(r"\.(?:db|sqlite3?|enc|gpg|pgp|gz|tgz|bz2|xz|zst|zip)(?:\.bak|\.old)?$", re.I)
 # Classes of bytes, so that two passes find every magic: 1, 2, 3 for the three bytes of most;
@@ -2407,7 +2413,7 @@ def read_share(reader: Reader, file: IO[bytes], entry: Entry, part: tuple[int, i
         if container and not head.startswith((SQLITE_MAGIC, *WAL_MAGIC, JOURNAL_MAGIC)):
             reader.blind(place, "--literal does not open archives or compressed formats")
         reader.skim(pieces, reader.mark_opaque(head, place, entry.name))
-    elif skim:
+    elif skim or (HNSW_FILE.search(entry.name) and not container):
         reader.skim(pieces, place)
     elif container or tail.endswith(b"LANC"):
         if share == 0:
@@ -2647,7 +2653,7 @@ def deleted_rows(manifest: Path) -> dict[str, int]:
 
 def role_of(path: Path, kind: str) -> str:
     with suppress(OSError, *DAMAGE):  # the finding stands, only unexplained
-        if path.name in ("data_level0.bin", "length.bin", "link_lists.bin"):
+        if HNSW_FILE.match(path.name):
             count, _ = hnsw_elements(path.parent)
             if not (count and kind == "vector" and path.name == "data_level0.bin"):
                 return "unused index space"
@@ -2957,7 +2963,7 @@ class Backend:
 
 
 RECIPE_VARIABLES = {
-    "path": "the store's folder",
+    "path": "the store's own folder, as a string",
     "ids": "the ids of the records to erase",
     "users": "their owners",
     "erased_users": "those who are to be erased entirely",
@@ -3194,7 +3200,7 @@ class StandIn:
 
 class Mem0(Backend):
     name, package, module, lends = "mem0", "mem0ai", "mem0", ("memory",)
-    cost = "edits mem0's private tables; those users lose their recent-message buffer"
+    cost = "edits private tables; drops the history of all deleted memories, and those users' recent messages"
     recipe = (
         """\
 for user in erased_users:  # some versions delete only 100 memories a call
@@ -3202,8 +3208,10 @@ for user in erased_users:  # some versions delete only 100 memories a call
         memory.delete_all(user_id=user)
 with memory.db.connection as db:
     db.executemany("DELETE FROM history WHERE memory_id = ?", zip(ids))
-    scopes = [["user_id=" + user] for user in users]
-    db.executemany("DELETE FROM messages WHERE session_scope = ?", scopes)
+    db.execute("DELETE FROM history WHERE memory_id IN "
+               "(SELECT memory_id FROM history WHERE event = 'DELETE')")
+    db.executemany("DELETE FROM messages WHERE instr(session_scope || '&',"
+                   " 'user_id=' || ? || '&')", zip(users))
 memory.db.connection.execute("VACUUM")
 """,
         VACUUM_RECIPE.format("storage.sqlite"),
@@ -3265,12 +3273,13 @@ class Chroma(Backend):
     name, package, module, filler = "chroma", "chromadb", "chromadb", 1200
     settings = {"sync_threshold": number_in(int, 2, 1_000_000)}
     compaction = "our VACUUM, as `chroma vacuum` would run it"
-    cost = "downtime while the store is rebuilt; pass your embedding function again"
+    cost = "downtime; replaces the whole folder; pass your embedding function again"
     # Two processes: one that has opened the old store may leak its memory into the new index.
     recipe = (
         """\
-import json, chromadb
-fields = ["documents", "metadatas", "embeddings"]
+import json, os, chromadb
+path = os.path.normpath(path)
+fields = ["documents", "metadatas", "embeddings", "uris"]
 with open(path + ".json", "w") as file:
     for old in chromadb.PersistentClient(path).list_collections():
         hnsw = old.configuration_json["hnsw"]
@@ -3282,16 +3291,19 @@ with open(path + ".json", "w") as file:
 """,
         """\
 import json, os, shutil, chromadb
-os.rename(path, path + ".old")
-client = chromadb.PersistentClient(path)
+path = os.path.normpath(path)
+client = chromadb.PersistentClient(path + ".new")
 with open(path + ".json") as file:
     for name, metadata, hnsw, rows in map(json.loads, file):
         new = client.get_or_create_collection(
             name, configuration={"hnsw": hnsw}, metadata=metadata,
             embedding_function=None)
+        rows["metadatas"] = [item or None for item in rows["metadatas"]]
         if rows["ids"]:
             new.add(**rows)
-shutil.rmtree(path + ".old")
+client._system.stop()  # from version 1.5, client.close()
+shutil.rmtree(path)
+os.rename(path + ".new", path)
 os.remove(path + ".json")
 """,
     )
@@ -3929,7 +3941,16 @@ class App(Backend):
         return finished(self.store.compact()) if self.compaction else None
 
     def close(self) -> None:
+        """What a normal exit would still write counts too, such as a log that was never flushed."""
+        import gc
+
         finished(getattr(self.store, "close", lambda: None)())
+        for item in gc.get_objects():
+            if issubclass(type(item), (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)):
+                with suppress(ValueError):  # closed already
+                    item.flush()
+        self.store = None
+        gc.collect()
 
 
 def is_installed(backend: type[Backend]) -> bool:
@@ -4106,20 +4127,20 @@ class Child:
         """With a `home`, the child gets that, and nothing of the user's environment."""
         import subprocess
 
-        environment = None
+        variables = None
         if home:
             home.mkdir(exist_ok=True)
             (home / ".env").touch()  # ends the search for one in the folders above
             inherited = {name: value for name, value in os.environ.items() if INHERITED.fullmatch(name)}
-            environment = {**inherited, **OFFLINE, **dict.fromkeys(HOME_VARIABLES, str(home))}
+            variables = {**inherited, **OFFLINE, **dict.fromkeys(HOME_VARIABLES, str(home))}
             if kind == "scan":  # or glibc hands each chunk's memory back, and faults it in again
-                environment |= dict.fromkeys(["MALLOC_TOP_PAD_", "MALLOC_MMAP_THRESHOLD_"], str(8 << 20))
-            environment["PYTHONUSERBASE"] = importlib.import_module("site").getuserbase()
+                variables |= dict.fromkeys(["MALLOC_TOP_PAD_", "MALLOC_MMAP_THRESHOLD_"], str(8 << 20))
+            variables["PYTHONUSERBASE"] = importlib.import_module("site").getuserbase()
         code = marshal.dumps(([os.path.abspath(path) for path in sys.path], THIS_CODE))
         self.process: Any = subprocess.Popen(
             [sys.executable, "-c", BOOTSTRAP, str(len(code)), kind],
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE,
-            cwd=home, env=environment, start_new_session=True,
+            cwd=home, env=variables, start_new_session=True,
         )  # fmt: skip
         self.stopping, self.last_words, self.started = stopping, b"", False
         self.replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
@@ -4810,7 +4831,9 @@ def backends_named(name: str) -> list[str]:
     wanted = name.lower().replace("_", "-")
     names = [b.name for b in BACKENDS.values() if wanted in (b.name, b.package or b.name)]
     if not names:
-        raise UsageError(f"unknown backend {name!r}; the names are {', '.join(BACKENDS)}")
+        raise UsageError(
+            f"unknown backend {name!r}; the names are {', '.join(BACKENDS)}. For a folder, use scan"
+        )
     return names
 
 
@@ -4944,6 +4967,8 @@ def checked_value(value: str, name: str) -> str:
     raw = unicodedata.normalize("NFC", value).encode()
     if len(raw) < (6 if raw.isdigit() else 5) or len(raw.translate(*NARROW_FOLD)) < 3:
         raise UsageError(f"{name} is too short to tell from chance; use the full name or address")
+    if value.lower().endswith((".txt", ".csv")) and os.path.isfile(value):
+        raise UsageError(f"{name} is the name of a file; a file of values goes with --values")
     if len(raw) > MAX_VALUE:
         raise UsageError(f"{name} is over {MAX_VALUE} bytes; search for a telling part of it")
     return value
@@ -4985,7 +5010,7 @@ def read_values(source: str) -> list[str]:
 
 def value_on(line: str, name: str, divided: bool) -> str:
     """What is taken off only widens the search. What may be several values is refused."""
-    line = re.sub(r"^(?:[-*\u2022] +|\d+[.)] +|=(?=\"))", "", line)
+    line = re.sub(r"^(?:[-*\u2022] +|\d+[.)] +|=(?=\")|mailto:)", "", line)
     if quoted := re.fullmatch(r'"((?:[^"]|"")*)"', line):
         return checked_value(quoted[1].replace('""', '"'), name)
     if re.fullmatch(r'[\[{]\s*(?:["{].*)?|\d[.,]\d+E\+\d+|"[^"]*', line):
@@ -4996,7 +5021,7 @@ def value_on(line: str, name: str, divided: bool) -> str:
             f"{name} looks like a table row with several columns; keep one column, or put "
             "a value that contains the separator in double quotes"
         )
-    return checked_value(line.strip("'\u2018\u2019\u201c\u201d\u201e\xab\xbb<>"), name)
+    return checked_value(line.strip("'\u2018\u2019\u201c\u201d\u201e\xab\xbb<>()."), name)
 
 
 def read_vectors(source: str) -> list[Any]:
@@ -5058,8 +5083,8 @@ def roots_of(paths: Sequence[Any], mask: Mask) -> dict[str, str]:
             os.stat(path)
         except (FileNotFoundError, NotADirectoryError, ValueError):
             # Beside a value, a stray word is likely part of one, or another.
-            stray = mask.values and not re.search(r"[/\\]", path)
-            shown = f"PATH number {number}; a value with spaces needs quotes" if stray else mask.show(path)
+            stray = (mask.values or "@" in path) and not re.search(r"[/\\]", path)
+            shown = f"PATH number {number} (not shown, in case it is a value)" if stray else mask.show(path)
             raise UsageError(f"no such file or folder: {shown}") from None
         except OSError:
             pass  # it is there, and the walk will report it as unread
@@ -5179,7 +5204,7 @@ def scan_results(sweep: Sweep, names: list[str], mask: Mask) -> tuple[list[Resul
     if not names:
         census.problems += blind_spots(sweep.reading.blind, mask.show)
         looked_at = "; ".join(census.checked) or "no store that the census knows"
-        census.notes.append(f"looked at: {looked_at}. A census never says absent")
+        census.notes.append(f"looked at: {looked_at}. A census never says absent; use --values")
         return [census], notes
     text_kinds = ["text"] if sweep.literal else ["text", "index"]
     results = [
@@ -5189,6 +5214,11 @@ def scan_results(sweep: Sweep, names: list[str], mask: Mask) -> tuple[list[Resul
     notes += [
         "--literal: a plain byte search; other cases, encodings and indexes were not searched"
     ] * sweep.literal
+    # Where the census saw nothing deleted, a vector in the index is simply a live one.
+    undeleted = {count.cause for count in sweep.counts} - {finding.cause for finding in census.findings}
+    for result in results:
+        live = [f for f in result.findings if f.cause and f.cause in undeleted and CAUSES[f.cause].also_live]
+        result.findings = [replace(f, cause=None, live=True) if f in live else f for f in result.findings]
     notes += [f"census: {f.count} {f.where} in {f.file}" for f in census.findings]
     return results, notes + [f"census: {line}" for line in census.notes + census.problems]
 
@@ -5325,9 +5355,14 @@ def explanation(results: Sequence[Result]) -> list[tuple[str, str]]:
     if results[0].scenario is None:
         lines += [("do", cause.fix) for cause in causes]
         lines += [
-            ("do", "delete the live row through its application") for f in findings if f.live and not f.cause
+            ("do", "delete the live row through its application")
+            for f in findings
+            if f.live and not f.cause and "!" not in f.file
         ]
-        findings = [finding for finding in findings if not finding.live]
+        lines += [
+            ("do", "a copy in an archive goes only with the archive") for f in findings if "!" in f.file
+        ]
+        findings = [finding for finding in findings if not finding.live and "!" not in finding.file]
     lines += [("why", UNEXPLAINED) for finding in findings if not finding.cause]
     return list(dict.fromkeys(lines + [("note", note) for r in results for note in r.notes]))
 
@@ -5363,7 +5398,7 @@ def text_row(name: str, results: Sequence[Result], width: int) -> list[str]:
     shown = name.encode("ascii", "backslashreplace").decode()
     lines = [f"  {shown:{width}}  {headline(results):8} {results[0].version or ''}".rstrip()]
     if any(OUR_VACUUM in (result.compaction or "") for result in results):
-        lines[0] += " (the VACUUM was ours, not its own)"
+        lines[0] += " (our VACUUM; it never runs one)"
     earlier: list[str] = []
     for result in results if any(outcome(result) != [ABSENT] for result in results) else ():
         details = outcome(result)
@@ -5564,6 +5599,10 @@ def verify(path: str | os.PathLike[str], head: str | None = None) -> Chain:
         lines = Path(path).read_bytes().splitlines()
     except OSError as error:
         raise UsageError(f"{path}: {describe(error)}") from None
+    if lines and not any(b'"report"' in line or is_torn(line) for line in lines if line):
+        raise UsageError(f"{path} is not a receipt log")
+    if head is not None and not re.fullmatch(r"\s*[0-9a-fA-F]{64}\s*", head):
+        raise UsageError("--head takes the 64 hexadecimal digits that verify printed")
     chain, torn, heads = Chain(0, None), dict[int, str](), set()
     for number, line in enumerate(lines, 1):
         if is_torn(line):
@@ -5655,6 +5694,20 @@ def emit(text: str) -> None:
             raise
 
 
+def start_of(path: str) -> bytes:
+    if not os.path.isfile(path):
+        return b""
+    with open(path, "rb") as file:
+        return file.read(80)
+
+
+def is_ours(path: str) -> bool:
+    """Whether nothing is there, or an earlier report."""
+    return bool(
+        re.match(rb'$|(?:## )?erasure s|{\s*"schema"|<\?xml.*\s<testsuite name="erasure', start_of(path))
+    )
+
+
 def check_outputs(arguments: argparse.Namespace, inputs: Sequence[str]) -> None:
     """Find out before the run, not after it, that a report cannot be written."""
     taken = {os.path.realpath(path) for path in inputs}
@@ -5668,11 +5721,11 @@ def check_outputs(arguments: argparse.Namespace, inputs: Sequence[str]) -> None:
             path if os.path.exists(path) else os.path.dirname(real), os.W_OK
         ):
             raise UsageError(f"{flag}: cannot write there; is the folder missing?")
+        if real.startswith(tuple(os.path.join(folder, "") for folder in taken)) and not is_ours(real):
+            raise UsageError(f"{flag} names a file of the store that is being scanned")
         taken.add(real)
-    if arguments.receipt and os.path.isfile(arguments.receipt):
-        with open(arguments.receipt, "rb") as log:
-            if not RECEIPT_START.startswith(log.readline(len(RECEIPT_START)).rstrip(b"\r\n")):
-                raise UsageError("--receipt names a file that is not a receipt log")
+    if not is_torn(start_of(arguments.receipt or "").partition(b"\n")[0]):  # the start of a receipt
+        raise UsageError("--receipt names a file that is not a receipt log")
 
 
 def deliver(report: Report, arguments: argparse.Namespace) -> int:
@@ -5707,7 +5760,7 @@ def selfcheck_command(argv: Sequence[str]) -> int:
     add = parser.add_argument
     add("backends", nargs="*", metavar="BACKEND", help="default: all that are installed")
     add("--app", action="append", default=[], metavar="FILE.py", help="check your own Store class")
-    add("--scenario", choices=SCENARIOS, help="two records, or thousands; default: both")
+    add("--scenario", choices=SCENARIOS, help="two records, or hundreds and more; default: both")
     add("--delete", choices=[*WAYS, "all"], default="id", help="how to delete; default: id")
     add("--purge", action="store_true", help="run the remedy on the scratch store, and read again")
     add(
@@ -5744,14 +5797,22 @@ def scan_command(argv: Sequence[str]) -> int:
     add("--value", dest="values", action="append", default=[], metavar="TEXT", help="repeatable")
     add("--values", action="append", type=Path, metavar="FILE", help="one a line; - for standard input")
     add("--vectors", action="append", default=[], metavar="FILE", help="JSON arrays of numbers")
-    add("--control", metavar="TEXT", help="a value that must be found, or nothing is absent")
+    add(
+        "--control",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="a value that must be found, or nothing is absent",
+    )
     add("--literal", action="store_true", help="plain byte search: no other cases or encodings")
     a = parse(parser, argv)
+    if len(a.control) > 1:
+        raise UsageError("--control takes one value")
     check_outputs(a, [*a.paths, *a.vectors, *(str(v) for v in a.values if isinstance(v, Path))])
     values = [v for item in a.values for v in (read_values(str(item)) if isinstance(item, Path) else [item])]
     report = scan(
         *a.paths, values=values, vectors=[v for source in a.vectors for v in read_vectors(source)],
-        control=a.control, literal=a.literal, allow_present=a.allow_present, progress=True,
+        control=next(iter(a.control), None), literal=a.literal, allow_present=a.allow_present, progress=True,
     )  # fmt: skip
     return deliver(report, a)
 

@@ -215,6 +215,13 @@ class LeaksOnClose(Clean):
         (self.directory / "cache").write_bytes(self.before)
 
 
+class NeverFlushes(Clean):
+    def write(self, records):
+        super().write(records)
+        self.log = open(self.directory / "log", "w")  # noqa: SIM115
+        self.log.write(records[-1].text)
+
+
 class Async(CleanAfterCompact):
     async def delete(self, records):
         super().delete(records)

@@ -1,6 +1,6 @@
 """Break the verdict logic and the readers one line at a time, and list what no test notices.
 
-    python tests/mutate.py [NAME ...]        NAME: a class, function or method; default: all of TARGETS
+    python tests/mutate.py [NAME ...]        NAME: one of those in TARGETS; default: all
 
 It needs `coverage`, to run only the tests that reach each line. A mutant leaves out a statement,
 a branch or one side of a condition: that is how a check comes to be skipped.
@@ -22,13 +22,18 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 SCRIPT = ROOT / "erasure_selfcheck.py"
-TARGETS = """Report.exit_code Report.fails finish check_instrument value_result Sighting Trial.aim Trial.look
-    Trial.conclude Trial.judge Trial.parts Trial.never_seen Trial.control_fault Trial.blindness Trial.purge
-    Matcher.search Matcher.forms_in Matcher.decodings views_of VectorMatcher.in_binary VectorForm.stands_at
-    Reading Reader Passage Survey.of decoded_from decompressed read_zlib read_zip_member read_tar
-    read_columnar read_group read_share read_names read_folder Listing Pages Database Postings
-    DatabaseReader""".split()
-SECONDS = 6  # of tests for one mutant; one that outlives them is listed as a survivor
+# The tests that are tried first -> what they are about.
+TARGETS = {
+    "test_verdicts": """Report.exit_code finish check_instrument Sighting Trial.aim Trial.look Trial.conclude
+        Trial.judge Trial.parts Trial.never_seen Trial.control_fault Trial.blindness Trial.purge""",
+    "test_forms": """Matcher.search Matcher.forms_in Matcher.decodings views_of VectorMatcher.in_binary
+        VectorForm.stands_at Survey.of""",
+    "test_containers": """Reader Passage decoded_from decompressed read_zlib read_zip_member read_tar
+        read_columnar read_group read_share read_folder""",
+    "test_sqlite": "Reading Pages Database Postings DatabaseReader",
+    "test_scan": "value_result read_names Listing",
+}
+SECONDS = 10  # of tests for one mutant; one that outlives them is listed as a survivor
 
 
 def functions(tree, names):
@@ -77,7 +82,12 @@ def tests_by_line():
 
     meter.start()
     left_out = ["backends", "test_install.py", "test_command.py", "test_reports.py"]
-    arguments = ["tests", "-k", "not memory_stays", *(f"--ignore=tests/{name}" for name in left_out)]
+    arguments = [
+        "tests",
+        "-k",
+        "not memory_stays and not never_raises",
+        *(f"--ignore=tests/{name}" for name in left_out),
+    ]
     assert run_tests(compile(SCRIPT.read_text(), SCRIPT, "exec"), arguments, [Recorder()]) == 0
     meter.stop()
     lines = meter.get_data().contexts_by_lineno(str(SCRIPT))
@@ -94,13 +104,14 @@ def in_turns(tests):
 
 def survives(number):
     """Runs in a process of its own, so it may spoil the tree."""
-    node, field, replacement, description = MUTANTS[number]
+    home, (node, field, replacement, description) = MUTANTS[number]
     reached = node.body[0] if description.startswith("never") else node
     tests = LINES.get(reached.lineno) or LINES.get(node.lineno)
     if not tests:
         return True
+    tests = sorted(tests, key=lambda test: home not in test)
     setattr(node, field, copy.deepcopy(replacement))
-    deadline = time.monotonic() + SECONDS * (4 if "test_verdicts" in tests[0] else 1)
+    deadline = time.monotonic() + SECONDS * (3 if home == "test_verdicts" else 1)
 
     class Chooser:
         def pytest_collection_modifyitems(self, items):
@@ -126,11 +137,16 @@ def survives(number):
 if __name__ == "__main__":
     os.chdir(ROOT)
     TREE, fork = ast.parse(SCRIPT.read_text()), multiprocessing.get_context("fork")
-    MUTANTS = [mutant for f in functions(TREE, sys.argv[1:] or TARGETS) for mutant in mutants(f)]
+    MUTANTS = [
+        (home, mutant)
+        for home, names in TARGETS.items()
+        for function in functions(TREE, [name for name in names.split() if name in (sys.argv[1:] or [name])])
+        for mutant in mutants(function)
+    ]
     with fork.Pool(1) as pool:
         LINES = pool.apply(tests_by_line)
     print(len(MUTANTS), "mutants; the survivors:", flush=True)
     with fork.Pool(maxtasksperchild=1) as pool:
-        for (node, _, _, description), alive in zip(MUTANTS, pool.imap(survives, range(len(MUTANTS)))):
+        for (_, (node, _, _, description)), alive in zip(MUTANTS, pool.imap(survives, range(len(MUTANTS)))):
             if alive:
                 print(f"line {node.lineno}: {description}", flush=True)

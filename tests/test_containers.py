@@ -190,3 +190,10 @@ def test_ordinary_files_that_only_look_damaged(tmp_path):
     (tmp_path / "mail").write_bytes(base64.encodebytes(packed).replace(b"\n", b"\\n"))
     (tmp_path / "words").write_text("ORC\tis a file format")
     assert verdict(tmp_path, NAME) == "absent"
+
+
+def test_scraps_of_process_memory_in_a_chroma_index_are_no_blind_spot(tmp_path):
+    data = bytes(100) + gzip.compress(TEXT)[:200] + NAME.encode()
+    assert verdict_on(tmp_path, data, "someone else", "data_level0.bin") == "absent"
+    assert verdict(tmp_path, NAME) == "PRESENT"
+    assert verdict_on(tmp_path, gzip.compress(TEXT), MAIL, "data_level0.bin") == "PRESENT"

@@ -219,3 +219,4 @@ def test_another_file_is_not_appended_to(tmp_path):
     (tmp_path / "notes").write_text("my notes")
     assert run("sqlite", "--receipt", tmp_path / "notes").returncode == 2
     assert (tmp_path / "notes").read_text() == "my notes"
+    assert es.main(["verify", str(tmp_path / "notes")]) == 2

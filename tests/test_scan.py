@@ -224,6 +224,7 @@ def test_a_name_can_hold_the_value(tmp_path, name):
         "{0};;\n;;\n{1};;\n",
         ',"{0}",""\n,"{1}",""\n',
         '="{0}"\n\u202d{1}\u202c',
+        "({0})\nmailto:{1}.",
         "- {0}\n2. “{1}”",
     ],
 )
@@ -306,3 +307,17 @@ def test_a_failed_assertion_shows_the_findings(store):
         es.scan(store, values=[MAIL]).check()
     es.scan(store, values=[NAME]).check()
     assert not es.scan(store, values=[MAIL])
+
+
+def test_slips_that_would_mislead_or_destroy_are_wrong_use(store, tmp_path):
+    (tmp_path / "erased.txt").write_text(MAIL)
+    before = snapshot(store)
+    for words in (
+        ["--value", tmp_path / "erased.txt"],
+        ["--value", NAME, "--control", "not there", "--control", MAIL],
+        ["--value", NAME, "--output", store / ".notes"],
+    ):
+        assert es.main(["scan", str(store), *map(str, words)]) == 2
+    assert snapshot(store) == before
+    for format in FORMATS * 2:  # an earlier report may be replaced
+        assert es.main(["scan", str(store), "--format", format, "--output", str(store / "report")]) == 3

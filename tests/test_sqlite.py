@@ -292,3 +292,24 @@ def test_a_linked_or_named_database_is_read_with_its_log(tmp_path):
     (tmp_path / "links/app.db").symlink_to(store / "m.db")
     assert ("app.db-wal", "t", True, "text") in places(tmp_path / "links", MAIL)
     assert es.scan(store / "m.db", values=MAIL).results[0].findings[0].file == "m.db-wal"
+
+
+def test_a_database_that_lost_only_free_pages_is_cut_off(tmp_path):
+    store = build(tmp_path, "x" * 20_000 + MAIL, delete=True)
+    assert verdict_on(store, (store / "m.db").read_bytes()[:-4096], MAIL, "m.db") == "inconclusive"
+
+
+def test_a_log_past_the_limit_is_no_verdict(tmp_path, monkeypatch):
+    monkeypatch.setattr(es, "MAX_LOG_PAGES", 3)
+    assert verdict(build(tmp_path, "a row", "journal_mode=WAL"), MAIL) == "inconclusive"
+
+
+def test_uncommitted_and_superseded_frames_are_not_live(tmp_path):
+    with database(tmp_path / "m.db", "journal_mode=WAL", "cache_size=1") as db:
+        db.execute("CREATE TABLE t(x)")
+        db.executemany("INSERT INTO t VALUES (?)", [["early"]] * 300)
+        db.executescript(f"PRAGMA wal_checkpoint(RESTART); INSERT INTO t VALUES ('{MAIL}'); BEGIN")
+        db.executemany("INSERT INTO t VALUES (?)", [[NAME * 20]] * 200)
+        store = shutil.copytree(tmp_path, tmp_path / "copy")
+    assert ("m.db-wal", "t", True, "text") in places(store, MAIL)
+    assert {live for _, _, live, _ in places(store, NAME)} == {False}

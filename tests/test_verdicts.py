@@ -10,7 +10,7 @@ import erasure_selfcheck as es
 VERDICTS = {
     "absent": "Clean TextOnly OpaqueButSeen NoApi CleanAfterCompact Async PrintsJunk",
     "PRESENT": "DeletesNothing DeletesAllButOne KeepsLog KeepsVector KeepsBackup KeepsNames EmbedsAndKeeps "
-    "HostedDeletesNothing ApiKeepsCache LeaksOnClose",
+    "HostedDeletesNothing ApiKeepsCache LeaksOnClose NeverFlushes",
     "inconclusive": "Encrypts EncryptsText EncryptsOneTarget EncryptsTextOnCompact HidesVector Hosted "
     "HidesOneVector EmbedsAllAlike KeepsOpaqueBackup OpaqueAndUnseen OpaqueAfterCompact ApiNeverHadTargets",
     "control-failed": "DeletesEverything DeletesEverythingButLogs LosesControlOnDisk",
@@ -104,7 +104,11 @@ def test_an_app_that_cannot_load_is_an_error(tmp_path, source):
 )
 def test_exit_code(tmp_path, names, flags, code):
     apps = [word for name in names.split() for word in ("--app", app(tmp_path, name))]
-    assert run(*apps, "--scenario", "quiet", *flags).returncode == code
+    assert es.main([*map(str, apps), "--scenario", "quiet", *flags]) == code
+
+
+def test_a_broken_instrument_outranks_every_verdict():
+    assert es.Report("scan", "BROKEN", {}, [es.Result("value 1", verdict="absent")]).exit_code == 3
 
 
 def test_junk_stays_out_of_the_report(tmp_path):

@@ -2,6 +2,8 @@
 
 import json
 import random
+import subprocess
+import sys
 
 import pytest
 from support import MAIL, NAME, need, snapshot
@@ -135,3 +137,31 @@ def test_a_forget_that_logs_the_name(tmp_path):
     assert es.scan(compacted(store), values=NAME, vectors=[VECTOR])
     (tmp_path / "audit.log").write_text(json.dumps({"forgot": NAME}))
     assert [f.file for f in es.scan(tmp_path, values=NAME).results[0].findings] == ["audit.log"]
+
+
+def test_a_live_chroma_vector_gets_no_cause(tmp_path):
+    store, _ = filled("chroma", tmp_path, 1200)
+    (finding,) = es.scan(compacted(store), vectors=[VECTOR]).results[0].findings
+    assert (finding.where, finding.live, finding.cause) == ("HNSW index", True, None)
+
+
+def test_the_chroma_recipe_keeps_what_a_users_store_has(tmp_path):
+    store, _ = filled("chroma", tmp_path / "store", 2)
+    store.collection("files").add(["a", "b"], [VECTOR] * 2, [None, {"k": 1}], uris=["file:///a", "file:///b"])
+    store.close()
+    for step in store.recipe:
+        subprocess.run([sys.executable, "-c", f"path = '{tmp_path}/store/'\n{step}"], check=True)
+    store.open()
+    rows = store.collection("files").get(include=["uris", "metadatas"])
+    assert (rows["uris"], rows["metadatas"][1]) == (["file:///a", "file:///b"], {"k": 1})
+    assert [path.name for path in tmp_path.iterdir()] == ["store"]
+    store.close()
+
+
+def test_the_mem0_recipe_erases_a_user_in_every_scope(tmp_path):
+    store, target = filled("mem0", tmp_path, 3)
+    es.StandIn.record = target
+    store.memory.add(target.text, user_id=target.subject, agent_id="helper")
+    users = [target.subject]
+    exec(store.recipe[0], {"memory": store.memory, "ids": [], "users": users, "erased_users": users})
+    assert es.scan(compacted(store), values=NAME, control="for the next visit")
