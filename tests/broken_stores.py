@@ -153,6 +153,11 @@ class EmbedsAllAlike(EmbedsAndKeeps):
         return [n / 7 for n in range(48)]
 
 
+class EmbedsTooPlainly(EmbedsAndKeeps):
+    def embed(self, record):
+        return [random.Random(record.text).random()] + [0] * 47
+
+
 class OpaqueButSeen(Clean):
     def encode(self):
         return b"12345678DUCK" + super().encode()

@@ -12,7 +12,8 @@ VERDICTS = {
     "PRESENT": "DeletesNothing DeletesAllButOne KeepsLog KeepsVector KeepsBackup KeepsNames EmbedsAndKeeps "
     "HostedDeletesNothing ApiKeepsCache LeaksOnClose NeverFlushes",
     "inconclusive": "Encrypts EncryptsText EncryptsOneTarget EncryptsTextOnCompact HidesVector Hosted "
-    "HidesOneVector EmbedsAllAlike KeepsOpaqueBackup OpaqueAndUnseen OpaqueAfterCompact ApiNeverHadTargets",
+    "HidesOneVector EmbedsAllAlike EmbedsTooPlainly "
+    "KeepsOpaqueBackup OpaqueAndUnseen OpaqueAfterCompact ApiNeverHadTargets",
     "control-failed": "DeletesEverything DeletesEverythingButLogs LosesControlOnDisk",
     "compaction-failed": "CompactionRaises CompactionRefuses",
     "error": "Killed Exits CompactionCrashes CloseRaises",
@@ -191,3 +192,14 @@ def test_a_remedy_counts_only_if_it_works_and_spares_the_rest(monkeypatch, extra
     report = es.selfcheck("sqlite", scenario="busy", purge=True, options={"sqlite.fts": "on"})
     assert (report.results[0].after_purge, report.exit_code) == (after, 1)
     assert all(step in report.results[0].remedy["code"] for step in recipe)
+
+
+def test_each_step_of_a_remedy_runs_in_a_process_that_never_wrote(monkeypatch):
+    step = """import gc, sys
+assert not [item for item in gc.get_objects() if type(item).__name__ == "SQLite"]
+assert not hasattr(sys, "earlier_step")
+sys.earlier_step = True
+"""
+    monkeypatch.setattr(es.SQLite, "recipe", (step, step, *es.SQLite.recipe))
+    report = es.selfcheck("sqlite", scenario="quiet", purge=True, options={"sqlite.fts": "on"})
+    assert report.results[0].after_purge == "absent"
