@@ -102,13 +102,13 @@ def in_turns(tests):
     return [test for turn in itertools.zip_longest(*groups.values()) for test in turn if test]
 
 
-def survives(number):
-    """Runs in a process of its own, so it may spoil the tree."""
+def try_mutant(number):
+    """Runs in a process of its own, which exits 0 if the mutant survives."""
     home, (node, field, replacement, description) = MUTANTS[number]
     reached = node.body[0] if description.startswith("never") else node
     tests = LINES.get(reached.lineno) or LINES.get(node.lineno)
     if not tests:
-        return True
+        os._exit(0)
     tests = sorted(tests, key=lambda test: home not in test)
     setattr(node, field, copy.deepcopy(replacement))
     deadline = time.monotonic() + SECONDS * (3 if home == "test_verdicts" else 1)
@@ -118,20 +118,22 @@ def survives(number):
             by_id = {item.nodeid: item for item in items}
             items[:] = [by_id[test] for test in tests if test in by_id]
 
-        def pytest_runtest_teardown(self, item):
-            item.session.shouldstop = time.monotonic() > deadline
-
-        def pytest_sessionfinish(self, session):
-            self.failed = session.testsfailed
+        def pytest_runtest_logreport(self, report):
+            if report.failed or time.monotonic() > deadline:
+                os._exit(report.failed)
 
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-    signal.signal(signal.SIGALRM, lambda *_: pytest.fail("a hang"))
-    signal.setitimer(signal.ITIMER_REAL, 5 * SECONDS, 1)
+    signal.alarm(round(deadline - time.monotonic()) + SECONDS)  # a hang is noticed too
     files = sorted({test.partition("::")[0] for test in tests})
-    run_tests(
-        compile(ast.fix_missing_locations(TREE), SCRIPT, "exec"), ["-x", *files], [chooser := Chooser()]
-    )
-    return not chooser.failed
+    os._exit(run_tests(compile(ast.fix_missing_locations(TREE), SCRIPT, "exec"), files, [Chooser()]))
+
+
+def report(number):
+    if not (pid := os.fork()):
+        try_mutant(number)
+    if os.waitpid(pid, 0)[1] == 0:
+        node, _, _, description = MUTANTS[number][1]
+        print(f"line {node.lineno}: {description}", flush=True)
 
 
 if __name__ == "__main__":
@@ -146,7 +148,5 @@ if __name__ == "__main__":
     with fork.Pool(1) as pool:
         LINES = pool.apply(tests_by_line)
     print(len(MUTANTS), "mutants; the survivors:", flush=True)
-    with fork.Pool(maxtasksperchild=1) as pool:
-        for (_, (node, _, _, description)), alive in zip(MUTANTS, pool.imap(survives, range(len(MUTANTS)))):
-            if alive:
-                print(f"line {node.lineno}: {description}", flush=True)
+    with fork.Pool() as pool:
+        pool.map(report, range(len(MUTANTS)), 1)
