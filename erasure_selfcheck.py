@@ -569,7 +569,7 @@ COMPATIBLE = (
     "\uff0d\uff0e\uff20\xa0\xdf\u0130\u0131\u1e9e\u2009\u202f\u3000\ufb00\ufb01\ufb02\ufb03\ufb04".encode()
 )
 FULL_WIDTH = re.compile(b"\xef[\xbc-\xbe][\x80-\xbf]\xef[\xbc-\xbe][\x80-\xbf]")
-ESCAPED_BASE64 = re.compile(rb"\\(?:[nr/]|u002[bBfF])[\w\\]|%2[bBfF]|%0[aAdD]")
+ESCAPED_BASE64 = re.compile(rb"\\(?:[nr/]|u002[bBfF])[\w\\+/]|%2[bBfF]|%0[aAdD]")
 
 
 def around(text: bytes, pattern: re.Pattern[bytes], reach: int) -> bytes:

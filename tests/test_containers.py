@@ -187,7 +187,9 @@ def test_ordinary_files_that_only_look_damaged(tmp_path):
     pixels, packed = zlib.compress(TEXT * 9 + rng.randbytes(99)), gzip.compress(prose(rng, 30_000).encode())
     (tmp_path / "png").write_bytes(b"\x89PNG....IDAT" + pixels[:300] + b"crc.sizeIDAT" + pixels[300:])
     (tmp_path / "lines").write_bytes(b'{"state": "%s"}\n' % base64.b64encode(packed) * 300)
-    (tmp_path / "mail").write_bytes(base64.encodebytes(packed).replace(b"\n", b"\\n"))
+    for level in range(1, 10):  # a line may start with any character of base64
+        wrapped = base64.encodebytes(gzip.compress(TEXT * level, level, mtime=0))
+        (tmp_path / f"mail{level}").write_bytes(wrapped.replace(b"\n", b"\\n"))
     (tmp_path / "words").write_text("ORC\tis a file format")
     assert verdict(tmp_path, NAME) == "absent"
 
