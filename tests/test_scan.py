@@ -105,7 +105,8 @@ def test_a_running_application_is_not_touched_or_blocked(tmp_path):
         assert verdicts(es.scan(tmp_path, values=MAIL)) == ["PRESENT"]
         assert stamps == {path: path.stat().st_mtime_ns for path in tmp_path.iterdir()}
         # Had the scan opened the file in this process, closing it would have dropped our lock.
-        rival = f"import sqlite3; sqlite3.connect({str(tmp_path / 'open.db')!r}, timeout=0).execute('BEGIN IMMEDIATE')"
+        path = str(tmp_path / "open.db")
+        rival = f"import sqlite3; sqlite3.connect({path!r}, timeout=0).execute('BEGIN IMMEDIATE')"
         assert b"locked" in subprocess.run([sys.executable, "-c", rival], capture_output=True).stderr
     before = snapshot(tmp_path)
     es.scan(tmp_path)
