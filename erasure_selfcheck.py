@@ -4764,12 +4764,18 @@ def without_numbers(text: str) -> str:
     return re.sub(r"\*[*\d]*|(?<!sqlite)\d[*\d]*", "*", file_pattern(text))
 
 
+def without_stale_copies(findings: Sequence[Finding]) -> list[Finding]:
+    """Whether a live row also has an old copy in its file's free space is chance."""
+    live = {(finding.file, finding.kind) for finding in findings if finding.live is not False}
+    return [f for f in findings if f.live is not False or (f.file, f.kind) not in live]
+
+
 def residue_keys(
-    findings: Iterable[Finding], api_returns: Iterable[str], problems: Iterable[str]
+    findings: Sequence[Finding], api_returns: Iterable[str], problems: Iterable[str]
 ) -> set[str]:
     """What a baseline compares. Which table a freed page last belonged to is chance."""
     keys = {f"the API returns it ({surface})" for surface in api_returns}
-    for finding in (f for f in findings if f.cause != STRAY_MEMORY):
+    for finding in (f for f in without_stale_copies(findings) if f.cause != STRAY_MEMORY):
         table = "leftover bytes" if finding.live is False else finding.table
         keys.add(f"{finding.kind} in {without_numbers(finding.file)}" + (f" ({table})" if table else ""))
     return keys | {f"not seen: {without_numbers(problem)}" for problem in problems}
@@ -5315,7 +5321,7 @@ def label(result: Result) -> str:
 def places_text(findings: Sequence[Finding], scratch: bool) -> list[str]:
     """One line for each file and table, with the kinds of residue in it."""
     kinds: dict[str, dict[str, None]] = defaultdict(dict)
-    for finding in findings:
+    for finding in without_stale_copies(findings) if scratch else findings:
         file = file_pattern(finding.file) if scratch else finding.file
         where = "" if finding.where == "file contents" or finding.count else f" ({finding.where})"
         kinds[file + where][f"{finding.count} {finding.where}" if finding.count else finding.kind] = None
@@ -5350,6 +5356,7 @@ def outcome(result: Result) -> list[str]:
 def explanation(results: Sequence[Result]) -> list[tuple[str, str]]:
     """(heading, text) for what is the same across the results of one row."""
     findings = [finding for result in results for finding in result.findings]
+    findings = without_stale_copies(findings) if results[0].scenario else findings
     causes = [CAUSES[id] for id in dict.fromkeys(finding.cause for finding in findings) if id]
     lines = [("why", cause.why) for cause in causes]
     if results[0].scenario is None:

@@ -93,6 +93,9 @@ def scan(scratch):
     rg_one, rg_hundred = measure([*rg, "-f", one, data], 1, 7), measure([*rg, "-i", "-f", hundred, data], 1)
     plain = [bare / "bin/python", SCRIPT, "scan", data, "--values", one]
     ratio("scan --literal, 1 value", measure([*plain, "--literal"], 0, 7), rg_one, 3, 1.5)
+    shutil.copy(SCRIPT, next(bare.glob("lib/*/site-packages")))  # there its bytecode is cached
+    installed = [plain[0], "-I", "-m", "erasure_selfcheck", *plain[2:], "--literal"]
+    ratio("the same, installed", measure(installed, 0, 7), rg_one, 3, 1.5)
     ratio("scan, 1 value, standard library", measure(plain, 0), rg_hundred, 3, 1)
     ours = measure([sys.executable, SCRIPT, "scan", data, "--values", hundred], 0)
     ratio("scan, 100 values, numpy", ours, rg_hundred, 2, 0.8)

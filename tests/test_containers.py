@@ -17,14 +17,14 @@ from support import MAIL, NAME, assert_only_finds, prose, read, tarred, verdict,
 import erasure_selfcheck as es
 
 
-def streamed_zip(data):
+def streamed_zip(data, method=zipfile.ZIP_DEFLATED):
     """Written to a pipe, a zip has its sizes after each member."""
 
     class Pipe(io.BytesIO):
         def seek(self, *_):
             raise OSError
 
-    with zipfile.ZipFile(out := Pipe(), "w", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile(out := Pipe(), "w", method) as archive:
         archive.writestr("member", data)
     return out.getvalue()
 
@@ -199,3 +199,52 @@ def test_scraps_of_process_memory_in_a_chroma_index_are_no_blind_spot(tmp_path):
     assert verdict_on(tmp_path, data, "someone else", "data_level0.bin") == "absent"
     assert verdict(tmp_path, NAME) == "PRESENT"
     assert verdict_on(tmp_path, gzip.compress(TEXT), MAIL, "data_level0.bin") == "PRESENT"
+
+
+@pytest.mark.parametrize("member", [b"12345678DUCK", b"ARROW1\0\0"])
+def test_an_opaque_member_of_unknown_or_64_bit_size(tmp_path, member):
+    assert verdict_on(tmp_path, streamed_zip(member, zipfile.ZIP_STORED), MAIL) == "inconclusive"
+    with zipfile.ZipFile(out := io.BytesIO(), "w") as archive:
+        for name, data in (("first", b"plain"), ("second", member)):
+            with archive.open(name, "w", force_zip64=True) as file:
+                file.write(data)
+    assert verdict_on(tmp_path, out.getvalue(), MAIL) == "inconclusive"
+
+
+def test_a_long_zlib_stream_that_starts_uncompressed(tmp_path):
+    data = zlib.compress(random.Random(0).randbytes(300_000) + TEXT)
+    assert verdict_on(tmp_path, b"\0" + data, MAIL) == "PRESENT"
+
+
+def test_lance_without_a_library(tmp_path):
+    data = samples("lance")["t/data/a.lance"]
+    assert verdict_on(tmp_path, data, MAIL, libraries=False) == "PRESENT"  # by FSST
+    assert verdict_on(tmp_path, NAME.encode() + data, NAME, libraries=False) == "PRESENT"
+    plain = gzip.compress(TEXT) + b"encodings"
+    footer = (len(plain) - 9).to_bytes(8, "little") + bytes(24) + b"\0\0\3\0LANC"
+    (tmp_path / "data").write_bytes(plain + footer)
+    assert_only_finds(tmp_path, MAIL, libraries=False)
+    assert verdict_on(tmp_path, plain + b"lz4" + footer, NAME, libraries=False) == "inconclusive"
+
+
+@pytest.mark.parametrize("changes, expected", [(1, "PRESENT"), (99, "inconclusive")])
+def test_a_scratch_store_that_changes_is_read_again(tmp_path, monkeypatch, changes, expected):
+    examine, writes = es.examine, iter(range(changes))
+
+    def examine_then_write(*arguments):
+        examine(*arguments)
+        if (number := next(writes, None)) is not None:
+            (tmp_path / "data").write_text("x" * (number + 9) + MAIL * (changes == 1))
+
+    monkeypatch.setattr(es, "examine", examine_then_write)
+    assert verdict_on(tmp_path, "", MAIL) == expected
+
+
+def test_a_share_follows_a_stream_past_its_end_and_literal_admits_compression(tmp_path):
+    noise = random.Random(0).randbytes(3000)
+    (tmp_path / "data").write_bytes(noise + gzip.compress(noise[::-1] + TEXT))
+    (group,), reader = es.Listing.of({str(tmp_path): ""}).groups(), es.Reader(es.Matcher([MAIL]))
+    es.read_group(reader, group, 0, 2)
+    assert (len(reader.reading.hits), reader.reading.blind) == (1, set())
+    (tmp_path / "data").write_bytes(gzip.compress(TEXT))
+    assert es.read_folder(tmp_path, es.Matcher([MAIL], literal=True), False).blind

@@ -220,3 +220,9 @@ def test_another_file_is_not_appended_to(tmp_path):
     assert run("sqlite", "--receipt", tmp_path / "notes").returncode == 2
     assert (tmp_path / "notes").read_text() == "my notes"
     assert es.main(["verify", str(tmp_path / "notes")]) == 2
+
+
+def test_a_stale_copy_counts_for_a_baseline_only_without_its_live_row():
+    live, stale = (es.Finding("text", "m.db", "", "t", state) for state in (True, False))
+    assert es.residue_keys([live, stale], [], []) == {"text in m.db (t)"}
+    assert es.residue_keys([stale], [], []) == {"text in m.db (leftover bytes)"}

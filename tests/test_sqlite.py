@@ -1,5 +1,6 @@
 """SQLite: page breaks, free pages, logs, and full-text indexes."""
 
+import bz2
 import gzip
 import json
 import random
@@ -313,3 +314,22 @@ def test_uncommitted_and_superseded_frames_are_not_live(tmp_path):
         store = shutil.copytree(tmp_path, tmp_path / "copy")
     assert ("m.db-wal", "t", True, "text") in places(store, MAIL)
     assert {live for _, _, live, _ in places(store, NAME)} == {False}
+
+
+@pytest.mark.parametrize("pack, delete", [(zlib.compress, False), (bz2.compress, True)])
+def test_a_cut_off_blob_that_could_not_be_searched_is_no_verdict(tmp_path, pack, delete):
+    row = bytes(9) + pack(prose(random.Random(0), 3000).encode())[:-30]
+    assert verdict(build(tmp_path, row, delete=delete), MAIL) == "inconclusive"
+
+
+def test_what_follows_a_row_on_its_last_overflow_page(tmp_path):
+    data, packed = (build(tmp_path, "x" * 4200) / "m.db").read_bytes(), zlib.compress(MAIL.encode())
+    assert data.endswith(bytes(99))
+    assert verdict_on(tmp_path / "store", data[: -len(packed)] + packed, MAIL, "m.db") == "PRESENT"
+
+
+@pytest.mark.parametrize("number", [2, 3, 999], ids=["a table's page", "a loop", "missing"])
+def test_an_overflow_chain_that_leads_astray(tmp_path, number):
+    data = (build(tmp_path, "x" * 9000) / "m.db").read_bytes()
+    damaged = data[:8192] + struct.pack(">I", number) + data[8196:]
+    assert verdict_on(tmp_path / "store", damaged, MAIL, "m.db") == "inconclusive"

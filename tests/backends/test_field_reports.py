@@ -16,7 +16,7 @@ VECTOR = [RNG.gauss(0, 1) for _ in range(32)]
 
 def causes(folder, value=NAME):
     report = es.scan(folder, values=[value], vectors=[VECTOR])
-    findings = [finding for result in report.results for finding in result.findings]
+    findings = [finding for result in report.results for finding in es.without_stale_copies(result.findings)]
     return {(f.kind, f.cause) for f in findings if f.cause != es.STRAY_MEMORY}
 
 

@@ -19,7 +19,7 @@ def results(name):
 
 
 def residue(result):
-    return {(f.kind, f.cause) for f in result.findings if f.cause != es.STRAY_MEMORY}
+    return {(f.kind, f.cause) for f in es.without_stale_copies(result.findings) if f.cause != es.STRAY_MEMORY}
 
 
 LOG = {("text", "chroma.log"), ("vector", "chroma.log"), ("index", "chroma.fts")}
