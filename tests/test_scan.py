@@ -320,3 +320,15 @@ def test_slips_that_would_mislead_or_destroy_are_wrong_use(store, tmp_path):
     assert snapshot(store) == before
     for format in FORMATS * 2:  # an earlier report may be replaced
         assert es.main(["scan", str(store), "--format", format, "--output", str(store / "report")]) == 3
+
+
+def test_the_target_of_a_link_can_hold_the_value(tmp_path):
+    (tmp_path / "latest").symlink_to(f"gone/{MAIL}")
+    assert es.read_folder(tmp_path, es.Matcher([MAIL]), False).hits
+
+
+@pytest.mark.parametrize("name", ["a", "a-old", "a-wal", "a-wal-journal", "a-journal", "b-wal"])
+def test_a_file_named_like_a_log_is_read_like_any_other(tmp_path, name):
+    for other in ("a", "a-old", "a-wal", "a-wal-journal", "a-journal", "b-wal"):
+        (tmp_path / other).write_text(MAIL if other == name else "nothing")
+    assert [place.file for _, place in es.read_folder(tmp_path, es.Matcher([MAIL]), False).hits] == [name]

@@ -202,7 +202,7 @@ def test_index_pages_among_leftover_bytes(tmp_path, tokenizer, after, pragmas, e
 def test_every_row_is_found_with_tiny_leaves_and_a_half_finished_merge(tmp_path):
     rng = random.Random(0)
     texts = [f"{prose(rng, 40)} {rng.randrange(10**9)} the the the the" for _ in range(240)]
-    with database(tmp_path / "m.db") as db:
+    with database(tmp_path / "m.db", "secure_delete=ON") as db:
         db.execute("CREATE VIRTUAL TABLE m USING fts5(x, content='', tokenize=trigram)")
         db.execute("INSERT INTO m(m, rank) VALUES ('pgsz', 64), ('automerge', 0)")
         for start in range(0, 240, 60):
@@ -333,3 +333,41 @@ def test_an_overflow_chain_that_leads_astray(tmp_path, number):
     data = (build(tmp_path, "x" * 9000) / "m.db").read_bytes()
     damaged = data[:8192] + struct.pack(">I", number) + data[8196:]
     assert verdict_on(tmp_path / "store", damaged, MAIL, "m.db") == "inconclusive"
+
+
+@pytest.mark.parametrize("rows", [1, 900])
+def test_a_table_or_row_larger_than_a_chunk(tmp_path, rows):
+    with database(tmp_path / "m.db") as db:
+        db.execute("CREATE TABLE t(x)")
+        db.execute("INSERT INTO t VALUES (?)", [zlib.compress(MAIL.encode())])
+        db.executemany("INSERT INTO t VALUES (?)", [["x " * (450_000 // rows)]] * rows)
+    assert verdict(tmp_path, MAIL) == "PRESENT"
+
+
+def test_a_name_inside_a_term_of_a_dropped_index(tmp_path):
+    """The term shares a prefix with the one before it, so the name is not whole in the file."""
+    store = index(tmp_path, "王一 王伟来电", "tokenize=unicode61", "DROP TABLE m")
+    assert "王伟".encode() not in (store / "m.db").read_bytes()
+    assert verdict(store, "王伟") == "PRESENT"
+
+
+def postings_of(leaves):
+    """Feed (segment, number, leaf) to an index that looks for one phrase."""
+    index = es.Postings({(0, (b"aa", b"zz"))})
+    for segment, number, leaf in leaves:
+        index.add(es.Place("m.db"), segment, number, leaf, segment)
+    with index.spool:
+        return bool(list(index.matches()))
+
+
+def test_a_phrase_that_is_partly_in_freed_leaves():
+    def leaf(term, doclist):
+        body = b"\x030" + term + doclist
+        return struct.pack(">HH", 0, 4 + len(body)) + body + b"\4"
+
+    first, second = leaf(b"aa", b"\7\2\2"), leaf(b"zz", b"\7\2\3")  # row 7, positions 0 and 1
+    assert not postings_of([(1, 1, first), (2, 1, second)])
+    assert postings_of([(es.CARVED, 1, first), (2, 1, second)])
+    rest, other = struct.pack(">HH", 4, 7) + b"\7\2\3", struct.pack(">HH", 0, 6) + b"\x09\x7f"
+    carved = [(1, first), (2, leaf(b"zz", b"")), (3, other), (3, rest)]  # two rivals for leaf 3
+    assert postings_of([(es.CARVED, *item) for item in carved])
