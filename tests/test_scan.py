@@ -332,3 +332,11 @@ def test_a_file_named_like_a_log_is_read_like_any_other(tmp_path, name):
     for other in ("a", "a-old", "a-wal", "a-wal-journal", "a-journal", "b-wal"):
         (tmp_path / other).write_text(MAIL if other == name else "nothing")
     assert [place.file for _, place in es.read_folder(tmp_path, es.Matcher([MAIL]), False).hits] == [name]
+
+
+@pytest.mark.parametrize("letter", "amz")
+def test_the_one_name_among_many_that_holds_the_value(tmp_path, letter):
+    for name in (*"bcdnop", f"{letter} {MAIL}"):
+        (tmp_path / name).touch()
+    hits = es.read_folder(tmp_path, es.Matcher([MAIL]), False).hits
+    assert [place.file for _, place in hits] == [f"{letter} {MAIL}"]
