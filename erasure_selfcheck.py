@@ -549,7 +549,7 @@ ESCAPES = (
     (unescape, {b"%": rb"%(?:HH|u[dD][89abAB]HH%uHHHH|uHHHH)"}),
     (unescape, {b"&": rb"&(?:#\d{1,7}|#[xX]H{1,6}|[A-Za-z]\w{1,31});"}),
     (unescape, {b"=": rb"=(?:[0-9A-F]{2}|\r?\n)"}),  # quoted-printable
-    (unescape, {b"\xdf": rb"\xdf(?<=[A-Za-z\xe0-\xff].)(?![\x80-\xbf])"}),  # a code page's sharp s
+    (unescape, {b"\xdf": rb"\xdf(?<=[A-Za-z\xdf-\xff].)(?![\x80-\xbf])"}),  # a code page's sharp s
     (unescape, {b"\xa0": rb"\xa0(?<=[!-~].)"}),  # and its no-break space
     (narrow, {b"\0": rb"\0[ -~](?:\0{1,3}[ -~]){5}"}),
     (normalise, {
@@ -832,7 +832,7 @@ class Matcher:
         fresh = [run for run in runs if hash(run) not in decoded]
         decoded.update(map(hash, fresh))
         symbols = b"".join(fresh).translate(bytes.maketrans(b"-_", b"+/"), b" \t\r\n")
-        for shift in range(4) if symbols else ():
+        for shift in range(min(4, len(symbols))):
             yield binascii.a2b_base64(symbols[shift:] + b"A" * ((shift - len(symbols)) % 4))
         digits = b"".join(self.hex_runs.cut(symbols))
         for shift in range(2) if digits else ():

@@ -230,3 +230,8 @@ def test_a_vector_that_was_rounded_sparse_or_cut(tmp_path):
     sparse = [rng.random() if i % 40 == 39 else 0 for i in range(300)]
     assert verdict_on(tmp_path, packed("<f")(sparse), sparse) == "PRESENT"
     assert verdict_on(tmp_path, bytes(9000), sparse) == "absent"
+
+
+@pytest.mark.parametrize("data", [b"a" + b"\n" * 99, b"ab" + b"\r\n" * 99, b"S" + b"\xdf" * 99])
+def test_long_repeats_are_no_blind_spot(tmp_path, data):
+    assert verdict_on(tmp_path, data, MAIL) == "absent"
