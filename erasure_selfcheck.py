@@ -5341,8 +5341,8 @@ def outcome(result: Result) -> list[str]:
         lines.append(result.verdict)
     lines += places_text(result.findings, scratch)
     if early:
-        where = "; ".join(places_text(result.after_delete_findings, scratch))
-        lines.append(f"after the delete: {result.after_delete}" + f", {where}" * bool(where))
+        where = ", ".join(dict.fromkeys(file_pattern(f.file) for f in result.after_delete_findings))
+        lines.append(f"after the delete: {result.after_delete}" + f" in {where}" * bool(where))
     lines += result.problems[:MOST_PROBLEMS]
     if len(result.problems) > MOST_PROBLEMS:
         lines.append(f"and {len(result.problems) - MOST_PROBLEMS} more; --format json lists all")
