@@ -32,6 +32,7 @@ from __future__ import annotations
 
 import binascii
 import bisect
+import errno
 import functools
 import importlib
 import io
@@ -2323,8 +2324,8 @@ class Listing:
             try:
                 info, path = os.stat(path), os.path.realpath(path)
             except OSError as error:
-                if isinstance(error, PermissionError):
-                    raise
+                if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                    raise  # its target may be there, on a failing disk or a stale mount
                 self.passed_over += 1  # a link to nothing holds nothing
                 return []
         if info.st_ino and (info.st_dev, info.st_ino) in self.seen:
@@ -2369,8 +2370,6 @@ def open_file(path: str) -> IO[bytes]:
 
 def data_pieces(file: IO[bytes], start: int, end: float) -> Iterator[bytes]:
     """A range of a file, with each long hole shortened."""
-    import errno
-
     while start < end and (piece := read_at(file, start, int(min(CHUNK, end - start)))):
         start += len(piece)
         yield piece

@@ -1,5 +1,6 @@
 """`scan` as a command: its input, its manners and its results."""
 
+import errno
 import gzip
 import json
 import os
@@ -340,3 +341,17 @@ def test_the_one_name_among_many_that_holds_the_value(tmp_path, letter):
         (tmp_path / name).touch()
     hits = es.read_folder(tmp_path, es.Matcher([MAIL]), False).hits
     assert [place.file for _, place in hits] == [f"{letter} {MAIL}"]
+
+
+@pytest.mark.parametrize("number, blind", [(errno.EIO, True), (errno.ESTALE, True), (errno.ELOOP, False)])
+def test_a_link_whose_target_fails_is_not_a_link_to_nothing(store, monkeypatch, number, blind):
+    (store / "link").symlink_to(".notes")
+    real = os.stat
+
+    def failing(path, **how):
+        if str(path).endswith("/link"):
+            raise OSError(number, os.strerror(number))
+        return real(path, **how)
+
+    monkeypatch.setattr(os, "stat", failing)
+    assert [spot.file for spot in es.Listing.of({str(store): ""}).blind] == ["link"] * blind
