@@ -4285,15 +4285,18 @@ class RecordMaker:
                     return [n / 1024 for n in (*numbers, a, -b)]
 
     def record(self, filler: bool = False) -> Record:
-        import uuid
-
         marker = ""
         while not marker[:1].isalpha() or marker[:4] in self.prefixes:
             marker = "".join(self.random.choices(LETTERS, k=24))
         self.prefixes.add(marker[:4])
         vector = self.random.sample(self.filler_vector, self.dimensions) if filler else self.vector()
         subject = f"user-{self.random.getrandbits(64):016x}"
-        return Record(str(uuid.uuid4()), subject, f"Remember {marker} for the next visit", vector)
+        return Record(self.uuid(), subject, f"Remember {marker} for the next visit", vector)
+
+    def uuid(self) -> str:
+        """Version 4. The uuid module takes longer to import than a small scan takes to run."""
+        digits = self.random.randbytes(15).hex()
+        return f"{digits[:8]}-{digits[8:12]}-4{digits[12:15]}-a{digits[15:18]}-{digits[18:]}"
 
 
 def plant(folder: Path, records: Sequence[Record]) -> None:

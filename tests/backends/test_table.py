@@ -3,6 +3,7 @@
 import functools
 import http.server
 import os
+import random
 import threading
 
 import pytest
@@ -74,8 +75,10 @@ def test_mem0_delete_all():
 
 
 @pytest.mark.parametrize("threshold, low, high", [(50, 50, 60), (None, 1000, 1020)])
-def test_chroma_text_leaves_by_itself_and_the_vector_stays(threshold, low, high):
+def test_chroma_text_leaves_by_itself_and_the_vector_stays(monkeypatch, threshold, low, high):
+    """Seeded, because the ids and texts decide which freed page SQLite overwrites next."""
     need("chroma")
+    monkeypatch.setattr(random, "Random", functools.partial(random.Random, 0))
     options = {"chroma.sync_threshold": threshold} if threshold else {}
     (result,) = es.selfcheck("chroma", scenario="quiet", until_gone=high + 5, options=options).results
     assert low <= result.writes_until_gone["text"] <= high
