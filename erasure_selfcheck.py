@@ -34,12 +34,14 @@ import binascii
 import bisect
 import errno
 import functools
+import gc
 import importlib
 import io
 import itertools
 import json
 import marshal
 import math
+import mmap
 import os
 import queue
 import re
@@ -52,9 +54,9 @@ import unicodedata
 import zlib
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import asdict, dataclass, field, replace
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
+from types import ModuleType, SimpleNamespace
 from typing import IO, TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn
 
 if TYPE_CHECKING:
@@ -90,8 +92,7 @@ class StepFailed(Exception):
     """A child process raised, crashed or timed out."""
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(NamedTuple):
     """One place that holds a target or a value."""
 
     kind: str  # text, index or vector
@@ -100,50 +101,50 @@ class Finding:
     table: str | None = None
     live: bool | None = None  # a live row, leftover bytes, or None where that is not known
     cause: str | None = None
-    count: int | None = None  # of deleted records, in a census
+    count: int | None = None  # type: ignore[assignment]  # of deleted records, in a census
 
 
-@dataclass
-class Result:
-    """The verdict on one backend in one scenario, or on one value."""
+class Result(SimpleNamespace):
+    """The verdict on one backend in one scenario, or on one value. It starts as no verdict."""
 
-    name: str
-    version: str | None = None
-    scenario: str | None = None
-    delete: str | None = None
-    verdict: str = INCONCLUSIVE
-    after_delete: str | None = None
-    targets: int | None = None
-    recovered: int | None = None
-    api_returns: list[str] = field(default_factory=list)
-    checked: list[str] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
-    after_delete_findings: list[Finding] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)  # what the reader or the backend failed at
-    notes: list[str] = field(default_factory=list)
-    compaction: str | None = None
-    required: bool = True  # False for a backend that nobody named and that is not installed
-    after_purge: str | None = None
-    remedy: dict[str, str] | None = None
-    writes_until_gone: dict[str, int | None] | None = None
-    baseline: dict[str, list[str]] | None = None  # known, new and gone residue
+    def __init__(self, name: str = "", **known: Any) -> None:
+        self.name = name
+        self.version: str | None = None
+        self.scenario: str | None = None
+        self.delete: str | None = None
+        self.verdict: str = INCONCLUSIVE
+        self.after_delete: str | None = None
+        self.targets: int | None = None
+        self.recovered: int | None = None
+        self.api_returns: list[str] = []
+        self.checked: list[str] = []
+        self.findings: list[Finding] = []
+        self.after_delete_findings: list[Finding] = []
+        self.problems: list[str] = []  # what the reader or the backend failed at
+        self.notes: list[str] = []
+        self.compaction: str | None = None
+        self.required: bool = True  # False for a backend that nobody named and that is not installed
+        self.after_purge: str | None = None
+        self.remedy: dict[str, str] | None = None
+        self.writes_until_gone: dict[str, int | None] | None = None
+        self.baseline: dict[str, list[str]] | None = None  # known, new and gone residue
+        vars(self).update(known)
 
     @property
     def undecided(self) -> bool:
         return self.required and self.verdict not in (ABSENT, PRESENT)
 
 
-@dataclass(repr=False)
 class Report:
     """What `selfcheck` and `scan` return. It is true only where the command would exit 0."""
 
-    job: str  # selfcheck or scan
-    instrument: str  # ok or BROKEN
-    environment: dict[str, str]
-    results: list[Result]
-    notes: list[str] = field(default_factory=list)
-    command: str = ""
-    allow_present: bool = False
+    def __init__(self, job: str, instrument: str, environment: dict[str, str], results: list[Result]) -> None:
+        self.job = job  # selfcheck or scan
+        self.instrument = instrument  # ok or BROKEN
+        self.environment, self.results = environment, results
+        self.notes: list[str] = []
+        self.command = ""  # that reproduces the run
+        self.allow_present = False
 
     def fails(self, result: Result) -> bool:
         """Whether this result makes the run exit 1."""
@@ -191,6 +192,11 @@ def describe(error: BaseException) -> str:
     if isinstance(error, (Unreadable, StepFailed)):
         return str(error)
     return " ".join(f"{type(error).__name__}: {error}".split())[:300]
+
+
+def printable(text: str) -> str:
+    """Escape control characters, and bytes that were not text."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def without_user(text: str) -> str:
@@ -273,31 +279,39 @@ class Accelerator:
 class Runs:
     """Cuts out the stretches that use only one alphabet and are long enough to matter."""
 
-    def __init__(self, alphabet: Iterable[int], shortest: int) -> None:
-        allowed = bytes(sorted(set(alphabet)))
+    def __init__(self, alphabet: bytes, shortest: int) -> None:
+        allowed = set(alphabet)
         self.table = bytes(byte in allowed for byte in range(256))
-        self.shortest = min(shortest, 40)  # below the width at which base64 is wrapped
-        self.pattern = b"[%s]{%d,}" % (re.escape(allowed), self.shortest)
+        self.run = b"\1" * min(shortest, 40)  # below the width at which base64 is wrapped
 
-    def spans(self, data: bytes, mask: bytearray | None = None) -> Iterator[tuple[int, int]]:
+    def spans(self, data: bytes, mask: bytearray | None = None) -> list[tuple[int, int]]:
         """`mask` is the data translated by `table`, if the caller has that already."""
         mask = mask or bytearray(data).translate(self.table)
-        run, end, numpy = b"\1" * self.shortest, 0, Accelerator.of(data)
-        ranges = [(0, len(mask))]
-        if numpy and self.shortest >= 23:  # such a run covers two whole words, and starts just before
+        spans, done = [], 0
+        for low, high in self.candidates(mask):
+            while (start := mask.find(self.run, max(done, low), high)) >= 0:
+                end = mask.find(0, start) % (len(mask) + 1)  # -1 becomes the length
+                spans.append((start, end))
+                # Runs come in crowds, and there a pattern is quicker than this loop.
+                done = max(end, mask.rfind(0, end, end + 2048))
+                spans += map(re.Match.span, compiled(self.run + b"\1*").finditer(mask, end, done))
+        return spans
+
+    def candidates(self, mask: bytearray) -> list[tuple[int, int]]:
+        """Where a run may start. One of 23 bytes covers two whole words, and starts just before."""
+        if (numpy := Accelerator.of(mask)) and len(self.run) >= 23:
             full = numpy.frombuffer(mask, "u8", len(mask) // 8) == 0x0101010101010101
             both = full[:-1] & full[1:]
-            words = (both[1:] > both[:-1]).nonzero()[0].tolist()
-            ranges = [(8 * word, 8 * word + 8 + len(run)) for word in [0, *words]]
-        for low, high in ranges:
-            while (start := mask.find(run, max(end, low), high)) >= 0:
-                end = mask.find(0, start) % (len(mask) + 1)  # -1 becomes the length
-                yield start, end
+            words = (both[1:] > both[:-1]).nonzero()[0]
+            if len(words) < len(mask) // 1024:
+                return [(8 * word, 8 * word + 8 + len(self.run)) for word in [0, *words.tolist()]]
+        return [(0, len(mask))]
 
     def cut(self, data: bytes, mask: bytearray | None = None) -> list[bytes]:
-        if self.shortest < 12:  # short runs are too many for a Python loop
-            return re.findall(self.pattern, data)
         return [data[start:end] for start, end in self.spans(data, mask)]
+
+
+FEW_ANCHORS = 4  # for up to so many, a plain search for each is quicker than a sieve
 
 
 class Sieve:
@@ -315,7 +329,7 @@ class Sieve:
         self.windows: dict[bytes, list[tuple[bytes, int]]] = defaultdict(list)
         self.bitmap: Any = None
         self.bits = min(24, (len(anchors) * self.stride).bit_length() + 9)
-        if shortest >= 8 and len(anchors) > 4:  # otherwise bytes.find is quicker
+        if shortest >= 8 and len(anchors) > FEW_ANCHORS:
             for anchor, shift in itertools.product(anchors, range(self.stride)):
                 self.windows[anchor[shift : shift + self.width]].append((anchor, shift))
 
@@ -359,13 +373,13 @@ class Sieve:
         """A hash of the window at every `stride` bytes of padded data."""
         import numpy
 
-        shape, word = (len(data) - 8 - self.width) // stride + 1, numpy.uint64
-        mixed = numpy.ndarray(shape, "<u8", data, 0, (stride,)) << word(max(0, 64 - 8 * self.width))
+        shape, u64 = (len(data) - 8 - self.width) // stride + 1, numpy.uint64
+        mixed = numpy.ndarray(shape, "<u8", data, 0, (stride,)) << u64(max(0, 64 - 8 * self.width))
         if self.width > 8:
-            mixed *= word(0xC2B2AE3D27D4EB4F)
+            mixed *= u64(0xC2B2AE3D27D4EB4F)
             mixed += numpy.ndarray(shape, "<u8", data, self.width - 8, (stride,))
-        mixed *= word(0x9E3779B97F4A7C15)
-        mixed >>= word(64 - self.bits)
+        mixed *= u64(0x9E3779B97F4A7C15)
+        mixed >>= u64(64 - self.bits)
         return mixed.view(numpy.int64)
 
 
@@ -453,7 +467,9 @@ def forms_of(value: str) -> Iterator[tuple[tuple[Letter, ...], bool]]:
     for spelling in spellings_of(value):
         codecs = ["utf-8", *WIDE_CODECS]
         if not spelling.isascii():
-            codecs += [MIXED, *CODE_PAGES, *EAST_ASIAN_CODE_PAGES * (max(spelling) >= "\u2e80")]
+            codecs += [MIXED, *CODE_PAGES]
+        if max(spelling) >= "\u2e80":
+            codecs += EAST_ASIAN_CODE_PAGES
         for codec in codecs:
             letters = tuple(letter_of(char, codec) for char in spelling)
             if all(letter.choices for letter in letters):
@@ -480,6 +496,9 @@ class TextForm:
 
     def anchors(self) -> set[bytes]:
         return anchors_of([folded_letter(letter, self.wide) for letter in self.letters], 16, 32)[1]
+
+    def has_nul(self) -> bool:
+        return any(all(b"\0" in choice for choice in letter.choices) for letter in self.letters)
 
     @functools.cached_property
     def pattern(self) -> re.Pattern[bytes]:
@@ -543,6 +562,18 @@ def narrow(_: re.Pattern[bytes], text: bytes) -> bytes:
     return SEPARATOR.join([*readable, text.replace(bytes(4), SEPARATOR).replace(b"\0", b"")])
 
 
+def encoded_words(pattern: re.Pattern[bytes], text: bytes) -> bytes:
+    """A mail header is cut into words, each encoded on its own (RFC 2047)."""
+
+    def decode(match: re.Match[bytes]) -> bytes:
+        with suppress(binascii.Error):
+            quoted = match[1] in b"Qq"
+            return binascii.a2b_qp(match[2], header=True) if quoted else binascii.a2b_base64(match[2] + b"==")
+        return match[0]
+
+    return pattern.sub(decode, text)
+
+
 # How to undo it, and for each pattern a byte that every match has. H is a hexadecimal digit.
 ESCAPES = (
     (unescape, {b"\\": rb"\\(?:u[dD][89abAB]HH\\uHHHH|uHHHH|u\{H{1,6}\}|UH{8}|xHH|[0-3][0-7]{2}"
@@ -550,6 +581,7 @@ ESCAPES = (
     (unescape, {b"%": rb"%(?:HH|u[dD][89abAB]HH%uHHHH|uHHHH)"}),
     (unescape, {b"&": rb"&(?:#\d{1,7}|#[xX]H{1,6}|[A-Za-z]\w{1,31});"}),
     (unescape, {b"=": rb"=(?:[0-9A-F]{2}|\r?\n)"}),  # quoted-printable
+    (encoded_words, {b"?": rb"=\?[\w*-]{1,40}\?([BbQq])\?([!->@-~]*)\?=(?:\s+(?==\?))?"}),
     (unescape, {b"\xdf": rb"\xdf(?<=[A-Za-z\xdf-\xff].)(?![\x80-\xbf])"}),  # a code page's sharp s
     (unescape, {b"\xa0": rb"\xa0(?<=[!-~].)"}),  # and its no-break space
     (narrow, {b"\0": rb"\0[ -~](?:\0{1,3}[ -~]){5}"}),
@@ -569,7 +601,8 @@ ESCAPES = (
 COMPATIBLE = (
     "\uff0d\uff0e\uff20\xa0\xdf\u0130\u0131\u1e9e\u2009\u202f\u3000\ufb00\ufb01\ufb02\ufb03\ufb04".encode()
 )
-FULL_WIDTH = re.compile(b"\xef[\xbc-\xbe][\x80-\xbf]\xef[\xbc-\xbe][\x80-\xbf]")
+SHAPED = b"\xad\xae\xaf\xb9\xba\xbb\xbc\xbd\xbe"  # after 0xEF: Arabic letter shapes, and full-width letters
+SHAPED_LETTERS = re.compile(b"(?:\xef[%s][\x80-\xbf]){2}" % SHAPED)
 ESCAPED_BASE64 = re.compile(rb"\\(?:[nr/]|u002[bBfF])[\w\\+/]|%2[bBfF]|%0[aAdD]")
 
 
@@ -629,6 +662,15 @@ def signatures(code: str, number: float, tolerance: float) -> tuple[bytes, ...]:
     return tuple({bytes([struct.pack(">" + code, x)[index] & mask]) for x in near})
 
 
+def vector_fault(vector: Sequence[Any]) -> str:
+    """Why a vector cannot be searched for."""
+    if not all(type(x) in (int, float) and abs(x) < 1e30 for x in vector):
+        return "has to be an array of finite numbers"
+    if sum(abs(x) > 1e-30 for x in vector) < 4 or len(set(vector)) < 2:
+        return "is too plain to tell from chance: it needs four numbers besides 0, not all equal"
+    return ""
+
+
 class VectorForm:
     """One vector, as given or normalised, and how far rounding may have moved each number."""
 
@@ -645,7 +687,7 @@ class VectorForm:
         rounding, norm = 0.51 / 10 ** exact[0] if exact else 0, math.hypot(*numbers)
         relative = 0.006 if printed or all(float(f"{x:.3g}") == x for x in numbers) else 0.001
         for length in {1, norm if abs(norm - 1) > 1e-4 else 1}:
-            third_decimal = min(0.00051, norm / length / math.sqrt(len(numbers)) / 20) * printed
+            third_decimal = min(0.00051, norm / length / math.sqrt(len(numbers)) / 20) if printed else 0
             yield cls(needle, [x / length for x in numbers], rounding / length + third_decimal, relative)
 
     def anchors(self, code: str) -> Iterator[tuple[int, set[bytes]]]:
@@ -756,25 +798,24 @@ class Matcher:
         self.reach = 256 + 24 * longest + (4096 if vectors else 0)
         self.overlap = 8192 + 2 * self.reach
         forms = self.text_forms()
-        self.owners: dict[bool, dict[bytes, list[TextForm]]] = {False: {}, True: {}}
+        self.owners: dict[bool, dict[bytes, list[TextForm]]] = {False: {}, True: {}}  # by `wide`
         for form in forms:
-            for anchor in {form.letters[0].choices[0]} if literal else form.anchors():
+            for anchor in form.letters[0].choices if literal else form.anchors():
                 self.owners[form.wide].setdefault(anchor, []).append(form)
         self.sieves = {wide: Sieve.by_length(owners) for wide, owners in self.owners.items()}
-        lengths = [form.shortest for form in forms] + [self.vectors.shortest if self.vectors else 40]
+        self.text_runs, self.base64_runs, self.hex_runs = self.runs_for(forms)
+        # Wide Latin text has NUL bytes, so where there are none its search can be left out.
+        self.wide_has_nul = all(form.has_nul() for form in forms if form.wide)
+
+    def runs_for(self, forms: Sequence[TextForm]) -> tuple[Runs, Runs, Runs]:
+        """The stretches in which a needle could stand: as text, in base64 and in hex."""
+        shortest = min([form.shortest for form in forms] + [self.vectors.shortest if self.vectors else 40])
         letters = {letter for form in forms for letter in form.letters}
         used = b"".join(choice for letter in letters for choice in letter.choices)
         # In a code page, one sharp s stands for two letters.
         sharp = min(2, max((text.lower().count("ss") for text in self.texts.values()), default=0))
-        self.text_runs = Runs(PRINTABLE + b"\0\xdf" + COMPATIBLE + used, min(lengths) - sharp)
-        self.base64_runs = Runs(BASE64, min(lengths) * 4 // 3)
-        self.hex_runs = Runs(HEX, min(lengths) * 2)
-        # Wide Latin text has NUL bytes, so where there are none its search can be left out.
-        self.wide_has_nul = all(
-            any(all(b"\0" in choice for choice in letter.choices) for letter in form.letters)
-            for form in forms
-            if form.wide
-        )
+        text = Runs(PRINTABLE + b"\0\xdf" + COMPATIBLE + used, shortest - sharp)
+        return text, Runs(BASE64, shortest * 4 // 3), Runs(HEX, shortest * 2)
 
     def text_forms(self) -> list[TextForm]:
         if self.literal:
@@ -809,16 +850,21 @@ class Matcher:
             for anchor, at in (hit for sieve in sieves for hit in sieve.find(folded, FEW_HITS)):
                 for form in self.owners[wide][anchor]:
                     hits[form].append(at)
-            blocks = range(0, len(text) if hits else 0, 2048)
-            ends = list(
-                itertools.accumulate(len(text[i : i + 2048].translate(None, dropped)) for i in blocks)
-            )
-            for form in sorted(hits, key=lambda form: form.shortest):
-                near = {2048 * bisect.bisect(ends, at) for at in hits[form]}
-                spans = [(max(0, at - 2048 - self.reach), at + 4096 + self.reach) for at in near]
-                spans = spans if len(hits[form]) < FEW_HITS else [(0, len(text))]
-                if not found.get(form.needle) and any(form.pattern.search(text, *span) for span in spans):
-                    yield form
+            if hits:
+                yield from self.confirmed(text, dropped, hits, found)
+
+    def confirmed(
+        self, text: bytes, dropped: bytes, hits: dict[TextForm, list[int]], found: dict[int, bool]
+    ) -> Iterator[TextForm]:
+        """The exact test, near each hit. Hits are offsets into the text without `dropped`."""
+        kept = (len(text[at : at + 2048].translate(None, dropped)) for at in range(0, len(text), 2048))
+        ends = list(itertools.accumulate(kept))
+        for form in sorted(hits, key=lambda form: form.shortest):
+            near = {2048 * bisect.bisect(ends, at) for at in hits[form]}
+            spans = [(max(0, at - 2048 - self.reach), at + 4096 + self.reach) for at in near]
+            spans = spans if len(hits[form]) < FEW_HITS else [(0, len(text))]
+            if not found.get(form.needle) and any(form.pattern.search(text, *span) for span in spans):
+                yield form
 
     def decodings(self, text: bytes, decoded: set[int]) -> Iterator[bytes]:
         """Decode base64 and hex at every alignment: where a run really starts is not known."""
@@ -846,7 +892,7 @@ class Matcher:
 # Parsed here, not by their own libraries: those take locks, write files and hide deleted data.
 # ==================================================================================================
 
-CHUNK = 1 << 19
+CHUNK, HEAD = 1 << 19, 4096
 IN_MEMORY = 8 << 20  # more than this goes to an unnamed temporary file
 SQLITE_MAGIC = b"SQLite format 3\0"
 WAL_MAGIC = (b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83")
@@ -876,6 +922,11 @@ Region = tuple[int, bool, Iterable[bytes]]  # (page image, is live, bytes)
 def read_at(file: IO[bytes], offset: int, size: int) -> bytes:
     file.seek(offset)
     return file.read(size)
+
+
+def ends_of(file: IO[bytes], size: int) -> tuple[bytes, bytes]:
+    """The first and last bytes, which tell what a file is."""
+    return read_at(file, 0, HEAD), read_at(file, max(0, size - 8), 8)
 
 
 def pieces_of(file: IO[bytes], start: int = 0, end: float = math.inf) -> Iterator[bytes]:
@@ -934,13 +985,20 @@ def journal_records(file: IO[bytes], page_size: int) -> Iterator[tuple[int, int]
         at += page_size + 8
 
 
+def stated_page_size(head: bytes) -> int:
+    if head.startswith(SQLITE_MAGIC):
+        return 65536 if word(head, 16, 2) == 1 else word(head, 16, 2)
+    return word(head, 8 if head.startswith(WAL_MAGIC) else 24)
+
+
+def stated_length(head: bytes) -> int:
+    """Of a database, in bytes; 0 if an old SQLite has written to it since."""
+    return stated_page_size(head) * word(head, 28) if head[24:28] == head[92:96] else 0
+
+
 def page_size_of(file: IO[bytes]) -> int:
     """From the header of a database or a log; else the size at which a journal makes sense."""
-    head = read_at(file, 0, 32)
-    if head.startswith(SQLITE_MAGIC):
-        size = 65536 if word(head, 16, 2) == 1 else word(head, 16, 2)
-    else:
-        size = word(head, 8 if head.startswith(WAL_MAGIC) else 24)
+    size = stated_page_size(read_at(file, 0, 32))
     for guess in [size] if size else PAGE_SIZES:
         numbers = (number for number, _ in itertools.islice(journal_records(file, guess), 4))
         if guess in PAGE_SIZES and (size or all(0 < number < 1 << 24 for number in numbers)):
@@ -1049,9 +1107,8 @@ class Database:
         self.codec = {2: "utf-16-le", 3: "utf-16-be"}.get(word(self.header, 56), "utf-8")
 
     def check_length(self) -> None:
-        trusted = self.header[24:28] == self.header[92:96] and not self.pages.current
-        expected = max(self.pages.in_main, word(self.header, 28) if trusted else 0)
-        if self.pages.files[0].seek(0, 2) < expected * self.pages.size:
+        stated = 0 if self.pages.current else stated_length(self.header)  # the -wal may hold the rest
+        if self.pages.files[0].seek(0, 2) < max(stated, self.pages.in_main * self.pages.size):
             raise Unreadable("it is cut off")
 
     @functools.cached_property
@@ -1275,10 +1332,8 @@ def carve_leaves(data: bytes) -> Iterator[tuple[int, bytes]]:
     for match in FTS_LEAF_ROW.finditer(data, 2):
         with suppress(*DAMAGE):  # only looked like one
             serial, start = varint(data, match.start() + 2)
-            leaf, (high, low) = (
-                data[start : start + (serial - 12) // 2],
-                data[match.start() - 2 : match.start()],
-            )
+            leaf = data[start : start + (serial - 12) // 2]
+            high, low = data[match.start() - 2 : match.start()]  # the end of its rowid
             if serial % 2 == 0 and all(term[:1].isdigit() for term, _, _ in leaf_entries(leaf)[1:]):
                 yield (high & 0x7F) << 7 | low, leaf
 
@@ -1311,13 +1366,12 @@ class Doclist(NamedTuple):
 class Postings:
     """Collects the postings of the sought terms, and finds them side by side in one row."""
 
-    def __init__(self, phrases: set[tuple[int, Any]]) -> None:
-        self.phrases = phrases
+    def __init__(self, phrases: set[tuple[int, Any]], spool: IO[bytes]) -> None:
+        self.phrases, self.spool = phrases, spool
         self.doclists: dict[bytes, list[Doclist]] = {t: [] for _, terms in phrases for t in terms}
         self.unfinished: dict[tuple[Any, int], list[Doclist]] = {}
         self.ends = tuple(term[1:] for term in self.doclists if term.startswith(OPEN))
         self.beginnings = tuple(term[:-1] for term in self.doclists if term.endswith(OPEN))
-        self.spool = spooled()
 
     def sought_as(self, term: bytes) -> list[bytes]:
         names = [term] if term in self.doclists else []
@@ -1471,43 +1525,58 @@ def lance_fragments(manifest: bytes) -> dict[str, int]:
     return deleted
 
 
+# ---- Columnar files, by way of their libraries
+
+
 def batch_rows(rows: int, size: int) -> int:
     """How many of these rows make about two megabytes."""
     return max(1, min(2048, (rows << 21) // max(size, 1)))
 
 
+def lance_batches(library: Any, file: IO[bytes], path: str | None) -> Iterator[Any]:
+    with nullcontext(path) if path else named_copy(file) as name:
+        reader = library.LanceFileReader(name)
+        rows = reader.num_rows()
+        step = batch_rows(rows, 4 * file.seek(0, 2))
+        for at in range(0, rows, step):
+            yield from reader.read_range(at, min(step, rows - at)).to_batches()
+
+
+def parquet_batches(library: Any, file: IO[bytes], _: str | None) -> Iterator[Any]:
+    reader = library.ParquetFile(file, buffer_size=CHUNK, pre_buffer=False)
+    groups = map(reader.metadata.row_group, range(reader.num_row_groups))
+    step = min((batch_rows(group.num_rows, group.total_byte_size) for group in groups), default=1)
+    yield from reader.iter_batches(step, use_threads=False)
+
+
+def arrow_batches(library: Any, file: IO[bytes], _: str | None) -> Iterator[Any]:
+    reader = library.open_file(file)
+    yield from map(reader.get_batch, range(reader.num_record_batches))
+
+
+# format -> (module, package, how to read it)
+COLUMNAR_READERS: dict[str, tuple[str, str, Callable[[Any, IO[bytes], str | None], Iterable[Any]]]] = {
+    "Lance": ("lance.file", "pylance", lance_batches),
+    "Parquet": ("pyarrow.parquet", "pyarrow", parquet_batches),
+    "Arrow": ("pyarrow.ipc", "pyarrow", arrow_batches),
+    "Arrow stream": ("pyarrow.ipc", "pyarrow", lambda library, file, _: library.open_stream(file)),
+}
+
+
 def arrow_bytes(format: str, file: IO[bytes], path: str | None) -> Iterator[bytes]:
     """The rows of a columnar file, uncompressed, by way of the library that knows it."""
-    module = {"Lance": "lance.file", "Parquet": "pyarrow.parquet"}.get(format, "pyarrow.ipc")
+    module, package, batches_of = COLUMNAR_READERS[format]
     library, arrow = optional_module(module), optional_module("pyarrow")
     if not library or not arrow:
-        package = "pylance" if format == "Lance" else "pyarrow"
         raise Unreadable(f"{format} may be compressed; to read it, pip install {package}")
     file.seek(0)
-    with ExitStack() as stack:
-        if format == "Lance":
-            reader = library.LanceFileReader(path or stack.enter_context(named_copy(file)))
-            rows = reader.num_rows()
-            step = batch_rows(rows, 4 * file.seek(0, 2))
-            reads = (reader.read_range(at, min(step, rows - at)) for at in range(0, rows, step))
-            batches: Any = (batch for read in reads for batch in read.to_batches())
-        elif format == "Parquet":
-            reader = library.ParquetFile(file, buffer_size=CHUNK, pre_buffer=False)
-            groups = list(map(reader.metadata.row_group, range(reader.num_row_groups)))
-            step = min((batch_rows(group.num_rows, group.total_byte_size) for group in groups), default=1)
-            batches = reader.iter_batches(step, use_threads=False)
-        elif format == "Arrow":
-            reader = library.open_file(file)
-            batches = map(reader.get_batch, range(reader.num_record_batches))
-        else:
-            batches = library.open_stream(file)
-        for batch in batches:
-            step = batch_rows(batch.num_rows, batch.nbytes)
-            for at in range(0, batch.num_rows, step):
-                sink = arrow.BufferOutputStream()
-                with arrow.ipc.new_stream(sink, batch.schema) as writer:
-                    writer.write_batch(batch.slice(at, step))
-                yield from pieces_of(arrow.BufferReader(sink.getvalue()))
+    for batch in batches_of(library, file, path):
+        step = batch_rows(batch.num_rows, batch.nbytes)
+        for at in range(0, batch.num_rows, step):
+            sink = arrow.BufferOutputStream()
+            with arrow.ipc.new_stream(sink, batch.schema) as writer:
+                writer.write_batch(batch.slice(at, step))
+            yield from pieces_of(arrow.BufferReader(sink.getvalue()))
 
 
 @contextmanager
@@ -1538,6 +1607,12 @@ class LimitReached(Exception):
     """Ends the reading of a whole file, however deep it is raised."""
 
 
+def deeper(place: Place) -> Place:
+    if place.depth >= MAX_DEPTH:
+        raise LimitReached(f"it is nested more than {MAX_DEPTH} deep")
+    return place._replace(depth=place.depth + 1)
+
+
 class Blind(NamedTuple):
     """Something that the reader could not see into."""
 
@@ -1547,12 +1622,12 @@ class Blind(NamedTuple):
     needle: int | None = None  # set where it concerns one needle only
 
 
-@dataclass
 class Reading:
     """What one pass over some files saw, and what it could not see."""
 
-    hits: set[tuple[int, Place]] = field(default_factory=set)
-    blind: set[Blind] = field(default_factory=set)
+    def __init__(self) -> None:
+        self.hits: set[tuple[int, Place]] = set()
+        self.blind: set[Blind] = set()
 
     def places(self, needle: int) -> list[Place]:
         """A bare file is left out where a table or member in it is named."""
@@ -1609,9 +1684,9 @@ class Survey:
     def of(self, data: bytes) -> tuple[bytes, list[tuple[int, Format]]]:
         mask, offsets = self.with_numpy(data) if Accelerator.of(data) else (None, self.without(data))
         runs = self.runs.cut(data, mask)
-        # Full-width letters have too many different bytes to be part of the alphabet.
-        if any(FULL_WIDTH.match(data, at) for at in offsets if data[at] == 0xEF):
-            runs.append(around(data, FULL_WIDTH, self.reach))
+        # Shaped and full-width letters have too many different bytes to be part of the alphabet.
+        if any(SHAPED_LETTERS.match(data, at) for at in offsets if data[at] == 0xEF):
+            runs.append(around(data, SHAPED_LETTERS, self.reach))
         starts = [
             (at, EMBEDDED_FORMATS.get(data[at : at + (2 if data[at] == 0x78 else 3)])) for at in offsets
         ]
@@ -1681,7 +1756,7 @@ class Reader:
     def spend(self, size: int) -> None:
         self.allowance -= size
         if self.allowance < 0:
-            raise LimitReached("it expands past the limit; unpack it and scan the result")
+            raise LimitReached(f"it expands past the limit; {UNPACK}")
 
     @contextmanager
     def guard(self, place: Place, what: str, format: str = "") -> Iterator[None]:
@@ -1751,10 +1826,8 @@ class Reader:
 
     def nested(self, pieces: Iterable[bytes], place: Place, name: str = "", cost: int = 1024) -> None:
         """Read decoded bytes as a file in their own right. Only an archive member has a `name`."""
-        if place.depth >= MAX_DEPTH:
-            raise LimitReached(f"it is nested more than {MAX_DEPTH} deep")
         self.spend(cost)
-        place, stream = place._replace(depth=place.depth + 1), Stream(pieces)
+        place, stream = deeper(place), Stream(pieces)
         head = stream.peek(CHUNK)
         if len(head) < CHUNK:
             self.read(io.BytesIO(head), place, name)
@@ -1765,10 +1838,8 @@ class Reader:
             self.read_plain(head, stream.take(), place, name)
 
     def read(self, file: IO[bytes], place: Place, name: str, path: str | None = None) -> None:
-        size = file.seek(0, 2)
-        head = read_at(file, 0, 4096)
-        format = columnar_format(head, read_at(file, max(0, size - 8), 8), name)
-        if format:
+        head, tail = ends_of(file, file.seek(0, 2))
+        if format := columnar_format(head, tail, name):
             read_columnar(self, file, place._replace(format=format), path)
         else:
             self.read_plain(head, pieces_of(file), place, name)
@@ -1787,7 +1858,7 @@ class Reader:
 
     def mark_opaque(self, head: bytes, place: Place, name: str) -> Place:
         """Flag a format that may hide text. Hits in it carry its name, for calibration."""
-        if SIGNED_NAME.search(name) and looks_random(head[:4096]) and not starts_a_format(head, name):
+        if SIGNED_NAME.search(name) and looks_random(head[:HEAD]) and not starts_a_format(head, name):
             self.blind(place, f"it looks encrypted or damaged; {DECRYPT}")
         formats = [format for pattern, format in OPAQUE_PATHS if pattern.search(name)]
         for format in formats:
@@ -1884,7 +1955,7 @@ def read_zlib(reader: Reader, stream: Stream, place: Place) -> None:
                     output += piece
         if len(output) < 1 << 16 and not decoder.eof:
             reader.spend(len(output))
-            reader.search(bytes(output), place._replace(depth=place.depth + 1))  # it may be a damaged one
+            reader.search(bytes(output), deeper(place))  # it may be a damaged one
             return
     reader.nested(decompressed(reader, stream, place, "zlib"), place)
 
@@ -1893,9 +1964,8 @@ def read_zip_member(reader: Reader, stream: Stream, place: Place) -> None:
     """Goes by local headers, so a member that was dropped from the directory is still read."""
     flags, method, size, name_size, extra_size = struct.unpack("<6xHH8xI4xHH", stream.read(30))
     name, extra = stream.read(name_size), stream.read(extra_size)
-    member = place._replace(file=f"{place.file}!{name.decode('utf-8', 'replace')}")
+    member = enter_member(reader, place, name)
     reader.members += 1
-    reader.search(name_variants(name), member._replace(where="file name"))
     codec = {0: "", 8: "deflate", 12: "bz2", 14: "xz", 93: "zstd", 95: "xz"}.get(method)
     if flags & 1 or codec is None:
         raise Unreadable("a member is encrypted or has an unknown compression; unpack it first")
@@ -1933,14 +2003,12 @@ def read_tar(reader: Reader, stream: Stream, place: Place) -> None:
             more_holes = stream.read(512)[504]
         size, start = 0 if info.type in b"123456" else info.size, stream.position
         name, long_name = long_name or info.name.encode("utf-8", "surrogateescape"), b""
-        member = place._replace(file=f"{place.file}!{name.decode('utf-8', 'replace')}")
-        reader.search(name_variants(name), member._replace(where="file name"))
-        if info.type in b"xL":
-            names = re.findall(
-                b"^([^\0]+)" if info.type == b"L" else b" path=(.*)", stream.peek(min(size, 8192))
-            )
-            long_name, member = b"".join(names[:1]), place
-        reader.nested(stream.take(size), member, "" if member is place else member.file, cost=0)
+        member = enter_member(reader, place, name)
+        if pattern := {b"L": b"^([^\0]+)", b"x": b" path=(.*)"}.get(info.type):
+            long_name = b"".join(re.findall(pattern, stream.peek(min(size, 8192)))[:1])
+            reader.nested(stream.take(size), place, cost=0)
+        else:
+            reader.nested(stream.take(size), member, member.file, cost=0)
         stream.read(-size % 512)
         if stream.position - start < size:
             raise Unreadable("it is cut off")
@@ -1948,6 +2016,12 @@ def read_tar(reader: Reader, stream: Stream, place: Place) -> None:
         raise Unreadable("it is cut off")
     while stream.peek(512) == bytes(512):
         stream.skip(512)
+
+
+def enter_member(reader: Reader, archive: Place, name: bytes) -> Place:
+    member = archive._replace(file=f"{archive.file}!{name.decode('utf-8', 'replace')}")
+    reader.search(name_variants(name), member._replace(where="file name"))
+    return member
 
 
 def name_variants(name: bytes) -> bytes:
@@ -2027,7 +2101,7 @@ class DatabaseReader:
         self.batches: dict[Place, bytearray] = defaultdict(bytearray)
         self.indexes: dict[str, Postings] = {}  # by tokenizer
         self.carved: dict[int, tuple[int, Place, int, int]] = {}
-        self.leaves = spooled()
+        self.spool = spooled()  # for carved leaves and postings
 
     def read(self) -> None:
         tables: list[Table] = []
@@ -2043,10 +2117,7 @@ class DatabaseReader:
             with self.reader.guard(self.places[0], "SQLite"):
                 self.read_regions(self.db.table_regions(table.root), table.name, shadows.get(table.name))
         self.read_regions(self.db.unused_regions(), None, None)
-        with self.reader.guard(self.places[0], "full-text index"), ExitStack() as stack:
-            stack.callback(
-                lambda: [f.close() for f in (self.leaves, *(i.spool for i in self.indexes.values()))]
-            )
+        with self.reader.guard(self.places[0], "full-text index"), self.spool:
             self.read_indexes(indexes if self.reader.matcher.texts else [])
         self.flush()
         if self.db.JOINED not in self.db.state:  # then a half-overwritten stream goes on nowhere
@@ -2093,14 +2164,14 @@ class DatabaseReader:
         place = place._replace(where="full-text index, leftover bytes", table=None, kind="index")
         for number, leaf in carve_leaves(data) if self.reader.matcher.texts else ():
             if (key := hash((place.file, number, leaf))) not in self.carved:
-                self.carved[key] = (number, place, self.leaves.seek(0, 2), len(leaf))
-                self.leaves.write(leaf)
+                self.carved[key] = (number, place, self.spool.seek(0, 2), len(leaf))
+                self.spool.write(leaf)
 
     def index(self, tokenizer: str) -> Postings:
         tokenizer = re.sub(r"^\W(\w+)\W$", r"\1", tokenizer)
         if tokenizer not in self.indexes:
             texts = tuple(self.reader.matcher.texts.items())
-            self.indexes[tokenizer] = Postings(phrases_of(tokenizer, texts))
+            self.indexes[tokenizer] = Postings(phrases_of(tokenizer, texts), self.spool)
         return self.indexes[tokenizer]
 
     def read_indexes(self, tables: Sequence[Table]) -> None:
@@ -2108,11 +2179,12 @@ class DatabaseReader:
             with self.reader.guard(self.places[0], "full-text index"):
                 self.read_index(table)
         # A carved leaf may be of a dropped table. Stems match too much to be tried without need.
-        for tokenizer in ["unicode61", "trigram", *["porter"] * (not tables)] * bool(self.carved):
+        guesses = ("unicode61", "trigram") if tables else ("unicode61", "trigram", "porter")
+        for tokenizer in guesses if self.carved else ():
             self.index(tokenizer)
         for number, place, offset, size in sorted(self.carved.values(), key=lambda leaf: leaf[0]):
             for index in self.indexes.values():
-                terms = index.add(place, CARVED, number, read_at(self.leaves, offset, size), CARVED)
+                terms = index.add(place, CARVED, number, read_at(self.spool, offset, size), CARVED)
             self.add(place, [terms])
         for index in self.indexes.values():
             for needle, place in index.matches():
@@ -2135,12 +2207,7 @@ class DatabaseReader:
 
 
 def read_embedded_sqlite(reader: Reader, stream: Stream, place: Place) -> None:
-    head = stream.peek(100)
-    page_size = 65536 if word(head, 16, 2) == 1 else word(head, 16, 2)
-    size = page_size * word(head, 28) if head[24:28] == head[92:96] else math.inf
-    if place.depth >= MAX_DEPTH:
-        raise LimitReached(f"it is nested more than {MAX_DEPTH} deep")
-    read_sqlite_member(reader, stream.take(size or math.inf), place._replace(depth=place.depth + 1))
+    read_sqlite_member(reader, stream.take(stated_length(stream.peek(100)) or math.inf), deeper(place))
 
 
 def read_lone_log(reader: Reader, stream: Stream, place: Place) -> None:
@@ -2164,8 +2231,8 @@ def read_sqlite_member(reader: Reader, pieces: Iterable[bytes], place: Place) ->
 # ---- The table of formats
 
 EXPORT = "export the data with its own tool and scan the export"
+UNPACK, DECRYPT = "unpack it and scan the result", "scan a decrypted copy"
 ZLIB_LEVELS = b"\x01\x5e\x9c\xda"
-HEAD = 4096  # bytes that tell what a file is
 ZIP_END = re.compile(b".*PK\5\6\0{4}..(..).{10}", re.S)
 
 
@@ -2194,11 +2261,10 @@ EMBEDDED_FORMATS = {
     ),
     b"PK\3": Format("zip", b"...\4[\0-\x3f][\0-\x14]...\0", read_zip_member),
     b"SQL": Format("SQLite", SQLITE_MAGIC + b"..[\1\2][\1\2].@  ", read_embedded_sqlite),
-    b'\4"M': Format("LZ4", b"...\x18[@-}][@P`p]", help="unpack it and scan the result"),
+    b'\4"M': Format("LZ4", b"...\x18[@-}][@P`p]", help=UNPACK),
     b"PAR": Format("Parquet", b"...1\x15[\0\4\6]\x15", help="save it as a file of its own"),
     **{b"x%c" % level: Format("zlib", b"", read_zlib) for level in ZLIB_LEVELS},
 }
-UNPACK, DECRYPT = "unpack it and scan the result", "scan a decrypted copy"
 # These count only at the start of a file or stream.
 HEAD_FORMATS = (
     Format("tar", b".{257}ustar(?:\x0000|  \0)", read_tars),
@@ -2243,12 +2309,12 @@ HNSW_FILE = re.compile(r"(?:^|/)(?:data_level0|length|link_lists)\.bin$")
 # Files of these names have a signature, unless they are encrypted.
 SIGNED_NAME = re.compile(r"\.(?:db|sqlite3?|enc|gpg|pgp|gz|tgz|bz2|xz|zst|zip)(?:\.bak|\.old)?$", re.I)
 # Classes of bytes, so that two passes find every magic: 1, 2, 3 for the three bytes of most;
-# 4, 5 for the two of zlib; 4, 6 for the start of a full-width letter.
+# 4, 5 for the two of zlib; 4, 6 for the start of a shaped letter.
 CLASS_MEMBERS = [
     *(bytes(magic[i] for magic in EMBEDDED_FORMATS if len(magic) == 3) for i in range(3)),
     b"x\xef",
     ZLIB_LEVELS,
-    b"\xbc\xbd\xbe",
+    SHAPED,
 ]
 MAGIC_CLASSES = bytes(
     next((n for n, members in enumerate(CLASS_MEMBERS, 1) if byte in members), 0) for byte in range(256)
@@ -2265,6 +2331,10 @@ def head_format(head: bytes, name: str) -> Format | None:
     if name.endswith("-journal") and re.match(b"\0{512}\0*[^\0]|\0{4096}", head):
         return Format("SQLite log", b"", read_lone_log)  # a commit zeroed its header
     return next((format for format in HEAD_FORMATS if format.starts(head)), None)
+
+
+def is_container(head: bytes, tail: bytes, name: str) -> bool:
+    return bool(columnar_format(head, tail, name)) or starts_a_format(head, name)
 
 
 def starts_a_format(head: bytes, name: str) -> bool:
@@ -2290,76 +2360,86 @@ def logs_of(path: str, name: str) -> list[tuple[str, str]]:
     return [(path + suffix, name + suffix) for suffix in LOG_SUFFIXES if os.path.exists(path + suffix)]
 
 
-@dataclass
 class Listing:
     """Every file under some paths. Links are followed, and nothing is listed twice."""
 
-    files: list[Entry] = field(default_factory=list)
-    names: list[tuple[str, str]] = field(default_factory=list)  # (entry, its name or link target)
-    blind: set[Blind] = field(default_factory=set)
-    seen: set[tuple[int, int]] = field(default_factory=set)
-    passed_over: int = 0
-
-    @classmethod
-    def of(cls, roots: dict[str, str]) -> Listing:
+    def __init__(self, roots: dict[str, str]) -> None:
         """`roots` maps each path to the name under which it is shown."""
-        listing = cls()
-        for root, name in roots.items():
-            waiting = [(root, name)]
-            if os.path.isfile(root):
-                waiting += logs_of(os.path.realpath(root), name)
-            while waiting:
-                path, name = waiting.pop()
-                try:
-                    waiting += listing.visit(path, name)
-                except OSError as error:
-                    listing.blind.add(Blind(name or ".", describe(error)))
-        return listing
+        self.roots = roots
+        self.blind: set[Blind] = set()
+        self.passed_over: set[str] = set()
+        self.other_names: set[tuple[str, str]] = set()  # (entry, its name or its link's target)
+        self.files = list(self.walk())
 
-    def visit(self, path: str, name: str) -> list[tuple[str, str]]:
-        info = os.lstat(path)
-        self.names.append((name, name))
-        if is_link := stat.S_ISLNK(info.st_mode):
-            self.names.append((name, os.readlink(path)))
+    def walk(self) -> Iterator[Entry]:
+        waiting: list[tuple[str, str]] = []
+        for root, name in reversed(self.roots.items()):
+            waiting += [(root, name), *(logs_of(root, name) if os.path.isfile(root) else ())]
+        seen: set[int] = set()
+        while waiting:
+            path, name = waiting.pop()
             try:
-                info, path = os.stat(path), os.path.realpath(path)
+                if entry := self.visit(path, name, seen, waiting):
+                    yield entry
+                    continue
             except OSError as error:
-                if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
-                    raise  # its target may be there, on a failing disk or a stale mount
-                self.passed_over += 1  # a link to nothing holds nothing
-                return []
-        if info.st_ino and (info.st_dev, info.st_ino) in self.seen:
-            return []
-        self.seen.add((info.st_dev, info.st_ino))
-        if stat.S_ISDIR(info.st_mode):
-            children = sorted(os.listdir(path), reverse=True)
-            return [(os.path.join(path, child), f"{name}/{child}" if name else child) for child in children]
+                self.blind.add(Blind(name or ".", describe(error)))
+            self.other_names.add((name, name))
+
+    def visit(self, path: str, name: str, seen: set[int], waiting: list[tuple[str, str]]) -> Entry | None:
+        info = os.lstat(path)
+        if stat.S_ISLNK(info.st_mode):
+            self.other_names.add((name, os.readlink(path)))
+            info, path = link_target(path) or info, os.path.realpath(path)
+            waiting += logs_of(path, name) if stat.S_ISREG(info.st_mode) else ()
+        identity = info.st_dev << 128 | info.st_ino
+        if info.st_ino and identity in seen:
+            return None
+        seen.add(identity)
         if stat.S_ISREG(info.st_mode):
             used = min(info.st_size, getattr(info, "st_blocks", info.st_size) * 512)
-            self.files.append(Entry(path, name, info.st_size, used, info.st_mtime_ns))
-            return logs_of(path, name) if is_link else []
-        self.passed_over += 1
-        return []
+            return Entry(path, name, info.st_size, used, info.st_mtime_ns)
+        if stat.S_ISDIR(info.st_mode):
+            for child in sorted(os.listdir(path), reverse=True):
+                waiting.append((os.path.join(path, child), f"{name}/{child}" if name else child))
+        else:
+            self.passed_over.add(name)
+        return None
+
+    def names(self) -> Iterator[tuple[str, str]]:
+        yield from ((entry.name, entry.name) for entry in self.files)
+        yield from sorted(self.other_names)
 
     def reaches(self, root: str) -> bool:
         """Whether a path has a file in it. Its files may be listed under another path."""
-        inside = (root + os.sep).replace(os.sep * 2, os.sep)
-        return any(e.path.startswith(inside) for e in self.files) or bool(Listing.of({root: ""}).files)
+        inside = os.path.join(root, "")
+        return any(entry.path.startswith(inside) for entry in self.files) or bool(Listing({root: ""}).files)
 
     def groups(self) -> Iterator[list[Entry]]:
         """Each file with the -wal and -journal beside it."""
-        by_path = {entry.path: entry for entry in self.files}
-        for path, entry in by_path.items():
-            owner, dash, suffix = path.rpartition("-")
-            if dash + suffix not in LOG_SUFFIXES or owner not in by_path or owner.endswith(LOG_SUFFIXES):
-                logs = () if path.endswith(LOG_SUFFIXES) else LOG_SUFFIXES
-                yield [entry, *(by_path[path + s] for s in logs if path + s in by_path)]
+        logs = {entry.path: entry for entry in self.files if entry.path.endswith(LOG_SUFFIXES)}
+        for entry in self.files:
+            if not entry.path.endswith(LOG_SUFFIXES):
+                paths = [entry.path + suffix for suffix in LOG_SUFFIXES]
+                yield [entry, *(logs.pop(path) for path in paths if path in logs)]
+        yield from ([log] for log in logs.values())
 
-    def changes(self, later: Listing) -> set[Blind]:
-        changed = set(self.files) ^ set(later.files)
-        changed -= {entry for entry in changed if entry.name.endswith("-shm")}  # only locks
+    def changes(self) -> set[Blind]:
+        """Walk again, and name the files that came, went or changed."""
+        changed = set(self.files)
+        for entry in self.walk():
+            changed ^= {entry}
         reason = "it changed while being read; stop the writer, or scan a snapshot"
-        return later.blind | {Blind(entry.name, reason) for entry in changed}
+        return {Blind(entry.name, reason) for entry in changed if not entry.name.endswith("-shm")}  # locks
+
+
+def link_target(path: str) -> os.stat_result | None:
+    try:
+        return os.stat(path)
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+            return None  # a link to nothing holds nothing
+        raise  # its target may be there, on a failing disk or a stale mount
 
 
 def open_file(path: str) -> IO[bytes]:
@@ -2381,46 +2461,91 @@ def data_pieces(file: IO[bytes], start: int, end: float) -> Iterator[bytes]:
                     return
 
 
-def read_group(reader: Reader, group: Sequence[Entry], share: int = 0, shares: int = 1) -> None:
+class Share(NamedTuple):
+    """One of several equal parts of a file. What cannot be split is read with the first."""
+
+    number: int = 0
+    of: int = 1
+
+    def bounds(self, size: int, overlap: int) -> tuple[int, float]:
+        """The last share is open-ended: some file systems understate a size."""
+        start, end = size * self.number // self.of, size * (self.number + 1) // self.of
+        return max(0, start - overlap), end if self.number + 1 < self.of else math.inf
+
+
+WHOLE = Share()
+
+
+def read_group(reader: Reader, group: Sequence[Entry], share: Share = WHOLE) -> None:
     """Read a file with its SQLite logs, or one share of a large file."""
     reader.allowance = EXPANSION_FLOOR + EXPANSION_RATIO * sum(entry.used for entry in group)
     places = [Place(entry.name) for entry in group]
     try:
         with ExitStack() as stack, reader.guard(places[0], "not read"):
             files = [stack.enter_context(open_file(entry.path)) for entry in group]
-            is_database = read_at(files[0], 0, 16) == SQLITE_MAGIC and not reader.matcher.literal
-            for file, entry in zip(files, group):
-                read_share(reader, file, entry, (share, shares), is_database)
-            if is_database and share == 0:
-                with reader.guard(places[0], "SQLite"):
-                    DatabaseReader(reader, Database(files[0], files[1:]), places).read()
+            if read_at(files[0], 0, 16) == SQLITE_MAGIC and not reader.matcher.literal:
+                read_database(reader, files, group, share)
+            else:
+                for file, entry in zip(files, group):
+                    (read_literally if reader.matcher.literal else read_share)(reader, file, entry, share)
     except LimitReached as error:
         reader.blind(places[0], str(error))
     while reader.recent:
         reader.recent.pop()[1].close()
 
 
-def read_share(reader: Reader, file: IO[bytes], entry: Entry, part: tuple[int, int], skim: bool) -> None:
-    (share, shares), place = part, Place(entry.name)
-    start, end = (entry.size * n // shares for n in (share, share + 1))
-    head, tail = read_at(file, 0, 4096), read_at(file, max(0, entry.size - 8), 8)
-    container = columnar_format(head, tail, entry.name) or starts_a_format(head, entry.name)
-    pieces = data_pieces(
-        file, max(0, start - reader.matcher.overlap), end if share + 1 < shares else math.inf
-    )
-    if reader.matcher.literal:
-        if container and not head.startswith((SQLITE_MAGIC, *WAL_MAGIC, JOURNAL_MAGIC)):
-            reader.blind(place, "--literal does not open archives or compressed formats")
-        reader.skim(pieces, reader.mark_opaque(head, place, entry.name))
-    elif skim or (HNSW_FILE.search(entry.name) and not container):
-        reader.skim(pieces, place)
-    elif container or tail.endswith(b"LANC"):
-        if share == 0:
+def read_database(reader: Reader, files: Sequence[IO[bytes]], group: Sequence[Entry], share: Share) -> None:
+    """The raw bytes too, so that no slip in the parser can hide what a plain search would find."""
+    places = [Place(entry.name) for entry in group]
+    for file, entry, place in zip(files, group, places):
+        reader.skim(data_pieces(file, *share.bounds(entry.size, reader.matcher.overlap)), place)
+    if share.number == 0:
+        with reader.guard(places[0], "SQLite"):
+            DatabaseReader(reader, Database(files[0], files[1:]), places).read()
+
+
+def read_share(reader: Reader, file: IO[bytes], entry: Entry, share: Share) -> None:
+    place, (head, tail) = Place(entry.name), ends_of(file, entry.size)
+    start, end = share.bounds(entry.size, reader.matcher.overlap)
+    pieces = data_pieces(file, start, end)
+    if is_container(head, tail, entry.name) or tail.endswith(b"LANC"):
+        if share.number == 0:
             reader.read(file, place, entry.name, entry.path)
-    elif shares > 1 and share + 1 < shares:
-        reader.sweep(pieces, reader.mark_opaque(head, place, entry.name), more=pieces_of(file, end))
+    elif HNSW_FILE.search(entry.name):
+        reader.skim(pieces, place)
+    elif end < math.inf:
+        reader.sweep(pieces, reader.mark_opaque(head, place, entry.name), more=pieces_of(file, int(end)))
     else:
         reader.read_plain(head, pieces, place, entry.name)
+
+
+def read_literally(reader: Reader, file: IO[bytes], entry: Entry, share: Share) -> None:
+    head, tail = ends_of(file, entry.size)
+    place = reader.mark_opaque(head, Place(entry.name), entry.name)
+    if is_container(head, tail, entry.name) and not head.startswith(
+        (SQLITE_MAGIC, *WAL_MAGIC, JOURNAL_MAGIC)
+    ):
+        reader.blind(place, "--literal does not open archives or compressed formats")
+    start, end = share.bounds(entry.size, reader.matcher.overlap)
+    if len(reader.matcher.texts) <= FEW_ANCHORS and (data := mapped(file, entry)):
+        with data:
+            for needle, text in reader.matcher.texts.items():
+                if data.find(text.encode(), start, int(min(end, len(data)))) >= 0:
+                    reader.hit(needle, place)
+    else:
+        reader.skim(data_pieces(file, start, end), place)
+
+
+def mapped(file: IO[bytes], entry: Entry) -> mmap.mmap | None:
+    """A file to search in place, which halves the time of a plain search.
+
+    Not a sparse one; not on Windows, where a mapping blocks its writer; and not before
+    Python 3.11, whose search of a mapping is slow.
+    """
+    if entry.used == entry.size and os.name == "posix" and sys.version_info >= (3, 11):
+        with suppress(OSError, ValueError):  # an empty file, or a file system that cannot
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return None
 
 
 def read_names(reader: Reader, names: Sequence[tuple[str, str]]) -> None:
@@ -2582,11 +2707,6 @@ CAUSES = {
 }
 
 
-def printable(text: str) -> str:
-    """Escape control characters, and bytes that were not text."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
 def findings_of(places: Iterable[Place], show: Callable[[str], str], deleted: bool) -> list[Finding]:
     """Findings with their causes. Unless the record is `deleted`, a live one explains some."""
     findings = set()
@@ -2664,14 +2784,15 @@ def role_of(path: Path, kind: str) -> str:
     return ""
 
 
-def examine(reader: Reader, group: Sequence[Entry], share: int = 0, shares: int = 1) -> None:
+def examine(reader: Reader, group: Sequence[Entry], share: Share = WHOLE) -> None:
     """Read a file, and say what it is to its store if it holds anything."""
     earlier, reader.reading.hits = reader.reading.hits, set()
-    read_group(reader, group, share, shares)
-    role = functools.cache(functools.partial(role_of, Path(group[0].path)))
+    read_group(reader, group, share)
+    kinds = {place.kind for _, place in reader.reading.hits}
+    roles = {kind: role_of(Path(group[0].path), kind) for kind in kinds}
     for needle, place in reader.reading.hits:
         bare = place.file == group[0].name and not place.where
-        earlier.add((needle, place._replace(where=role(place.kind)) if bare else place))
+        earlier.add((needle, place._replace(where=roles[place.kind]) if bare else place))
     reader.reading.hits = earlier
 
 
@@ -2679,14 +2800,14 @@ def read_folder(folder: Path, matcher: Matcher, libraries: bool) -> Reading:
     """Read a scratch store in this process, again if a background thread was writing to it."""
     for attempt in range(5):
         time.sleep(0.1 * attempt)
-        reader, listing = Reader(matcher, libraries), Listing.of({str(folder): ""})
-        read_names(reader, listing.names)
+        reader, listing = Reader(matcher, libraries), Listing({str(folder): ""})
+        read_names(reader, list(listing.names()))
         for group in listing.groups():
             examine(reader, group)
-        changes = listing.changes(Listing.of({str(folder): ""}))
-        if changes <= listing.blind:
+        unsettled = listing.changes() | listing.blind
+        if not unsettled:
             break
-    reader.reading.blind |= listing.blind | changes
+    reader.reading.blind |= unsettled
     return reader.reading
 
 
@@ -2836,13 +2957,12 @@ OUR_VACUUM = "our VACUUM, which the library never runs"
 SEARCHES = 9  # records that are also asked for by similarity; all are asked for by id
 
 
-@dataclass
-class Record:
+class Record(SimpleNamespace):
     id: str
     subject: str
     text: str
     vector: list[float]
-    collection: str = KEPT  # matters only to `--delete drop`
+    collection: str  # matters only to `--delete drop`
 
     @property
     def marker(self) -> str:
@@ -2874,6 +2994,10 @@ def ids_of(records: Sequence[Record]) -> list[str]:
 def by_collection(records: Sequence[Record]) -> Iterable[tuple[str, list[Record]]]:
     names = dict.fromkeys(record.collection for record in records)
     return [(name, [record for record in records if record.collection == name]) for name in names]
+
+
+def float32(vector: Sequence[float]) -> bytes:
+    return struct.pack(f"<{len(vector)}f", *vector)
 
 
 def sql_list(texts: Iterable[str]) -> str:
@@ -2916,7 +3040,10 @@ class Backend:
 
     @classmethod
     def load(cls) -> None:
+        gc.disable()  # these imports make a million objects that stay, and it would visit them all
         importlib.import_module(cls.module)
+        gc.freeze()
+        gc.enable()
 
     @classmethod
     def version(cls) -> str | None:
@@ -3018,8 +3145,7 @@ db.close()
 
     @staticmethod
     def row(record: Record) -> tuple[str, str, str, bytes]:
-        vector = struct.pack(f"<{len(record.vector)}f", *record.vector)
-        return record.id, record.subject, record.text, vector
+        return record.id, record.subject, record.text, float32(record.vector)
 
     def delete(self, records: Sequence[Record]) -> None:
         self.run(f"DELETE FROM {KEPT} WHERE id IN {sql_list(ids_of(records))}")
@@ -3889,11 +4015,9 @@ class App(Backend):
 
     @classmethod
     def load(cls) -> None:
-        import types
-
         sys.dont_write_bytecode = True
         sys.path.insert(0, str(cls.path.parent))
-        module = sys.modules["erasure_selfcheck_app"] = types.ModuleType("erasure_selfcheck_app")
+        module = sys.modules["erasure_selfcheck_app"] = ModuleType("erasure_selfcheck_app")
         module.__file__ = str(cls.path)
         exec(compile(cls.path.read_bytes(), cls.path, "exec"), vars(module))
         cls.user_class = getattr(module, "Store", None)
@@ -3941,8 +4065,6 @@ class App(Backend):
 
     def close(self) -> None:
         """What a normal exit would still write counts too, such as a log that was never flushed."""
-        import gc
-
         finished(getattr(self.store, "close", lambda: None)())
         for item in gc.get_objects():
             if issubclass(type(item), (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)):
@@ -4066,22 +4188,27 @@ class ScanService:
     """Reads files inside a child. There it cannot drop the SQLite locks of a calling program."""
 
     def load(self, needles: list[Any], literal: bool) -> None:
+        bytes(IN_MEMORY)  # once glibc has freed a block this large, it keeps those of later chunks
         self.matcher = Matcher(needles, literal)
         self.counted: set[Path] = set()
 
-    def read(self, groups: list[Any], share: int, shares: int) -> list[Any]:
+    def read(self, groups: list[Any], share: list[int]) -> dict[str, list[Any]]:
         reader, counter, counts = Reader(self.matcher), Reader(self.matcher), list[Count]()
         for group in ([Entry(*entry) for entry in group] for group in groups):
             if self.matcher.texts or self.matcher.vectors:
-                examine(reader, group, share, shares)
-            if share == 0:
+                examine(reader, group, Share(*share))
+            if share[0] == 0:
                 counts += census_of(counter, group[0], self.counted)
-        return [list(reader.reading.hits), list(reader.reading.blind), counts, list(counter.reading.blind)]
+        return {**self.sendable(reader.reading), "counts": counts, "uncounted": list(counter.reading.blind)}
 
-    def names(self, names: list[tuple[str, str]]) -> list[Any]:
+    def names(self, names: list[tuple[str, str]], _: list[int]) -> dict[str, list[Any]]:
         reader = Reader(self.matcher)
         read_names(reader, names)
-        return [list(reader.reading.hits), list(reader.reading.blind), [], []]
+        return self.sendable(reader.reading)
+
+    @staticmethod
+    def sendable(reading: Reading) -> dict[str, list[Any]]:
+        return {"hits": list(reading.hits), "blind": list(reading.blind)}
 
 
 def serve(kind: str) -> NoReturn:
@@ -4119,34 +4246,90 @@ def signal_group(pid: int, name: str) -> None:
             os.killpg(pid, getattr(signal, name))
 
 
+def private_environment(home: Path) -> dict[str, str]:
+    """A scratch home, no telemetry, and nothing of the user's that could name a server."""
+    import site
+
+    home.mkdir(exist_ok=True)
+    (home / ".env").touch()  # ends the search for one in the folders above
+    variables = {name: value for name, value in os.environ.items() if INHERITED.fullmatch(name)}
+    variables["PYTHONUSERBASE"] = site.getuserbase()
+    return {**variables, **OFFLINE, **dict.fromkeys(HOME_VARIABLES, str(home))}
+
+
+class Fork:
+    """A forked child, with as much of Popen as Child uses. It spares a scan the imports."""
+
+    allowed = False  # only in a process of our own: a caller's may hold anything
+
+    @classmethod
+    def is_safe(cls) -> bool:
+        return cls.allowed and sys.platform == "linux" and threading.active_count() == 1
+
+    def __init__(self, kind: str, variables: dict[str, str]) -> None:
+        (child_in, stdin), (stdout, child_out), (stderr, child_err) = os.pipe(), os.pipe(), os.pipe()
+        self.pid = os.fork()
+        if not self.pid:
+            self.become(kind, variables, (child_in, child_out, child_err))
+        for descriptor in (child_in, child_out, child_err):
+            os.close(descriptor)
+        self.stdin, self.stdout, self.stderr = map(os.fdopen, (stdin, stdout, stderr), ("wb", "rb", "rb"))
+        self.status: int | None = None
+
+    @staticmethod
+    def become(kind: str, variables: dict[str, str], streams: Sequence[int]) -> NoReturn:
+        try:
+            import tempfile
+
+            os.setsid()
+            for number, descriptor in enumerate(streams):
+                os.dup2(descriptor, number)
+            os.closerange(3, max(streams) + 1)
+            os.environ.clear()
+            os.environ.update(variables)
+            tempfile.tempdir = None
+            serve(kind)
+        finally:
+            os._exit(1)
+
+    def poll(self, options: int = getattr(os, "WNOHANG", 0)) -> int | None:
+        if self.status is None:
+            pid, status = os.waitpid(self.pid, options)
+            self.status = os.waitstatus_to_exitcode(status) if pid else None
+        return self.status
+
+    def wait(self) -> None:
+        self.poll(0)
+
+    def kill(self) -> None:
+        if self.poll() is None:
+            os.kill(self.pid, 9)
+
+
 class Child:
     """The parent's end of one child process."""
 
     def __init__(self, kind: str, stopping: threading.Event, home: Path | None) -> None:
         """With a `home`, the child gets that, and nothing of the user's environment."""
-        import subprocess
+        variables = private_environment(home) if home else None
+        self.process: Any
+        if variables and Fork.is_safe():
+            self.process, self.code = Fork(kind, variables), b""
+        else:
+            from subprocess import PIPE, Popen
 
-        variables = None
-        if home:
-            home.mkdir(exist_ok=True)
-            (home / ".env").touch()  # ends the search for one in the folders above
-            inherited = {name: value for name, value in os.environ.items() if INHERITED.fullmatch(name)}
-            variables = {**inherited, **OFFLINE, **dict.fromkeys(HOME_VARIABLES, str(home))}
-            if kind == "scan":  # or glibc hands each chunk's memory back, and faults it in again
-                variables |= dict.fromkeys(["MALLOC_TOP_PAD_", "MALLOC_MMAP_THRESHOLD_"], str(8 << 20))
-            variables["PYTHONUSERBASE"] = importlib.import_module("site").getuserbase()
-        code = marshal.dumps(([os.path.abspath(path) for path in sys.path], THIS_CODE))
-        self.process: Any = subprocess.Popen(
-            [sys.executable, "-c", BOOTSTRAP, str(len(code)), kind],
-            stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE,
-            cwd=home, env=variables, start_new_session=True,
-        )  # fmt: skip
-        self.stopping, self.last_words, self.started = stopping, b"", False
+            self.code = marshal.dumps(([os.path.abspath(path) for path in sys.path], THIS_CODE))
+            command = [sys.executable, "-c", BOOTSTRAP, str(len(self.code)), kind]
+            pipes: dict[str, Any] = {"stdin": PIPE, "stdout": PIPE, "stderr": PIPE}
+            self.process = Popen(command, cwd=home, env=variables, start_new_session=True, **pipes)
+        self.stopping, self.last_words = stopping, b""
         self.replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self.noise = threading.Thread(target=self.drain, daemon=True)
+
+    def attach(self) -> None:
+        """Left until the first call, so that several children can be forked before any thread."""
         self.noise.start()
         threading.Thread(target=self.listen, daemon=True).start()
-        self.send(code)
 
     def drain(self) -> None:
         with self.process.stderr as noise:
@@ -4165,9 +4348,10 @@ class Child:
             self.process.stdin.flush()
 
     def call(self, timeout: float, method: str, *arguments: Any) -> Any:
-        if not self.started:  # until then, Python's own buffer could swallow the request
-            self.receive(max(timeout, 60))
-            self.started = True
+        if not self.noise.ident:
+            self.attach()
+            self.send(self.code)
+            self.receive(max(timeout, 60))  # until it answers, Python's own buffer could swallow a request
         self.send(json.dumps([method, *arguments], default=vars).encode() + b"\n")
         return self.receive(timeout)
 
@@ -4190,8 +4374,12 @@ class Child:
 
     def close(self) -> None:
         """Stop the child and all that it started. They share its stderr, which shows their end."""
+        if self.process.stdin.closed:
+            return
         signal_group(self.process.pid, "SIGTERM")
         self.process.kill()
+        if not self.noise.ident:
+            self.attach()
         self.noise.join(5)
         signal_group(self.process.pid, "SIGKILL")
         self.process.wait()
@@ -4261,6 +4449,10 @@ SCENARIOS = ("quiet", "busy")
 BUSY_TARGETS = 8
 HEAVY_SUBJECT = 120  # records of one target in a busy delete by subject: APIs page at 100
 LETTERS = "abcdefghijklmnopqrstuvwxyz0123456789"
+NO_VECTORS = (
+    "vectors were not checked: none was seen. To have them checked, store record.vector, or return "
+    "{id: the stored vector} from write()"
+)
 
 
 class RecordMaker:
@@ -4284,14 +4476,15 @@ class RecordMaker:
                 if (b := math.isqrt(rest - a * a)) ** 2 == rest - a * a:
                     return [n / 1024 for n in (*numbers, a, -b)]
 
-    def record(self, filler: bool = False) -> Record:
+    def record(self, filler: bool = False, **given: str) -> Record:
         marker = ""
         while not marker[:1].isalpha() or marker[:4] in self.prefixes:
             marker = "".join(self.random.choices(LETTERS, k=24))
         self.prefixes.add(marker[:4])
         vector = self.random.sample(self.filler_vector, self.dimensions) if filler else self.vector()
-        subject = f"user-{self.random.getrandbits(64):016x}"
-        return Record(self.uuid(), subject, f"Remember {marker} for the next visit", vector)
+        subject, text = f"user-{self.random.getrandbits(64):016x}", f"Remember {marker} for the next visit"
+        fields = {"id": self.uuid(), "subject": subject, "text": text, "vector": vector, "collection": KEPT}
+        return Record(**{**fields, **given})
 
     def uuid(self) -> str:
         """Version 4. The uuid module takes longer to import than a small scan takes to run."""
@@ -4299,12 +4492,48 @@ class RecordMaker:
         return f"{digits[:8]}-{digits[8:12]}-4{digits[12:15]}-a{digits[15:18]}-{digits[18:]}"
 
 
-def plant(folder: Path, records: Sequence[Record]) -> None:
-    """One record in each kind of hiding place: plain, compressed, page break, FTS5."""
+class Cast:
+    """The records of one trial."""
+
+    def __init__(self, maker: RecordMaker, way: str, filler: int) -> None:
+        """Without filler, it is the quiet scenario."""
+        self.control = maker.record()
+        self.targets = [maker.record() for _ in range(BUSY_TARGETS if filler else 1)]
+        self.subjects = [target.subject for target in self.targets]
+        if filler and way == "subject":
+            self.targets[1:1] = [maker.record(subject=self.subjects[0]) for _ in range(HEAVY_SUBJECT - 1)]
+        self.watched = [self.control, *self.targets]
+        others = [maker.record(filler=True) for _ in range(filler)]
+        self.rows = self.in_order(others)
+        for record in (*others, *self.targets) if way == "drop" else ():
+            record.collection = DROPPED
+        overwritten = self.targets if way == "overwrite" else ()
+        self.replacements = [maker.record(id=target.id, subject=target.subject) for target in overwritten]
+        self.survivors = [r for r in (self.control, *others, *self.replacements) if r.collection == KEPT]
+
+    def in_order(self, filler: Sequence[Record]) -> list[Record]:
+        """The control goes early and a target last: compaction may move a last row over a first."""
+        rows, last = list(filler), len(filler) + len(self.targets) - 1
+        for i, target in enumerate(self.targets):
+            rows.insert(i * last // max(1, len(self.targets) - 1), target)
+        rows.insert(1 if filler else 0, self.control)
+        return rows
+
+    def show(self, text: str) -> str:
+        for target in self.targets:
+            text = text.replace(target.marker, "[marker]")
+        return printable(text)
+
+
+# ---- The instrument
+
+
+def plant(folder: Path, records: Sequence[Record]) -> list[Any]:
+    """Hide a record in a plain file, a compressed one, a page break and FTS5. Returns the needles."""
     import sqlite3
 
     plain, packed, split, indexed = records
-    (folder / "plain").write_bytes(plain.text.encode() + struct.pack("<32f", *plain.vector))
+    (folder / "plain").write_bytes(plain.text.encode() + float32(plain.vector))
     (folder / "packed").write_bytes(zlib.compress(json.dumps(vars(packed)).encode()))
     with closing(sqlite3.connect(folder / "db", isolation_level=None)) as db:
         db.executescript("PRAGMA page_size=512; PRAGMA synchronous=OFF; CREATE TABLE t(x)")
@@ -4314,38 +4543,38 @@ def plant(folder: Path, records: Sequence[Record]) -> None:
         except sqlite3.OperationalError:  # such a SQLite reports those indexes as unread
             db.execute("CREATE TABLE f(x)")
         db.execute("INSERT INTO f VALUES (?)", [indexed.text])
+    return [*(record.marker for record in records), plain.vector, packed.vector]
 
 
 def check_instrument(folder: Path, literal: bool = False) -> list[str]:
     """Why the reader cannot be trusted here: it must find what was planted, and nothing else."""
     maker = RecordMaker(32)
-    records = [maker.record() for _ in range(5)]
-    needles: list[Any] = [records[0].marker]
+    unwritten, *records = (maker.record() for _ in range(5))
+    planted: list[Any]
+    others: list[Any]
     try:
         folder.mkdir()
         if literal:
             (folder / "plain").write_text(records[0].text)
+            planted, others = [records[0].marker], [unwritten.marker]
         else:
-            plant(folder, records[:4])
-            needles = [*(r.marker for r in records[:4]), *(r.vector for r in records[:2])]
-        unplanted: list[Any] = [records[4].marker, *[records[4].vector] * (not literal)]
-        reading = read_folder(folder, Matcher(needles + unplanted, literal), libraries=False)
+            planted, others = plant(folder, records), [unwritten.marker, unwritten.vector]
+        reading = read_folder(folder, Matcher(planted + others, literal), libraries=False)
     except Exception as error:
         return [f"the instrument failed: {without_paths(describe(error))}"]
-    found, planted = {needle for needle, _ in reading.hits}, set(range(len(needles)))
+    found, expected = {needle for needle, _ in reading.hits}, set(range(len(planted)))
     faults = {
-        "missed a planted marker": planted - found,
-        "found a marker that was never written": found - planted,
+        "missed a planted marker": expected - found,
+        "found a marker that was never written": found - expected,
         "could not read its own files": reading.blind,
     }
     return [f"the instrument {fault}" for fault, happened in faults.items() if happened]
 
 
 def environment() -> dict[str, str]:
-    import platform
-
-    facts = {"tool": __version__, "python": platform.python_version(), "os": platform.system()}
-    facts |= {"os_release": platform.release(), "machine": platform.machine()}
+    system, _, release, _, machine, *_ = (os if os.name == "posix" else optional_module("platform")).uname()
+    facts = {"tool": __version__, "python": sys.version.split()[0], "os": system}
+    facts |= {"os_release": release, "machine": machine}
     sqlite3 = optional_module("sqlite3")
     if not sqlite3:
         return facts | {"sqlite": "missing", "secure_delete": "unknown"}
@@ -4354,22 +4583,101 @@ def environment() -> dict[str, str]:
     return facts | {"sqlite": sqlite3.sqlite_version, "secure_delete": secure}
 
 
-def finish(report: Report, faults: list[str]) -> Report:
-    """A broken instrument voids every verdict."""
-    if faults:
-        report.instrument, report.notes = "BROKEN", faults + report.notes
-        for result in (r for r in report.results if r.verdict != NOT_INSTALLED):
+def report_of(job: str, faults: list[str], results: list[Result], notes: list[str]) -> Report:
+    """A fault of the instrument voids every verdict."""
+    for result in results:
+        if faults and result.verdict != NOT_INSTALLED:
             result.verdict, result.problems = INCONCLUSIVE, ["the instrument is BROKEN"]
             result.after_delete = result.after_purge = result.writes_until_gone = None
+    report = Report(job, "BROKEN" if faults else "ok", environment(), results)
+    report.notes = faults + notes
     return report
+
+
+# ---- The verdict
 
 
 def blind_spots(blind: Iterable[Blind], show: Callable[[str], str]) -> list[str]:
     return sorted({f"{show(spot.file)}: {spot.reason}" for spot in blind})
 
 
-@dataclass(frozen=True)
-class Plan:
+class Sighting(NamedTuple):
+    """One look at a store: through its API, and at its files."""
+
+    api: dict[str, list[str]]  # surface -> record ids
+    places: dict[str, list[Place]]  # record id -> where it is
+    blind: set[Blind]
+
+    def shows(self, record: Record, format: str | None = None) -> set[str]:
+        """The parts of a record (text, vector, key) that are on disk."""
+        places = [p for p in self.places.get(record.id, ()) if format in (None, p.format)]
+        return {"key" if p.where == "key" else p.kind.replace("index", "text") for p in places}
+
+
+class Judge:
+    """Holds a sighting against the calibration: what could be seen before the delete."""
+
+    def __init__(self, cast: Cast, before: Sighting, known_parts: set[str]) -> None:
+        """`known_parts` are those that the store is known to keep of a record, seen or not."""
+        self.cast, self.before, self.targets = cast, before, set(ids_of(cast.targets))
+        self.parts = known_parts.union(*map(before.shows, cast.watched))
+        self.unseen: dict[str, str] = {}
+        for part in sorted(self.parts):
+            if count := sum(part not in before.shows(record) for record in cast.watched):
+                share = f"{count} of {len(cast.watched)} records"
+                self.unseen[part] = f"the {part} was not visible on disk before the delete ({share})"
+
+    def verdict(self, now: Sighting, compaction_fault: str = "") -> Result:
+        """The first that applies."""
+        result = self.residue(now)
+        if lost := self.control_fault(now):
+            result.verdict, result.problems = CONTROL_FAILED, [lost]
+        elif compaction_fault:
+            result.verdict, result.problems = COMPACTION_FAILED, [compaction_fault]
+        elif result.recovered:
+            result.verdict, result.problems = PRESENT, self.blindness(now)
+            result.notes = list(self.unseen.values())
+        else:
+            result.problems = [*self.unseen.values(), *self.blindness(now)]
+            result.verdict = INCONCLUSIVE if result.problems else ABSENT
+        return result
+
+    def residue(self, now: Sighting) -> Result:
+        surfaces = [surface for surface, ids in now.api.items() if self.targets.intersection(ids)]
+        on_disk = {id for id in self.targets if now.places.get(id)}
+        places = [place for id in on_disk for place in now.places[id]]
+        return Result(
+            api_returns=surfaces,
+            findings=findings_of(places, self.cast.show, deleted="query" not in surfaces),
+            recovered=len(self.targets & on_disk.union(*now.api.values())),
+            checked=[k for k in KINDS if k.replace("index", "text") in self.parts - self.unseen.keys()],
+        )
+
+    def control_fault(self, now: Sighting) -> str:
+        if now.api and self.cast.control.id not in now.api["query"]:
+            return "the API does not return the control"
+        if self.before.shows(self.cast.control) and not now.shows(self.cast.control):
+            return "the control is no longer on disk"
+        return ""
+
+    def blindness(self, now: Sighting) -> list[str]:
+        lost = self.before.shows(self.cast.control) - now.shows(self.cast.control)
+        problems = [f"the control's {part} is no longer visible on disk" for part in sorted(lost)]
+        if self.before.api and not self.targets.issubset(self.before.api["query"]):
+            problems.append("the API did not return every target before the delete")
+        unread = [spot for spot in now.blind if not (spot.format and self.vouches_for(spot.format, now))]
+        return problems + blind_spots(unread, self.cast.show)
+
+    def vouches_for(self, format: str, now: Sighting) -> bool:
+        """A format hides nothing if every record was seen in it, and the control still is."""
+        seen = all(self.before.shows(record, format) for record in self.cast.watched)
+        return seen and self.before.shows(self.cast.control, format) <= now.shows(self.cast.control, format)
+
+
+# ---- Trials
+
+
+class Plan(NamedTuple):
     """What the user asked of every backend."""
 
     scenarios: Sequence[str]
@@ -4382,7 +4690,9 @@ class Plan:
 
 
 class Probe:
-    """Runs every trial of one backend or --app file, in one child for as long as that lives."""
+    """One backend or --app file, driven in one child for as long as that lives."""
+
+    scratch: Path
 
     def __init__(self, name: str, app: Path | None, plan: Plan, crew: Crew, named: bool) -> None:
         self.name, self.app, self.plan, self.crew, self.named = name, app, plan, crew, named
@@ -4394,354 +4704,192 @@ class Probe:
         self.child: Child | None = None
         self.step = ""
 
-    def run(self) -> None:
-        if not self.app and not is_installed(self.backend):
-            self.fill(NOT_INSTALLED, f"pip install {self.backend.package}")
-            return
-        with scratch_folder(self.backend.scratch_parent()) as self.scratch:
-            try:
-                self.start()
-                if "missing" in self.traits:
-                    self.fill(NOT_INSTALLED, self.traits["missing"])
-                else:
-                    self.run_trials()
-            except StepFailed as error:
-                self.traits["version"] = self.backend.version() if self.backend.package else None
-                self.fill(ERROR, without_paths(str(error)))
-            finally:
-                self.stop()
-                self.step = ""
-
-    def fill(self, verdict: str, problem: str) -> None:
-        """The same answer for every trial, none of which could start."""
-        ways = self.plan.ways if self.app else [w for w in self.plan.ways if w in self.backend.ways()]
-        for way, scenario in itertools.product(ways or self.plan.ways, self.plan.scenarios):
-            result = Result(self.name, self.traits.get("version"), scenario, way, verdict)
-            result.problems, result.required = [printable(problem)], self.named or verdict == ERROR
-            self.results.append(result)
-
-    def run_trials(self) -> None:
-        if lacking := [way for way in self.plan.ways if way not in self.traits["ways"]]:
-            self.notes.append(f"{self.name}: left out, as it has no such way to delete: {', '.join(lacking)}")
-        for way, scenario in itertools.product(self.plan.ways, self.plan.scenarios):
-            if way not in lacking:
-                trial = Trial(self, scenario, way)
-                self.results.append(trial.result)
-                trial.run()
-
-    def start(self) -> None:
-        self.stop()
-        self.child = Child("backend", self.crew.stopping, None if self.app else self.scratch / "home")
+    def start(self) -> Child:
+        self.child = child = Child("backend", self.crew.stopping, None if self.app else self.scratch / "home")
         self.traits = self.call("load", self.name, self.app and str(self.app), step="import")
+        return child
 
     def stop(self) -> None:
         if self.child:
             self.child.close()
-        self.child = None
+        self.child, self.step = None, ""
 
     def call(self, method: str, *arguments: Any, step: str = "") -> Any:
-        if not self.child:
-            self.start()
-        assert self.child
+        child = self.child or self.start()
         self.step = step or method
         try:
-            return self.child.call(self.plan.timeout, method, *arguments)
+            return child.call(self.plan.timeout, method, *arguments)
         except StepFailed as error:
-            raise type(error)(f"{self.step}: {error}") from None
+            raise type(error)(f"{self.step}: {without_paths(str(error))}") from None
 
+    def new_result(self, scenario: str, way: str, **known: Any) -> Result:
+        result = Result(self.name, version=self.traits.get("version"), scenario=scenario, delete=way, **known)
+        self.results.append(result)
+        return result
 
-class Sighting(NamedTuple):
-    """One look at a store: through its API, and at its files."""
-
-    api: dict[str, list[str]]  # surface -> record ids
-    places: dict[str, list[Place]]  # record id -> where it is
-    reading: Reading
-
-    def shows(self, record: Record, format: str | None = None) -> set[str]:
-        """The parts of a record (text, vector, key) that are on disk."""
-        places = [p for p in self.places.get(record.id, ()) if format in (None, p.format)]
-        return {"key" if p.where == "key" else p.kind.replace("index", "text") for p in places}
+    def give_up(self, verdict: str, problem: str) -> None:
+        """The same answer for every trial, none of which could start."""
+        ways = [way for way in self.plan.ways if self.app or way in self.backend.ways()]
+        for way, scenario in itertools.product(ways or self.plan.ways, self.plan.scenarios):
+            required = self.named or verdict == ERROR
+            self.new_result(scenario, way, verdict=verdict, problems=[printable(problem)], required=required)
 
 
 class Trial:
     """The experiment on one scratch store: write, calibrate, delete, compact, judge."""
 
+    show: Callable[[str], str] = staticmethod(printable)  # until there are markers to hide
+
     def __init__(self, probe: Probe, scenario: str, way: str, suffix: str = "") -> None:
         self.probe, self.call, self.way = probe, probe.call, way
+        self.filler = probe.backend.filler if scenario == "busy" else 0
         self.folder = probe.scratch / f"{scenario}-{way}{suffix}"
-        self.result = Result(probe.name, probe.traits["version"], scenario, way)
-        self.unsearchable: list[str] = []
         self.tables: dict[str, str] = {}
-        self.targets: list[Record] = []
 
-    def run(self) -> None:
-        result, plan = self.result, self.probe.plan
+    def run(self, result: Result) -> None:
         try:
-            self.prepare()
-            self.conclude()
+            self.write()
+            result.notes, result.compaction = self.traits["notes"], self.traits["compaction"]
+            result.targets = len(self.cast.targets)
+            self.delete()
+            early = self.judge.verdict(self.look())
+            result.after_delete, result.after_delete_findings = early.verdict, early.findings
+            final = self.compact()
         except StepFailed as error:
             result.verdict, result.problems = ERROR, [self.failure(error)]
-        if plan.keep:
-            self.keep(plan.keep)
-        if plan.purge and result.verdict == PRESENT:
-            self.purge()
-        if plan.until_gone and result.scenario == "quiet" and result.after_delete:
-            Trial(self.probe, "quiet", self.way, "-later").count_writes(result, plan.until_gone)
+            return
+        for name in ("verdict", "recovered", "api_returns", "checked", "findings", "problems"):
+            setattr(result, name, getattr(final, name))
+        result.notes += [*final.notes, *self.remarks(final.verdict)]
 
-    def failure(self, error: StepFailed) -> str:
-        self.probe.stop()  # it may hang, or hold a server
-        return self.show(without_paths(str(error)))
-
-    def show(self, text: str) -> str:
-        for record in self.targets:
-            text = text.replace(record.marker, "[marker]")
-        return printable(text)
-
-    def prepare(self) -> None:
-        """Write, calibrate and delete."""
+    def write(self) -> None:
+        """Fill the store, and calibrate."""
         self.folder.mkdir()
         self.traits = self.call("open", str(self.folder), self.probe.options, {})
-        self.result.notes, self.result.compaction = self.traits["notes"], self.traits["compaction"]
         self.maker = RecordMaker(self.traits["dimensions"])
-        records = self.populate()
-        self.aim(self.call("write", records) or {})
-        self.before = self.look()
-        replacements = [replace(self.maker.record(), id=t.id, subject=t.subject) for t in self.targets]
-        self.subjects = list(dict.fromkeys(target.subject for target in self.targets))
-        what = {"id": self.targets, "subject": self.subjects, "drop": DROPPED, "overwrite": replacements}
-        self.call("delete", self.way, what[self.way])
-        gone = set(ids_of(self.targets))
-        self.survivors = [r for r in records if r.id not in gone and r.collection == KEPT]
-        self.survivors += replacements * (self.way == "overwrite")
-
-    def populate(self) -> list[Record]:
-        """The control goes first and a target last: compaction may move a last row over a first."""
-        self.control, busy = self.maker.record(), self.result.scenario == "busy"
-        self.targets = [self.maker.record() for _ in range(BUSY_TARGETS if busy else 1)]
-        if busy and self.way == "subject":
-            owner = self.targets[0].subject
-            self.targets[1:1] = [
-                replace(self.maker.record(), subject=owner) for _ in range(HEAVY_SUBJECT - 1)
-            ]
-        rows = [self.maker.record(filler=True) for _ in range(self.probe.backend.filler * busy)]
-        last = len(rows) + len(self.targets) - 1
-        for i, target in enumerate(self.targets):
-            rows.insert(i * last // max(1, len(self.targets) - 1), target)
-        for record in rows if self.way == "drop" else ():
-            record.collection = DROPPED
-        self.result.targets = len(self.targets)
-        return [rows[0], self.control, *rows[1:]] if busy else [self.control, *rows]
-
-    def aim(self, stored: dict[str, list[float]]) -> None:
-        """Choose the needles. `stored` holds the vectors of a store that embeds for itself."""
-        self.watched = [self.control, *self.targets]
-        self.needles: list[tuple[Record, str, Any]] = [(r, "text", r.marker) for r in self.watched]
-        self.keys = self.call("keys", self.watched)
-        self.needles += [(r, "key", self.keys[r.id]) for r in self.watched if r.id in self.keys]
-        self.has_vectors = bool(stored) or self.traits["has_vectors"]
-        copies = Counter(map(tuple, stored.values()))
-        for record in self.watched if self.has_vectors is not False else ():
-            vector = stored.get(record.id, record.vector)
-            if copies[tuple(vector)] > 1 or vector_fault(vector):
-                self.unsearchable = ["write() returned vectors that do not tell records apart"]
-            else:
-                self.needles.append((record, "vector", vector))
+        self.cast = Cast(self.maker, self.way, self.filler)
+        self.show = self.cast.show
+        stored = self.call("write", self.cast.rows) or {}
+        self.keys = self.call("keys", self.cast.watched)
+        self.needles = list(self.needles_for(stored))
         self.matcher = Matcher([needle for _, _, needle in self.needles])
+        known = {"text": True, "vector": stored or self.traits["has_vectors"], "key": self.keys}
+        self.judge = Judge(self.cast, self.look(), {part for part in known if known[part]})
+
+    def needles_for(self, stored: dict[str, list[float]]) -> Iterator[tuple[Record, str, Any]]:
+        """(record, part, needle). `stored` holds the vectors of a store that embeds for itself."""
+        copies = Counter(map(tuple, stored.values()))
+        for record in self.cast.watched:
+            yield record, "text", record.marker
+            if record.id in self.keys:
+                yield record, "key", self.keys[record.id]
+            vector = stored.get(record.id, record.vector)
+            searchable = copies[tuple(vector)] < 2 and not vector_fault(vector)  # or it stays unseen
+            if searchable and self.traits["has_vectors"] is not False:
+                yield record, "vector", vector
+
+    def delete(self) -> None:
+        cast = self.cast
+        what = {"id": cast.targets, "subject": cast.subjects, "drop": DROPPED, "overwrite": cast.replacements}
+        self.call("delete", self.way, what[self.way])
+
+    def compact(self) -> Result:
+        fault = ""
+        try:
+            self.call("compact")
+        except StepRaised as error:
+            fault = self.show(str(error))
+        api = self.ask()
+        self.ids = self.call("close")
+        return self.judge.verdict(self.look(api), fault)
 
     def ask(self, records: Sequence[Record] = ()) -> dict[str, list[str]]:
-        answer = self.call("ask", records or self.watched, step="read")
+        answer = self.call("ask", records or self.cast.watched, step="read")
         self.tables.update(answer["tables"])
         return dict(answer["api"])
 
     def look(self, api: dict[str, list[str]] | None = None) -> Sighting:
         api = self.ask() if api is None else api
         # Calibration vouches for a built-in's formats. An application may use them in any way.
-        reading = read_folder(self.folder, self.matcher, bool(self.probe.app))
+        reading = read_folder(self.folder, self.matcher, libraries=bool(self.probe.app))
         places = defaultdict(list)
         for needle, (record, part, _) in enumerate(self.needles):
             for place in reading.places(needle):
                 if table := self.tables.get(place.file):
                     place = place._replace(where=f"table {table}", table=table)
                 places[record.id].append(place._replace(where="key") if part == "key" else place)
-        return Sighting(api, places, reading)
+        return Sighting(api, places, reading.blind)
 
-    def conclude(self) -> None:
-        result, compaction_fault = self.result, ""
-        early = self.judge(self.look())
-        result.after_delete, result.after_delete_findings = early.verdict, early.findings
-        try:
-            self.call("compact")
-        except StepRaised as error:
-            compaction_fault = self.show(without_paths(str(error)))
-        api = self.ask()
-        self.ids = self.call("close")
-        final = self.judge(self.look(api), compaction_fault)
-        for name in ("verdict", "recovered", "api_returns", "checked", "findings", "problems"):
-            setattr(result, name, getattr(final, name))
-        result.notes += final.notes
+    def remarks(self, verdict: str) -> Iterator[str]:
+        if self.keys and verdict == ABSENT:
+            yield "key destroyed, ciphertext remains"
+        if self.traits["has_vectors"] is None and "vector" not in self.judge.parts:
+            yield NO_VECTORS
+        sought = sum(part == "vector" for _, part, _ in self.needles)
+        if "vector" in self.judge.parts and sought < len(self.cast.watched):
+            yield "write() returned vectors that do not tell records apart"
 
-    def judge(self, now: Sighting, compaction_fault: str = "") -> Result:
-        """The verdict on one sighting: the first that applies."""
-        result, targets = Result(""), set(ids_of(self.targets))
-        result.api_returns = [surface for surface, ids in now.api.items() if targets & set(ids)]
-        left = {id for ids in now.api.values() for id in ids} | {id for id, p in now.places.items() if p}
-        places = [place for id in targets for place in now.places.get(id, ())]
-        result.findings = findings_of(places, self.show, deleted="query" not in result.api_returns)
-        result.recovered, unseen = len(targets & left), self.never_seen()
-        result.checked = [
-            kind for kind in KINDS if kind.replace("index", "text") in self.parts() - unseen.keys()
-        ]
-        if lost := self.control_fault(now):
-            result.verdict, result.problems = CONTROL_FAILED, [lost]
-        elif compaction_fault:
-            result.verdict, result.problems = COMPACTION_FAILED, [compaction_fault]
-        elif result.recovered:
-            result.verdict, result.notes = PRESENT, list(unseen.values())
-            result.problems = self.blindness(now)
-        else:
-            result.problems = [*unseen.values(), *self.unsearchable, *self.blindness(now)]
-            result.verdict = INCONCLUSIVE if result.problems else ABSENT
-        if self.keys and result.verdict == ABSENT:
-            result.notes.append("key destroyed, ciphertext remains")
-        if self.has_vectors is None and "vector" not in self.parts():
-            result.notes.append(
-                "vectors were not checked: none was seen. To have them checked, store "
-                "record.vector, or return {id: the stored vector} from write()"
-            )
-        return result
-
-    def parts(self) -> set[str]:
-        """What the store is known to keep of a record."""
-        seen = any("vector" in self.before.shows(record) for record in self.watched)
-        return {"text", *["vector"] * bool(self.has_vectors or seen), *["key"] * bool(self.keys)}
-
-    def never_seen(self) -> dict[str, str]:
-        """What could not be seen before the delete cannot be called gone after it."""
-        unseen = {}
-        for part in sorted(self.parts()):
-            if count := sum(part not in self.before.shows(record) for record in self.watched):
-                share = f"{count} of {len(self.watched)} records"
-                unseen[part] = f"the {part} was not visible on disk before the delete ({share})"
-        return unseen
-
-    def control_fault(self, now: Sighting) -> str:
-        if now.api and self.control.id not in now.api["query"]:
-            return "the API does not return the control"
-        if self.before.shows(self.control) and not now.shows(self.control):
-            return "the control is no longer on disk"
-        return ""
-
-    def blindness(self, now: Sighting) -> list[str]:
-        lost = self.before.shows(self.control) - now.shows(self.control)
-        problems = [f"the control's {part} is no longer visible on disk" for part in sorted(lost)]
-        if self.before.api and not set(ids_of(self.targets)) <= set(self.before.api["query"]):
-            problems.append("the API did not return every target before the delete")
-        calibrated = {
-            format
-            for format in {spot.format for spot in now.reading.blind} - {""}
-            if all(self.before.shows(record, format) for record in self.watched)
-            and self.before.shows(self.control, format) <= now.shows(self.control, format)
-        }
-        unread = [spot for spot in now.reading.blind if spot.format not in calibrated]
-        return problems + blind_spots(unread, self.show)
-
-    def keep(self, parent: Path) -> None:
-        """Copy the store as it was judged, with the markers to look for."""
-        import shutil
-
-        name = f"{self.probe.name}-{self.folder.name}"
-        names = itertools.chain([name], (f"{name}-{n}" for n in itertools.count(2)))
-        copy = next(parent / name for name in names if not (parent / name).exists())
-        try:
-            shutil.copytree(self.folder, copy, symlinks=True)
-            Path(f"{copy}.targets.json").write_text(json.dumps(self.targets, default=vars))
-        except OSError as error:
-            self.result.notes.append(f"--keep failed: {without_paths(describe(error))}")
-
-    def purge(self) -> None:
-        """Run the remedy, each step in a process that never held a target, and judge again."""
-        result, backend = self.result, self.probe.backend
-        if not backend.recipe:
-            result.notes.append("--purge knows no remedy for an --app")
-            return
-        variables = {
-            "path": str(self.folder),
-            "ids": [self.ids.get(target.id, target.id) for target in self.targets],
-            "users": self.subjects,
-            "erased_users": self.subjects * (self.way == "subject"),
-        }
-        result.remedy = {"code": recipe_text(backend), "cost": backend.cost}
-        try:
-            for source in backend.recipe:
-                self.probe.stop()
-                self.call("remedy", source, variables, self.probe.options)
-            self.probe.stop()
-            files = self.look({})  # before asking, which hands the targets to the store again
-            self.call("open", str(self.folder), self.probe.options, self.ids)
-            api, kept = self.ask(), self.ask(self.survivors)["query"]
-            self.call("close")
-            after = self.judge(files._replace(api=api))
-            if len(kept) < len(self.survivors):
-                after.verdict, after.problems = CONTROL_FAILED, ["the remedy lost other records"]
-        except StepFailed as error:
-            after = Result("", verdict=ERROR, problems=[self.failure(error)])
-        result.after_purge = after.verdict
-        left = [f"{finding.kind} left in {finding.file}" for finding in after.findings]
-        result.notes += [f"after the remedy: {line}" for line in after.problems + left]
-
-    def count_writes(self, result: Result, most: int) -> None:
-        """Keep writing single records, and note after which one each kind of residue left for good."""
-        try:
-            self.prepare()
-            if blind := self.never_seen().get("text"):
-                raise Unreadable(blind)
-            left = self.residue()
-            gone = dict.fromkeys((place.kind for place in self.before.places[self.targets[0].id]), 0)
-            for count in range(1, most + 1):
-                if not left:
-                    break
-                self.call("write", [self.maker.record(filler=True)], step=f"write {count} of {most}")
-                gone.update(dict.fromkeys(left, count))
-                if count == most or not self.still_there(left):
-                    left = self.residue()
-            self.call("close")
-        except (StepFailed, Unreadable) as error:
-            result.notes.append(f"--until-gone has no answer: {self.failure(StepFailed(error))}")
-            return
-        result.writes_until_gone = {k: None if k in left else gone[k] for k in KINDS if k in {*gone, *left}}
-
-    def residue(self) -> dict[str, set[str]]:
-        """Kind -> the files that hold it. Stray process memory is chance, and is left out."""
-        now, files = self.look({}), defaultdict(set)
-        if problems := self.blindness(now):
-            raise Unreadable(problems[0])
-        for place in now.places.get(self.targets[0].id, ()):
-            if place.where != "unused index space":
-                files[place.kind].add(place.file.partition("!")[0])
-        return files
-
-    def still_there(self, left: dict[str, set[str]]) -> bool:
-        """A quick look for the plain bytes, which spares most writes a reading of the whole store."""
-        target = self.targets[0]
-        plain = {
-            "text": target.marker.encode(),
-            "vector": struct.pack(f"<{len(target.vector)}f", *target.vector),
-        }
-
-        def holds(name: str, raw: bytes) -> bool:
-            with suppress(OSError), open_file(str(self.folder / name)) as file:
-                return any(raw in piece for piece in data_pieces(file, 0, math.inf))
-            return False
-
-        return all(kind in plain and any(holds(name, plain[kind]) for name in left[kind]) for kind in left)
+    def failure(self, error: Exception) -> str:
+        self.probe.stop()  # it may hang, or hold a server
+        return self.show(str(error))
 
 
-def vector_fault(vector: Sequence[Any]) -> str:
-    if not all(type(x) in (int, float) and abs(x) < 1e30 for x in vector):
-        return "has to be an array of finite numbers"
-    if sum(abs(x) > 1e-30 for x in vector) < 4 or len(set(vector)) < 2:
-        return "is too plain to tell from chance: it needs four numbers besides 0, not all equal"
-    return ""
+def keep_store(trial: Trial, result: Result, parent: Path) -> None:
+    """--keep: copy the store as it was judged, with the markers to look for."""
+    import shutil
+
+    name = f"{trial.probe.name}-{trial.folder.name}"
+    names = itertools.chain([name], (f"{name}-{n}" for n in itertools.count(2)))
+    copy = next(parent / name for name in names if not (parent / name).exists())
+    targets = trial.cast.targets if hasattr(trial, "cast") else []
+    try:
+        shutil.copytree(trial.folder, copy, symlinks=True)
+        Path(f"{copy}.targets.json").write_text(json.dumps(targets, default=vars))
+    except OSError as error:
+        result.notes.append(f"--keep failed: {without_paths(describe(error))}")
+
+
+# ---- --purge
+
+
+def purge_store(trial: Trial, result: Result) -> None:
+    backend = trial.probe.backend
+    if not backend.recipe:
+        result.notes.append("--purge knows no remedy for an --app")
+        return
+    try:
+        run_recipe(trial)
+        after = judge_remedy(trial)
+    except StepFailed as error:
+        after = Result(verdict=ERROR, problems=[trial.failure(error)])
+    result.after_purge, result.remedy = after.verdict, {"code": recipe_text(backend), "cost": backend.cost}
+    left = [f"{finding.kind} left in {finding.file}" for finding in after.findings]
+    result.notes += [f"after the remedy: {line}" for line in after.problems + left]
+
+
+def run_recipe(trial: Trial) -> None:
+    """Each step in a process that never held a target."""
+    variables = {
+        "path": str(trial.folder),
+        "ids": [trial.ids.get(target.id, target.id) for target in trial.cast.targets],
+        "users": trial.cast.subjects,
+        "erased_users": trial.cast.subjects if trial.way == "subject" else [],
+    }
+    trial.probe.stop()
+    for source in trial.probe.backend.recipe:
+        trial.call("remedy", source, variables, trial.probe.options)
+        trial.probe.stop()
+
+
+def judge_remedy(trial: Trial) -> Result:
+    files = trial.look({})  # before asking, which hands the targets to the store again
+    trial.call("open", str(trial.folder), trial.probe.options, trial.ids)
+    api, kept = trial.ask(), trial.ask(trial.cast.survivors)["query"]
+    trial.call("close")
+    after = trial.judge.verdict(files._replace(api=api))
+    if len(kept) < len(trial.cast.survivors):
+        after.verdict, after.problems = CONTROL_FAILED, ["the remedy lost other records"]
+    return after
 
 
 def recipe_text(backend: type[Backend]) -> str:
@@ -4752,8 +4900,54 @@ def recipe_text(backend: type[Backend]) -> str:
     return "".join(f"# {name}: {text}\n" for name, text in meanings.items() if name in used) + code
 
 
+# ---- --until-gone
+
+
+def writes_until_gone(trial: Trial, most: int) -> dict[str, int | None]:
+    """Keep writing single records, and note after which one each kind of residue left for good."""
+    trial.write()
+    trial.delete()
+    if blind := trial.judge.unseen.get("text"):
+        raise Unreadable(blind)
+    left = files_with_residue(trial)
+    gone = {place.kind: 0 for place in trial.judge.before.places[trial.cast.targets[0].id]}
+    for count in range(1, most + 1):
+        if not left:
+            break
+        trial.call("write", [trial.maker.record(filler=True)], step=f"write {count} of {most}")
+        gone.update(dict.fromkeys(left, count))
+        if count == most or not plainly_there(trial.cast.targets[0], left):
+            left = files_with_residue(trial)
+    trial.call("close")
+    return {kind: None if kind in left else gone[kind] for kind in KINDS if kind in {*gone, *left}}
+
+
+def files_with_residue(trial: Trial) -> dict[str, set[Path]]:
+    """For each kind. Stray process memory is chance, and is left out."""
+    now, files = trial.look({}), defaultdict(set)
+    if problems := trial.judge.blindness(now):
+        raise Unreadable(problems[0])
+    for place in now.places.get(trial.cast.targets[0].id, ()):
+        if place.where != "unused index space":
+            files[place.kind].add(trial.folder / place.file.partition("!")[0])
+    return files
+
+
+def plainly_there(target: Record, left: dict[str, set[Path]]) -> bool:
+    """A quick look for the plain bytes, which spares most writes a reading of the whole store."""
+    plain = {"text": target.marker.encode(), "vector": float32(target.vector)}
+
+    def holds(path: Path, raw: bytes) -> bool:
+        with suppress(OSError), open_file(str(path)) as file:
+            return any(raw in piece for piece in data_pieces(file, 0, math.inf))
+        return False
+
+    return all(kind in plain and any(holds(path, plain[kind]) for path in left[kind]) for kind in left)
+
+
 # ---- Baselines
 
+Baseline = dict[tuple[str, str, str], Any]  # (name, scenario, way) -> its residue, or None if not PRESENT
 RANDOM_NAME = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{16,}|tmp[a-z0-9_]{8}|\b\d{4,}"
 
 
@@ -4783,15 +4977,14 @@ def residue_keys(
     return keys | {f"not seen: {without_numbers(problem)}" for problem in problems}
 
 
-def load_baseline(path: str | os.PathLike[str]) -> dict[tuple[str, str, str], set[str] | None]:
-    """(name, scenario, way) -> its residue, or None if it was not PRESENT."""
+def load_baseline(path: str | os.PathLike[str]) -> Baseline:
     try:
         report = json.loads(Path(path).read_bytes())
         if report["schema"] != 1 or report["instrument"] != "ok":
             raise UsageError("--baseline needs a report of schema 1 whose instrument was ok")
         if not all(row.get("scenario") for row in report["results"]):
             raise UsageError("--baseline takes a report of the self-check, not of scan")
-        known: dict[tuple[str, str, str], set[str] | None] = {}
+        known: Baseline = {}
         for row in (row for row in report["results"] if row["verdict"] != NOT_INSTALLED):
             findings = [
                 Finding(f["kind"], f["file"], "", f.get("table"), f.get("live"), f.get("cause"))
@@ -4806,7 +4999,14 @@ def load_baseline(path: str | os.PathLike[str]) -> dict[tuple[str, str, str], se
     return known
 
 
-def compare(results: list[Result], known: dict[tuple[str, str, str], set[str] | None]) -> None:
+def rows_due(known: Baseline, probes: Sequence[Probe], plan: Plan) -> Baseline:
+    """The rows that this run should have too. One that names no backend stands for all."""
+    names = {probe.name for probe in probes} if probes[0].named else {name for name, _, _ in known}
+    due = set(itertools.product(names, plan.scenarios, plan.ways))
+    return {key: residue for key, residue in known.items() if key in due}
+
+
+def compare(results: list[Result], known: Baseline) -> None:
     """Sort each result's residue into known, new and gone. `known` has the rows that were due."""
     for result in results:
         key = (result.name, result.scenario or "", result.delete or "")
@@ -4824,10 +5024,47 @@ def compare(results: list[Result], known: dict[tuple[str, str, str], set[str] | 
     had = {(result.name, result.scenario, result.delete) for result in results}
     for name, scenario, way in (key for key in known if key not in had):
         problem = "the baseline has this row, and this run lacks it"
-        results.append(Result(name, None, scenario, way, INCONCLUSIVE, problems=[problem]))
+        results.append(Result(name, scenario=scenario, delete=way, problems=[problem]))
 
 
 # ---- The self-check
+
+
+def run_probe(probe: Probe) -> None:
+    if not probe.app and not is_installed(probe.backend):
+        probe.give_up(NOT_INSTALLED, f"pip install {probe.backend.package}")
+        return
+    with scratch_folder(probe.backend.scratch_parent()) as probe.scratch:
+        try:
+            probe.start()
+            if "missing" in probe.traits:
+                probe.give_up(NOT_INSTALLED, probe.traits["missing"])
+            else:
+                run_trials(probe)
+        except StepFailed as error:
+            probe.traits["version"] = probe.backend.version() if probe.backend.package else None
+            probe.give_up(ERROR, str(error))
+        finally:
+            probe.stop()
+
+
+def run_trials(probe: Probe) -> None:
+    plan = probe.plan
+    if lacking := [way for way in plan.ways if way not in probe.traits["ways"]]:
+        probe.notes.append(f"{probe.name}: left out, as it has no such way to delete: {', '.join(lacking)}")
+    for way, scenario in itertools.product([w for w in plan.ways if w not in lacking], plan.scenarios):
+        trial, result = Trial(probe, scenario, way), probe.new_result(scenario, way)
+        trial.run(result)
+        if plan.keep:
+            keep_store(trial, result, plan.keep)
+        if plan.purge and result.verdict == PRESENT:
+            purge_store(trial, result)
+        if plan.until_gone and scenario == "quiet" and result.after_delete:
+            later = Trial(probe, scenario, way, "-later")
+            try:
+                result.writes_until_gone = writes_until_gone(later, plan.until_gone)
+            except (StepFailed, Unreadable) as error:
+                result.notes.append(f"--until-gone has no answer: {later.failure(error)}")
 
 
 def listed(items: Any) -> list[Any]:
@@ -4891,18 +5128,31 @@ def check_plan(plan: Plan) -> None:
         raise UsageError(f"--keep {plan.keep}: {describe(error)}") from None
 
 
-def command_for(names: Sequence[str], apps: Sequence[Path], plan: Plan) -> str:
+def command_for(probes: Sequence[Probe], plan: Plan) -> str:
     """The command that reproduces a run, without the user's paths."""
     import shlex
 
-    words = [*names, *(word for app in apps for word in ("--app", printable(app.name)))]
-    words += ["--scenario", plan.scenarios[0]] * (len(plan.scenarios) == 1)
-    words += ["--delete", "all" if plan.ways[1:] else plan.ways[0]] * (list(plan.ways) != ["id"])
-    words += ["--purge"] * plan.purge + ["--until-gone", str(plan.until_gone)] * bool(plan.until_gone)
+    words = [p.name for p in probes if not p.app and any(result.required for result in p.results)]
+    words += [word for p in probes if p.app for word in ("--app", printable(p.app.name))]
+    if len(plan.scenarios) == 1:
+        words += ["--scenario", *plan.scenarios]
+    if list(plan.ways) != ["id"]:
+        words += ["--delete", "all" if plan.ways[1:] else plan.ways[0]]
+    if plan.purge:
+        words.append("--purge")
+    if plan.until_gone:
+        words += ["--until-gone", str(plan.until_gone)]
     for name, options in plan.options.items():
         for key, value in options.items():
             words += ["--set", f"{name}.{key}={('off', 'on')[value] if isinstance(value, bool) else value}"]
     return shlex.join(["python3", "erasure_selfcheck.py", *words])
+
+
+def run_probes(probes: Sequence[Probe], crew: Crew) -> list[Result]:
+    slow_first = sorted(probes, key=lambda probe: probe.name not in ("mem0", "graphiti"))
+    jobs = [functools.partial(run_probe, probe) for probe in slow_first]
+    crew.run(jobs, 2 * cores() + 2, lambda: "  ".join(f"{p.name}: {p.step}" for p in probes if p.step))
+    return [result for probe in probes for result in probe.results]
 
 
 def selfcheck(
@@ -4924,33 +5174,20 @@ def selfcheck(
     The arguments are the command line's; `options` is --set. Raises UsageError on wrong use.
     """
     scenarios, ways = [scenario] if scenario else SCENARIOS, list(WAYS) if delete == "all" else [delete]
-    plan = Plan(
-        scenarios,
-        ways,
-        parse_options(options or {}),
-        timeout,
-        purge,
-        until_gone,
-        Path(keep) if keep else None,
-    )
-    crew, files = Crew(progress), list(map(Path, listed(apps)))
-    probes = choose_probes([name for names in backends for name in listed(names)], files, plan, crew)
+    kept, crew = Path(keep) if keep else None, Crew(progress)
+    plan = Plan(scenarios, ways, parse_options(options or {}), timeout, purge, until_gone, kept)
+    names = [name for names in backends for name in listed(names)]
+    probes = choose_probes(names, list(map(Path, listed(apps))), plan, crew)
     known = None if baseline is None else load_baseline(baseline)
     check_plan(plan)
     with scratch_folder() as scratch:
         faults = check_instrument(scratch / "instrument")
-    # The slowest imports start first.
-    jobs = [probe.run for probe in sorted(probes, key=lambda p: p.name not in ("mem0", "graphiti"))]
-    crew.run(jobs, 2 * cores() + 2, lambda: "  ".join(f"{p.name}: {p.step}" for p in probes if p.step))
-    results = [result for probe in probes for result in probe.results]
+    results = run_probes(probes, crew)
     if known is not None:
-        names = {probe.name for probe in probes} if backends or files else {key[0] for key in known}
-        due = {k: v for k, v in known.items() if k[0] in names and k[1] in scenarios and k[2] in ways}
-        compare(results, due)
-    ran = [p.name for p in probes if not p.app and any(result.required for result in p.results)]
-    notes = [note for probe in probes for note in probe.notes]
-    command = command_for(ran, files, plan)
-    return finish(Report("selfcheck", "ok", environment(), results, notes, command, allow_present), faults)
+        compare(results, rows_due(known, probes, plan))
+    report = report_of("selfcheck", faults, results, [note for probe in probes for note in probe.notes])
+    report.command, report.allow_present = command_for(probes, plan), allow_present
+    return report
 
 
 # ==================================================================================================
@@ -4986,13 +5223,9 @@ def read_text(source: str, flag: str) -> str:
     """A file or standard input, in an encoding that is certain."""
     try:
         data = sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes()
-        marks = {
-            b"\xff\xfe\0\0": "utf-32",
-            b"\0\0\xfe\xff": "utf-32",
-            b"\xff\xfe": "utf-16",
-            b"\xfe\xff": "utf-16",
-        }
-        text = data.decode(next((marks[m] for m in marks if data.startswith(m)), "utf-8-sig"))
+        wide = data.startswith((b"\xff\xfe\0\0", b"\0\0\xfe\xff"))
+        marked = data.startswith((b"\xff\xfe", b"\xfe\xff"))
+        text = data.decode("utf-32" if wide else "utf-16" if marked else "utf-8-sig")
     except OSError as error:  # not named: it may be a value that was meant for --value
         raise UsageError(f"{flag}: cannot read the file: {describe(error)}") from None
     except UnicodeError:
@@ -5103,79 +5336,127 @@ def roots_of(paths: Sequence[Any], mask: Mask) -> dict[str, str]:
     return roots
 
 
+class Task(NamedTuple):
+    """One request to a ScanService."""
+
+    method: str
+    items: list[Any]  # groups of files, or names
+    size: int = 0
+    share: Share = WHOLE
+
+
+def tasks_for(listing: Listing, total: int) -> Iterator[Task]:
+    """Small files go many at a time, and large ones in shares."""
+    batch, size = [], 0
+    for group in listing.groups():
+        used = sum(entry.used for entry in group)
+        if used > IN_MEMORY:
+            shares = max(math.ceil(used / SHARE), 1 if total > 4 * used else cores())
+            yield from (Task("read", [group], used // shares, Share(n, shares)) for n in range(shares))
+            continue
+        batch.append(group)
+        size += used
+        if size > IN_MEMORY or len(batch) == 256:
+            yield Task("read", batch, size)
+            batch, size = [], 0
+    yield Task("read", batch, size)
+    names = listing.names()
+    while some := list(itertools.islice(names, 4096)):
+        yield Task("names", some)
+
+
 class Sweep:
     """Shares the files of a scan among child processes, and gathers what they saw."""
 
-    def __init__(self, listing: Listing, literal: bool, progress: bool, scratch: Path) -> None:
-        self.listing, self.literal, self.progress, self.scratch = listing, literal, progress, scratch
+    def __init__(self, listing: Listing, literal: bool, progress: bool, home: Path) -> None:
+        self.listing, self.literal, self.progress, self.home = listing, literal, progress, home
         self.reading = Reading()
         self.counts: set[Count] = set()
         self.uncounted: set[Blind] = set()
         self.total = sum(entry.used for entry in listing.files)
 
-    def tasks(self) -> Iterator[tuple[int, list[Any]]]:
-        """(bytes, request). Large files go first, in shares; small ones go many at a time."""
-        batch: list[list[Entry]] = []
-        size = 0
-        for group in sorted(self.listing.groups(), key=lambda group: -group[0].used):
-            used = sum(entry.used for entry in group)
-            if used > IN_MEMORY:
-                shares = max(-(-used // SHARE), 1 if self.total > 4 * used else cores())
-                yield from ((used // shares, ["read", [group], n, shares]) for n in range(shares))
-                continue
-            batch, size = [*batch, group], size + used
-            if size > IN_MEMORY or len(batch) == 256:
-                yield size, ["read", batch, 0, 1]
-                batch, size = [], 0
-        yield size, ["read", batch, 0, 1]
-        for at in range(0, len(self.listing.names), 4096):
-            yield 0, ["names", self.listing.names[at : at + 4096]]
-
     def run(self, needles: list[Any], meanwhile: Callable[[], None]) -> None:
         """Pass over the files, more than once if the needles would not fit into memory together."""
         vectors = [len(needle) for needle in needles if not isinstance(needle, str)]
         most = max(1, 400_000 // max([800, *vectors])) if vectors else 2000
-        for first in range(0, max(1, len(needles)), most):
-            self.crew, self.started, self.done = Crew(self.progress), time.monotonic(), list[int]()
-            self.waiting = list(self.tasks())[::-1]
-            work = functools.partial(self.work, needles[first : first + most], first)
+        for self.first in range(0, max(1, len(needles)), most):
+            self.needles = needles[self.first : self.first + most]
+            self.run_pass([] if self.first else [meanwhile])
+
+    def run_pass(self, other_jobs: list[Callable[[], None]]) -> None:
+        self.crew, self.started, self.done = Crew(self.progress), time.monotonic(), list[int]()
+        # The longest are taken first, from the end. A first share may be a whole archive or database.
+        self.waiting = list(tasks_for(self.listing, self.total))
+        self.waiting.sort(key=lambda task: task.size * (1 if task.share.number else task.share.of))
+        with ExitStack() as stack:
             count = min(cores(), max(1, len(self.waiting) - 1))
-            self.crew.run([work] * count + [meanwhile] * (first == 0), count + 1, self.status)
+            children = [stack.enter_context(closing(self.new_child())) for _ in range(count)]
+            jobs = other_jobs + [functools.partial(self.work, child) for child in children]
+            self.crew.run(jobs, len(jobs), self.status)
+
+    def new_child(self) -> Child:
+        return Child("scan", self.crew.stopping, self.home)
 
     def status(self) -> str:
         done, seconds = sum(self.done) / 1e6, max(time.monotonic() - self.started, 0.001)
         return f"scan: {done:,.0f} of {self.total / 1e6:,.0f} MB, {done / seconds:,.0f} MB/s"
 
-    def work(self, needles: list[Any], first: int) -> None:
+    def work(self, child: Child) -> None:
+        with closing(child):
+            self.serve(child)
         while self.waiting:
-            with closing(Child("scan", self.crew.stopping, self.scratch / "home")) as child:
-                child.call(600, "load", needles, self.literal)
-                self.serve(child, first)
+            with closing(self.new_child()) as child:
+                self.serve(child)
 
-    def serve(self, child: Child, first: int) -> None:
+    def serve(self, child: Child) -> None:
         """Hand out tasks until none is left, or the child fails at one."""
+        child.call(600, "load", self.needles, self.literal)
         while True:
             try:
-                size, request = self.waiting.pop()
+                task = self.waiting.pop()
             except IndexError:
                 return
             try:
-                self.gather(first, *child.call(300 + size / 2000, *request))
+                self.gather(**child.call(300 + task.size / 2000, task.method, task.items, task.share))
             except StepFailed:
-                if request[0] == "read" and len(request[1]) > 1:  # find the file that did it
-                    self.waiting += [(size, ["read", [group], 0, 1]) for group in request[1]]
-                else:
-                    name = request[1][0][0].name if request[0] == "read" else "."
-                    self.reading.blind.add(Blind(name, "the reader crashed or hung on it"))
+                self.recover(task)
                 return
-            self.done.append(size)
+            self.done.append(task.size)
 
-    def gather(self, first: int, hits: Any, blind: Any, counts: Any, uncounted: Any) -> None:
-        self.reading.hits.update([(first + needle, Place(*place)) for needle, place in hits])
+    def recover(self, task: Task) -> None:
+        if task.method == "read" and len(task.items) > 1:  # find the file that did it
+            self.waiting += [task._replace(items=[group]) for group in task.items]
+        else:
+            name = task.items[0][0].name if task.method == "read" and task.items else "."
+            self.reading.blind.add(Blind(name, "the reader crashed or hung on it"))
+
+    def gather(self, hits: Any, blind: Any, counts: Any = (), uncounted: Any = ()) -> None:
+        """Several threads do this at once, so each set gets a finished list."""
+        self.reading.hits.update([(self.first + needle, Place(*place)) for needle, place in hits])
         for spot in itertools.starmap(Blind, blind):
-            self.reading.blind.add(spot if spot.needle is None else spot._replace(needle=first + spot.needle))
-        self.counts.update(list(itertools.starmap(Count, counts)))
-        self.uncounted.update(list(itertools.starmap(Blind, uncounted)))
+            needle = None if spot.needle is None else self.first + spot.needle
+            self.reading.blind.add(spot._replace(needle=needle))
+        self.counts.update([Count(*count) for count in counts])
+        self.uncounted.update([Blind(*spot) for spot in uncounted])
+
+
+def sweep_over(
+    roots: dict[str, str], needles: list[Any], literal: bool, progress: bool
+) -> tuple[Sweep, list[str]]:
+    """Read all that is under the roots. Also returns the faults of the instrument."""
+    listing, faults = Listing(roots), ["the instrument was not checked"]
+    listing.other_names |= {(".", os.path.basename(root)) for root, name in roots.items() if not name}
+    with scratch_folder() as scratch:
+
+        def check() -> None:
+            faults[:] = check_instrument(scratch / "instrument", literal)
+
+        sweep = Sweep(listing, literal, progress, scratch / "home")
+        sweep.run(needles, check)
+    sweep.reading.blind |= listing.changes() | listing.blind
+    empty = [name or "." for root, name in roots.items() if not listing.reaches(root)]
+    sweep.reading.blind |= {Blind(name, "there are no files to read") for name in empty}
+    return sweep, faults
 
 
 def value_result(name: str, needle: int, reading: Reading, mask: Mask, checked: list[str]) -> Result:
@@ -5203,32 +5484,48 @@ def census_result(sweep: Sweep, mask: Mask) -> Result:
     return result
 
 
-def scan_results(sweep: Sweep, names: list[str], mask: Mask) -> tuple[list[Result], list[str]]:
-    """The results of a scan and its notes. A needle beyond `names` is the control."""
-    census, files = census_result(sweep, mask), len(sweep.listing.files)
-    notes = [f"{files:,} file{'s' * (files != 1)}, {sweep.total / 1e6:,.1f} MB"]
-    if others := sweep.listing.passed_over:
-        notes.append(f"passed over: {others} pipes, sockets, devices or links that lead nowhere")
-    if not names:
-        census.problems += blind_spots(sweep.reading.blind, mask.show)
-        looked_at = "; ".join(census.checked) or "no store that the census knows"
-        census.notes.append(f"looked at: {looked_at}. A census never says absent; use --values")
-        return [census], notes
-    text_kinds = ["text"] if sweep.literal else ["text", "index"]
-    results = [
-        value_result(name, i, sweep.reading, mask, text_kinds if name.startswith("value") else ["vector"])
-        for i, name in enumerate(names)
-    ]
-    notes += [
-        "--literal: a plain byte search; other cases, encodings and indexes were not searched"
-    ] * sweep.literal
-    # Where the census saw nothing deleted, a vector in the index is simply a live one.
-    undeleted = {count.cause for count in sweep.counts} - {finding.cause for finding in census.findings}
+def mark_live(results: Sequence[Result], counts: set[Count]) -> None:
+    """Where the census looked and saw nothing deleted, a vector in the index is simply a live one."""
+    undeleted = {c.cause for c in counts if c.cause} - {c.cause for c in counts if c.number}
+    live = {cause for cause in undeleted if CAUSES[cause].also_live}
     for result in results:
-        live = [f for f in result.findings if f.cause and f.cause in undeleted and CAUSES[f.cause].also_live]
-        result.findings = [replace(f, cause=None, live=True) if f in live else f for f in result.findings]
-    notes += [f"census: {f.count} {f.where} in {f.file}" for f in census.findings]
-    return results, notes + [f"census: {line}" for line in census.notes + census.problems]
+        result.findings = [
+            f._replace(cause=None, live=True) if f.cause in live else f for f in result.findings
+        ]
+
+
+def needle_results(sweep: Sweep, texts: int, vectors: int, controlled: bool, mask: Mask) -> list[Result]:
+    """The needles were the texts, then the vectors, then the control."""
+    text_kinds = ["text"] if sweep.literal else ["text", "index"]
+    rows = [(f"value {n + 1}", text_kinds) for n in range(texts)]
+    rows += [(f"vector {n + 1}", ["vector"]) for n in range(vectors)]
+    results = [value_result(name, i, sweep.reading, mask, kinds) for i, (name, kinds) in enumerate(rows)]
+    mark_live(results, sweep.counts)
+    if controlled and not sweep.reading.places(len(rows)):
+        for result in (result for result in results if result.verdict == ABSENT):
+            result.verdict, result.problems = CONTROL_FAILED, ["the control was not found"]
+    return results
+
+
+def scan_notes(sweep: Sweep, census: Result | None) -> Iterator[str]:
+    """What was read, and the census if it is not the result itself."""
+    files = len(sweep.listing.files)
+    yield f"{files:,} {'file' if files == 1 else 'files'}, {sweep.total / 1e6:,.1f} MB"
+    if others := len(sweep.listing.passed_over):
+        yield f"passed over: {others} pipes, sockets, devices or links that lead nowhere"
+    if sweep.literal:
+        yield "--literal: a plain byte search; other cases, encodings and indexes were not searched"
+    if census:
+        yield from (f"census: {f.count} {f.where} in {f.file}" for f in census.findings)
+        yield from (f"census: {line}" for line in census.notes + census.problems)
+
+
+def census_alone(sweep: Sweep, mask: Mask) -> Result:
+    census = census_result(sweep, mask)
+    census.problems += blind_spots(sweep.reading.blind, mask.show)
+    looked_at = "; ".join(census.checked) or "no store that the census knows"
+    census.notes.append(f"looked at: {looked_at}. A census never says absent; use --values")
+    return census
 
 
 def scan(
@@ -5246,29 +5543,19 @@ def scan(
     """
     texts = [checked_value(value, f"value {n}") for n, value in enumerate(listed(values), 1)]
     numbers = [checked_vector(vector, f"vector {n}") for n, vector in enumerate(vectors, 1)]
-    names = [f"value {n + 1}" for n in range(len(texts))] + [f"vector {n + 1}" for n in range(len(numbers))]
     controls = [] if control is None else [checked_value(control, "--control")]
-    if (controls and not names) or (literal and (numbers or not texts)):
+    if (controls and not (texts or numbers)) or (literal and (numbers or not texts)):
         raise UsageError("--control and --literal need a value, and --literal takes no vectors")
-    mask, needles = Mask(texts + controls), [*texts, *numbers, *controls]
-    given = [path for items in paths for path in listed(items)]
-    roots, faults = roots_of(given, mask), list[str]()
-    listing = Listing.of(roots)
-    listing.names += [(".", os.path.basename(root)) for root, name in roots.items() if not name]
-    with scratch_folder() as scratch:
-        sweep = Sweep(listing, literal, progress, scratch)
-        sweep.run(needles, lambda: faults.extend(check_instrument(scratch / "instrument", literal)))
-    sweep.reading.blind |= listing.blind | listing.changes(Listing.of(roots))
-    for root, name in roots.items():
-        if not listing.reaches(root):
-            sweep.reading.blind.add(Blind(name or ".", "there are no files to read"))
-    results, notes = scan_results(sweep, names, mask)
-    if controls and not sweep.reading.places(len(names)):
-        for result in (result for result in results if result.verdict == ABSENT):
-            result.verdict, result.problems = CONTROL_FAILED, ["the control was not found"]
-    command = "python3 erasure_selfcheck.py scan PATH" + " --values FILE" * bool(texts)
-    command += " --vectors FILE" * bool(numbers) + " --literal" * literal
-    return finish(Report("scan", "ok", environment(), results, notes, command, allow_present), faults)
+    mask = Mask(texts + controls)
+    roots = roots_of([path for items in paths for path in listed(items)], mask)
+    sweep, faults = sweep_over(roots, [*texts, *numbers, *controls], literal, progress)
+    results = needle_results(sweep, len(texts), len(numbers), bool(controls), mask)
+    notes = list(scan_notes(sweep, census_result(sweep, mask) if results else None))
+    report = report_of("scan", faults, results or [census_alone(sweep, mask)], notes)
+    flags = {"--values FILE": texts, "--vectors FILE": numbers, "--literal": literal}
+    report.command = " ".join(["python3 erasure_selfcheck.py scan PATH", *filter(flags.get, flags)])
+    report.allow_present = allow_present
+    return report
 
 
 # ==================================================================================================
@@ -5288,12 +5575,16 @@ def causes_in(results: Iterable[Result]) -> dict[str, Cause]:
     return {finding.cause: CAUSES[finding.cause] for finding in findings if finding.cause}
 
 
-def as_json(report: Report) -> dict[str, Any]:
+def json_fields(fields: dict[str, Any]) -> dict[str, Any]:
+    """The keys that belong to an option appear only with it."""
     optional = ("after_purge", "remedy", "writes_until_gone", "baseline", "count")
+    shown = {key: value for key, value in fields.items() if value is not None or key not in optional}
+    for key in shown.keys() & {"findings", "after_delete_findings"}:
+        shown[key] = [json_fields(finding._asdict()) for finding in shown[key]]
+    return shown
 
-    def present(items: list[tuple[str, Any]]) -> dict[str, Any]:
-        return {key: value for key, value in items if value is not None or key not in optional}
 
+def as_json(report: Report) -> dict[str, Any]:
     causes = causes_in(report.results)
     return {
         "schema": 1,
@@ -5301,7 +5592,7 @@ def as_json(report: Report) -> dict[str, Any]:
         "instrument": report.instrument,
         "environment": report.environment,
         "command": report.command,
-        "results": [asdict(result, dict_factory=present) for result in report.results],
+        "results": [json_fields(vars(result)) for result in report.results],
         "causes": {
             id: {"why": c.why, "fix": c.fix, "upstream": c.upstream or None} for id, c in causes.items()
         },
@@ -5330,50 +5621,66 @@ def places_text(findings: Sequence[Finding], scratch: bool) -> list[str]:
     return [f"{', '.join(found)} in {place}" for place, found in kinds.items()]
 
 
-def outcome(result: Result) -> list[str]:
-    """What happened in one trial or to one value, in a few lines."""
-    lines, scratch = [], result.scenario is not None
-    early = result.after_delete not in (None, result.verdict)
-    if result.verdict == ABSENT and early:
-        lines.append(f"absent, but only after {result.compaction or 'close'}")
-    elif result.verdict == PRESENT and scratch:
-        api = f"; the API returns it ({', '.join(result.api_returns)})" * bool(result.api_returns)
-        lines.append(f"{result.recovered} of {result.targets} left{api}")
-    elif scratch:
-        lines.append(result.verdict)
-    lines += places_text(result.findings, scratch)
-    if early:
-        where = ", ".join(dict.fromkeys(file_pattern(f.file) for f in result.after_delete_findings))
-        lines.append(f"after the delete: {result.after_delete}" + f" in {where}" * bool(where))
-    lines += result.problems[:MOST_PROBLEMS]
+def summary(result: Result) -> str:
+    """One line for a trial."""
+    if result.verdict == ABSENT and result.after_delete not in (None, ABSENT):
+        return f"absent, but only after {result.compaction or 'close'}"
+    if result.verdict != PRESENT:
+        return result.verdict
+    left = f"{result.recovered} of {result.targets} left"
+    return f"{left}; the API returns it ({', '.join(result.api_returns)})" if result.api_returns else left
+
+
+def details(result: Result) -> Iterator[str]:
+    """What else happened in a trial, or to a value."""
+    yield from places_text(result.findings, scratch=result.scenario is not None)
+    if result.after_delete not in (None, result.verdict):
+        files = ", ".join(dict.fromkeys(file_pattern(f.file) for f in result.after_delete_findings))
+        yield f"after the delete: {result.after_delete}" + (f" in {files}" if files else "")
+    yield from result.problems[:MOST_PROBLEMS]
     if len(result.problems) > MOST_PROBLEMS:
-        lines.append(f"and {len(result.problems) - MOST_PROBLEMS} more; --format json lists all")
+        yield f"and {len(result.problems) - MOST_PROBLEMS} more; --format json lists all"
     for kind, count in (result.writes_until_gone or {}).items():
         when = f"gone after {count} more writes" if count else "gone with the delete"
-        lines.append(f"{kind}: {'still there after the last write' if count is None else when}")
-    lines += [f"after the remedy: {result.after_purge}"] * bool(result.after_purge)
-    return lines + [f"{state}: {key}" for state, keys in (result.baseline or {}).items() for key in keys]
+        yield f"{kind}: {'still there after the last write' if count is None else when}"
+    if result.after_purge:
+        yield f"after the remedy: {result.after_purge}"
+    yield from (f"{state}: {key}" for state, keys in (result.baseline or {}).items() for key in keys)
+
+
+def outcome(result: Result) -> list[str]:
+    """The lines that say more than the bare verdict."""
+    return [
+        line
+        for line in (summary(result) if result.scenario else "", *details(result))
+        if line and line != result.verdict
+    ]
+
+
+def advice(finding: Finding, scanned: bool) -> Iterator[tuple[str, str]]:
+    """Why it is there and, for a user's own store, what to do."""
+    if finding.cause:
+        yield "why", CAUSES[finding.cause].why
+    if scanned and "!" in finding.file:
+        yield "do", "a copy in an archive goes only with the archive"
+    elif scanned and finding.cause:
+        yield "do", CAUSES[finding.cause].fix
+    elif scanned and finding.live:
+        yield "do", "delete the live row through its application"
+    elif not finding.cause:
+        yield "why", UNEXPLAINED
 
 
 def explanation(results: Sequence[Result]) -> list[tuple[str, str]]:
     """(heading, text) for what is the same across the results of one row."""
-    findings = [finding for result in results for finding in result.findings]
-    findings = without_stale_copies(findings) if results[0].scenario else findings
-    causes = [CAUSES[id] for id in dict.fromkeys(finding.cause for finding in findings) if id]
-    lines = [("why", cause.why) for cause in causes]
-    if results[0].scenario is None:
-        lines += [("do", cause.fix) for cause in causes]
-        lines += [
-            ("do", "delete the live row through its application")
-            for f in findings
-            if f.live and not f.cause and "!" not in f.file
-        ]
-        lines += [
-            ("do", "a copy in an archive goes only with the archive") for f in findings if "!" in f.file
-        ]
-        findings = [finding for finding in findings if not finding.live and "!" not in finding.file]
-    lines += [("why", UNEXPLAINED) for finding in findings if not finding.cause]
-    return list(dict.fromkeys(lines + [("note", note) for r in results for note in r.notes]))
+    findings, scanned = [f for result in results for f in result.findings], not results[0].scenario
+    shown = findings if scanned else without_stale_copies(findings)
+    lines = sorted((line for f in shown for line in advice(f, scanned)), key=lambda line: line[0] == "do")
+    return list(dict.fromkeys(lines + [("note", note) for result in results for note in result.notes]))
+
+
+def remedy_in(results: Sequence[Result]) -> dict[str, str] | None:
+    return next((result.remedy for result in results if result.remedy), None)
 
 
 def rows_of(report: Report) -> dict[str, list[Result]]:
@@ -5396,31 +5703,40 @@ def title(report: Report) -> str:
 # ---- Text
 
 
+def encodable(text: str, encoding: str = "ascii") -> str:
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
 def wrapped(text: str, first: str = "", rest: int = 0) -> list[str]:
     import textwrap
 
-    text, indent = text.encode("ascii", "backslashreplace").decode(), " " * (rest or len(first))
+    text, indent = encodable(text), " " * (rest or len(first))
     return textwrap.wrap(text, 80, initial_indent=first, subsequent_indent=indent, break_on_hyphens=False)
 
 
+def text_trials(results: Sequence[Result]) -> Iterator[str]:
+    earlier: list[str] = []
+    for result in results:
+        lines = list(details(result))
+        same, earlier = bool(lines) and lines == earlier, lines
+        yield from wrapped(
+            f"{label(result) + ':':6} {summary(result)}{'; as above' if same else ''}", "    ", 6
+        )
+        for line in () if same else lines:
+            yield from wrapped(line, " " * 6, 8)
+
+
 def text_row(name: str, results: Sequence[Result], width: int) -> list[str]:
-    shown = name.encode("ascii", "backslashreplace").decode()
-    lines = [f"  {shown:{width}}  {headline(results):8} {results[0].version or ''}".rstrip()]
+    lines = [f"  {encodable(name):{width}}  {headline(results):8} {results[0].version or ''}".rstrip()]
     if any(OUR_VACUUM in (result.compaction or "") for result in results):
         lines[0] += " (our VACUUM; it never runs one)"
-    earlier: list[str] = []
-    for result in results if any(outcome(result) != [ABSENT] for result in results) else ():
-        details = outcome(result)
-        if result.scenario:
-            first, *details = details
-            same, earlier = bool(details) and details == earlier, details
-            lines += wrapped(f"{label(result) + ':':6} {first}{'; as above' * same}", "    ", 6)
-            details = [] if same else details
-        indent = " " * (6 if result.scenario else 4)
-        lines += [line for detail in details for line in wrapped(detail, indent, len(indent) + 2)]
+    if not results[0].scenario:
+        lines += [line for detail in details(results[0]) for line in wrapped(detail, "    ", 6)]
+    elif any(result.verdict != ABSENT or outcome(result) for result in results):
+        lines += text_trials(results)
     for heading, text in explanation(results):
         lines += wrapped(text, f"    {heading + ':':7}")
-    for remedy in [result.remedy for result in results if result.remedy][:1]:
+    if remedy := remedy_in(results):
         lines += wrapped(remedy["cost"], "    cost:  ")
         lines += ["    remedy, as it was run:", *(f"    {line}" for line in remedy["code"].splitlines())]
     return lines
@@ -5436,9 +5752,8 @@ def render_text(report: Report) -> str:
     lines += ["", *(line for note in report.notes for line in wrapped(note, rest=2))]
     if missing := [result.name for result in report.results if not result.required]:
         packages = dict.fromkeys(BACKENDS[name].package or name for name in missing)
-        lines += wrapped(
-            f"Looked for, and not installed in {without_user(sys.executable)}: {', '.join(packages)}", rest=2
-        )
+        python = without_user(sys.executable)
+        lines += wrapped(f"Looked for, and not installed in {python}: {', '.join(packages)}", rest=2)
     return "\n".join(lines + wrapped(LIMITS)) + "\n"
 
 
@@ -5464,11 +5779,11 @@ def markdown_row(name: str, results: Sequence[Result]) -> list[str]:
     lines += ["**Actual:**", ""]
     for result in results:
         lines.append(f"- {label(result) or 'verdict'}: **{result.verdict}**")
-        lines += [f"  - {code_span(line)}" for line in outcome(result) if line != result.verdict]
+        lines += [f"  - {code_span(line)}" for line in outcome(result)]
     lines += [f"- {heading}: {code_span(text)}" for heading, text in explanation(results)]
     upstream = dict.fromkeys(cause.upstream for cause in causes_in(results).values())
     lines += [f"- known upstream: {issue}" for issue in upstream if issue]
-    for remedy in [result.remedy for result in results if result.remedy][:1]:
+    if remedy := remedy_in(results):
         lines += ["", f"Remedy ({remedy['cost']}):", "", "```python", remedy["code"] + "```"]
     return lines
 
@@ -5479,20 +5794,24 @@ def render_markdown(report: Report) -> str:
     lines += ["", "| name | version | scenario | after delete | verdict |", "|---|---|---|---|---|"]
     lines.append(f"| instrument | | | | **{report.instrument}** |")
     for result in itertools.chain(*rows.values()):
-        cells = [
-            code_span(result.name),
-            result.version,
-            label(result),
-            result.after_delete,
-            f"**{result.verdict}**",
-        ]
-        lines.append(f"| {' | '.join(cell or '' for cell in cells)} |")
+        cells = [code_span(result.name), result.version, label(result), result.after_delete]
+        lines.append(f"| {' | '.join(cell or '' for cell in cells)} | **{result.verdict}** |")
     lines += ["", "To reproduce:", "", f"    {report.command}"]
     for name, results in rows.items():
-        if explanation(results) or any(set(outcome(result)) - {ABSENT} for result in results):
+        if explanation(results) or any(map(outcome, results)):
             lines += markdown_row(name, results)
     lines += [line for note in report.notes for line in ("", code_span(note))]
     return "\n".join([*lines, "", LIMITS]) + "\n"
+
+
+def junit_outcome(report: Report, result: Result) -> tuple[str, dict[str, str], list[str]]:
+    """(tag, attributes, lines) for what stands inside a test case."""
+    lines = [result.verdict, *outcome(result), *(f"{key}: {text}" for key, text in explanation([result]))]
+    if report.fails(result):
+        return "failure", {"message": result.verdict}, lines
+    if result.undecided or not result.required:
+        return "error" if result.required else "skipped", {"message": result.verdict}, lines
+    return "system-out", {}, lines
 
 
 def render_junit(report: Report) -> str:
@@ -5506,15 +5825,9 @@ def render_junit(report: Report) -> str:
     if report.instrument != "ok" or not rows_of(report):
         SubElement(case, "error", message="; ".join(report.notes))
     for result in report.results:
-        case = SubElement(
-            suite, "testcase", classname=report.job, name=f"{result.name} {label(result)}".strip()
-        )
-        details = outcome(result) + [f"{heading}: {text}" for heading, text in explanation([result])]
-        tag = "failure" if report.fails(result) else "error" if result.undecided else "skipped"
-        if tag == "skipped" and result.required:
-            SubElement(case, "system-out").text = "\n".join(dict.fromkeys([result.verdict, *details]))
-        else:
-            SubElement(case, tag, message=result.verdict).text = "\n".join(details)
+        name, (tag, attributes, lines) = f"{result.name} {label(result)}", junit_outcome(report, result)
+        case = SubElement(suite, "testcase", classname=report.job, name=name.strip())
+        SubElement(case, tag, attributes).text = "\n".join(lines)
     SubElement(suite, "system-out").text = "\n".join([*report.notes, LIMITS])
     counted = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
     suite.attrib.update({name: str(len(suite.findall(path))) for name, path in counted.items()})
@@ -5560,9 +5873,18 @@ def receipt_line(entry: dict[str, Any]) -> bytes:
 
 
 def is_torn(line: bytes) -> bool:
-    return RECEIPT_START.startswith(line[: len(RECEIPT_START)]) and not re.search(
-        rb'"hash": "\w{64}"}$', line
-    )
+    """Whether a line starts as a receipt does, and does not end as one."""
+    started = RECEIPT_START.startswith(line[: len(RECEIPT_START)])
+    return started and not re.search(rb'"hash": "\w{64}"}$', line)
+
+
+def entry_on(line: bytes) -> dict[str, Any] | None:
+    """None if the line does not match its own hash."""
+    with suppress(ValueError, RecursionError):
+        entry = json.loads(line)
+        if isinstance(entry, dict) and entry.pop("hash", None) and receipt_line(entry) == line:
+            return entry
+    return None
 
 
 @contextmanager
@@ -5596,10 +5918,28 @@ def append_receipt(path: str | os.PathLike[str], report: Report) -> None:
             "prev": digest(lines[-1]) if lines else None,
             **({"interrupted": torn} if torn else {}),
         }
-        data = b"\n" * (earlier[-1:] not in b"\n") + receipt_line(entry) + b"\n"
+        data = (b"" if earlier[-1:] in b"\n" else b"\n") + receipt_line(entry) + b"\n"
         while data:
             data = data[log.write(data) :]
         os.fsync(log.fileno())
+
+
+def follow_chain(lines: Sequence[bytes]) -> Chain:
+    chain, torn = Chain(0, None), dict[int, str]()
+    for number, line in enumerate(lines, 1):
+        if is_torn(line):
+            torn[number] = digest(line)
+            continue
+        entry, first = entry_on(line), min([*torn, number])
+        if entry is None:
+            return chain._replace(fault=f"line {first} was changed")
+        if entry.get("interrupted", []) != list(torn.values()) or entry.get("prev") != chain.head:
+            how = "changed" if torn else "removed or moved: what stands there does not follow on"
+            return chain._replace(fault=f"line {first} was {how}")
+        chain, torn = Chain(chain.receipts + 1, digest(line), None, (*chain.interrupted, *torn)), {}
+    if torn:
+        return chain._replace(fault=f"line {min(torn)} was changed, or its append was interrupted")
+    return chain if lines else chain._replace(fault="the log is empty")
 
 
 def verify(path: str | os.PathLike[str], head: str | None = None) -> Chain:
@@ -5612,26 +5952,10 @@ def verify(path: str | os.PathLike[str], head: str | None = None) -> Chain:
         raise UsageError(f"{path} is not a receipt log")
     if head is not None and not re.fullmatch(r"\s*[0-9a-fA-F]{64}\s*", head):
         raise UsageError("--head takes the 64 hexadecimal digits that verify printed")
-    chain, torn, heads = Chain(0, None), dict[int, str](), set()
-    for number, line in enumerate(lines, 1):
-        if is_torn(line):
-            torn[number] = digest(line)
-            continue
-        entry: Any = None
-        with suppress(ValueError, RecursionError):
-            entry = json.loads(line)
-        if not isinstance(entry, dict) or not entry.pop("hash", None) or receipt_line(entry) != line:
-            return chain._replace(fault=f"line {min([*torn, number])} was changed")
-        if entry.get("interrupted", []) != list(torn.values()) or entry.get("prev") != chain.head:
-            how = "changed" if torn else "removed or moved: what stands there does not follow on"
-            return chain._replace(fault=f"line {min([*torn, number])} was {how}")
-        chain, torn = Chain(chain.receipts + 1, digest(line), None, (*chain.interrupted, *torn)), {}
-        heads.add(chain.head)
-    if torn:
-        return chain._replace(fault=f"line {min(torn)} was changed, or its append was interrupted")
-    if head is not None and head.strip().lower() not in heads:
+    chain = follow_chain(lines)
+    if head is not None and not chain.fault and head.strip().lower() not in map(digest, lines):
         return chain._replace(fault="the kept head is not in the log: it was cut or written anew")
-    return chain if lines else chain._replace(fault="the log is empty")
+    return chain
 
 
 # ==================================================================================================
@@ -5691,11 +6015,7 @@ def parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Name
 
 def emit(text: str) -> None:
     try:
-        sys.stdout.write(
-            text.encode(sys.stdout.encoding or "ascii", "backslashreplace").decode(
-                sys.stdout.encoding or "ascii"
-            )
-        )
+        sys.stdout.write(encodable(text, sys.stdout.encoding or "ascii"))
         sys.stdout.flush()
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit would flush again
@@ -5712,9 +6032,13 @@ def start_of(path: str) -> bytes:
 
 def is_ours(path: str) -> bool:
     """Whether nothing is there, or an earlier report."""
-    return bool(
-        re.match(rb'$|(?:## )?erasure s|{\s*"schema"|<\?xml.*\s<testsuite name="erasure', start_of(path))
-    )
+    reports = rb'$|(?:## )?erasure s|{\s*"schema"|<\?xml.*\s<testsuite name="erasure'
+    return bool(re.match(reports, start_of(path)))
+
+
+def is_writable(path: str) -> bool:
+    existing = path if os.path.exists(path) else os.path.dirname(os.path.realpath(path))
+    return not os.path.isdir(path) and os.access(existing, os.W_OK)
 
 
 def check_outputs(arguments: argparse.Namespace, inputs: Sequence[str]) -> None:
@@ -5726,9 +6050,7 @@ def check_outputs(arguments: argparse.Namespace, inputs: Sequence[str]) -> None:
         real = os.path.realpath(path)
         if real in taken:
             raise UsageError(f"{flag} names a file that this run also uses")
-        if os.path.isdir(real) or not os.access(
-            path if os.path.exists(path) else os.path.dirname(real), os.W_OK
-        ):
+        if not path or not is_writable(path):
             raise UsageError(f"{flag}: cannot write there; is the folder missing?")
         if real.startswith(tuple(os.path.join(folder, "") for folder in taken)) and not is_ours(real):
             raise UsageError(f"{flag} names a file of the store that is being scanned")
@@ -5762,103 +6084,83 @@ def list_backends() -> int:
     return 0
 
 
-def selfcheck_command(argv: Sequence[str]) -> int:
-    parser = new_parser(
-        "", "Find out whether delete() removes the bytes from a memory store.", SELFCHECK_HELP
-    )
-    add = parser.add_argument
+def selfcheck_parser() -> argparse.ArgumentParser:
+    purpose = "Find out whether delete() removes the bytes from a memory store."
+    parser = new_parser("", purpose, SELFCHECK_HELP)
+    add, repeatable = parser.add_argument, functools.partial(parser.add_argument, action="append", default=[])
     add("backends", nargs="*", metavar="BACKEND", help="default: all that are installed")
-    add("--app", action="append", default=[], metavar="FILE.py", help="check your own Store class")
+    repeatable("--app", metavar="FILE.py", help="check your own Store class")
     add("--scenario", choices=SCENARIOS, help="two records, or hundreds and more; default: both")
     add("--delete", choices=[*WAYS, "all"], default="id", help="how to delete; default: id")
     add("--purge", action="store_true", help="run the remedy on the scratch store, and read again")
-    add(
-        "--until-gone",
-        nargs="?",
-        type=int,
-        const=1200,
-        metavar="MAX",
-        help="count writes until the residue leaves (at most 1200)",
-    )
-    add("--set", action="append", default=[], metavar="NAME.OPTION=VALUE", help="see --list")
+    counting = "count writes until the residue leaves; default: at most 1200"
+    add("--until-gone", nargs="?", type=int, const=1200, metavar="MAX", help=counting)
+    repeatable("--set", metavar="NAME.OPTION=VALUE", help="see --list")
     add("--baseline", metavar="FILE", help="an earlier JSON report: only new residue fails")
     add("--timeout", type=float, default=120, metavar="SECONDS", help="for each step; default: 120")
     add("--keep", metavar="DIR", help="keep copies of the scratch stores there")
     add("--list", action="store_true", help="list the backends and their options")
-    a = parse(parser, argv)
-    if a.list:
+    return parser
+
+
+def selfcheck_command(argv: Sequence[str]) -> int:
+    given = parse(selfcheck_parser(), argv)
+    if given.list:
         return list_backends()
-    check_outputs(a, a.app)
-    report = selfcheck(
-        *a.backends, apps=a.app, scenario=a.scenario, delete=a.delete, purge=a.purge,
-        until_gone=a.until_gone, options=dict(text.partition("=")[::2] for text in a.set),
-        baseline=a.baseline, allow_present=a.allow_present, timeout=a.timeout, keep=a.keep,
-        progress=True,
-    )  # fmt: skip
-    return deliver(report, a)
+    check_outputs(given, given.app)
+    passed_on = ("scenario", "delete", "purge", "until_gone", "baseline", "allow_present", "timeout", "keep")
+    arguments = {name: getattr(given, name) for name in passed_on}
+    options = dict(text.partition("=")[::2] for text in given.set)
+    report = selfcheck(*given.backends, apps=given.app, options=options, progress=True, **arguments)
+    return deliver(report, given)
+
+
+def scan_parser() -> argparse.ArgumentParser:
+    parser = new_parser("scan", "Search a real store, read-only. With no value, take a census.", SCAN_HELP)
+    add, repeatable = parser.add_argument, functools.partial(parser.add_argument, action="append", default=[])
+    add("paths", nargs="+", metavar="PATH", help="files and folders")
+    # Both go to one list, so that values are numbered in the order given.
+    repeatable("--value", dest="values", metavar="TEXT", help="repeatable")
+    repeatable("--values", type=Path, metavar="FILE", help="one a line; - for standard input")
+    repeatable("--vectors", metavar="FILE", help="JSON arrays of numbers")
+    repeatable("--control", metavar="TEXT", help="a value that must be found, or nothing is absent")
+    add("--literal", action="store_true", help="plain byte search: no other cases or encodings")
+    return parser
 
 
 def scan_command(argv: Sequence[str]) -> int:
-    parser = new_parser("scan", "Search a real store, read-only. With no value, take a census.", SCAN_HELP)
-    add = parser.add_argument
-    add("paths", nargs="+", metavar="PATH", help="files and folders")
-    # Both go to one list, so that values are numbered in the order given.
-    add("--value", dest="values", action="append", default=[], metavar="TEXT", help="repeatable")
-    add("--values", action="append", type=Path, metavar="FILE", help="one a line; - for standard input")
-    add("--vectors", action="append", default=[], metavar="FILE", help="JSON arrays of numbers")
-    add(
-        "--control",
-        action="append",
-        default=[],
-        metavar="TEXT",
-        help="a value that must be found, or nothing is absent",
-    )
-    add("--literal", action="store_true", help="plain byte search: no other cases or encodings")
-    a = parse(parser, argv)
-    if len(a.control) > 1:
+    given = parse(scan_parser(), argv)
+    if len(given.control) > 1:
         raise UsageError("--control takes one value")
-    check_outputs(a, [*a.paths, *a.vectors, *(str(v) for v in a.values if isinstance(v, Path))])
-    values = [v for item in a.values for v in (read_values(str(item)) if isinstance(item, Path) else [item])]
+    check_outputs(
+        given, [*given.paths, *given.vectors, *(str(v) for v in given.values if isinstance(v, Path))]
+    )
+    values = [
+        v for item in given.values for v in (read_values(str(item)) if isinstance(item, Path) else [item])
+    ]
     report = scan(
-        *a.paths, values=values, vectors=[v for source in a.vectors for v in read_vectors(source)],
-        control=next(iter(a.control), None), literal=a.literal, allow_present=a.allow_present, progress=True,
-    )  # fmt: skip
-    return deliver(report, a)
+        *given.paths,
+        values=values,
+        vectors=[vector for source in given.vectors for vector in read_vectors(source)],
+        control=next(iter(given.control), None),
+        literal=given.literal,
+        allow_present=given.allow_present,
+        progress=True,
+    )
+    return deliver(report, given)
 
 
 def verify_command(argv: Sequence[str]) -> int:
     parser = new_parser("verify", "Check the hash chain of a receipt log.", "exit: 0 intact, 1 broken", False)
     parser.add_argument("file", metavar="FILE")
     parser.add_argument("--head", metavar="HASH", help="a head that you kept, which must be in it")
-    arguments = parse(parser, argv)
-    chain = verify(arguments.file, arguments.head)
-    lines = (
-        [f"BROKEN: {chain.fault}"]
-        if chain.fault
-        else [f"intact: {chain.receipts} receipts", f"head: {chain.head}"]
-    )
+    given = parse(parser, argv)
+    chain = verify(given.file, given.head)
+    intact = [f"intact: {chain.receipts} receipts", f"head: {chain.head}"]
+    lines = [f"BROKEN: {chain.fault}"] if chain.fault else intact
     lines += [f"line {n} is what an interrupted append left" for n in chain.interrupted]
     emit("\n".join(lines + wrapped(ATTESTATION)) + "\n")
     return 1 if chain.fault else 0
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command line, and return its exit code."""
-    words = list(sys.argv[1:] if argv is None else argv)
-    command = {"scan": scan_command, "verify": verify_command}.get("".join(words[:1]))
-    try:
-        with stop_on_signals():
-            return command(words[1:]) if command else selfcheck_command(words)
-    except SystemExit as error:  # from argparse
-        return int(error.code or 0)
-    except KeyboardInterrupt:
-        code, message = 130, "interrupted"
-    except UsageError as error:
-        code, message = 2, str(error)
-    except Exception as error:  # left alone it would exit 1, which means PRESENT
-        code, message = 3, f"the run could not be completed: {describe(error)}"
-    print(f"erasure-selfcheck: {printable(message)}", file=sys.stderr)
-    return code
 
 
 @contextmanager
@@ -5873,6 +6175,25 @@ def stop_on_signals() -> Iterator[None]:
                 signal.signal(number, signal.default_int_handler)
                 stack.callback(signal.signal, number, signal.SIG_DFL)
         yield
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit code."""
+    words, Fork.allowed = list(sys.argv[1:] if argv is None else argv), argv is None
+    command = {"scan": scan_command, "verify": verify_command}.get("".join(words[:1]))
+    try:
+        with stop_on_signals():
+            return command(words[1:]) if command else selfcheck_command(words)
+    except SystemExit as error:  # from argparse
+        return int(error.code or 0)
+    except KeyboardInterrupt:
+        code, message = 130, "interrupted"
+    except UsageError as error:
+        code, message = 2, str(error)
+    except Exception as error:  # left alone it would exit 1, which means PRESENT
+        code, message = 3, f"the run could not be completed: {describe(error)}"
+    print(f"erasure-selfcheck: {printable(message)}", file=sys.stderr)
+    return code
 
 
 if __name__ == "__main__":

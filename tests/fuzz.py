@@ -106,7 +106,7 @@ def fuzz(kind, seconds, folder):
         signal.alarm(10)
         try:
             es.read_folder(folder, matcher, False)
-            for entry in es.Listing.of({str(folder): ""}).files:
+            for entry in es.Listing({str(folder): ""}).files:
                 list(es.census_of(es.Reader(matcher), entry, set()))
         except (Exception, KeyboardInterrupt) as error:
             faults += 1

@@ -1,9 +1,11 @@
 """The command as people start it, stop it and misuse it."""
 
 import contextlib
+import gzip
 import json
 import os
 import pty
+import random
 import shutil
 import signal
 import subprocess
@@ -102,6 +104,40 @@ def test_nothing_is_left_behind(tmp_path, how):
     assert process.returncode == {None: 3, signal.SIGKILL: -9}.get(how, 130)
     wait_for(lambda: not any(map(is_running, pid_file.read_text().split())))
     assert how == signal.SIGKILL or not list(home.iterdir())
+
+
+def children_of(pid):
+    return [
+        int(child)
+        for path in Path(f"/proc/{pid}/task").glob("*/children")
+        for child in path.read_text().split()
+    ]
+
+
+@pytest.mark.parametrize(
+    "victim, how, code",
+    [("parent", signal.SIGINT, 130), ("parent", signal.SIGKILL, -9), ("child", signal.SIGKILL, 3)],
+)
+def test_a_scan_that_is_stopped_leaves_no_reader_and_no_verdict(tmp_path, victim, how, code):
+    (tmp_path / "home").mkdir()
+    (tmp_path / "slow").write_bytes(gzip.compress(random.Random(0).randbytes(1 << 20).hex().encode(), 1) * 30)
+    with subprocess.Popen(
+        [sys.executable, SCRIPT, "scan", tmp_path / "slow", "--value", MAIL],
+        env={**os.environ, "TMPDIR": str(tmp_path / "home")},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        wait_for(lambda: any(map(has_opened_slow, children_of(process.pid))))
+        readers = children_of(process.pid)
+        for pid in [process.pid] if victim == "parent" else filter(has_opened_slow, readers):
+            os.kill(pid, how)
+    assert process.returncode == code
+    wait_for(lambda: not any(map(is_running, readers)))
+    assert code == -9 or not list((tmp_path / "home").iterdir())
+
+
+def has_opened_slow(pid):
+    with contextlib.suppress(OSError):
+        return any(os.readlink(fd).endswith("/slow") for fd in Path(f"/proc/{pid}/fd").iterdir())
 
 
 @pytest.mark.parametrize("words, progress", [(["sqlite"], b"sqlite: "), (["scan", ROOT / "docs"], b"MB/s")])

@@ -243,8 +243,8 @@ def test_a_scratch_store_that_changes_is_read_again(tmp_path, monkeypatch, chang
 def test_a_share_follows_a_stream_past_its_end_and_literal_admits_compression(tmp_path):
     noise = random.Random(0).randbytes(3000)
     (tmp_path / "data").write_bytes(noise + gzip.compress(noise[::-1] + TEXT))
-    (group,), reader = es.Listing.of({str(tmp_path): ""}).groups(), es.Reader(es.Matcher([MAIL]))
-    es.read_group(reader, group, 0, 2)
+    (group,), reader = es.Listing({str(tmp_path): ""}).groups(), es.Reader(es.Matcher([MAIL]))
+    es.read_group(reader, group, es.Share(0, 2))
     assert (len(reader.reading.hits), reader.reading.blind) == (1, set())
     (tmp_path / "data").write_bytes(gzip.compress(TEXT))
     assert es.read_folder(tmp_path, es.Matcher([MAIL], literal=True), False).blind

@@ -1,6 +1,8 @@
 """A value is found in every form, and a value that differs by a letter is not."""
 
 import base64
+import email.charset
+import email.header
 import html
 import json
 import pickle
@@ -122,6 +124,7 @@ def test_a_random_form_at_a_chunk_border(tmp_path, seed, monkeypatch):
         ("Sofia Griffin", "So\ufb01a\xa0Gri\ufb03n".encode()),
         ("john smith 1984", "ＪＯＨＮ\u3000ｓｍｉｔｈ １９８４".encode()),
         ("Renée Müller", "Rene\u0301e Müller".encode()),
+        ("محمد پارسا", "\ufee3\ufea4\ufee4\ufeaa \ufb58\ufe8e\ufead\ufeb3\ufe8e".encode()),  # from a PDF
         ("100%25 café", json.dumps("100%25 café").encode()),
         ("david@example.org", b"NAME=DAVID%40EXAMPLE.ORG"),
         ("4915112345678", struct.pack("<q", 4915112345678)),
@@ -130,6 +133,18 @@ def test_a_random_form_at_a_chunk_border(tmp_path, seed, monkeypatch):
 )
 def test_spellings_that_need_their_own_rule(tmp_path, value, stored):
     assert verdict_on(tmp_path, b"\x01" + stored + b"\x01", value) == "PRESENT"
+
+
+@pytest.mark.parametrize("charset", ["utf-8", "iso-8859-1", "cp1250"])
+@pytest.mark.parametrize("encoding", [email.charset.QP, email.charset.BASE64])
+@pytest.mark.parametrize("width", [30, 76])
+def test_a_mail_header_cut_into_encoded_words(tmp_path, charset, encoding, width):
+    how = email.charset.Charset(charset)
+    how.header_encoding = encoding
+    header = email.header.Header("Re: the order of Renée van Müller", how, width).encode()
+    (tmp_path / "mail").write_text(f"Subject: {header}\n\nRenée_van_Küller")
+    assert_only_finds(tmp_path, "Renée van Müller")
+    assert verdict(tmp_path, "Renée van Küller") == "absent"
 
 
 @pytest.mark.parametrize("stored", ["Renee Muller", "RenéeMüller", "Renée-Müller", "Renée Möller"])

@@ -1,5 +1,6 @@
 """Formats, baselines and receipts."""
 
+import copy
 import getpass
 import json
 import re
@@ -147,7 +148,9 @@ def test_files_of_format_1_still_open(tmp_path):
 @pytest.fixture
 def log(tmp_path, mixed):
     for number in range(4):
-        es.append_receipt(tmp_path / "log", es.replace(mixed, notes=[str(number)]))
+        report = copy.copy(mixed)
+        report.notes = [str(number)]
+        es.append_receipt(tmp_path / "log", report)
     return tmp_path / "log"
 
 

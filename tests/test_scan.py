@@ -2,6 +2,7 @@
 
 import errno
 import gzip
+import itertools
 import json
 import os
 import random
@@ -56,6 +57,17 @@ def test_literal(store):
     assert "plain byte search" in report.render()
     (store / "backup").write_bytes(gzip.compress(NAME.encode() * 9))
     assert verdicts(es.scan(store, values=NAME, literal=True)) == ["inconclusive"]
+
+
+@pytest.mark.parametrize("others", [0, 9])  # a few values are searched in a mapping
+@pytest.mark.parametrize("at", [0, 19_990, 20_000, 40_000 - len(MAIL)])
+def test_literal_shares_leave_no_gap(tmp_path, others, at):
+    (tmp_path / "empty").touch()
+    (tmp_path / "data").write_bytes((b"x" * at + MAIL.encode()).ljust(40_000, b"x"))
+    reader = es.Reader(es.Matcher([MAIL, *(f"{NAME} {n}" for n in range(others + 1))], literal=True))
+    for group, number in itertools.product(es.Listing({str(tmp_path): ""}).groups(), (0, 1)):
+        es.read_group(reader, group, es.Share(number, 2))
+    assert (reader.reading.hits, reader.reading.blind) == ({(0, es.Place("data"))}, set())
 
 
 def test_nothing_to_read_is_never_absent(store, tmp_path):
@@ -354,4 +366,4 @@ def test_a_link_whose_target_fails_is_not_a_link_to_nothing(store, monkeypatch, 
         return real(path, **how)
 
     monkeypatch.setattr(os, "stat", failing)
-    assert [spot.file for spot in es.Listing.of({str(store): ""}).blind] == ["link"] * blind
+    assert [spot.file for spot in es.Listing({str(store): ""}).blind] == ["link"] * blind

@@ -105,6 +105,6 @@ def test_numpy_changes_no_result(tmp_path, monkeypatch, length):
     readings = []
     for accelerator in (None, numpy):
         monkeypatch.setattr(es.Accelerator, "numpy", accelerator)
-        readings.append(read(tmp_path, *values))
+        readings.append(vars(read(tmp_path, *values)))
     assert readings[0] == readings[1]
-    assert {needle for needle, _ in readings[0].hits} == set(range(0, 120, 2))
+    assert {needle for needle, _ in readings[0]["hits"]} == set(range(0, 120, 2))
