@@ -1066,6 +1066,8 @@ class Pages:
 
 # ---- SQLite: tables and leftover bytes
 
+INDEX_INTERIOR, TABLE_INTERIOR, INDEX_LEAF, TABLE_LEAF = PAGE_TYPES = 2, 5, 10, 13
+
 
 class Cell(NamedTuple):
     rowid: int
@@ -1129,10 +1131,10 @@ class Database:
             number = waiting.pop()
             image = self.pages.live(number)
             page, header = self.pages.read(image), 100 if number == 1 else 0
-            if page[header] not in (2, 5, 10, 13) or seen[image >> 3] >> (image & 7) & 1:
+            if page[header] not in PAGE_TYPES or seen[image >> 3] >> (image & 7) & 1:
                 raise Unreadable("a table's pages do not form a tree")
             seen[image >> 3] |= 1 << (image & 7)
-            interior = page[header] < 10
+            interior = page[header] in (INDEX_INTERIOR, TABLE_INTERIOR)
             first = header + (12 if interior else 8)
             cells = struct.unpack_from(f">{word(page, header + 3, 2)}H", page, first)
             if interior:
@@ -1140,16 +1142,20 @@ class Database:
             yield image, page, header, cells
 
     def cell(self, page: bytes, page_type: int, at: int) -> Cell:
-        size, at = varint(page, at + 4 * (page_type == 2))
-        rowid, at = varint(page, at) if page_type == 13 else (0, at)
-        usable = self.pages.usable
-        most = usable - 35 if page_type == 13 else (usable - 12) * 64 // 255 - 23
+        size, at = varint(page, at + 4 * (page_type == INDEX_INTERIOR))
+        rowid, at = varint(page, at) if page_type == TABLE_LEAF else (0, at)
+        usable, most = self.pages.usable, self.most_local(page_type)
         if size <= most:
             return Cell(rowid, at, at + size, 0)
         least = (usable - 12) * 32 // 255 - 23
         local = least + (size - least) % (usable - 4)
         local = local if local <= most else least
         return Cell(rowid, at, at + local, size - local)
+
+    def most_local(self, page_type: int) -> int:
+        """The largest payload that needs no overflow page."""
+        usable = self.pages.usable
+        return usable - 35 if page_type == TABLE_LEAF else (usable - 12) * 64 // 255 - 23
 
     def overflow(self, page: bytes, cell: Cell) -> Iterator[tuple[int, bytes, int]]:
         """(image, page, end of the payload in it) along a live cell's overflow chain."""
@@ -1165,7 +1171,7 @@ class Database:
     def rows(self, root: int) -> Iterator[tuple[int, int, list[Any]]]:
         """(image, rowid, columns) for each row. Columns past the first megabytes come out empty."""
         for image, page, header, cells in self.tree(root):
-            for at in cells if page[header] in (2, 10, 13) else ():
+            for at in cells if page[header] != TABLE_INTERIOR else ():
                 cell = self.cell(page, page[header], at)
                 chain = itertools.islice(self.overflow(page, cell), IN_MEMORY // self.pages.size)
                 rest = b"".join(part[4:end] for _, part, end in chain) if cell.spilled else b""
@@ -1177,7 +1183,7 @@ class Database:
             self.claim(image)
             content = word(page, header + 5, 2) or 65536
             dead = [(0, content), *self.free_blocks(page, header), (self.pages.usable, len(page))]
-            spilled = list(self.spilled_cells(page, page[header], cells))
+            spilled = self.spilled_cells(page, page[header], cells)
             live, at = [], 0
             for start, end in sorted(dead + [(cell.start, cell.end) for cell in spilled]):
                 live.append(page[at:start])
@@ -1211,12 +1217,11 @@ class Database:
             yield at, at + word(page, at + 2, 2)
             at, previous = word(page, at, 2), at
 
-    def spilled_cells(self, page: bytes, page_type: int, cells: Sequence[int]) -> Iterator[Cell]:
-        for at in cells if page_type != 5 else ():
-            if page[at + 4 * (page_type == 2)] > 100:  # a smaller payload fits in any page
-                cell = self.cell(page, page_type, at)
-                if cell.spilled:
-                    yield cell
+    def spilled_cells(self, page: bytes, page_type: int, cells: Sequence[int]) -> list[Cell]:
+        """A payload of up to 100 bytes fits in any page, and its size in one byte."""
+        most, skip = self.most_local(page_type), 4 * (page_type == INDEX_INTERIOR)
+        large = [at for at in cells if page[at + skip] > 100] if page_type != TABLE_INTERIOR else []
+        return [self.cell(page, page_type, at) for at in large if varint(page, at + skip)[0] > most]
 
     def unused_regions(self) -> Iterator[Region]:
         """The same for free pages and old images. Call it after every table has been read."""
@@ -1863,7 +1868,8 @@ class Reader:
         formats = [format for pattern, format in OPAQUE_PATHS if pattern.search(name)]
         for format in formats:
             self.blind(place, f"{format} may be compressed; {EXPORT}", format)
-        formats += [format.name for format in HEAD_FORMATS if not format.read and format.starts(head)]
+        if (first := head_format(head, name)) and not first.read:
+            formats.append(first.name)
         return place._replace(format=formats[0]) if formats else place
 
 
@@ -2287,6 +2293,7 @@ HEAD_FORMATS = (
     Format("encrypted data", b"Salted__|U2FsdGVkX1|age-encryption|gAAAAA[AB]|LUKS\xba\xbe"
                              b"|-----BEGIN (?:PGP MESSAGE|AGE)|\\$ANSIBLE_VAULT|INSP\1", help=DECRYPT),
 )  # fmt: skip
+ANY_HEAD = b"|".join(b"(%s)" % format.magic for format in HEAD_FORMATS)
 OPAQUE_ENDINGS = (
     (rb"\x57\xfb\x80\x8b\x24\x75\x47\xdb", "LevelDB"),
     (rb"\xf7\xcf\xf4\x85\xb7\x41\xe2\x88", "RocksDB"),
@@ -2330,7 +2337,8 @@ MAGIC_FLAGS = bytes(
 def head_format(head: bytes, name: str) -> Format | None:
     if name.endswith("-journal") and re.match(b"\0{512}\0*[^\0]|\0{4096}", head):
         return Format("SQLite log", b"", read_lone_log)  # a commit zeroed its header
-    return next((format for format in HEAD_FORMATS if format.starts(head)), None)
+    match = compiled(ANY_HEAD).match(head)
+    return HEAD_FORMATS[match.lastindex - 1] if match and match.lastindex else None
 
 
 def is_container(head: bytes, tail: bytes, name: str) -> bool:
@@ -2927,22 +2935,21 @@ def count_in_lance(table: Path, name: str) -> Iterator[Count]:
     yield Count(name, "old Lance versions", len(manifests) - 1)
 
 
-def census_of(reader: Reader, entry: Entry, counted: set[Path]) -> Iterator[Count]:
+def census_of(reader: Reader, entry: Entry, counted: set[str]) -> Iterator[Count]:
     """What one file shows of deleted records. `counted` holds the Lance tables already done."""
-    path = Path(entry.path)
+    folder, file_name = os.path.split(entry.path)
     with reader.guard(Place(entry.name), "not counted"):
-        if path.name == "data_level0.bin":
-            yield from count_in_hnsw(path.parent, entry.name)
-        elif path.parent.name == "_versions" and path.suffix == ".manifest":
-            if path.parent not in counted:
-                counted.add(path.parent)
-                name = "/".join(entry.name.split("/")[:-2]) or "."
-                yield from count_in_lance(path.parents[1], name)
+        if file_name == "data_level0.bin":
+            yield from count_in_hnsw(Path(folder), entry.name)
+        elif file_name.endswith(".manifest") and os.path.basename(folder) == "_versions":
+            if folder not in counted:
+                counted.add(folder)
+                yield from count_in_lance(Path(folder).parent, "/".join(entry.name.split("/")[:-2]) or ".")
         else:
             with open_file(entry.path) as file:
                 is_database = file.read(16) == SQLITE_MAGIC
             if is_database:
-                yield from count_in_database(path, entry.name)
+                yield from count_in_database(Path(entry.path), entry.name)
 
 
 # ==================================================================================================
@@ -4190,7 +4197,7 @@ class ScanService:
     def load(self, needles: list[Any], literal: bool) -> None:
         bytes(IN_MEMORY)  # once glibc has freed a block this large, it keeps those of later chunks
         self.matcher = Matcher(needles, literal)
-        self.counted: set[Path] = set()
+        self.counted: set[str] = set()
 
     def read(self, groups: list[Any], share: list[int]) -> dict[str, list[Any]]:
         reader, counter, counts = Reader(self.matcher), Reader(self.matcher), list[Count]()
