@@ -1547,24 +1547,17 @@ def lance_batches(library: Any, file: IO[bytes], path: str | None) -> Iterator[A
             yield from reader.read_range(at, min(step, rows - at)).to_batches()
 
 
-def parquet_batches(library: Any, file: IO[bytes], _: str | None) -> Iterator[Any]:
+def parquet_batches(library: Any, file: IO[bytes], path: str | None) -> Iterator[Any]:
     reader = library.ParquetFile(file, buffer_size=CHUNK, pre_buffer=False)
     groups = map(reader.metadata.row_group, range(reader.num_row_groups))
     step = min((batch_rows(group.num_rows, group.total_byte_size) for group in groups), default=1)
     yield from reader.iter_batches(step, use_threads=False)
 
 
-def arrow_batches(library: Any, file: IO[bytes], _: str | None) -> Iterator[Any]:
-    reader = library.open_file(file)
-    yield from map(reader.get_batch, range(reader.num_record_batches))
-
-
 # format -> (module, package, how to read it)
-COLUMNAR_READERS: dict[str, tuple[str, str, Callable[[Any, IO[bytes], str | None], Iterable[Any]]]] = {
+COLUMNAR_READERS = {
     "Lance": ("lance.file", "pylance", lance_batches),
     "Parquet": ("pyarrow.parquet", "pyarrow", parquet_batches),
-    "Arrow": ("pyarrow.ipc", "pyarrow", arrow_batches),
-    "Arrow stream": ("pyarrow.ipc", "pyarrow", lambda library, file, _: library.open_stream(file)),
 }
 
 
@@ -1850,6 +1843,9 @@ class Reader:
             self.read_plain(head, pieces_of(file), place, name)
 
     def read_plain(self, head: bytes, pieces: Iterable[bytes], place: Place, name: str) -> None:
+        if head.startswith(ARROW_MAGIC) and re.search(LANCE_ROW_NUMBERS, name):
+            self.skim(pieces, place)
+            return
         place, members = self.mark_opaque(head, place, name), self.members
         tail = self.sweep(pieces, place, name)
         listed = ZIP_END.match(tail) if b"PK\5\6" in tail else None
@@ -1857,6 +1853,8 @@ class Reader:
             self.blind(place, "zip: a member that it lists was not found")
         if not listed and head.startswith(b"PK\3\4"):
             self.blind(place, "zip: it is cut off")
+        if head.startswith(ARROW_MAGIC) and not tail.endswith(ARROW_MAGIC):
+            self.blind(place, "Arrow: it is cut off")
         for signature, format in OPAQUE_ENDINGS:
             if compiled(signature + rb"\Z").search(tail[-8:]):
                 self.blind(place, f"{format} is not read; {EXPORT}", format)
@@ -1876,15 +1874,8 @@ class Reader:
 # ---- Compressed streams and archives
 
 
-def zstd_decoder() -> Any:
-    module = optional_module("compression.zstd", "backports.zstd", "pyzstd", "zstandard")
-    if not module:
-        raise Unreadable("to read it, pip install zstandard")
-    decoder = module.ZstdDecompressor()
-    return decoder.decompressobj() if module.__name__ == "zstandard" else decoder
-
-
 def decoder_for(name: str) -> Any:
+    """None where only pyarrow can help."""
     if name == "bz2":
         import bz2
 
@@ -1893,8 +1884,13 @@ def decoder_for(name: str) -> Any:
         import lzma
 
         return lzma.LZMADecompressor(memlimit=100 << 20)
-    windows = {"gzip": 31, "zlib": 15, "deflate": -15}
-    return zstd_decoder() if name == "zstd" else zlib.decompressobj(windows[name])
+    if name == "zstd" and (
+        zstd := optional_module("compression.zstd", "backports.zstd", "pyzstd", "zstandard")
+    ):
+        decoder = zstd.ZstdDecompressor()
+        return decoder.decompressobj() if zstd.__name__ == "zstandard" else decoder
+    window = {"gzip": 31, "zlib": 15, "deflate": -15}.get(name)
+    return window and zlib.decompressobj(window)
 
 
 def decoded_from(decoder: Any, data: bytes) -> Iterator[bytes]:
@@ -1912,23 +1908,53 @@ def decoded_from(decoder: Any, data: bytes) -> Iterator[bytes]:
         raise
 
 
+def decoded_by(decoder: Any, stream: Stream, step: int, start: bytes) -> Iterator[bytes]:
+    decoder.decompress(start)
+    while not decoder.eof:
+        if not (data := stream.peek(step)):
+            raise Unreadable("it is cut off")
+        yield from decoded_from(decoder, data)
+        stream.skip(len(data) - len(decoder.unused_data))
+
+
+def lz4_frame(stream: Stream) -> Iterator[bytes]:
+    flags = stream.peek(5)[4]
+    yield stream.read(7 + (flags & 8) + 4 * (flags & 1))
+    while header := int.from_bytes(stream.peek(4), "little"):
+        yield from stream.take(4 + (header & 0x7FFFFFFF) + (4 if flags & 16 else 0))
+    yield stream.read(4 + (flags & 4))
+
+
+def zstd_frame(stream: Stream) -> Iterator[bytes]:
+    flags, header = stream.peek(5)[4], 0
+    one_segment = flags >> 5 & 1
+    yield stream.read(6 - one_segment + (0, 1, 2, 4)[flags & 3] + (one_segment, 2, 4, 8)[flags >> 6])
+    while not header & 1 and (header := int.from_bytes(stream.peek(3), "little")):
+        yield from stream.take(3 + (1 if header & 6 == 2 else header >> 3))  # 2: one byte, repeated
+    yield stream.read(flags & 4)
+
+
+def decoded_by_arrow(name: str, stream: Stream) -> Iterator[bytes]:
+    """pyarrow does not say where a frame ends, so it is handed exactly one."""
+    if not (arrow := optional_module("pyarrow")):
+        raise Unreadable(f"to read it, pip install {'zstandard' if name == 'zstd' else 'pyarrow'}")
+    frame = Stream(zstd_frame(stream) if name == "zstd" else lz4_frame(stream))
+    source = arrow.PythonFile(SimpleNamespace(read=frame.read, closed=False, close=lambda: None), "r")
+    with arrow.CompressedInputStream(source, name.lower()) as decoded:
+        yield from iter(lambda: decoded.read(CHUNK), b"")
+
+
 def decompressed(
     reader: Reader, stream: Stream, place: Place, name: str, start: bytes = b""
 ) -> Iterator[bytes]:
     """Decode one stream and stop where it ends. Damage ends it too, and is recorded."""
     remnant = place.live is False and name in ("gzip", "zlib")
     with reader.guard(place, name, REMNANT if remnant else ""):
-        decoder = decoder_for(name)
-        decoder.decompress(start)
-        while not decoder.eof:
-            data = stream.peek(256 if name == "zstd" else 4096)
-            if not data:
-                raise Unreadable("it is cut off")
-            for piece in decoded_from(decoder, data):
-                # Preallocated files are mostly zeros, and those cost little to search.
-                reader.spend(len(piece) // (8 if is_uniform(piece) else 1))
-                yield piece
-            stream.skip(len(data) - len(decoder.unused_data))
+        decoder, step = decoder_for(name), 256 if name == "zstd" else 4096
+        for piece in decoded_by(decoder, stream, step, start) if decoder else decoded_by_arrow(name, stream):
+            # Preallocated files are mostly zeros, and those cost little to search.
+            reader.spend(len(piece) // (8 if is_uniform(piece) else 1))
+            yield piece
 
 
 def read_compressed(name: str, reader: Reader, stream: Stream, place: Place) -> None:
@@ -2037,9 +2063,6 @@ def name_variants(name: bytes) -> bytes:
 
 # ---- Columnar files
 
-COLUMNAR_MAGIC = {b"PAR1\x15": "Parquet", b"ARROW1\0\0": "Arrow"}
-ARROW_STREAM = re.compile(b"\xff{4}[^\xff]..\0\x10\0\0\0", re.S)
-
 
 def columnar_format(head: bytes, tail: bytes, name: str) -> str:
     """Lance has its signature at the end, so a stream or a cut-off file goes by its name."""
@@ -2047,30 +2070,24 @@ def columnar_format(head: bytes, tail: bytes, name: str) -> str:
         return "Lance" if struct.unpack("<HH", tail.rjust(8)[:4]) > (0, 2) else ""  # not a manifest
     if name.endswith(".lance"):
         return "Lance"
-    names = [format for magic, format in COLUMNAR_MAGIC.items() if head.startswith(magic)]
-    return names[0] if names else "Arrow stream" if ARROW_STREAM.match(head) else ""
+    return "Parquet" if head.startswith(b"PAR1\x15") else ""
 
 
-def is_plain(format: str, file: IO[bytes]) -> bool:
-    """Lance 2.0 compresses only on request, and Parquet's metadata has a stream without rows."""
+def is_plain_lance(file: IO[bytes]) -> bool:
+    """Lance 2.0 compresses only on request."""
     size = file.seek(0, 2)
-    if format == "Arrow stream":
-        return read_at(file, 8 + int.from_bytes(read_at(file, 4, 4), "little"), 4) != b"\xff" * 4
     footer = read_at(file, max(0, size - 40), 40)
-    if format != "Lance" or not footer.endswith((b"\0\0\3\0LANC", b"\2\0\0\0LANC")):
-        return False
     encodings = int.from_bytes(footer[:8], "little")
-    near_end = 0 < size - encodings < IN_MEMORY
-    return near_end and not re.search(b"TSSF|lz4|zstd", read_at(file, encodings, IN_MEMORY))
+    if not footer.endswith((b"\0\0\3\0LANC", b"\2\0\0\0LANC")) or not 0 < size - encodings < IN_MEMORY:
+        return False
+    return not re.search(b"TSSF|lz4|zstd", read_at(file, encodings, IN_MEMORY))
 
 
 def read_columnar(reader: Reader, file: IO[bytes], place: Place, path: str | None) -> None:
-    if is_plain(place.format, file):
+    if is_plain_lance(file):
         reader.sweep(pieces_of(file), place._replace(format=""))
         return
     reader.skim(pieces_of(file), place)
-    if re.search(r"(?:^|/)_deletions/[\d-]+\.arrow$", place.file):  # Lance's list of row numbers
-        return
     trouble = f"{place.format} may be compressed"
     if reader.libraries:
         try:
@@ -2267,7 +2284,7 @@ EMBEDDED_FORMATS = {
     ),
     b"PK\3": Format("zip", b"...\4[\0-\x3f][\0-\x14]...\0", read_zip_member),
     b"SQL": Format("SQLite", SQLITE_MAGIC + b"..[\1\2][\1\2].@  ", read_embedded_sqlite),
-    b'\4"M': Format("LZ4", b"...\x18[@-}][@P`p]", help=UNPACK),
+    b'\4"M': compressed("LZ4", b"...\x18[@-}][@P`p]"),
     b"PAR": Format("Parquet", b"...1\x15[\0\4\6]\x15", help="save it as a file of its own"),
     **{b"x%c" % level: Format("zlib", b"", read_zlib) for level in ZLIB_LEVELS},
 }
@@ -2313,6 +2330,8 @@ OPAQUE_PATHS = [
 ]
 # Chroma's index holds vectors and stray process memory, where scraps of any format turn up.
 HNSW_FILE = re.compile(r"(?:^|/)(?:data_level0|length|link_lists)\.bin$")
+# An Arrow file is plain, but for zstd or LZ4 frames. Those of a Lance deletion list hold only numbers.
+ARROW_MAGIC, LANCE_ROW_NUMBERS = b"ARROW1", r"(?:^|/)_deletions/[\d-]+\.arrow$"
 # Files of these names have a signature, unless they are encrypted.
 SIGNED_NAME = re.compile(r"\.(?:db|sqlite3?|enc|gpg|pgp|gz|tgz|bz2|xz|zst|zip)(?:\.bak|\.old)?$", re.I)
 # Classes of bytes, so that two passes find every magic: 1, 2, 3 for the three bytes of most;
@@ -2530,9 +2549,8 @@ def read_share(reader: Reader, file: IO[bytes], entry: Entry, share: Share) -> N
 def read_literally(reader: Reader, file: IO[bytes], entry: Entry, share: Share) -> None:
     head, tail = ends_of(file, entry.size)
     place = reader.mark_opaque(head, Place(entry.name), entry.name)
-    if is_container(head, tail, entry.name) and not head.startswith(
-        (SQLITE_MAGIC, *WAL_MAGIC, JOURNAL_MAGIC)
-    ):
+    packed = is_container(head, tail, entry.name) or head.startswith(ARROW_MAGIC)
+    if packed and not head.startswith((SQLITE_MAGIC, *WAL_MAGIC, JOURNAL_MAGIC)):
         reader.blind(place, "--literal does not open archives or compressed formats")
     start, end = share.bounds(entry.size, reader.matcher.overlap)
     if len(reader.matcher.texts) <= FEW_ANCHORS and (data := mapped(file, entry)):

@@ -201,7 +201,7 @@ def test_scraps_of_process_memory_in_a_chroma_index_are_no_blind_spot(tmp_path):
     assert verdict_on(tmp_path, gzip.compress(TEXT), MAIL, "data_level0.bin") == "PRESENT"
 
 
-@pytest.mark.parametrize("member", [b"12345678DUCK", b"ARROW1\0\0"])
+@pytest.mark.parametrize("member", [b"12345678DUCK", b"PAR1\x15"])
 def test_an_opaque_member_of_unknown_or_64_bit_size(tmp_path, member):
     assert verdict_on(tmp_path, streamed_zip(member, zipfile.ZIP_STORED), MAIL) == "inconclusive"
     with zipfile.ZipFile(out := io.BytesIO(), "w") as archive:
@@ -209,6 +209,7 @@ def test_an_opaque_member_of_unknown_or_64_bit_size(tmp_path, member):
             with archive.open(name, "w", force_zip64=True) as file:
                 file.write(data)
     assert verdict_on(tmp_path, out.getvalue(), MAIL) == "inconclusive"
+    assert {spot.file for spot in read(tmp_path, MAIL).blind} == {"data!second"}
 
 
 def test_a_long_zlib_stream_that_starts_uncompressed(tmp_path):

@@ -1,11 +1,12 @@
 """Formats that need a library, with it and without, and numpy as an accelerator."""
 
 import gzip
+import itertools
 import json
 import random
 
 import pytest
-from support import MAIL, NAME, assert_only_finds, prose, read, tarred, verdict
+from support import MAIL, NAME, assert_only_finds, prose, read, tarred, verdict, verdict_on
 
 import erasure_selfcheck as es
 
@@ -34,11 +35,10 @@ def parquet(folder):
     pytest.importorskip("pyarrow.parquet").write_table(table, folder / "data", compression="zstd")
 
 
-def arrow(folder, start):
-    table = pyarrow.table({"text": pyarrow.array(texts(2000)).dictionary_encode()})
-    with start(
-        str(folder / "data"), table.schema, options=pyarrow.ipc.IpcWriteOptions(compression="lz4")
-    ) as out:
+def arrow(folder, start, compression="lz4"):
+    table = pyarrow.table({"text": pyarrow.array(texts(2000)).dictionary_encode(), "number": range(2000)})
+    options = pyarrow.ipc.IpcWriteOptions(compression=compression)
+    with start(str(folder / "data"), table.schema, options=options) as out:
         out.write_table(table)
 
 
@@ -76,6 +76,34 @@ def test_cut_off_it_is_no_verdict(tmp_path, name):
     largest = max((path for path in tmp_path.rglob("*") if path.is_file()), key=lambda p: p.stat().st_size)
     largest.write_bytes(largest.read_bytes()[:-300])
     assert es.scan(tmp_path, values=NAME).results[0].verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("compression", [None, "lz4", "zstd"])
+def test_pyarrow_alone_reads_arrow_and_an_uncompressed_one_needs_nothing(tmp_path, monkeypatch, compression):
+    arrow(tmp_path, pyarrow.ipc.new_file, compression)
+    monkeypatch.setattr(
+        es, "optional_module", lambda name, *_: compression and {"pyarrow": pyarrow}.get(name)
+    )
+    assert_only_finds(tmp_path, MAIL)
+
+
+def frames_of(data):
+    """Every kind of header and block that the libraries at hand can write."""
+    zstandard = pytest.importorskip("zstandard")
+    for size, checksum in itertools.product([False, True], repeat=2):
+        yield zstandard.ZstdCompressor(write_content_size=size, write_checksum=checksum).compress(data)
+    yield pyarrow.compress(data, "lz4", asbytes=True)
+
+
+@pytest.mark.parametrize("size", [0, 900, 400_000])
+def test_a_frame_ends_where_the_next_thing_starts(tmp_path, monkeypatch, size):
+    monkeypatch.setattr(es, "optional_module", lambda name, *_: {"pyarrow": pyarrow}.get(name))
+    data = bytes(size) + random.Random(0).randbytes(size) + f"{MAIL[:20]} {MAIL}".encode()
+    for frame in frames_of(data):
+        (tmp_path / "data").write_bytes(b"head" + frame + gzip.compress(NAME.encode() * 3))
+        reading = read(tmp_path, MAIL, NAME)
+        assert ({needle for needle, _ in reading.hits}, reading.blind) == ({0, 1}, set())
+        assert verdict_on(tmp_path, frame[:-1], NAME) == "inconclusive"
 
 
 def test_fsst_needs_no_library(tmp_path):
