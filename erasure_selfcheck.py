@@ -235,6 +235,7 @@ def optional_module(*names: str) -> Any:
 # an exact test decides.
 # ==================================================================================================
 
+MAX_VALUE = 4096  # bytes
 SEPARATOR = b"\x1e\x1f"  # between pieces that must not match as one
 PRINTABLE = bytes(range(32, 127)) + b"\t\n\r"
 BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/-_\r\n"
@@ -290,7 +291,8 @@ class Runs:
         spans, done = [], 0
         for low, high in self.candidates(mask):
             while (start := mask.find(self.run, max(done, low), high)) >= 0:
-                end = mask.find(0, start) % (len(mask) + 1)  # -1 becomes the length
+                end = mask.find(0, start)
+                end = len(mask) if end < 0 else end
                 spans.append((start, end))
                 # Runs come in crowds, and there a pattern is quicker than this loop.
                 done = max(end, mask.rfind(0, end, end + 2048))
@@ -384,7 +386,10 @@ class Sieve:
 
 
 def anchors_of(options: Sequence[Sequence[bytes]], most: int, size: int) -> tuple[int, set[bytes]]:
-    """The most telling stretch of `options` with at most `most` spellings: (start, spellings)."""
+    """(start, spellings) of the longest, most varied window over the letters.
+
+    `options` holds each letter's spellings. A window has up to `size` bytes and `most` spellings.
+    """
     best, best_score, start, spellings, length = (0, 0), -1, 0, 1, 0
     first = [choices[0] for choices in options]
     for end, choices in enumerate(options, 1):
@@ -644,6 +649,9 @@ def views_of(text: bytes, reach: int) -> Iterator[bytes]:
 VECTOR_LAYOUTS = (("e", 2), ("e", 3), ("f", 4), ("f", 5), ("d", 8), ("d", 9))
 # (byte, mask): the bits of a big-endian number that are telling, yet survive rounding.
 SIGNATURE = {"e": (0, 0xFF), "f": (1, 0xF0), "d": (1, 0xFE)}
+HALF_A_DIGIT = 0.51  # how far rounding moves a number, in units of its last place
+FLOAT16_ERROR, THREE_DIGITS_ERROR = 0.001, 0.006  # relative to the number itself
+NOISE = 0.004  # allowed on every number, relative to the vector's root mean square
 WHOLE_ENOUGH = 64  # so many numbers in a row identify a vector whose remainder is cut off
 
 
@@ -677,24 +685,28 @@ class VectorForm:
     def __init__(self, needle: int, numbers: Sequence[float], rounding: float, relative: float) -> None:
         self.needle, self.numbers = needle, numbers
         self.scale = math.hypot(*numbers) / math.sqrt(len(numbers))
-        self.tolerances = [abs(x) * relative + max(self.scale / 250, rounding) for x in numbers]
+        self.tolerances = [abs(x) * relative + max(self.scale * NOISE, rounding) for x in numbers]
 
     @classmethod
     def both(cls, needle: int, numbers: Sequence[float], printed: bool) -> Iterator[VectorForm]:
         """A vector as given shows how it was rounded. A `printed` copy may have just three digits."""
         places = range(2 if len(numbers) >= 16 else 3, 7)
         exact = [d for d in places if all(math.isclose(round(x, d), x, rel_tol=1e-7) for x in numbers)]
-        rounding, norm = 0.51 / 10 ** exact[0] if exact else 0, math.hypot(*numbers)
-        relative = 0.006 if printed or all(float(f"{x:.3g}") == x for x in numbers) else 0.001
+        rounding, norm = HALF_A_DIGIT / 10 ** exact[0] if exact else 0, math.hypot(*numbers)
+        three_digits = printed or all(float(f"{x:.3g}") == x for x in numbers)
+        relative = THREE_DIGITS_ERROR if three_digits else FLOAT16_ERROR
         for length in {1, norm if abs(norm - 1) > 1e-4 else 1}:
-            third_decimal = min(0.00051, norm / length / math.sqrt(len(numbers)) / 20) if printed else 0
+            third_decimal = (
+                min(HALF_A_DIGIT / 1000, norm / length / math.sqrt(len(numbers)) / 20) if printed else 0
+            )
             yield cls(needle, [x / length for x in numbers], rounding / length + third_decimal, relative)
 
     def anchors(self, code: str) -> Iterator[tuple[int, set[bytes]]]:
         """(index, anchors) for a stretch in each half: one of them may be cut or overwritten."""
         count = len(self.numbers)
         telling = [i for i, x in enumerate(self.numbers) if x]
-        # Where nearly all numbers are tiny, only their own digits can make an anchor.
+        # Allow more spellings until the anchor is long enough. Where nearly all numbers are tiny,
+        # only their own digits can make one.
         attempts = [(most, self.tolerances) for most in (2, 8, 32, 256)]
         attempts.append((32, [abs(x) / 1000 for x in self.numbers]))
         for first in {telling[0], telling[len(telling) // 2]} if count >= 64 else {0}:
@@ -809,12 +821,12 @@ class Matcher:
 
     def runs_for(self, forms: Sequence[TextForm]) -> tuple[Runs, Runs, Runs]:
         """The stretches in which a needle could stand: as text, in base64 and in hex."""
-        shortest = min([form.shortest for form in forms] + [self.vectors.shortest if self.vectors else 40])
+        # In a code page, one sharp s stands for two letters.
+        lengths = [form.shortest - self.texts[form.needle].lower().count("ss") for form in forms]
+        shortest = max(1, min([*lengths, self.vectors.shortest if self.vectors else 40]))
         letters = {letter for form in forms for letter in form.letters}
         used = b"".join(choice for letter in letters for choice in letter.choices)
-        # In a code page, one sharp s stands for two letters.
-        sharp = min(2, max((text.lower().count("ss") for text in self.texts.values()), default=0))
-        text = Runs(PRINTABLE + b"\0\xdf" + COMPATIBLE + used, shortest - sharp)
+        text = Runs(PRINTABLE + b"\0\xdf" + COMPATIBLE + used, shortest)
         return text, Runs(BASE64, shortest * 4 // 3), Runs(HEX, shortest * 2)
 
     def text_forms(self) -> list[TextForm]:
@@ -929,10 +941,23 @@ def ends_of(file: IO[bytes], size: int) -> tuple[bytes, bytes]:
     return read_at(file, 0, HEAD), read_at(file, max(0, size - 8), 8)
 
 
-def pieces_of(file: IO[bytes], start: int = 0, end: float = math.inf) -> Iterator[bytes]:
+def is_uniform(data: bytes) -> bool:
+    return len(data) > 1 << 16 and data[:64] == data[:1] * 64 and data == data[:1] * len(data)
+
+
+def pieces_of(
+    file: IO[bytes], start: int = 0, end: float = math.inf, skip_holes: bool = False
+) -> Iterator[bytes]:
+    """A range of a file. `skip_holes` cuts each long hole of a sparse file down to one piece."""
     while start < end and (piece := read_at(file, start, int(min(CHUNK, end - start)))):
         start += len(piece)
         yield piece
+        if skip_holes and hasattr(os, "SEEK_DATA") and is_uniform(piece) and not piece[0]:
+            try:
+                start = file.seek(start, os.SEEK_DATA)
+            except OSError as error:
+                if error.errno == errno.ENXIO:  # only a hole is left
+                    return
 
 
 def spooled(pieces: Iterable[bytes] = ()) -> IO[bytes]:
@@ -1231,7 +1256,9 @@ class Database:
                 continue
             # An old image of the first page is not the start of another database.
             yield from self.leftovers(image, page.removeprefix(SQLITE_MAGIC))
-            following = self.pages.near(word(page), image)[self.state[image] == self.JOINED :]
+            following = self.pages.near(word(page), image)
+            if self.state[image] == self.JOINED:  # the best guess was followed then
+                following = following[1:]
             if word(page, 4) <= self.pages.usable // 4:
                 # The free list overwrote this page's link; its first entry was freed next.
                 following += self.pages.near(word(page, 8), image) + self.pages.near(image + 1, image)
@@ -1255,11 +1282,11 @@ class Database:
     def joined(self, start: bytes, image: int) -> Iterator[bytes]:
         """`start` and a deleted overflow chain, up to a little past what was read before."""
         yield start
-        again = 0
-        while image and again < 4000:
+        reread = 0
+        while image and reread < MAX_VALUE:
             page = self.pages.read(image)
             yield page[4 : self.pages.usable]
-            again += self.pages.size if self.state[image] else 0
+            reread += self.pages.size if self.state[image] else 0
             self.state[image] = self.state[image] or self.JOINED
             image = next(iter(self.pages.near(word(page), image)), 0)
 
@@ -1273,6 +1300,7 @@ FTS_NO_POSITIONS = re.compile(r"\bdetail\s*=\s*\W?(?:none|col)", re.I)
 FTS_LEAF_ROW = re.compile(b"\x04\0[\x81-\xff][\0-\x7f]|\x03\0[\x20-\x7e]|\x05\0[\x81-\x88]..", re.S)
 SPACES = bytes.maketrans(b"\t\r\n", b"   ")
 OPEN = b"\0"  # on a term's open side: a value may start and end in the middle of a word
+MAIN_INDEX = ord("0")  # the first byte of a term, unless it belongs to a prefix index
 CARVED = -1  # the segment of a leaf that was found among leftover bytes
 
 
@@ -1350,12 +1378,14 @@ def merging_segments(structure: bytes) -> dict[int, int]:
     while at < len(structure):
         number, at = varint(structure, at)
         numbers.append(number)
-    width, at, inputs, merges = 8 if second_format else 3, 3, list[int](), dict[int, int]()
-    while at < len(numbers):
-        merging, count = numbers[at : at + 2]
-        segments = numbers[at + 2 : at + 2 + count * width : width]
+    # After three totals, each level has: segments being merged, segments, and a record for each.
+    levels, width = numbers[3:], 8 if second_format else 3
+    inputs, merges = list[int](), dict[int, int]()
+    while levels:
+        merging, count, *rest = levels
+        segments, levels = rest[: count * width : width], rest[count * width :]
         merges.update(dict.fromkeys(inputs, segments[-1] if inputs else 0))
-        inputs, at = segments[:merging], at + 2 + count * width
+        inputs = segments[:merging]
     return merges
 
 
@@ -1391,7 +1421,7 @@ class Postings:
         lists = self.unfinished.get((key, number), [])
         for term, start, end in entries:
             if term:
-                names = self.sought_as(term_key(term[1:])) if term[0] == 48 else []  # or a prefix index
+                names = self.sought_as(term_key(term[1:])) if term[0] == MAIN_INDEX else []
                 lists = [Doclist(name, place, (place.table, group), []) for name in names]
             elif segment == CARVED:  # which leaf this one continues is a guess, so try each
                 lists = [doclist._replace(parts=list(doclist.parts)) for doclist in lists]
@@ -1400,7 +1430,7 @@ class Postings:
                     self.doclists[doclist.term].append(doclist)
                 doclist.parts.append((self.spool.seek(0, 2), end - start, whole_rowid - start))
                 self.spool.write(leaf[start:end])
-        if lists:
+        if lists:  # carved leaves can share a number, and guesses would multiply: keep the last few
             self.unfinished[key, number + 1] = (self.unfinished.get((key, number + 1), []) + lists)[-8:]
         return SEPARATOR.join(term[1:] for term, _, _ in entries if len(term) > 5)
 
@@ -1591,7 +1621,8 @@ def named_copy(file: IO[bytes]) -> Iterator[str]:
 # 4. Search
 #
 # Every byte of a file is searched as it is. Whatever else the bytes turn out to hold (a stream,
-# an archive member, a table) is searched again, decoded, under a place of its own.
+# an archive member, a table) is searched again, decoded, under a place of its own. So the reader
+# and the formats call each other, by way of the table of formats near the end of this section.
 # ==================================================================================================
 
 MAX_DEPTH = 16  # layers of compression, archives and base64
@@ -1630,11 +1661,11 @@ class Reading:
     def places(self, needle: int) -> list[Place]:
         """A bare file is left out where a table or member in it is named."""
         places = {place._replace(depth=0) for found, place in self.hits if found == needle}
-        exact = {(p.file, p.kind == "vector") for p in places if p.where not in ("", "file name")}
+        detailed = {(p.file, p.kind == "vector") for p in places if p.where not in ("", "file name")}
         for place in places:
-            outer = [place.file[: match.start()] for match in re.finditer("!", place.file)]
-            exact.update((file, place.kind == "vector") for file in outer)
-        return [p for p in places if p.where or (p.file, p.kind == "vector") not in exact]
+            archives = [place.file[: match.start()] for match in re.finditer("!", place.file)]
+            detailed.update((file, place.kind == "vector") for file in archives)
+        return [p for p in places if p.where or (p.file, p.kind == "vector") not in detailed]
 
 
 class Stream:
@@ -1666,10 +1697,6 @@ class Stream:
         while size > 0 and (piece := self.read(int(min(size, CHUNK)))):
             size -= len(piece)
             yield piece
-
-
-def is_uniform(data: bytes) -> bool:
-    return len(data) > 1 << 16 and data[:64] == data[:1] * 64 and data == data[:1] * len(data)
 
 
 class Survey:
@@ -1756,6 +1783,12 @@ class Reader:
         if self.allowance < 0:
             raise LimitReached(f"it expands past the limit; {UNPACK}")
 
+    def metered(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+        """Preallocated files are mostly zeros, and those cost little to search."""
+        for piece in pieces:
+            self.spend(len(piece) // (8 if is_uniform(piece) else 1))
+            yield piece
+
     @contextmanager
     def guard(self, place: Place, what: str, format: str = "") -> Iterator[None]:
         """Whatever goes wrong in a parser, the place counts as unread."""
@@ -1806,7 +1839,7 @@ class Reader:
         while passage.starts or not passage.done:
             if not passage.starts:  # move on, but a magic may straddle the border
                 stream.skip(max(0, passage.size - 2 - stream.position))
-                stream.peek(3)
+                stream.peek(3)  # pulls the next chunk through the passage
                 continue
             offset, format = passage.starts.popleft()
             if offset >= stream.position:
@@ -1853,6 +1886,10 @@ class Reader:
             self.blind(place, "zip: a member that it lists was not found")
         if not listed and head.startswith(b"PK\3\4"):
             self.blind(place, "zip: it is cut off")
+        self.mark_ending(head, tail, place)
+
+    def mark_ending(self, head: bytes, tail: bytes, place: Place) -> None:
+        """Flag what only the last bytes show."""
         if head.startswith(ARROW_MAGIC) and not tail.endswith(ARROW_MAGIC):
             self.blind(place, "Arrow: it is cut off")
         for signature, format in OPAQUE_ENDINGS:
@@ -1863,7 +1900,7 @@ class Reader:
         """Flag a format that may hide text. Hits in it carry its name, for calibration."""
         if SIGNED_NAME.search(name) and looks_random(head[:HEAD]) and not starts_a_format(head, name):
             self.blind(place, f"it looks encrypted or damaged; {DECRYPT}")
-        formats = [format for pattern, format in OPAQUE_PATHS if pattern.search(name)]
+        formats = opaque_by_name(name)
         for format in formats:
             self.blind(place, f"{format} may be compressed; {EXPORT}", format)
         if (first := head_format(head, name)) and not first.read:
@@ -1951,10 +1988,8 @@ def decompressed(
     remnant = place.live is False and name in ("gzip", "zlib")
     with reader.guard(place, name, REMNANT if remnant else ""):
         decoder, step = decoder_for(name), 256 if name == "zstd" else 4096
-        for piece in decoded_by(decoder, stream, step, start) if decoder else decoded_by_arrow(name, stream):
-            # Preallocated files are mostly zeros, and those cost little to search.
-            reader.spend(len(piece) // (8 if is_uniform(piece) else 1))
-            yield piece
+        pieces = decoded_by(decoder, stream, step, start) if decoder else decoded_by_arrow(name, stream)
+        yield from reader.metered(pieces)
 
 
 def read_compressed(name: str, reader: Reader, stream: Stream, place: Place) -> None:
@@ -2091,7 +2126,7 @@ def read_columnar(reader: Reader, file: IO[bytes], place: Place, path: str | Non
     trouble = f"{place.format} may be compressed"
     if reader.libraries:
         try:
-            reader.sweep(metered(reader, arrow_bytes(place.format, file, path)), place)
+            reader.sweep(reader.metered(arrow_bytes(place.format, file, path)), place)
             return
         except Unreadable as error:
             trouble = str(error)
@@ -2102,13 +2137,7 @@ def read_columnar(reader: Reader, file: IO[bytes], place: Place, path: str | Non
     reader.blind(place, trouble, place.format)
     if place.format == "Lance":
         with reader.guard(place, "Lance"):
-            reader.skim(metered(reader, fsst_text(file)), place)
-
-
-def metered(reader: Reader, pieces: Iterable[bytes]) -> Iterator[bytes]:
-    for piece in pieces:
-        reader.spend(len(piece))
-        yield piece
+            reader.skim(reader.metered(fsst_text(file)), place)
 
 
 # ---- SQLite
@@ -2143,7 +2172,14 @@ class DatabaseReader:
         with self.reader.guard(self.places[0], "full-text index"), self.spool:
             self.read_indexes(indexes if self.reader.matcher.texts else [])
         self.flush()
-        if self.db.JOINED not in self.db.state:  # then a half-overwritten stream goes on nowhere
+        self.excuse_remnants()
+
+    def excuse_remnants(self) -> None:
+        """A half-overwritten stream was read up to its damage, and its rest is gone for good.
+
+        That holds unless a deleted overflow chain was found, in which the stream might go on.
+        """
+        if self.db.JOINED not in self.db.state:
             files, blind = {place.file for place in self.places}, self.reader.reading.blind
             blind -= {spot for spot in blind if spot.format == REMNANT and spot.file in files}
 
@@ -2163,7 +2199,7 @@ class DatabaseReader:
                 pieces = iter(pieces)
                 start = b"".join(itertools.islice(pieces, 16))
                 self.carve(start, place)
-                pieces = metered(self.reader, itertools.chain([start], pieces))
+                pieces = self.reader.metered(itertools.chain([start], pieces))
             self.add(place, pieces)
 
     def add(self, place: Place, pieces: Iterable[bytes]) -> None:
@@ -2328,10 +2364,9 @@ OPAQUE_PATHS = [
         (r"[^/]*\.(?:br|snappy)", "Brotli or Snappy"),
     )
 ]
-# Chroma's index holds vectors and stray process memory, where scraps of any format turn up.
-HNSW_FILE = re.compile(r"(?:^|/)(?:data_level0|length|link_lists)\.bin$")
 # An Arrow file is plain, but for zstd or LZ4 frames. Those of a Lance deletion list hold only numbers.
 ARROW_MAGIC, LANCE_ROW_NUMBERS = b"ARROW1", r"(?:^|/)_deletions/[\d-]+\.arrow$"
+ARROW_START = b"ARROW1|\xff{4}[^\xff]..\0\x10\0\0\0"  # as a file or as a stream
 # Files of these names have a signature, unless they are encrypted.
 SIGNED_NAME = re.compile(r"\.(?:db|sqlite3?|enc|gpg|pgp|gz|tgz|bz2|xz|zst|zip)(?:\.bak|\.old)?$", re.I)
 # Classes of bytes, so that two passes find every magic: 1, 2, 3 for the three bytes of most;
@@ -2360,6 +2395,10 @@ def head_format(head: bytes, name: str) -> Format | None:
     return HEAD_FORMATS[match.lastindex - 1] if match and match.lastindex else None
 
 
+def opaque_by_name(name: str) -> list[str]:
+    return [format for pattern, format in OPAQUE_PATHS if pattern.search(name)]
+
+
 def is_container(head: bytes, tail: bytes, name: str) -> bool:
     return bool(columnar_format(head, tail, name)) or starts_a_format(head, name)
 
@@ -2380,6 +2419,13 @@ class Entry(NamedTuple):
     size: int
     used: int  # bytes on disk, which is less for a sparse file
     stamp: int
+
+    @property
+    def telling_name(self) -> str:
+        """For formats known by name: the real path, unless a link's name tells more."""
+        path, ends = self.path.replace(os.sep, "/"), (".lance", "-journal")
+        by_link = opaque_by_name(self.name) or SIGNED_NAME.search(self.name) or self.name.endswith(ends)
+        return self.name if by_link and not opaque_by_name(path) else path
 
 
 def logs_of(path: str, name: str) -> list[tuple[str, str]]:
@@ -2420,7 +2466,8 @@ class Listing:
             info, path = link_target(path) or info, os.path.realpath(path)
             waiting += logs_of(path, name) if stat.S_ISREG(info.st_mode) else ()
         identity = info.st_dev << 128 | info.st_ino
-        if info.st_ino and identity in seen:
+        # A second name for a file matters only if it tells what the first did not.
+        if info.st_ino and identity in seen and not (stat.S_ISREG(info.st_mode) and opaque_by_name(name)):
             return None
         seen.add(identity)
         if stat.S_ISREG(info.st_mode):
@@ -2475,19 +2522,6 @@ def open_file(path: str) -> IO[bytes]:
     return open(path, "rb", opener=lambda name, mode: os.open(name, mode | flags))
 
 
-def data_pieces(file: IO[bytes], start: int, end: float) -> Iterator[bytes]:
-    """A range of a file, with each long hole shortened."""
-    while start < end and (piece := read_at(file, start, int(min(CHUNK, end - start)))):
-        start += len(piece)
-        yield piece
-        if hasattr(os, "SEEK_DATA") and is_uniform(piece) and not piece[0]:
-            try:
-                start = file.seek(start, os.SEEK_DATA)
-            except OSError as error:
-                if error.errno == errno.ENXIO:  # only a hole is left
-                    return
-
-
 class Share(NamedTuple):
     """One of several equal parts of a file. What cannot be split is read with the first."""
 
@@ -2525,31 +2559,40 @@ def read_database(reader: Reader, files: Sequence[IO[bytes]], group: Sequence[En
     """The raw bytes too, so that no slip in the parser can hide what a plain search would find."""
     places = [Place(entry.name) for entry in group]
     for file, entry, place in zip(files, group, places):
-        reader.skim(data_pieces(file, *share.bounds(entry.size, reader.matcher.overlap)), place)
+        start, end = share.bounds(entry.size, reader.matcher.overlap)
+        reader.skim(pieces_of(file, start, end, skip_holes=True), place)
     if share.number == 0:
         with reader.guard(places[0], "SQLite"):
             DatabaseReader(reader, Database(files[0], files[1:]), places).read()
 
 
 def read_share(reader: Reader, file: IO[bytes], entry: Entry, share: Share) -> None:
-    place, (head, tail) = Place(entry.name), ends_of(file, entry.size)
+    place, name, (head, tail) = Place(entry.name), entry.telling_name, ends_of(file, entry.size)
     start, end = share.bounds(entry.size, reader.matcher.overlap)
-    pieces = data_pieces(file, start, end)
-    if is_container(head, tail, entry.name) or tail.endswith(b"LANC"):
+    pieces = pieces_of(file, start, end, skip_holes=True)
+    if is_container(head, tail, name) or tail.endswith(b"LANC"):
         if share.number == 0:
-            reader.read(file, place, entry.name, entry.path)
-    elif HNSW_FILE.search(entry.name):
+            reader.read(file, place, name, entry.path)
+    elif is_hnsw_file(entry.path):
         reader.skim(pieces, place)
     elif end < math.inf:
-        reader.sweep(pieces, reader.mark_opaque(head, place, entry.name), more=pieces_of(file, int(end)))
+        reader.sweep(pieces, reader.mark_opaque(head, place, name), more=pieces_of(file, int(end)))
     else:
-        reader.read_plain(head, pieces, place, entry.name)
+        reader.read_plain(head, pieces, place, name)
+
+
+def is_hnsw_file(path: str) -> bool:
+    """Chroma's index holds vectors and stray process memory, where scraps of any format turn up."""
+    folder, name = os.path.split(path)
+    named = name in ("data_level0.bin", "length.bin", "link_lists.bin")
+    return named and os.path.isfile(os.path.join(folder, "header.bin"))
 
 
 def read_literally(reader: Reader, file: IO[bytes], entry: Entry, share: Share) -> None:
-    head, tail = ends_of(file, entry.size)
-    place = reader.mark_opaque(head, Place(entry.name), entry.name)
-    packed = is_container(head, tail, entry.name) or head.startswith(ARROW_MAGIC)
+    name, (head, tail) = entry.telling_name, ends_of(file, entry.size)
+    place = reader.mark_opaque(head, Place(entry.name), name)
+    reader.mark_ending(head, tail, place)
+    packed = is_container(head, tail, name) or compiled(ARROW_START).match(head)
     if packed and not head.startswith((SQLITE_MAGIC, *WAL_MAGIC, JOURNAL_MAGIC)):
         reader.blind(place, "--literal does not open archives or compressed formats")
     start, end = share.bounds(entry.size, reader.matcher.overlap)
@@ -2559,7 +2602,7 @@ def read_literally(reader: Reader, file: IO[bytes], entry: Entry, share: Share) 
                 if data.find(text.encode(), start, int(min(end, len(data)))) >= 0:
                     reader.hit(needle, place)
     else:
-        reader.skim(data_pieces(file, start, end), place)
+        reader.skim(pieces_of(file, start, end, skip_holes=True), place)
 
 
 def mapped(file: IO[bytes], entry: Entry) -> mmap.mmap | None:
@@ -2575,17 +2618,18 @@ def mapped(file: IO[bytes], entry: Entry) -> mmap.mmap | None:
 
 
 def read_names(reader: Reader, names: Sequence[tuple[str, str]]) -> None:
-    """Names are searched all at once, and halved only where there is a hit."""
+    """Names are searched all at once, and halved only where there is something to report."""
     trial = Reader(reader.matcher)
     trial.allowance = reader.allowance = EXPANSION_FLOOR
     joined = SEPARATOR.join(name.encode("utf-8", "surrogateescape") for _, name in names)
     trial.search(joined if reader.matcher.literal else name_variants(joined), Place(""))
-    if trial.reading.hits and len(names) > 1:
+    if (trial.reading.hits or trial.reading.blind) and len(names) > 1:
         read_names(reader, names[: len(names) // 2])
         read_names(reader, names[len(names) // 2 :])
     else:
         for needle, _ in trial.reading.hits:
             reader.hit(needle, Place(names[0][0], "file name"))
+        reader.reading.blind |= {spot._replace(file=names[0][0]) for spot in trial.reading.blind}
 
 
 # ==================================================================================================
@@ -2594,7 +2638,7 @@ def read_names(reader: Reader, names: Sequence[tuple[str, str]]) -> None:
 
 
 class Cause(NamedTuple):
-    sign: str  # a regular expression for "store|format|file|where"
+    sign: str  # a regular expression for "store|format|file|where"; the first cause that matches wins
     why: str
     fix: str
     upstream: str = ""
@@ -2798,7 +2842,7 @@ def deleted_rows(manifest: Path) -> dict[str, int]:
 
 def role_of(path: Path, kind: str) -> str:
     with suppress(OSError, *DAMAGE):  # the finding stands, only unexplained
-        if HNSW_FILE.match(path.name):
+        if is_hnsw_file(str(path)):
             count, _ = hnsw_elements(path.parent)
             if not (count and kind == "vector" and path.name == "data_level0.bin"):
                 return "unused index space"
@@ -3338,6 +3382,12 @@ class StandIn:
     def __init__(self, config: Any = None) -> None:
         self.config = config
 
+    @classmethod
+    def following(cls, records: Iterable[Record]) -> Iterator[Record]:
+        for record in records:
+            cls.record = record
+            yield record
+
     def embed(self, *_: Any, **__: Any) -> list[float]:
         return self.record.vector
 
@@ -3389,9 +3439,8 @@ memory.db.connection.execute("VACUUM")
         self.memory = Memory.from_config({"vector_store": store, "history_db_path": history})
 
     def write(self, records: Sequence[Record]) -> None:
-        for StandIn.record in records:
-            added = self.memory.add(StandIn.record.text, user_id=StandIn.record.subject)
-            self.ids[StandIn.record.id] = added["results"][0]["id"]
+        for record in StandIn.following(records):
+            self.ids[record.id] = self.memory.add(record.text, user_id=record.subject)["results"][0]["id"]
 
     def delete(self, records: Sequence[Record]) -> None:
         for record in records:
@@ -3402,14 +3451,14 @@ memory.db.connection.execute("VACUUM")
             self.memory.delete_all(user_id=subject)
 
     def overwrite(self, records: Sequence[Record]) -> None:
-        for StandIn.record in records:
-            self.memory.update(self.ids[StandIn.record.id], StandIn.record.text)
+        for record in StandIn.following(records):
+            self.memory.update(self.ids[record.id], record.text)
 
     def ask(self, records: Sequence[Record]) -> dict[str, Any]:
         ids = [self.ids[record.id] for record in records]
         found, listed = list(map(self.memory.get, ids)), []
-        for StandIn.record in records[:SEARCHES]:
-            user = {"user_id": StandIn.record.subject}
+        for record in StandIn.following(records[:SEARCHES]):
+            user = {"user_id": record.subject}
             found.append(self.memory.search("what is known?", filters=user))
             listed.append(self.memory.get_all(filters=user))
         return {"query": found, "listing": listed, "history": list(map(self.memory.history, ids))}
@@ -4089,8 +4138,15 @@ class App(Backend):
         return finished(self.store.compact()) if self.compaction else None
 
     def close(self) -> None:
-        """What a normal exit would still write counts too, such as a log that was never flushed."""
+        """Also does what a normal exit would, since a log that is flushed only then counts too."""
+        import atexit
+
         finished(getattr(self.store, "close", lambda: None)())
+        deadline = time.monotonic() + 2  # an idle worker may never end
+        for thread in threading.enumerate():
+            if not thread.daemon and thread is not threading.current_thread():
+                thread.join(max(0, deadline - time.monotonic()))
+        atexit._run_exitfuncs()
         for item in gc.get_objects():
             if issubclass(type(item), (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)):
                 with suppress(ValueError):  # closed already
@@ -4174,19 +4230,18 @@ class BackendService:
         traits = ("compaction", "has_vectors", "dimensions", "notes")
         return {name: getattr(self.store, name) for name in traits}
 
-    def write(self, records: list[Any]) -> Any:
-        return self.store.write([Record(**record) for record in records])
+    def write(self, records: list[Record]) -> Any:
+        return self.store.write(records)
 
-    def keys(self, records: list[Any]) -> Any:
-        return self.store.keys([Record(**record) for record in records])
+    def keys(self, records: list[Record]) -> Any:
+        return self.store.keys(records)
 
     def delete(self, way: str, what: Any) -> None:
-        of_records = way in ("id", "overwrite")
-        getattr(self.store, WAYS[way])([Record(**record) for record in what] if of_records else what)
+        getattr(self.store, WAYS[way])(what)
 
-    def ask(self, sent: list[Any]) -> dict[str, Any]:
+    def ask(self, records: list[Record]) -> dict[str, Any]:
         """Surface -> the ids of those records whose text it returns; and the files of tables."""
-        records, answers = [Record(**record) for record in sent], {}
+        answers = {}
         for surface, answer in self.store.ask(records).items():
             words = set(re.findall("[a-z0-9]+", repr(answer)))
             answers[surface] = [record.id for record in records if record.marker in words]
@@ -4217,23 +4272,19 @@ class ScanService:
         self.matcher = Matcher(needles, literal)
         self.counted: set[str] = set()
 
-    def read(self, groups: list[Any], share: list[int]) -> dict[str, list[Any]]:
+    def read(self, groups: list[Any], names: list[Any], share: list[int]) -> list[Any]:
         reader, counter, counts = Reader(self.matcher), Reader(self.matcher), list[Count]()
+        read_names(reader, names)
         for group in ([Entry(*entry) for entry in group] for group in groups):
             if self.matcher.texts or self.matcher.vectors:
                 examine(reader, group, Share(*share))
             if share[0] == 0:
                 counts += census_of(counter, group[0], self.counted)
-        return {**self.sendable(reader.reading), "counts": counts, "uncounted": list(counter.reading.blind)}
+        return [list(reader.reading.hits), list(reader.reading.blind), counts, list(counter.reading.blind)]
 
-    def names(self, names: list[tuple[str, str]], _: list[int]) -> dict[str, list[Any]]:
-        reader = Reader(self.matcher)
-        read_names(reader, names)
-        return self.sendable(reader.reading)
 
-    @staticmethod
-    def sendable(reading: Reading) -> dict[str, list[Any]]:
-        return {"hits": list(reading.hits), "blind": list(reading.blind)}
+def as_record(fields: dict[str, Any]) -> Any:
+    return Record(**fields) if "vector" in fields else fields
 
 
 def serve(kind: str) -> NoReturn:
@@ -4254,7 +4305,7 @@ def serve(kind: str) -> NoReturn:
     threading.Thread(target=listen, daemon=True).start()
     service = BackendService() if kind == "backend" else ScanService()
     while True:
-        method, *arguments = json.loads(requests.get())
+        method, *arguments = json.loads(requests.get(), object_hook=as_record)
         try:
             reply = json.dumps([True, getattr(service, method)(*arguments)])
         except BaseException as error:  # sys.exit() in a library is a failed step too
@@ -4319,7 +4370,9 @@ class Fork:
 
     def poll(self, options: int = getattr(os, "WNOHANG", 0)) -> int | None:
         if self.status is None:
-            pid, status = os.waitpid(self.pid, options)
+            pid, status = self.pid, 0
+            with suppress(ChildProcessError):  # reaped already, because SIGCHLD is ignored
+                pid, status = os.waitpid(self.pid, options)
             self.status = os.waitstatus_to_exitcode(status) if pid else None
         return self.status
 
@@ -4553,12 +4606,15 @@ class Cast:
 # ---- The instrument
 
 
-def plant(folder: Path, records: Sequence[Record]) -> list[Any]:
+def plant(folder: Path, records: Sequence[Record], literal: bool) -> list[Any]:
     """Hide a record in a plain file, a compressed one, a page break and FTS5. Returns the needles."""
     import sqlite3
 
     plain, packed, split, indexed = records
+    folder.mkdir()
     (folder / "plain").write_bytes(plain.text.encode() + float32(plain.vector))
+    if literal:
+        return [plain.marker]
     (folder / "packed").write_bytes(zlib.compress(json.dumps(vars(packed)).encode()))
     with closing(sqlite3.connect(folder / "db", isolation_level=None)) as db:
         db.executescript("PRAGMA page_size=512; PRAGMA synchronous=OFF; CREATE TABLE t(x)")
@@ -4575,15 +4631,9 @@ def check_instrument(folder: Path, literal: bool = False) -> list[str]:
     """Why the reader cannot be trusted here: it must find what was planted, and nothing else."""
     maker = RecordMaker(32)
     unwritten, *records = (maker.record() for _ in range(5))
-    planted: list[Any]
-    others: list[Any]
+    others: list[Any] = [unwritten.marker] if literal else [unwritten.marker, unwritten.vector]
     try:
-        folder.mkdir()
-        if literal:
-            (folder / "plain").write_text(records[0].text)
-            planted, others = [records[0].marker], [unwritten.marker]
-        else:
-            planted, others = plant(folder, records), [unwritten.marker, unwritten.vector]
+        planted = plant(folder, records, literal)
         reading = read_folder(folder, Matcher(planted + others, literal), libraries=False)
     except Exception as error:
         return [f"the instrument failed: {without_paths(describe(error))}"]
@@ -4626,6 +4676,9 @@ def blind_spots(blind: Iterable[Blind], show: Callable[[str], str]) -> list[str]
     return sorted({f"{show(spot.file)}: {spot.reason}" for spot in blind})
 
 
+PART_OF = {"text": "text", "index": "text", "vector": "vector"}  # kind of residue -> part of a record
+
+
 class Sighting(NamedTuple):
     """One look at a store: through its API, and at its files."""
 
@@ -4636,7 +4689,7 @@ class Sighting(NamedTuple):
     def shows(self, record: Record, format: str | None = None) -> set[str]:
         """The parts of a record (text, vector, key) that are on disk."""
         places = [p for p in self.places.get(record.id, ()) if format in (None, p.format)]
-        return {"key" if p.where == "key" else p.kind.replace("index", "text") for p in places}
+        return {"key" if place.where == "key" else PART_OF[place.kind] for place in places}
 
 
 class Judge:
@@ -4675,7 +4728,7 @@ class Judge:
             api_returns=surfaces,
             findings=findings_of(places, self.cast.show, deleted="query" not in surfaces),
             recovered=len(self.targets & on_disk.union(*now.api.values())),
-            checked=[k for k in KINDS if k.replace("index", "text") in self.parts - self.unseen.keys()],
+            checked=[kind for kind in KINDS if PART_OF[kind] in self.parts - self.unseen.keys()],
         )
 
     def control_fault(self, now: Sighting) -> str:
@@ -4825,8 +4878,13 @@ class Trial:
         except StepRaised as error:
             fault = self.show(str(error))
         api = self.ask()
-        self.ids = self.call("close")
+        self.close()
         return self.judge.verdict(self.look(api), fault)
+
+    def close(self) -> None:
+        self.ids = self.call("close")
+        if self.probe.app:  # its exit handlers have run
+            self.probe.stop()
 
     def ask(self, records: Sequence[Record] = ()) -> dict[str, list[str]]:
         answer = self.call("ask", records or self.cast.watched, step="read")
@@ -4910,7 +4968,7 @@ def judge_remedy(trial: Trial) -> Result:
     files = trial.look({})  # before asking, which hands the targets to the store again
     trial.call("open", str(trial.folder), trial.probe.options, trial.ids)
     api, kept = trial.ask(), trial.ask(trial.cast.survivors)["query"]
-    trial.call("close")
+    trial.close()
     after = trial.judge.verdict(files._replace(api=api))
     if len(kept) < len(trial.cast.survivors):
         after.verdict, after.problems = CONTROL_FAILED, ["the remedy lost other records"]
@@ -4943,7 +5001,7 @@ def writes_until_gone(trial: Trial, most: int) -> dict[str, int | None]:
         gone.update(dict.fromkeys(left, count))
         if count == most or not plainly_there(trial.cast.targets[0], left):
             left = files_with_residue(trial)
-    trial.call("close")
+    trial.close()
     return {kind: None if kind in left else gone[kind] for kind in KINDS if kind in {*gone, *left}}
 
 
@@ -4964,7 +5022,7 @@ def plainly_there(target: Record, left: dict[str, set[Path]]) -> bool:
 
     def holds(path: Path, raw: bytes) -> bool:
         with suppress(OSError), open_file(str(path)) as file:
-            return any(raw in piece for piece in data_pieces(file, 0, math.inf))
+            return any(raw in piece for piece in pieces_of(file, skip_holes=True))
         return False
 
     return all(kind in plain and any(holds(path, plain[kind]) for path in left[kind]) for kind in left)
@@ -5059,7 +5117,8 @@ def run_probe(probe: Probe) -> None:
     if not probe.app and not is_installed(probe.backend):
         probe.give_up(NOT_INSTALLED, f"pip install {probe.backend.package}")
         return
-    with scratch_folder(probe.backend.scratch_parent()) as probe.scratch:
+    with scratch_folder(probe.backend.scratch_parent()) as scratch:
+        probe.scratch = scratch
         try:
             probe.start()
             if "missing" in probe.traits:
@@ -5092,7 +5151,7 @@ def run_trials(probe: Probe) -> None:
                 result.notes.append(f"--until-gone has no answer: {later.failure(error)}")
 
 
-def listed(items: Any) -> list[Any]:
+def as_list(items: Any) -> list[Any]:
     """A lone string or path is one item, not its letters."""
     return [items] if isinstance(items, (str, bytes, os.PathLike)) else list(items)
 
@@ -5201,8 +5260,8 @@ def selfcheck(
     scenarios, ways = [scenario] if scenario else SCENARIOS, list(WAYS) if delete == "all" else [delete]
     kept, crew = Path(keep) if keep else None, Crew(progress)
     plan = Plan(scenarios, ways, parse_options(options or {}), timeout, purge, until_gone, kept)
-    names = [name for names in backends for name in listed(names)]
-    probes = choose_probes(names, list(map(Path, listed(apps))), plan, crew)
+    names = [name for names in backends for name in as_list(names)]
+    probes = choose_probes(names, list(map(Path, as_list(apps))), plan, crew)
     known = None if baseline is None else load_baseline(baseline)
     check_plan(plan)
     with scratch_folder() as scratch:
@@ -5220,7 +5279,16 @@ def selfcheck(
 # ==================================================================================================
 
 SEPARATORS = "\t,;|\uff0c\uff1b"
-MAX_VALUE = 4096  # bytes
+NOT_A_VALUE = (
+    r'[\[{]\s*(?:["{].*)?',  # JSON
+    r"\d[.,]\d+E\+\d+",  # a number that a spreadsheet has rounded
+    r'"[^"]*',  # a quote that does not end
+)
+SEVERAL_VALUES = (
+    rf"(?!, )[{SEPARATORS}]",  # a separator, except as in "Smith, John"
+    r"\S {3,}\S",  # aligned columns
+    r"\w@\S+\s|\s\S+@\w",  # an e-mail address beside other words
+)
 
 
 def checked_value(value: str, name: str) -> str:
@@ -5279,10 +5347,9 @@ def value_on(line: str, name: str, divided: bool) -> str:
     line = re.sub(r"^(?:[-*\u2022] +|\d+[.)] +|=(?=\")|mailto:)", "", line)
     if quoted := re.fullmatch(r'"((?:[^"]|"")*)"', line):
         return checked_value(quoted[1].replace('""', '"'), name)
-    if re.fullmatch(r'[\[{]\s*(?:["{].*)?|\d[.,]\d+E\+\d+|"[^"]*', line):
+    if re.fullmatch("|".join(NOT_A_VALUE), line):
         raise UsageError(f"{name} is JSON, a broken quote or a rounded number, not a plain value")
-    several = rf"[{SEPARATORS}](?<!,)|,{'' if divided else '(?! )'}|\S {{3,}}\S|\w@\S+\s|\s\S+@\w"
-    if re.search(several, line):
+    if re.search("|".join(SEVERAL_VALUES), line) or (divided and "," in line):
         raise UsageError(
             f"{name} looks like a table row with several columns; keep one column, or put "
             "a value that contains the separator in double quotes"
@@ -5330,7 +5397,9 @@ class Mask:
     def holds_value(self, text: str) -> bool:
         reader, skeleton = Reader(self.matcher), self.skeleton(text)
         read_names(reader, [("", text)])
-        return bool(reader.reading.hits) or any(value in skeleton for value in self.skeletons)
+        return bool(reader.reading.hits or reader.reading.blind) or any(
+            value in skeleton for value in self.skeletons
+        )
 
     def masked(self, name: str) -> str:
         if self.values and self.holds_value(name):
@@ -5364,9 +5433,9 @@ def roots_of(paths: Sequence[Any], mask: Mask) -> dict[str, str]:
 class Task(NamedTuple):
     """One request to a ScanService."""
 
-    method: str
-    items: list[Any]  # groups of files, or names
-    size: int = 0
+    size: int
+    groups: Sequence[list[Entry]] = ()
+    names: Sequence[tuple[str, str]] = ()
     share: Share = WHOLE
 
 
@@ -5377,17 +5446,17 @@ def tasks_for(listing: Listing, total: int) -> Iterator[Task]:
         used = sum(entry.used for entry in group)
         if used > IN_MEMORY:
             shares = max(math.ceil(used / SHARE), 1 if total > 4 * used else cores())
-            yield from (Task("read", [group], used // shares, Share(n, shares)) for n in range(shares))
+            yield from (Task(used // shares, [group], (), Share(n, shares)) for n in range(shares))
             continue
         batch.append(group)
         size += used
         if size > IN_MEMORY or len(batch) == 256:
-            yield Task("read", batch, size)
+            yield Task(size, batch)
             batch, size = [], 0
-    yield Task("read", batch, size)
+    yield Task(size, batch)
     names = listing.names()
     while some := list(itertools.islice(names, 4096)):
-        yield Task("names", some)
+        yield Task(0, names=some)
 
 
 class Sweep:
@@ -5404,9 +5473,9 @@ class Sweep:
         """Pass over the files, more than once if the needles would not fit into memory together."""
         vectors = [len(needle) for needle in needles if not isinstance(needle, str)]
         most = max(1, 400_000 // max([800, *vectors])) if vectors else 2000
-        for self.first in range(0, max(1, len(needles)), most):
-            self.needles = needles[self.first : self.first + most]
-            self.run_pass([] if self.first else [meanwhile])
+        for first in range(0, max(1, len(needles)), most):
+            self.first, self.needles = first, needles[first : first + most]
+            self.run_pass([] if first else [meanwhile])
 
     def run_pass(self, other_jobs: list[Callable[[], None]]) -> None:
         self.crew, self.started, self.done = Crew(self.progress), time.monotonic(), list[int]()
@@ -5442,20 +5511,20 @@ class Sweep:
             except IndexError:
                 return
             try:
-                self.gather(**child.call(300 + task.size / 2000, task.method, task.items, task.share))
+                self.gather(*child.call(300 + task.size / 2000, "read", task.groups, task.names, task.share))
             except StepFailed:
                 self.recover(task)
                 return
             self.done.append(task.size)
 
     def recover(self, task: Task) -> None:
-        if task.method == "read" and len(task.items) > 1:  # find the file that did it
-            self.waiting += [task._replace(items=[group]) for group in task.items]
+        if len(task.groups) > 1:  # find the file that did it
+            self.waiting += [task._replace(groups=[group]) for group in task.groups]
         else:
-            name = task.items[0][0].name if task.method == "read" and task.items else "."
+            name = task.groups[0][0].name if task.groups else "."
             self.reading.blind.add(Blind(name, "the reader crashed or hung on it"))
 
-    def gather(self, hits: Any, blind: Any, counts: Any = (), uncounted: Any = ()) -> None:
+    def gather(self, hits: Any, blind: Any, counts: Any, uncounted: Any) -> None:
         """Several threads do this at once, so each set gets a finished list."""
         self.reading.hits.update([(self.first + needle, Place(*place)) for needle, place in hits])
         for spot in itertools.starmap(Blind, blind):
@@ -5566,13 +5635,13 @@ def scan(
 
     `control` is a value that is known to be there. Raises UsageError on wrong use.
     """
-    texts = [checked_value(value, f"value {n}") for n, value in enumerate(listed(values), 1)]
+    texts = [checked_value(value, f"value {n}") for n, value in enumerate(as_list(values), 1)]
     numbers = [checked_vector(vector, f"vector {n}") for n, vector in enumerate(vectors, 1)]
     controls = [] if control is None else [checked_value(control, "--control")]
     if (controls and not (texts or numbers)) or (literal and (numbers or not texts)):
         raise UsageError("--control and --literal need a value, and --literal takes no vectors")
     mask = Mask(texts + controls)
-    roots = roots_of([path for items in paths for path in listed(items)], mask)
+    roots = roots_of([path for items in paths for path in as_list(items)], mask)
     sweep, faults = sweep_over(roots, [*texts, *numbers, *controls], literal, progress)
     results = needle_results(sweep, len(texts), len(numbers), bool(controls), mask)
     notes = list(scan_notes(sweep, census_result(sweep, mask) if results else None))
@@ -5897,10 +5966,12 @@ def receipt_line(entry: dict[str, Any]) -> bytes:
     return json.dumps({**entry, "hash": digest(json.dumps(entry).encode())}).encode()
 
 
+def starts_as_receipt(line: bytes) -> bool:
+    return RECEIPT_START.startswith(line[: len(RECEIPT_START)])
+
+
 def is_torn(line: bytes) -> bool:
-    """Whether a line starts as a receipt does, and does not end as one."""
-    started = RECEIPT_START.startswith(line[: len(RECEIPT_START)])
-    return started and not re.search(rb'"hash": "\w{64}"}$', line)
+    return starts_as_receipt(line) and not re.search(rb'"hash": "\w{64}"}$', line)
 
 
 def entry_on(line: bytes) -> dict[str, Any] | None:
@@ -6029,7 +6100,7 @@ def new_parser(command: str, description: str, epilog: str, reports: bool = True
     return parser
 
 
-def parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Namespace:
+def parse_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Namespace:
     """argparse would repeat what it does not know, and that may be a value."""
     arguments, unknown = parser.parse_known_intermixed_args(argv)
     if unknown:
@@ -6080,7 +6151,7 @@ def check_outputs(arguments: argparse.Namespace, inputs: Sequence[str]) -> None:
         if real.startswith(tuple(os.path.join(folder, "") for folder in taken)) and not is_ours(real):
             raise UsageError(f"{flag} names a file of the store that is being scanned")
         taken.add(real)
-    if not is_torn(start_of(arguments.receipt or "").partition(b"\n")[0]):  # the start of a receipt
+    if not starts_as_receipt(start_of(arguments.receipt or "").partition(b"\n")[0]):
         raise UsageError("--receipt names a file that is not a receipt log")
 
 
@@ -6129,7 +6200,7 @@ def selfcheck_parser() -> argparse.ArgumentParser:
 
 
 def selfcheck_command(argv: Sequence[str]) -> int:
-    given = parse(selfcheck_parser(), argv)
+    given = parse_arguments(selfcheck_parser(), argv)
     if given.list:
         return list_backends()
     check_outputs(given, given.app)
@@ -6154,7 +6225,7 @@ def scan_parser() -> argparse.ArgumentParser:
 
 
 def scan_command(argv: Sequence[str]) -> int:
-    given = parse(scan_parser(), argv)
+    given = parse_arguments(scan_parser(), argv)
     if len(given.control) > 1:
         raise UsageError("--control takes one value")
     check_outputs(
@@ -6179,7 +6250,7 @@ def verify_command(argv: Sequence[str]) -> int:
     parser = new_parser("verify", "Check the hash chain of a receipt log.", "exit: 0 intact, 1 broken", False)
     parser.add_argument("file", metavar="FILE")
     parser.add_argument("--head", metavar="HASH", help="a head that you kept, which must be in it")
-    given = parse(parser, argv)
+    given = parse_arguments(parser, argv)
     chain = verify(given.file, given.head)
     intact = [f"intact: {chain.receipts} receipts", f"head: {chain.head}"]
     lines = [f"BROKEN: {chain.fault}"] if chain.fault else intact

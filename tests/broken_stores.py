@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+import logging.handlers
 import os
 import pickle
 import random
@@ -10,6 +11,7 @@ import signal
 import struct
 import subprocess
 import sys
+import threading
 import time
 
 
@@ -225,6 +227,27 @@ class NeverFlushes(Clean):
         super().write(records)
         self.log = open(self.directory / "log", "w")  # noqa: SIM115
         self.log.write(records[-1].text)
+
+
+class LogsAtExit(Clean):
+    def delete(self, records):
+        super().delete(records)
+        self.handler = logging.handlers.MemoryHandler(99, target=logging.FileHandler(self.directory / "log"))
+        self.handler.handle(logging.makeLogRecord({"msg": records[0].text, "levelno": logging.INFO}))
+
+
+class LogsFromThread(Clean):
+    def delete(self, records):
+        super().delete(records)
+        self.later = threading.Timer(0.3, (self.directory / "log").write_text, [records[0].text])
+
+    def close(self):
+        self.later.start()
+
+
+class KeepsIdleThread(Clean):
+    def close(self):
+        threading.Thread(target=threading.Event().wait).start()
 
 
 class Async(CleanAfterCompact):

@@ -195,6 +195,7 @@ def test_ordinary_files_that_only_look_damaged(tmp_path):
 
 
 def test_scraps_of_process_memory_in_a_chroma_index_are_no_blind_spot(tmp_path):
+    (tmp_path / "header.bin").touch()
     data = bytes(100) + gzip.compress(TEXT)[:200] + NAME.encode()
     assert verdict_on(tmp_path, data, "someone else", "data_level0.bin") == "absent"
     assert verdict(tmp_path, NAME) == "PRESENT"
@@ -249,3 +250,7 @@ def test_a_share_follows_a_stream_past_its_end_and_literal_admits_compression(tm
     assert (len(reader.reading.hits), reader.reading.blind) == (1, set())
     (tmp_path / "data").write_bytes(gzip.compress(TEXT))
     assert es.read_folder(tmp_path, es.Matcher([MAIL], literal=True), False).blind
+
+
+def test_only_a_real_chroma_index_is_spared_the_search_for_streams(tmp_path):
+    assert verdict_on(tmp_path, b"junk" + gzip.compress(TEXT), MAIL, "length.bin") == "PRESENT"

@@ -110,6 +110,7 @@ def test_a_random_form_at_a_chunk_border(tmp_path, seed, monkeypatch):
         ("JURGEN STRASSE", "Jurgen Straße".encode()),
         ("HANS STRAUSS", "Hans Strauß".encode("cp1252")),
         ("HANS STRAUSS", "Hans Strauß".encode("utf-16")),
+        ("Weiss Strauss Gross", "Weiß Strauß Groß".encode("cp1252")),
         ("AYLA YILDIZ", "Ayla Yıldız".encode("cp1254")),
         ("Dora Velikan", "Dora\xa0Velikan".encode("cp1252")),
         ("Dora\u200b Velikan", b"Dora Velikan"),
@@ -250,3 +251,8 @@ def test_a_vector_that_was_rounded_sparse_or_cut(tmp_path):
 @pytest.mark.parametrize("data", [b"a" + b"\n" * 99, b"ab" + b"\r\n" * 99, b"S" + b"\xdf" * 99])
 def test_long_repeats_are_no_blind_spot(tmp_path, data):
     assert verdict_on(tmp_path, data, MAIL) == "absent"
+
+
+def test_a_very_short_form_beside_a_value_with_sharp_s(tmp_path):
+    (tmp_path / "data").write_text("Vanessa Ross")
+    assert {needle for needle, _ in read(tmp_path, "นก", "Vanessa Ross").hits} == {1}

@@ -7,6 +7,7 @@ import json
 import os
 import random
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -367,3 +368,51 @@ def test_a_link_whose_target_fails_is_not_a_link_to_nothing(store, monkeypatch, 
 
     monkeypatch.setattr(os, "stat", failing)
     assert [spot.file for spot in es.Listing({str(store): ""}).blind] == ["link"] * blind
+
+
+@pytest.mark.parametrize("literal", [False, True])
+@pytest.mark.parametrize("path", ["q/payload_storage/page_0.dat", "pg/base/5/1259", "a/b/notes.br"])
+def test_a_format_known_by_name_is_known_from_any_root(tmp_path, path, literal):
+    file = tmp_path / path
+    file.parent.mkdir(parents=True)
+    file.write_bytes(b"opaque")
+    (tmp_path / "link").symlink_to(file)
+    for root in (file, file.parent, tmp_path / "link"):
+        assert verdicts(es.scan(root, values=MAIL, literal=literal)) == ["inconclusive"]
+
+
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+@pytest.mark.parametrize("first, second", [("a", "z.br"), ("z", "a.br"), ("a.br", "z"), ("z.br", "a")])
+def test_any_name_of_a_file_can_show_that_it_is_opaque(tmp_path, link, first, second):
+    (tmp_path / first).write_bytes(b"opaque")
+    link(tmp_path / first, tmp_path / second)
+    assert es.read_folder(tmp_path, es.Matcher([MAIL]), False).blind
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"table" + bytes.fromhex("57fb808b247547db"),  # LevelDB
+        b"ARROW1\0\0 ARROW1",
+        b"\xff\xff\xff\xff\x78\0\0\0\x10\0\0\0",  # an Arrow stream
+        b"12345678DUCK",
+    ],
+)
+def test_literal_clears_no_format_that_may_be_compressed(tmp_path, data):
+    (tmp_path / "data").write_bytes(data)
+    assert es.read_folder(tmp_path, es.Matcher([MAIL], literal=True), False).blind
+
+
+def test_a_name_that_cannot_be_read_hides_no_other(tmp_path):
+    nested = "a&" + "amp;" * 26
+    for name in (nested, urllib.parse.quote(MAIL)):
+        (tmp_path / name).touch()
+    reading = es.read_folder(tmp_path, es.Matcher([MAIL]), False)
+    assert (len(reading.hits), [spot.file for spot in reading.blind]) == (1, [nested])
+
+
+def test_the_command_works_where_sigchld_is_ignored(store):
+    done = run(
+        "scan", store, "--value", NAME, preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    )
+    assert done.returncode == 0

@@ -8,9 +8,9 @@ from support import app, run, run_json
 import erasure_selfcheck as es
 
 VERDICTS = {
-    "absent": "Clean TextOnly OpaqueButSeen NoApi CleanAfterCompact Async PrintsJunk",
+    "absent": "Clean TextOnly OpaqueButSeen NoApi CleanAfterCompact Async PrintsJunk KeepsIdleThread",
     "PRESENT": "DeletesNothing DeletesAllButOne KeepsLog KeepsVector KeepsBackup KeepsNames EmbedsAndKeeps "
-    "HostedDeletesNothing ApiKeepsCache LeaksOnClose NeverFlushes",
+    "HostedDeletesNothing ApiKeepsCache LeaksOnClose NeverFlushes LogsAtExit LogsFromThread",
     "inconclusive": "Encrypts EncryptsText EncryptsOneTarget EncryptsTextOnCompact HidesVector Hosted "
     "HidesOneVector EmbedsAllAlike EmbedsTooPlainly "
     "KeepsOpaqueBackup OpaqueAndUnseen OpaqueAfterCompact ApiNeverHadTargets",
