@@ -42,9 +42,9 @@ def field(number, data):
 
 def lance_files():
     """The skeleton of a table: one page of FSST codes, and a manifest with one deleted row."""
-    symbols = [b"dora.vel", b"ikan482@", b"example.", b"org"]
+    symbols = [b"org", b"example.", b"ikan482@", b"dora.vel"]
     table = b"\4\0\0\0TSSF" + b"".join(s.ljust(8) for s in symbols) + bytes(map(len, symbols))
-    codes = b"\xff \0\1\2\3\xff " * 9
+    codes = b"\xff \3\2\1\0\xff " * 9
     column = field(2, field(1, b"\0") + field(2, bytes([len(codes)])) + field(4, table))
     footer = struct.pack("<QQQQQIIHH", len(codes), len(column), 0, len(codes + column), 0, 0, 1, 2, 2)
     manifest = field(2, field(2, field(1, b"a.lance")) + field(3, b"\x20\1"))

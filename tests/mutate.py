@@ -25,10 +25,11 @@ SCRIPT = ROOT / "erasure_selfcheck.py"
 # The tests that are tried first -> what they are about.
 TARGETS = {
     "test_judge": "Sighting Judge",
-    "test_verdicts": """Report.exit_code Report.fails report_of check_instrument Trial.run Trial.write
+    "test_reports": "Report.fails",
+    "test_verdicts": """Report.exit_code report_of check_instrument Trial.run Trial.write
         Trial.needles_for Trial.compact Trial.close Trial.look judge_remedy""",
-    "test_forms": """Runs Sieve.find Matcher.search Matcher.forms_in Matcher.confirmed Matcher.decodings views_of
-        VectorMatcher.in_binary VectorForm.stands_at Survey.of""",
+    "test_forms": """Runs Sieve.find Matcher.search Matcher.forms_in Matcher.confirmed Matcher.decodings
+        views_of VectorMatcher.in_binary VectorForm.stands_at Survey.of""",
     "test_containers": """Reader Passage decoded_from decoded_by decompressed read_zlib read_zip_member
         read_tar read_columnar is_plain_lance read_group read_database read_share read_folder""",
     "test_sqlite": "Reading Pages Database Postings DatabaseReader",
@@ -83,7 +84,7 @@ def tests_by_line():
             return result
 
     meter.start()
-    left_out = ["backends", "test_install.py", "test_command.py", "test_reports.py"]
+    left_out = ["backends", "test_install.py", "test_command.py"]
     arguments = [
         "tests",
         "-k",

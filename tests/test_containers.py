@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 import random
+import struct
 import tarfile
 import zipfile
 import zlib
@@ -220,6 +221,7 @@ def test_a_long_zlib_stream_that_starts_uncompressed(tmp_path):
 
 def test_lance_without_a_library(tmp_path):
     data = samples("lance")["t/data/a.lance"]
+    assert MAIL.encode() not in data
     assert verdict_on(tmp_path, data, MAIL, libraries=False) == "PRESENT"  # by FSST
     assert verdict_on(tmp_path, NAME.encode() + data, NAME, libraries=False) == "PRESENT"
     plain = gzip.compress(TEXT) + b"encodings"
@@ -254,3 +256,38 @@ def test_a_share_follows_a_stream_past_its_end_and_literal_admits_compression(tm
 
 def test_only_a_real_chroma_index_is_spared_the_search_for_streams(tmp_path):
     assert verdict_on(tmp_path, b"junk" + gzip.compress(TEXT), MAIL, "length.bin") == "PRESENT"
+
+
+@pytest.mark.parametrize(
+    "name, data, expected",
+    [
+        ("data", b"ARROW1\0\0" + gzip.compress(TEXT) + b"ARROW1", "PRESENT"),
+        ("data", b"ARROW1\0\0 whole ARROW1", "absent"),
+        ("data", b"ARROW1\0\0 cut off", "inconclusive"),
+        ("_deletions/0-1.arrow", b"junk" + gzip.compress(TEXT), "PRESENT"),
+        ("_deletions/0-1.arrow", b"ARROW1\0\0" + TEXT, "PRESENT"),
+        ("_deletions/0-1.arrow", b"ARROW1\0\0(\xb5/\xfd  row numbers ARROW1", "absent"),
+    ],
+    ids=range(6),
+)
+def test_arrow_files_and_lance_deletion_lists(tmp_path, name, data, expected):
+    (tmp_path / "_deletions").mkdir()
+    assert verdict_on(tmp_path, data, MAIL, name) == expected
+
+
+def test_a_lance_footer_that_points_nowhere_does_not_show_that_it_is_plain(tmp_path):
+    data = b"pages" + struct.pack("<Q", 1 << 30).ljust(32, b"\0") + b"\0\0\3\0LANC"
+    assert verdict_on(tmp_path, data, MAIL, libraries=False) == "inconclusive"
+
+
+def test_calibration_cannot_vouch_for_a_file_that_its_library_rejects(tmp_path, monkeypatch):
+    monkeypatch.setattr(es, "arrow_bytes", lambda *_: 1 / 0)
+    (tmp_path / "data").write_bytes(b"PAR1\x15 damaged")
+    assert "" in {spot.format for spot in read(tmp_path, MAIL).blind}
+
+
+def test_a_stored_zip_member_whose_size_is_in_the_zip64_field(tmp_path):
+    extra = struct.pack("<HHQQ", 1, 16, 5, 5)
+    header = struct.pack("<4sH12xIIHH", b"PK\3\4", 45, 0xFFFFFFFF, 0xFFFFFFFF, 5, len(extra))
+    (tmp_path / "data").write_bytes(header + b"first" + extra + b"plain" + zipped(TEXT, name="second"))
+    assert [place.file for place in read(tmp_path, MAIL).places(0)] == ["data!second"]

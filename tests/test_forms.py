@@ -256,3 +256,8 @@ def test_long_repeats_are_no_blind_spot(tmp_path, data):
 def test_a_very_short_form_beside_a_value_with_sharp_s(tmp_path):
     (tmp_path / "data").write_text("Vanessa Ross")
     assert {needle for needle, _ in read(tmp_path, "นก", "Vanessa Ross").hits} == {1}
+
+
+def test_a_short_vector_with_a_zero(tmp_path):
+    vector = [0.11, 0.0, -0.52, 0.93, 0.24, 0.0]
+    assert verdict_on(tmp_path, b"x" + struct.pack("<6f", *vector), vector) == "PRESENT"

@@ -14,6 +14,7 @@ import tempfile
 import threading
 import urllib.parse
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support import MAIL, NAME, SCRIPT, database, run, run_json, snapshot, zipped
@@ -416,3 +417,24 @@ def test_the_command_works_where_sigchld_is_ignored(store):
         "scan", store, "--value", NAME, preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     )
     assert done.returncode == 0
+
+
+def test_every_batch_of_small_files_is_read(tmp_path):
+    for number in range(600):
+        (tmp_path / f"{number:03}").write_text(MAIL)
+    assert len(es.scan(tmp_path, values=MAIL).results[0].findings) == 600
+
+
+def test_the_name_of_an_empty_folder_can_hold_the_value(tmp_path):
+    (tmp_path / MAIL).mkdir()
+    assert es.read_folder(tmp_path, es.Matcher([MAIL]), False).hits
+
+
+def test_a_file_system_without_inode_numbers(store, monkeypatch):
+    lstat = os.lstat
+    monkeypatch.setattr(os, "lstat", lambda path: SimpleNamespace(**without_inode(lstat(path))))
+    assert [entry.name for entry in es.Listing({str(store): ""}).files] == [".notes"]
+
+
+def without_inode(info):
+    return {name: getattr(info, name) for name in dir(info) if name.startswith("st_")} | {"st_ino": 0}

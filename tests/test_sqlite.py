@@ -371,3 +371,42 @@ def test_a_phrase_that_is_partly_in_freed_leaves():
     rest, other = struct.pack(">HH", 4, 7) + b"\7\2\3", struct.pack(">HH", 0, 6) + b"\x09\x7f"
     carved = [(1, first), (2, leaf(b"zz", b"")), (3, other), (3, rest)]  # two rivals for leaf 3
     assert postings_of([(es.CARVED, *item) for item in carved])
+
+
+def test_a_row_larger_than_a_chunk_is_joined_across_its_pages(tmp_path):
+    row = bytes(4092 * 150) + straddling(random.Random(0), MAIL.encode(), 4096, 1)
+    store = build(tmp_path, row, "page_size=4096")
+    assert MAIL.encode() not in (store / "m.db").read_bytes()
+    assert_only_finds(store, MAIL)
+
+
+def test_the_only_row_of_a_64k_page_is_joined_after_its_delete(tmp_path):
+    with database(tmp_path / "m.db", "page_size=65536") as db:
+        db.execute("CREATE TABLE t(x)")
+        db.execute("INSERT INTO t VALUES (?)", [straddling(random.Random(0), MAIL.encode(), 65536, 3)])
+        db.executescript("CREATE TABLE spare(x); DROP TABLE spare; DELETE FROM t WHERE rowid = 1")
+    assert MAIL.encode() not in (tmp_path / "m.db").read_bytes()
+    assert_only_finds(tmp_path, MAIL)
+
+
+@pytest.mark.parametrize("pack, size", [(bz2.compress, 100), (zlib.compress, 2500)])
+def test_a_remnant_that_was_not_read_or_may_go_on_stays_blind_beside_another_database(tmp_path, pack, size):
+    """bz2 yields nothing of a broken block, and a stream in an overflow chain may go on anywhere."""
+    blob = pack(random.Random(0).randbytes(size).hex().encode())[:-20] + b"\xff" * 40
+    store = build(tmp_path, bytes(20) + blob, "page_size=1024", delete="whole")
+    with database(store / "z.db") as db:
+        db.execute("CREATE TABLE t(x)")
+    assert verdict(store, MAIL) == "inconclusive"
+
+
+def test_a_phrase_in_a_later_column_of_an_index(tmp_path):
+    with database(tmp_path / "m.db") as db:
+        db.execute("CREATE VIRTUAL TABLE f USING fts5(a, b, content='')")
+        db.execute("INSERT INTO f VALUES ('one two three dural', ?)", [PHRASE])
+    assert_only_finds(tmp_path, PHRASE)
+
+
+def test_fts4_is_not_taken_for_fts5_beside_a_table_named_like_its_data(tmp_path):
+    with database(tmp_path / "m.db") as db:
+        db.executescript("CREATE VIRTUAL TABLE f USING fts4(x); CREATE TABLE f_data(x)")
+    assert verdict(tmp_path, PHRASE) == "inconclusive"

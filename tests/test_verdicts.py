@@ -203,3 +203,9 @@ sys.earlier_step = True
     monkeypatch.setattr(es.SQLite, "recipe", (step, step, *es.SQLite.recipe))
     report = es.selfcheck("sqlite", scenario="quiet", purge=True, options={"sqlite.fts": "on"})
     assert report.results[0].after_purge == "absent"
+
+
+def test_a_built_in_whose_vector_is_never_seen_is_no_verdict(monkeypatch):
+    needles_for = es.Trial.needles_for
+    monkeypatch.setattr(es.Trial, "needles_for", lambda *a: (n for n in needles_for(*a) if n[1] != "vector"))
+    assert es.selfcheck("sqlite", scenario="quiet").results[0].verdict == "inconclusive"
