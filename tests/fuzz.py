@@ -61,7 +61,10 @@ def samples(kind):
     if kind == "archive":
         text = f"{prose(rng, 900)} {MAIL}".encode()
         packed = [pack(text) for pack in (gzip.compress, bz2.compress, lzma.compress, zlib.compress, zipped)]
-        return {**dict(zip("abcde", packed)), "f": tarred(zipped(packed[0], 0), "n" * 120)[:3584]}
+        packed.append(tarred(zipped(packed[0], 0), "n" * 120)[:3584])
+        packed.append(b'\4"M\x18`@\x82' + struct.pack("<I", len(text) | 1 << 31) + text + bytes(4))  # LZ4
+        packed.append(b"(\xb5/\xfd\0X" + (len(text) << 3 | 1).to_bytes(3, "little") + text)  # zstd
+        return dict(zip("abcdefgh", packed))
     if kind == "hnsw":
         header = struct.pack("<IQQQQ", 1, 0, 8, 4, 40) + bytes(64)
         return {"s/header.bin": header, "s/data_level0.bin": (b"\0\0\1\0" + MAIL.encode().ljust(36)) * 4}

@@ -377,7 +377,7 @@ def test_a_row_larger_than_a_chunk_is_joined_across_its_pages(tmp_path):
     row = bytes(4092 * 150) + straddling(random.Random(0), MAIL.encode(), 4096, 1)
     store = build(tmp_path, row, "page_size=4096")
     assert MAIL.encode() not in (store / "m.db").read_bytes()
-    assert_only_finds(store, MAIL)
+    assert places(store, MAIL) == {("m.db", "t", True, "text")}
 
 
 def test_the_only_row_of_a_64k_page_is_joined_after_its_delete(tmp_path):
@@ -402,7 +402,7 @@ def test_a_remnant_that_was_not_read_or_may_go_on_stays_blind_beside_another_dat
 def test_a_phrase_in_a_later_column_of_an_index(tmp_path):
     with database(tmp_path / "m.db") as db:
         db.execute("CREATE VIRTUAL TABLE f USING fts5(a, b, content='')")
-        db.execute("INSERT INTO f VALUES ('one two three dural', ?)", [PHRASE])
+        db.execute("INSERT INTO f VALUES ('0 1 2 3 4 5 6 7 8 9 dural', ?)", [PHRASE])
     assert_only_finds(tmp_path, PHRASE)
 
 
