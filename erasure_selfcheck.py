@@ -1978,7 +1978,7 @@ def decoded_by_arrow(name: str, stream: Stream) -> Iterator[bytes]:
     frame = Stream(zstd_frame(stream) if name == "zstd" else lz4_frame(stream))
     source = arrow.PythonFile(SimpleNamespace(read=frame.read, closed=False, close=lambda: None), "r")
     with arrow.CompressedInputStream(source, name.lower()) as decoded:
-        yield from iter(lambda: decoded.read(CHUNK), b"")
+        yield from iter(lambda: decoded.read_buffer(CHUNK).to_pybytes(), b"")  # read() leaks on damage
 
 
 def decompressed(

@@ -4,6 +4,7 @@ import gzip
 import itertools
 import json
 import random
+import tracemalloc
 
 import pytest
 from support import MAIL, NAME, assert_only_finds, prose, read, tarred, verdict, verdict_on
@@ -104,6 +105,16 @@ def test_a_frame_ends_where_the_next_thing_starts(tmp_path, monkeypatch, size):
         reading = read(tmp_path, MAIL, NAME)
         assert ({needle for needle, _ in reading.hits}, reading.blind) == ({0, 1}, set())
         assert verdict_on(tmp_path, frame[:-1], NAME) == "inconclusive"
+
+
+def test_damaged_frames_leak_no_memory(tmp_path):
+    (tmp_path / "data").write_bytes(pyarrow.compress(MAIL.encode(), "lz4", asbytes=True)[:-9])
+    tracemalloc.start()
+    try:
+        assert {verdict(tmp_path, NAME) for _ in range(40)} == {"inconclusive"}
+        assert tracemalloc.get_traced_memory()[0] < 10 * es.CHUNK
+    finally:
+        tracemalloc.stop()
 
 
 def test_fsst_needs_no_library(tmp_path):
