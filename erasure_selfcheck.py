@@ -294,9 +294,10 @@ class Runs:
                 end = mask.find(0, start)
                 end = len(mask) if end < 0 else end
                 spans.append((start, end))
-                # Runs come in crowds, and there a pattern is quicker than this loop.
-                done = max(end, mask.rfind(0, end, end + 2048))
-                spans += map(re.Match.span, compiled(self.run + b"\1*").finditer(mask, end, done))
+                crowded, done = start - done < 100, end
+                if crowded:  # there a pattern is quicker than this loop
+                    done = max(end, mask.rfind(0, end, end + 2048))
+                    spans += map(re.Match.span, compiled(self.run + b"\1*").finditer(mask, end, done))
         return spans
 
     def candidates(self, mask: bytearray) -> list[tuple[int, int]]:
@@ -330,7 +331,7 @@ class Sieve:
         self.stride = shortest - self.width + 1
         self.windows: dict[bytes, list[tuple[bytes, int]]] = defaultdict(list)
         self.bitmap: Any = None
-        self.bits = min(24, (len(anchors) * self.stride).bit_length() + 9)
+        self.bits = min(24, (len(anchors) * self.stride).bit_length() + 7)
         if shortest >= 8 and len(anchors) > FEW_ANCHORS:
             for anchor, shift in itertools.product(anchors, range(self.stride)):
                 self.windows[anchor[shift : shift + self.width]].append((anchor, shift))
@@ -1704,7 +1705,7 @@ class Survey:
 
     def __init__(self, matcher: Matcher) -> None:
         self.runs, self.reach = matcher.text_runs, matcher.reach
-        self.flags = bytes(map(int.__or__, self.runs.table, MAGIC_FLAGS))
+        self.flags = bytes(map(int.__or__, self.runs.table, SIGN_FLAGS))
 
     def of(self, data: bytes) -> tuple[bytes, list[tuple[int, Format]]]:
         mask, offsets = self.with_numpy(data) if Accelerator.of(data) else (None, self.without(data))
@@ -1712,29 +1713,28 @@ class Survey:
         # Shaped and full-width letters have too many different bytes to be part of the alphabet.
         if any(SHAPED_LETTERS.match(data, at) for at in offsets if data[at] == 0xEF):
             runs.append(around(data, SHAPED_LETTERS, self.reach))
-        starts = [
-            (at, EMBEDDED_FORMATS.get(data[at : at + (2 if data[at] == 0x78 else 3)])) for at in offsets
-        ]
         # The pixels of a PNG are no text, and chunk headers break up their stream.
-        starts = [(at, format) for at, format in starts if data[at - 4 : at] != b"IDAT"]
-        return SEPARATOR.join(runs), sorted((at, format) for at, format in starts if format)
+        formats = ((at, embedded_format(data, at)) for at in offsets if data[at - 4 : at] != b"IDAT")
+        return SEPARATOR.join(runs), [(at, format) for at, format in formats if format]
 
     @staticmethod
-    def without(data: bytes) -> set[int]:
-        classes = bytearray(data).translate(MAGIC_CLASSES)
+    def without(data: bytes) -> list[int]:
+        classes = bytearray(data).translate(SIGN_CLASSES)
         short = (match.start() for match in compiled(b"\4(?=\5|\6.\4\6)").finditer(classes))
-        return {*positions(classes, b"\1\2\3"), *short}
+        return sorted([*positions(classes, b"\1\2\3"), *short])
 
-    def with_numpy(self, data: bytes) -> tuple[bytearray, set[int]]:
+    def with_numpy(self, data: bytes) -> tuple[bytearray, list[int]]:
+        """One translation gives the mask of the alphabet and the bytes that may start a sign."""
         numpy, mask = Accelerator.numpy, bytearray(data).translate(self.flags)
-        flags, leads = numpy.frombuffer(mask, "u1"), numpy.frombuffer(data, "u1") == 0xEF
+        flags, raw = numpy.frombuffer(mask, "u1"), numpy.frombuffer(data, "u1")
         marks = flags[:-1] + flags[:-1]  # moves the flag of a first byte onto that of a second
         marks &= flags[1:]
         offsets = (marks > 3).nonzero()[0]
-        pairs = numpy.ndarray(len(data) - 1, ">u2", data, 0, (1,))[offsets]
-        magics, wide = offsets[(pairs[:, None] == MAGIC_PAIRS).any(1)], (leads[:-3] & leads[3:]).nonzero()[0]
+        classes = numpy.frombuffer(SIGN_CLASSES, "u1")
+        first, second, third, fourth = (classes[raw.take(offsets + n, mode="clip")] for n in range(4))
+        short = (second == 5) | (second == 6) & (fourth == 4)
         flags &= 1
-        return mask, {*magics.tolist(), *wide.tolist()}
+        return mask, offsets[(first == 1) & (second == 2) & (third == 3) | (first == 4) & short].tolist()
 
 
 class Passage:
@@ -2006,14 +2006,16 @@ def read_compressed(name: str, reader: Reader, stream: Stream, place: Place) -> 
 
 def read_zlib(reader: Reader, stream: Stream, place: Place) -> None:
     """Two bytes of magic turn up by chance, so the stream has to show that it is one."""
-    head, decoder, output = stream.peek(512), zlib.decompressobj(), bytearray()
-    try:
-        started = zlib.decompressobj().decompress(head, 8)
+    head = stream.peek(512)
+    has_tables = word(head, 2, 1) & 6 == 4
+    enough = 8 if has_tables else max(8, len(reader.survey.runs.run) - 4)
+    try:  # what fails before it has yielded nearly as much as the shortest needle holds none
+        started = zlib.decompressobj().decompress(head, enough)
     except zlib.error:
         return
     # Chance hardly ever makes valid Huffman tables. Other streams need their checksum, or length.
-    if not (started and head[2] & 6 == 4):
-        data = stream.peek(1 << 17)
+    if not (started and has_tables):
+        data, decoder, output = stream.peek(1 << 17), zlib.decompressobj(), bytearray()
         with suppress(zlib.error):
             for at in range(0, len(data), 256):
                 if decoder.eof or len(output) >= 1 << 16:
@@ -2369,23 +2371,20 @@ ARROW_MAGIC, LANCE_ROW_NUMBERS = b"ARROW1", r"(?:^|/)_deletions/[\d-]+\.arrow$"
 ARROW_START = b"ARROW1|\xff{4}[^\xff]..\0\x10\0\0\0"  # as a file or as a stream
 # Files of these names have a signature, unless they are encrypted.
 SIGNED_NAME = re.compile(r"\.(?:db|sqlite3?|enc|gpg|pgp|gz|tgz|bz2|xz|zst|zip)(?:\.bak|\.old)?$", re.I)
-# Classes of bytes, so that two passes find every magic: 1, 2, 3 for the three bytes of most;
-# 4, 5 for the two of zlib; 4, 6 for the start of a shaped letter.
+# Classes of bytes, so that Survey finds every sign at once: 1, 2, 3 for the three bytes of most
+# magics; 4, 5 for the two of zlib; 4, 6 for the start of a shaped letter.
 CLASS_MEMBERS = [
     *(bytes(magic[i] for magic in EMBEDDED_FORMATS if len(magic) == 3) for i in range(3)),
-    b"x\xef",
-    ZLIB_LEVELS,
-    SHAPED,
+    *(b"x\xef", ZLIB_LEVELS, SHAPED),
 ]
-MAGIC_CLASSES = bytes(
+SIGN_CLASSES = bytes(
     next((n for n, members in enumerate(CLASS_MEMBERS, 1) if byte in members), 0) for byte in range(256)
 )
-MAGIC_PAIRS = [word(magic, 0, 2) for magic in EMBEDDED_FORMATS]
-# The same for numpy: 2 marks a first byte and 4 a second.
-MAGIC_FLAGS = bytes(
-    2 * any(pair >> 8 == byte for pair in MAGIC_PAIRS) + 4 * any(pair & 255 == byte for pair in MAGIC_PAIRS)
-    for byte in range(256)
-)
+SIGN_FLAGS = bytes((0, 2, 4, 0, 16, 32, 32)[n] for n in SIGN_CLASSES)  # a second byte has twice its first's
+
+
+def embedded_format(data: bytes, at: int = 0) -> Format | None:
+    return EMBEDDED_FORMATS.get(data[at : at + 3]) or EMBEDDED_FORMATS.get(data[at : at + 2])
 
 
 def head_format(head: bytes, name: str) -> Format | None:
@@ -2404,7 +2403,7 @@ def is_container(head: bytes, tail: bytes, name: str) -> bool:
 
 
 def starts_a_format(head: bytes, name: str) -> bool:
-    embedded = EMBEDDED_FORMATS.get(head[:3]) or EMBEDDED_FORMATS.get(head[:2])
+    embedded = embedded_format(head)
     return bool((embedded and embedded.starts(head)) or head_format(head, name))
 
 

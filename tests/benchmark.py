@@ -14,6 +14,7 @@ import tempfile
 import time
 import venv
 from pathlib import Path
+from statistics import median
 
 import numpy
 
@@ -60,45 +61,52 @@ def values_file(scratch, count):
     return path
 
 
-def measure(command, expected, runs=3):
-    """The best wall time in seconds, and the peak MB of the largest process."""
-    results = []
-    for _ in range(runs):
-        meter = [sys.executable, "-c", METER, *map(str, command)]
-        code, seconds, peak = subprocess.check_output(meter, text=True).split()
-        assert int(code) == expected, f"{command} exited with {code}"
-        results.append((float(seconds), int(peak) / 1024))
-    return min(results)
+def measure(command, expected):
+    """The wall time in seconds, and the peak MB of the largest process."""
+    meter = [sys.executable, "-c", METER, *map(str, command)]
+    code, seconds, peak = subprocess.check_output(meter, text=True).split()
+    assert int(code) == expected, f"{command} exited with {code}"
+    return float(seconds), int(peak) / 1024
 
 
-def ratio(name, ours, theirs, must, aim):
-    times = ours[0] / theirs[0]
-    state = "aim met" if times <= aim else "must met" if times <= must else "MISSED"
-    print(f"{name:40}{ours[0]:7.2f} s /{theirs[0]:6.2f} s = {times:4.2f}x (must {must}, aim {aim}) {state}")
+def compare(rival, rows, rounds):
+    """Each row is (name, run, must, aim). The runs take turns, so that a busy spell hits all alike."""
+    runs = [rival, *(run for _, run, _, _ in rows)]
+    theirs, *ours = zip(*([measure(*run)[0] for run in runs] for _ in range(rounds)))
+    for (name, _, must, aim), seconds in zip(rows, ours):
+        best, typical = min(seconds) / min(theirs), median(seconds) / median(theirs)
+        state = "aim met" if best <= aim else "must met" if best <= must else "MISSED"
+        times = f"{min(seconds):5.2f} s /{min(theirs):5.2f} s = {best:4.2f}x, medians {typical:4.2f}x"
+        print(f"{name:33}{times} (must {must}, aim {aim}) {state}")
 
 
 def selfcheck(scratch):
-    imports = measure([sys.executable, "-c", "import chromadb, qdrant_client, mem0, lancedb, inspeximus"], 0)
+    imports = [sys.executable, "-c", "import chromadb, qdrant_client, mem0, lancedb, inspeximus"]
     command = [sys.executable, SCRIPT, *FIVE]
-    ratio("five backends, quiet", measure([*command, "--scenario", "quiet"], 1), imports, 1.2, 0.8)
-    ratio("five backends, default", measure(command, 1), imports, 2.0, 1.2)
+    quiet = ("five backends, quiet", ([*command, "--scenario", "quiet"], 1), 1.2, 0.8)
+    compare((imports, 0), [quiet, ("five backends, default", (command, 1), 2.0, 1.2)], 5)
 
 
 def scan(scratch):
     data, bare = scratch / "set", scratch / "bare"
     make_scan_set(data, 16)
     venv.create(bare, symlinks=True)
-    one, hundred = values_file(scratch, 1), values_file(scratch, 100)
-    rg = ["rg", "-uuu", "-a", "-F", "-l"]
-    rg_one, rg_hundred = measure([*rg, "-f", one, data], 1, 7), measure([*rg, "-i", "-f", hundred, data], 1)
-    plain = [bare / "bin/python", SCRIPT, "scan", data, "--values", one]
-    ratio("scan --literal, 1 value", measure([*plain, "--literal"], 0, 7), rg_one, 3, 1.5)
     shutil.copy(SCRIPT, next(bare.glob("lib/*/site-packages")))  # there its bytecode is cached
-    installed = [plain[0], "-I", "-m", "erasure_selfcheck", *plain[2:], "--literal"]
-    ratio("the same, installed", measure(installed, 0, 7), rg_one, 3, 1.5)
-    ratio("scan, 1 value, standard library", measure(plain, 0), rg_hundred, 3, 1)
-    ours = measure([sys.executable, SCRIPT, "scan", data, "--values", hundred], 0)
-    ratio("scan, 100 values, numpy", ours, rg_hundred, 2, 0.8)
+    os.sync()
+    one, hundred = values_file(scratch, 1), values_file(scratch, 100)
+    rg, python = ["rg", "-uuu", "-a", "-F", "-l"], bare / "bin/python"
+    words = ["scan", data, "--values"]
+    installed = [python, "-I", "-m", "erasure_selfcheck"]
+    rows = [
+        ("scan --literal, 1 value", ([python, SCRIPT, *words, one, "--literal"], 0), 3, 1.5),
+        ("the same, installed", ([*installed, *words, one, "--literal"], 0), 3, 1.5),
+    ]
+    compare(([*rg, "-f", one, data], 1), rows, 21)
+    rows = [
+        ("scan, 1 value, standard library", ([python, SCRIPT, *words, one], 0), 3, 1),
+        ("scan, 100 values, numpy", ([sys.executable, SCRIPT, *words, hundred], 0), 2, 0.8),
+    ]
+    compare(([*rg, "-i", "-f", hundred, data], 1), rows, 7)
 
 
 def make_chroma(folder):
@@ -141,7 +149,7 @@ def scale(scratch):
         size = sum(path.stat().st_size for path in data.rglob("*") if path.is_file()) / 1e6
         for count in counts:
             command = [sys.executable, SCRIPT, "scan", data, "--values", values_file(scratch, count)]
-            seconds, peak = measure(command, 0, 2)
+            seconds, peak = min(measure(command, 0) for _ in range(2))
             print(f"{name:26}{size:7,.0f} MB {count:5} values {seconds:6.1f} s {peak:4.0f} MB peak")
         shutil.rmtree(data)
 
