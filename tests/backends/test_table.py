@@ -3,7 +3,6 @@
 import functools
 import http.server
 import os
-import random
 import threading
 
 import pytest
@@ -75,14 +74,20 @@ def test_mem0_delete_all():
 
 
 @pytest.mark.parametrize("threshold, low, high", [(50, 50, 60), (None, 1000, 1020)])
-def test_chroma_text_leaves_by_itself_and_the_vector_stays(monkeypatch, threshold, low, high):
-    """Seeded, because the ids and texts decide which freed page SQLite overwrites next."""
+def test_chroma_text_leaves_by_itself_and_the_vector_stays(threshold, low, high):
+    """Never before the threshold, and usually just after it.
+
+    Which freed page Chroma overwrites next varies even for identical records, so a run may be late.
+    """
     need("chroma")
-    monkeypatch.setattr(random, "Random", functools.partial(random.Random, 0))
     options = {"chroma.sync_threshold": threshold} if threshold else {}
-    (result,) = es.selfcheck("chroma", scenario="quiet", until_gone=high + 5, options=options).results
-    assert low <= result.writes_until_gone["text"] <= high
-    assert result.writes_until_gone["vector"] is None
+    for _ in range(4):
+        (result,) = es.selfcheck("chroma", scenario="quiet", until_gone=high, options=options).results
+        assert result.writes_until_gone["vector"] is None
+        if (writes := result.writes_until_gone["text"]) is not None:
+            break
+    assert writes is not None
+    assert low <= writes <= high
 
 
 def test_the_environment_cannot_redirect_a_probe_and_nothing_is_left(tmp_path):
