@@ -3126,6 +3126,10 @@ class Backend:
         return [way for way, method in WAYS.items() if hasattr(cls, method)]
 
     @classmethod
+    def install_hint(cls) -> str:
+        return f"pip install {cls.package}"
+
+    @classmethod
     def scratch_parent(cls) -> str | None:
         return None
 
@@ -3934,9 +3938,13 @@ shutil.rmtree(path + "/export")
     )
 
     @classmethod
+    def install_hint(cls) -> str:
+        return "pip install 'graphiti-core[kuzu]' httpx"
+
+    @classmethod
     def load(cls) -> None:
         if not (optional_module("kuzu") and optional_module("httpx")):
-            raise Missing("pip install 'graphiti-core[kuzu]' httpx")
+            raise Missing(cls.install_hint())
         super().load()
 
     def open(self) -> None:
@@ -5114,7 +5122,7 @@ def compare(results: list[Result], known: Baseline) -> None:
 
 def run_probe(probe: Probe) -> None:
     if not probe.app and not is_installed(probe.backend):
-        probe.give_up(NOT_INSTALLED, f"pip install {probe.backend.package}")
+        probe.give_up(NOT_INSTALLED, probe.backend.install_hint())
         return
     with scratch_folder(probe.backend.scratch_parent()) as scratch:
         probe.scratch = scratch
@@ -6174,7 +6182,7 @@ def list_backends() -> int:
             state = f"installed {backend.version() or ''}" if is_installed(backend) else ""
         except Missing as error:
             state = f"{NOT_INSTALLED}: {error}"
-        emit(f"{backend.name:21} {state or f'{NOT_INSTALLED}: pip install {backend.package}'}\n")
+        emit(f"{backend.name:21} {state or f'{NOT_INSTALLED}: {backend.install_hint()}'}\n")
         emit("".join(f"  --set {backend.name}.{option}=...\n" for option in backend.settings))
     return 0
 

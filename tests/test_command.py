@@ -46,9 +46,10 @@ def test_copied_alone_it_gives_a_result_and_says_what_it_looked_for(bare, tmp_pa
 
 
 def test_a_named_backend_has_to_be_there(bare):
-    done = bare_run(bare, SCRIPT, "sqlite", "ChromaDB", "pgvector")
+    done = bare_run(bare, SCRIPT, "sqlite", "ChromaDB", "pgvector", "graphiti")
     assert done.returncode == 3
     assert "pip install chromadb" in done.stdout
+    assert "pip install 'graphiti-core[kuzu]' httpx" in done.stdout
     assert "install PostgreSQL and pgvector" in done.stdout
 
 
