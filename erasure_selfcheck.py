@@ -2539,9 +2539,9 @@ WHOLE = Share()
 def read_group(reader: Reader, group: Sequence[Entry], share: Share = WHOLE) -> None:
     """Read a file with its SQLite logs, or one share of a large file."""
     reader.allowance = EXPANSION_FLOOR + EXPANSION_RATIO * sum(entry.used for entry in group)
-    places = [Place(entry.name) for entry in group]
+    place = Place(group[0].name)
     try:
-        with ExitStack() as stack, reader.guard(places[0], "not read"):
+        with ExitStack() as stack, reader.guard(place, "not read"):
             files = [stack.enter_context(open_file(entry.path)) for entry in group]
             if read_at(files[0], 0, 16) == SQLITE_MAGIC and not reader.matcher.literal:
                 read_database(reader, files, group, share)
@@ -2549,7 +2549,7 @@ def read_group(reader: Reader, group: Sequence[Entry], share: Share = WHOLE) -> 
                 for file, entry in zip(files, group):
                     (read_literally if reader.matcher.literal else read_share)(reader, file, entry, share)
     except LimitReached as error:
-        reader.blind(places[0], str(error))
+        reader.blind(place, str(error))
     while reader.recent:
         reader.recent.pop()[1].close()
 
@@ -4750,7 +4750,9 @@ class Judge:
         problems = [f"the control's {part} is no longer visible on disk" for part in sorted(lost)]
         if self.before.api and not self.targets.issubset(self.before.api["query"]):
             problems.append("the API did not return every target before the delete")
-        unread = [spot for spot in now.blind if not (spot.format and self.vouches_for(spot.format, now))]
+        formats = {spot.format for spot in now.blind if spot.format}
+        calibrated = {format for format in formats if self.vouches_for(format, now)}
+        unread = [spot for spot in now.blind if spot.format not in calibrated]
         return problems + blind_spots(unread, self.cast.show)
 
     def vouches_for(self, format: str, now: Sighting) -> bool:
