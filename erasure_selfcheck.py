@@ -2398,6 +2398,11 @@ def opaque_by_name(name: str) -> list[str]:
     return [format for pattern, format in OPAQUE_PATHS if pattern.search(name)]
 
 
+def is_telling(name: str) -> bool:
+    """Whether any rule goes by this name."""
+    return bool(opaque_by_name(name) or SIGNED_NAME.search(name) or name.endswith((".lance", "-journal")))
+
+
 def is_container(head: bytes, tail: bytes, name: str) -> bool:
     return bool(columnar_format(head, tail, name)) or starts_a_format(head, name)
 
@@ -2422,9 +2427,8 @@ class Entry(NamedTuple):
     @property
     def telling_name(self) -> str:
         """For formats known by name: the real path, unless a link's name tells more."""
-        path, ends = self.path.replace(os.sep, "/"), (".lance", "-journal")
-        by_link = opaque_by_name(self.name) or SIGNED_NAME.search(self.name) or self.name.endswith(ends)
-        return self.name if by_link and not opaque_by_name(path) else path
+        path = self.path.replace(os.sep, "/")
+        return self.name if is_telling(self.name) and not opaque_by_name(path) else path
 
 
 def logs_of(path: str, name: str) -> list[tuple[str, str]]:
@@ -2466,8 +2470,10 @@ class Listing:
             waiting += logs_of(path, name) if stat.S_ISREG(info.st_mode) else ()
         identity = info.st_dev << 128 | info.st_ino
         # A second name for a file matters only if it tells what the first did not.
-        if info.st_ino and identity in seen and not (stat.S_ISREG(info.st_mode) and opaque_by_name(name)):
-            return None
+        if info.st_ino and identity in seen:
+            tells_more = opaque_by_name(name) or (is_telling(name) and not is_telling(path))
+            if not (stat.S_ISREG(info.st_mode) and tells_more):
+                return None
         seen.add(identity)
         if stat.S_ISREG(info.st_mode):
             used = min(info.st_size, getattr(info, "st_blocks", info.st_size) * 512)

@@ -438,3 +438,10 @@ def test_a_file_system_without_inode_numbers(store, monkeypatch):
 
 def without_inode(info):
     return {name: getattr(info, name) for name in dir(info) if name.startswith("st_")} | {"st_ino": 0}
+
+
+@pytest.mark.parametrize("link", ["0.db", "z.db", "z.lance"])
+def test_a_link_can_show_that_a_file_is_encrypted_or_cut_off(tmp_path, link):
+    (tmp_path / "a").write_bytes(random.Random(0).randbytes(9000))
+    (tmp_path / link).symlink_to("a")
+    assert es.read_folder(tmp_path, es.Matcher([MAIL]), False).blind
