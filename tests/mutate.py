@@ -140,6 +140,8 @@ def outlives(mutant, tests):
     os.environ[SWITCH], deadline = str(mutant), time.monotonic() + OPTIONS.seconds
     for number, following in itertools.zip_longest(tests, tests[1:]):
         if not passes(ITEMS[number], following and ITEMS[following]):
+            with killers_of(mutant).open("a") as log:
+                print(number, file=log)
             return False
         if time.monotonic() > deadline:
             break
@@ -147,7 +149,10 @@ def outlives(mutant, tests):
 
 
 def try_mutant(mutant):
-    tests = in_turns(sorted(REACHED_BY[mutant], key=lambda test: (not is_about(test, mutant), SECONDS[test])))
+    killers_of(mutant).touch()
+    proven = set(map(int, killers_of(mutant).read_text().split()))
+    ranked = sorted(REACHED_BY[mutant], key=lambda test: (distance(test, mutant, proven), SECONDS[test]))
+    tests = in_turns(ranked)
     patience = (
         round(OPTIONS.seconds + 3 * max(map(SECONDS.get, tests), default=0)) + 10
     )  # a hang is noticed too
@@ -155,8 +160,19 @@ def try_mutant(mutant):
         print(MUTANTS[mutant], f"({len(tests)} tests reach it)", file=OUTPUT, flush=True)
 
 
-def is_about(test, mutant):
-    return ITEMS[test].path.parent.name == MUTANTS[mutant].partition("/")[0]
+def module_of(mutant):
+    return Path(MUTANTS[mutant].partition(":")[0])
+
+
+def killers_of(mutant):
+    return LOGS / "-".join(module_of(mutant).parts)
+
+
+def distance(test, mutant, proven):
+    """First the module's own test file, then its layer's; and in each, what killed a neighbour."""
+    module, path = module_of(mutant), ITEMS[test].path
+    own = path.stem.split("_")[1] == module.stem.split("_")[0]
+    return not own, path.parent.name != module.parent.name, test not in proven
 
 
 def in_turns(tests):
