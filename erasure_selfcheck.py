@@ -5992,18 +5992,6 @@ def require_same(before: dict[str, int], rebuilt: Iterable[tuple[str, Any]]) -> 
         raise CannotClean(f"its library cannot write it again without changing its {', '.join(parts)}")
 
 
-def count_rows(db: Database, tables: dict[str, str], query: str) -> int:
-    """Run a counting query on a scratch copy of some columns, which should hold ids and no content."""
-    import sqlite3
-
-    with closing(sqlite3.connect("")) as ids:
-        for table, columns in ((table, names.split()) for table, names in tables.items()):
-            ids.execute(f"CREATE TABLE {table}({', '.join(columns)})")
-            marks = ", ".join("?" * len(columns))
-            ids.executemany(f"INSERT INTO {table} VALUES ({marks})", select(db, table, *columns))
-        return int(ids.execute(query).fetchone()[0])
-
-
 # ==== stores/sqlite_remedy ========================================================================
 # Rewrite a SQLite database without what was deleted from it, and list what has to survive that.
 
@@ -6464,7 +6452,7 @@ class RowStore(Store):
     vectors: ClassVar[tuple[str, bytes] | None] = None  # their column, and a pattern for 96 bytes or more
 
     def dead_rows(self, db: Database) -> set[int]:
-        """The rowids of what is left of deleted records. In doubt, a row is not among them."""
+        """The rowids of what is left of deleted records. One in doubt stays out of `rows_to_remove`."""
         raise NotImplementedError
 
     def dead_in(self, db: Database, table: str) -> set[int]:
@@ -8573,8 +8561,7 @@ class QdrantShard(Store):
         yield Count("segments", "freed Qdrant payloads", payloads, KEPT_SEGMENT.id)
 
     def check_cleanable(self) -> None:
-        if not is_installed(QdrantEdge):
-            raise CannotClean(f"its library is missing: {QdrantEdge.install_hint()}")
+        check_library(QdrantEdge)
         for path in (*self.root.glob("segments/*"), *self.root.glob("wal/*")):
             if not SHARD_FILE.fullmatch(path.relative_to(self.root).as_posix()):
                 raise CannotClean(f"its {path.parent.name} folder holds a file that is not Qdrant's")
@@ -8977,14 +8964,6 @@ class DelentiaStore(RowStore):
 # ==== stores/agents ===============================================================================
 # The SQLite sessions of the OpenAI Agents SDK.
 
-# AdvancedSQLiteSession lists each message under a branch. Those from before a session's first listed one
-# were written by a plain session, and are live.
-UNBRANCHED = """rowid IN (
-    SELECT m.rowid FROM agent_messages m
-    JOIN (SELECT session_id, min(message_id) first FROM message_structure GROUP BY 1) USING (session_id)
-    WHERE m.rowid > first AND m.rowid NOT IN (SELECT message_id FROM message_structure))"""
-
-
 class OpenAIAgents(Backend):
     """Each record is a session of its own. One is never closed, as in a running application."""
 
@@ -9015,33 +8994,40 @@ class OpenAIAgents(Backend):
         return {"query": [self.call(record, "get_items") for record in records]}
 
 
-class AgentSessions(Store):
+class AgentSessions(RowStore):
     name, backends, offline = "openai-agents", (OpenAIAgents,), {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
     tables = {"agent_messages": "id session_id message_data", "agent_sessions": "session_id"}
+    counted = Count("", "messages that no branch lists", 0, "openai-agents.branch", table="agent_messages")
+    cost = "keeps every row but the messages that no branch lists, in the sessions that --user names"
     causes = (
         Cause(
             "openai-agents.branch",
-            "delete_branch() of older versions leaves messages that no branch lists",
-            BY_CLEAN,
+            "no branch lists it: an older delete_branch() left it, or a plain SQLiteSession wrote it",
+            f"{BY_CLEAN} --user ID, giving the id of each session that no plain SQLiteSession uses",
             "openai/openai-agents-python#3346",
             table="agent_messages",
-            region=LIVE_ROW,
-            also_live=True,
+            role=DEAD_RECORD,
         ),
     )
 
-    def census(self) -> Iterator[Count]:
-        columns = {"agent_messages": "rowid session_id", "message_structure": "session_id message_id"}
-        query = f"SELECT count(*) FROM agent_messages WHERE {UNBRANCHED}"
-        with open_database(self.root) as db:
-            number = count_rows(db, columns, query) if db.table("message_structure") else 0
-        yield Count(
-            "", "messages that no branch lists", number, "openai-agents.branch", table="agent_messages"
+    def dead_rows(self, db: Database) -> set[int]:
+        """Messages from before a session's first listed one are a plain session's, and so are live."""
+        listed, branched, unlisted = (
+            {id for (id,) in select(db, "message_structure", "message_id")},
+            set(),
+            set(),
         )
+        for rowid, session in select(db, "agent_messages", "rowid", "session_id"):
+            if rowid in listed:
+                branched.add(session)
+            elif session in branched:
+                unlisted.add(rowid)
+        return unlisted
 
-    def residue(self, db: Any, job: Cleaning) -> dict[str, str]:
-        branched = db.execute("SELECT 1 FROM sqlite_master WHERE name = 'message_structure'").fetchone()
-        return {"agent_messages": UNBRANCHED} if branched else {}
+    def rows_to_remove(self, db: Database, job: Cleaning) -> dict[str, set[int]]:
+        """A plain session may have written later ones too, and nothing in the file tells those apart."""
+        named = {rowid for rowid, id in text_rows(db, "agent_messages", "session_id") if id in job.users}
+        return {"agent_messages": self.dead_rows(db) & named}
 
 
 # ==== stores/llama_index ==========================================================================
@@ -9277,8 +9263,8 @@ class FaissIndex(Store):
         yield Count("", "FAISS vectors whose id is -1", self.ownerless(), "faiss.hnsw", "vector")
 
     def check_cleanable(self) -> None:
-        if self.ownerless() and not is_installed(Faiss):
-            raise CannotClean(f"its library is missing: {Faiss.install_hint()}")
+        if self.ownerless():
+            check_library(Faiss)
 
     def opened(self) -> tuple[Any, Any, Any]:
         """The index, the one inside it, and its ids."""
@@ -9322,7 +9308,7 @@ class FaissIndex(Store):
 # Rows stand in Parquet files that never change. Each has a sequence number, and a later row or a later
 # entry of a delta file with the same key ends it.
 
-SEQUENCE = "_seq"
+SEQUENCE, PARTITION = "_seq", "_partition"
 
 
 class MilvusLite(Backend):
@@ -9412,19 +9398,19 @@ class MilvusCollection(Store):
         ours = ("partitions", "wal", "manifest.json", "manifest.json.prev")
         return any(self.root / name in (path, *path.parents) for name in ours)
 
-    def rows_in(self, path: Path, key: str) -> list[tuple[Any, int]]:
-        """(key, sequence number) for each row of a Parquet file or a log."""
+    def rows_in(self, path: Path, key: str) -> list[tuple[Any, int, str]]:
+        """(key, sequence number, partition) for each row of a Parquet file or a log."""
         arrow, parquet = optional_module("pyarrow"), optional_module("pyarrow.parquet")
         if not parquet:
             raise Unreadable("to count the rows of Milvus Lite, pip install pyarrow", OPAQUE)
         with open_file(str(path)) as file:
-            is_log = path.suffix == ".arrow"
-            rows = (
-                arrow.ipc.open_stream(file).read_all()
-                if is_log
-                else parquet.ParquetFile(file).read([key, SEQUENCE])
-            )
-        return list(zip(rows[key].to_pylist(), rows[SEQUENCE].to_pylist()))
+            if path.suffix == ".arrow":
+                rows = arrow.ipc.open_stream(file).read_all()
+                partitions = rows[PARTITION].to_pylist()
+            else:
+                rows = parquet.ParquetFile(file).read([key, SEQUENCE])
+                partitions = [path.parents[1].name] * len(rows)
+        return list(zip(rows[key].to_pylist(), rows[SEQUENCE].to_pylist(), partitions))
 
     def liveness(self) -> dict[Path, list[bool]]:
         """For each file of rows, which of them are live. A key may be live once in each partition."""
@@ -9433,10 +9419,10 @@ class MilvusCollection(Store):
             path: self.rows_in(path, key) for pattern in self.landmarks for path in self.root.glob(pattern)
         }
         deltas = [*self.root.glob("partitions/*/delta/*.parquet"), *self.root.glob("wal/wal_delta_*.arrow")]
-        deleted = dict(sorted(row for path in deltas for row in self.rows_in(path, key)))
-        newest = dict(sorted(((path.parent, id), at) for path, rows in data.items() for id, at in rows))
+        deleted = dict(sorted(row[:2] for path in deltas for row in self.rows_in(path, key)))
+        newest = dict(sorted(((part, id), at) for rows in data.values() for id, at, part in rows))
         return {
-            path: [newest[path.parent, id] == at >= deleted.get(id, 0) for id, at in rows]
+            path: [newest[part, id] == at >= deleted.get(id, 0) for id, at, part in rows]
             for path, rows in data.items()
         }
 
@@ -9445,8 +9431,7 @@ class MilvusCollection(Store):
         yield Count("", "deleted or replaced Milvus rows", number, "milvus-lite.segment", with_vectors=True)
 
     def check_cleanable(self) -> None:
-        if not is_installed(MilvusLite):
-            raise CannotClean(f"its library is missing: {MilvusLite.install_hint()}")
+        check_library(MilvusLite)
         if any(self.root.glob("snapshots/metadata/*")):
             raise CannotClean("a snapshot shares its files; drop the snapshots first")
 
@@ -9495,18 +9480,18 @@ class MilvusCollection(Store):
 # ==== stores/redis ================================================================================
 # Redis and Valkey: the snapshot and the append-only log.
 
-REDIS_DELETES = b"DEL UNLINK HDEL SREM ZREM LREM LTRIM XDEL FLUSHDB FLUSHALL".split()
+REDIS_DELETE = rb"(?i)\r\n\$\d\r\n(?:DEL|UNLINK|HDEL|SREM|ZREM|LREM|LTRIM|XDEL|FLUSHDB|FLUSHALL)\r\n"
 
 
-def redis_message(stream: IO[bytes]) -> Any:
-    """One reply of a server, or one command of its log."""
+def redis_reply(stream: IO[bytes]) -> Any:
+    """One reply of a server."""
     line = stream.readline(HEAD)
     kind, rest = line[:1], line[1:].strip()
     if kind == b"*":
-        return [redis_message(stream) for _ in range(int(rest))]
+        return [redis_reply(stream) for _ in range(int(rest))]
     if kind == b"$":
         return stream.read(int(rest) + 2)[:-2] if int(rest) >= 0 else None
-    if kind not in (b"+", b":", b"#"):  # the last is a time stamp in a log
+    if kind not in (b"+", b":"):
         raise ValueError(line.decode("utf-8", "replace").strip() or "it ended early")
     return rest
 
@@ -9559,7 +9544,7 @@ class Redis(Backend):
     def command(self, *words: str | bytes) -> Any:
         parts = [word.encode() if isinstance(word, str) else word for word in words]
         self.socket.sendall(b"*%d\r\n" % len(parts) + b"".join(b"$%d\r\n%s\r\n" % (len(p), p) for p in parts))
-        return redis_message(self.replies)
+        return redis_reply(self.replies)
 
     def overwrite(self, records: Sequence[Record]) -> None:
         for r in records:
@@ -9618,12 +9603,13 @@ class RedisFile(Store):
     )
 
     def census(self) -> Iterator[Count]:
+        """Up to Redis 6, the commands may follow a snapshot in one file. A snapshot alone shows no delete."""
+        number, tail = 0, b""
         with open_file(str(self.root)) as file:
-            if read_at(file, 0, 1) in b"*#":  # a snapshot does not show what was deleted since
-                end, number = file.seek(0, 2), file.seek(0)
-                while file.tell() < end:
-                    command = redis_message(file)
-                    number += isinstance(command, list) and command[0].upper() in REDIS_DELETES
+            for piece in pieces_of(file):
+                number += sum(found.end() > len(tail) for found in re.finditer(REDIS_DELETE, tail + piece))
+                tail = piece[-HEAD:]
+            if number or read_at(file, 0, 1) in b"*#":
                 yield Count("", "deletes in Redis's log", number, "redis.aof", with_vectors=True)
 
     def check_cleanable(self) -> None:
@@ -11118,7 +11104,7 @@ def purge_store(trial: Trial, setup: Calibration, result: Result) -> None:
         if backend.purge is not Backend.purge:
             code = purge_server(trial)
         else:
-            if any("--user" in cause.fix for cause in kind.causes):
+            if any("--user" in CAUSES[f.cause].fix for f in result.findings if f.cause):
                 code = "clean(source, dest, users=[...])\n"
             if "query" in result.api_returns:  # it is live, and clean keeps all that is
                 code = f"# First restart, and delete again until the API no longer returns it.\n{code}"

@@ -2,10 +2,10 @@
 
 import asyncio
 import shutil
-import sqlite3
 from contextlib import closing
 
 import pytest
+from small_stores import causes, cleaned, sql
 from support import NAME, census, need, verdict
 
 import erasure_selfcheck as es
@@ -38,28 +38,39 @@ def test_a_copy_of_open_sessions_is_cleaned(tmp_path):
     assert asyncio.run(copy.get_items()) == said("tea, please", "no milk")
 
 
-def test_messages_that_no_branch_lists_go_and_older_plain_ones_stay(tmp_path):
+def branched(folder):
+    """A session from which an old version deleted a branch, and one that went back to being plain."""
     agents = pytest.importorskip("agents")
     from agents.extensions.memory import AdvancedSQLiteSession
 
-    (tmp_path / "old").mkdir()
-    path = tmp_path / "old/sessions.db"
+    folder.mkdir()
+    path = folder / "sessions.db"
+
+    async def say_plainly(id, text):
+        with closing(agents.SQLiteSession(id, path)) as plain:
+            await plain.add_items(said(text))
 
     async def fill():
         for id in ("desk", "plain"):
-            with closing(agents.SQLiteSession(id, path)) as plain:
-                await plain.add_items(said(f"early words at {id}"))
-        with closing(AdvancedSQLiteSession(session_id="desk", db_path=path, create_tables=True)) as session:
+            await say_plainly(id, f"early words at {id}")
+        with closing(AdvancedSQLiteSession(session_id="back", db_path=path, create_tables=True)) as session:
+            await session.add_items(said("a trial of branches"))
+        await say_plainly("back", "said to a plain session again")
+        with closing(AdvancedSQLiteSession(session_id="desk", db_path=path)) as session:
             await session.add_items(said("opening hours?", "thanks"))
             await session.create_branch_from_turn(1, "side")
             await session.add_items(said(f"I am {NAME}", "goodbye"))
 
     asyncio.run(fill())
-    with closing(sqlite3.connect(path)) as db, db:  # all that delete_branch() did up to 0.17.0
-        db.execute("DELETE FROM message_structure WHERE branch_id = 'side'")
-        kept = db.execute("SELECT * FROM agent_messages").fetchall()[:-2]
-    assert census(tmp_path / "old")["openai-agents.branch"] == 2
-    assert es.clean(tmp_path / "old", tmp_path / "new", values=NAME).exit_code == 0
-    with closing(sqlite3.connect(tmp_path / "new/sessions.db")) as db:
-        assert db.execute("SELECT * FROM agent_messages").fetchall() == kept
-    assert len(kept) == 4
+    sql(path, "DELETE FROM message_structure WHERE branch_id = 'side'")  # all that it did up to 0.17.0
+    return folder
+
+
+@pytest.mark.parametrize("users, kept", [([], 8), (["desk", "plain"], 6)])
+def test_messages_that_no_branch_lists_go_only_from_a_session_that_is_named(tmp_path, users, kept):
+    old = branched(tmp_path / "old")
+    assert (census(old)["openai-agents.branch"], causes(old, NAME)) == (3, [{"openai-agents.branch"}])
+    new = cleaned(old, exit_code=1, users=users)
+    before, after = (sql(at / "sessions.db", "SELECT * FROM agent_messages") for at in (old, new))
+    assert (len(before), after) == (8, before[:kept])
+    assert verdict(new, NAME) == ("absent" if users else "PRESENT")

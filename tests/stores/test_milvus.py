@@ -2,8 +2,10 @@
 
 import contextlib
 import random
+import shutil
 
 import pytest
+from small_stores import cleaned, vector_of
 from support import NAME, census, need, verdict
 
 import erasure_selfcheck as es
@@ -78,3 +80,18 @@ def test_a_version_that_is_too_old_is_named(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     (result,) = es.selfcheck("milvus-lite", scenario="quiet").results
     assert (result.verdict, result.problems) == ("error", ["import: too old: needs version 3 or later"])
+
+
+def test_a_row_that_was_replaced_only_in_the_log_is_counted(tmp_path):
+    with client_of(tmp_path / "live") as client:
+        client.create_collection("notes", 32)
+        client.create_partition("notes", "other")
+        client.insert("notes", [{"id": id, "vector": vector_of(id)} for id in (1, 2)])
+        client.flush("notes")
+        client.upsert("notes", [{"id": 1, "vector": vector_of("anonymous")}])
+        client.insert("notes", [{"id": 2, "vector": vector_of("namesake")}], partition_name="other")
+        shutil.copytree(tmp_path / "live", tmp_path / "old", ignore=shutil.ignore_patterns("*.tmp"))
+    assert census(tmp_path / "old") == {"milvus-lite.segment": 1}
+    assert es.scan(tmp_path / "old", requests=[{"name": NAME}]).results[0].verdict == "inconclusive"
+    new = cleaned(tmp_path / "old")
+    assert [verdict(new, vector_of(n)) for n in (1, 2, "namesake")] == ["absent", "PRESENT", "PRESENT"]

@@ -59,3 +59,20 @@ def test_clean_leaves_its_files_to_the_server(server, tmp_path):
     report = es.clean(server.directory, tmp_path / "new")
     assert report.exit_code == 3 and "BGREWRITEAOF" in report.stores[0].notes[0]
     assert sorted(snapshot(tmp_path / "new").values()) == sorted(snapshot(server.directory).values())
+
+
+@pytest.mark.parametrize("padding", [0, es.CHUNK - 9, es.CHUNK - 30])
+def test_deletes_are_counted_in_a_log_of_one_file(server, tmp_path, padding):
+    """Up to Redis 6, the commands follow a snapshot in the same file."""
+    server.command("HSET", "memory:1", "vector", es.float32([n / 7 for n in range(32)]))
+    server.purge()
+    server.command("unlink", "memory:1")
+    base, commands = (
+        next(server.directory.glob(f"*/*.{end}")).read_bytes() for end in ("base.rdb", "incr.aof")
+    )
+    (tmp_path / "six").mkdir()
+    log = base + commands
+    gap = b"#" * (padding - log.lower().index(b"unlink")) * bool(padding)  # to the border of a chunk
+    (tmp_path / "six/appendonly.aof").write_bytes(base + gap + commands)
+    assert census(tmp_path / "six") == {"redis.aof": 1}
+    assert es.scan(tmp_path / "six", requests=[{"name": NAME}]).results[0].verdict == "inconclusive"

@@ -13,7 +13,7 @@ from ..results import CONTROL_FAILED, ERROR, Result
 from ..stores.backend import Backend
 from ..stores.base import CannotClean, Cleaning
 from ..stores.sqlite import SQLiteStore
-from ..stores.table import STORES
+from ..stores.table import CAUSES, STORES
 from .trial import Calibration, Trial
 
 CLEAN_CALL = "clean(source, dest)\n"
@@ -30,7 +30,7 @@ def purge_store(trial: Trial, setup: Calibration, result: Result) -> None:
         if backend.purge is not Backend.purge:
             code = purge_server(trial)
         else:
-            if any("--user" in cause.fix for cause in kind.causes):
+            if any("--user" in CAUSES[f.cause].fix for f in result.findings if f.cause):
                 code = "clean(source, dest, users=[...])\n"
             if "query" in result.api_returns:  # it is live, and clean keeps all that is
                 code = f"# First restart, and delete again until the API no longer returns it.\n{code}"

@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
-from ..parse.sqlite import open_database
-from ..places import LIVE_ROW
+from ..parse.sqlite import Database, select
+from ..places import DEAD_RECORD
 from .backend import Backend, Record, finished
-from .base import BY_CLEAN, Cause, Cleaning, Count, Store, count_rows
-
-# AdvancedSQLiteSession lists each message under a branch. Those from before a session's first listed one
-# were written by a plain session, and are live.
-UNBRANCHED = """rowid IN (
-    SELECT m.rowid FROM agent_messages m
-    JOIN (SELECT session_id, min(message_id) first FROM message_structure GROUP BY 1) USING (session_id)
-    WHERE m.rowid > first AND m.rowid NOT IN (SELECT message_id FROM message_structure))"""
+from .base import BY_CLEAN, Cause, Cleaning, Count
+from .rows import RowStore, text_rows
 
 
 class OpenAIAgents(Backend):
@@ -50,30 +44,37 @@ class OpenAIAgents(Backend):
         return {"query": [self.call(record, "get_items") for record in records]}
 
 
-class AgentSessions(Store):
+class AgentSessions(RowStore):
     name, backends, offline = "openai-agents", (OpenAIAgents,), {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
     tables = {"agent_messages": "id session_id message_data", "agent_sessions": "session_id"}
+    counted = Count("", "messages that no branch lists", 0, "openai-agents.branch", table="agent_messages")
+    cost = "keeps every row but the messages that no branch lists, in the sessions that --user names"
     causes = (
         Cause(
             "openai-agents.branch",
-            "delete_branch() of older versions leaves messages that no branch lists",
-            BY_CLEAN,
+            "no branch lists it: an older delete_branch() left it, or a plain SQLiteSession wrote it",
+            f"{BY_CLEAN} --user ID, giving the id of each session that no plain SQLiteSession uses",
             "openai/openai-agents-python#3346",
             table="agent_messages",
-            region=LIVE_ROW,
-            also_live=True,
+            role=DEAD_RECORD,
         ),
     )
 
-    def census(self) -> Iterator[Count]:
-        columns = {"agent_messages": "rowid session_id", "message_structure": "session_id message_id"}
-        query = f"SELECT count(*) FROM agent_messages WHERE {UNBRANCHED}"
-        with open_database(self.root) as db:
-            number = count_rows(db, columns, query) if db.table("message_structure") else 0
-        yield Count(
-            "", "messages that no branch lists", number, "openai-agents.branch", table="agent_messages"
+    def dead_rows(self, db: Database) -> set[int]:
+        """Messages from before a session's first listed one are a plain session's, and so are live."""
+        listed, branched, unlisted = (
+            {id for (id,) in select(db, "message_structure", "message_id")},
+            set(),
+            set(),
         )
+        for rowid, session in select(db, "agent_messages", "rowid", "session_id"):
+            if rowid in listed:
+                branched.add(session)
+            elif session in branched:
+                unlisted.add(rowid)
+        return unlisted
 
-    def residue(self, db: Any, job: Cleaning) -> dict[str, str]:
-        branched = db.execute("SELECT 1 FROM sqlite_master WHERE name = 'message_structure'").fetchone()
-        return {"agent_messages": UNBRANCHED} if branched else {}
+    def rows_to_remove(self, db: Database, job: Cleaning) -> dict[str, set[int]]:
+        """A plain session may have written later ones too, and nothing in the file tells those apart."""
+        named = {rowid for rowid, id in text_rows(db, "agent_messages", "session_id") if id in job.users}
+        return {"agent_messages": self.dead_rows(db) & named}

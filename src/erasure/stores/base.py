@@ -6,12 +6,11 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from ..parse.binary import open_file
-from ..parse.sqlite import Database, select
+from ..parse.sqlite import Database
 from ..places import FILE_NAME, FREED_INDEX, LEFTOVER, Place
 from ..results import Finding
 from .backend import Backend, is_installed
@@ -188,15 +187,3 @@ def require_same(before: dict[str, int], rebuilt: Iterable[tuple[str, Any]]) -> 
     """For a library that cannot write back all that it can hold. Its store is then left as it is."""
     if parts := sorted({part for part, _ in before.items() ^ digests(rebuilt).items()}):
         raise CannotClean(f"its library cannot write it again without changing its {', '.join(parts)}")
-
-
-def count_rows(db: Database, tables: dict[str, str], query: str) -> int:
-    """Run a counting query on a scratch copy of some columns, which should hold ids and no content."""
-    import sqlite3
-
-    with closing(sqlite3.connect("")) as ids:
-        for table, columns in ((table, names.split()) for table, names in tables.items()):
-            ids.execute(f"CREATE TABLE {table}({', '.join(columns)})")
-            marks = ", ".join("?" * len(columns))
-            ids.executemany(f"INSERT INTO {table} VALUES ({marks})", select(db, table, *columns))
-        return int(ids.execute(query).fetchone()[0])

@@ -9,8 +9,8 @@ from typing import Any
 
 from ..errors import Unreadable
 from ..parse.binary import open_file, pieces_of, read_at
-from .backend import Backend, Record, is_installed, one_of
-from .base import BY_CLEAN, CannotClean, Cause, Cleaning, Count, Store
+from .backend import Backend, Record, one_of
+from .base import BY_CLEAN, CannotClean, Cause, Cleaning, Count, Store, check_library
 
 FAISS_KINDS = {"flat": "IDMap2,Flat", "ivf": "IVF1,Flat", "hnsw": "IDMap2,HNSW16"}
 FAISS_HEADER = struct.Struct("<4siq")  # the kind of index, dimensions, vectors
@@ -95,8 +95,8 @@ class FaissIndex(Store):
         yield Count("", "FAISS vectors whose id is -1", self.ownerless(), "faiss.hnsw", "vector")
 
     def check_cleanable(self) -> None:
-        if self.ownerless() and not is_installed(Faiss):
-            raise CannotClean(f"its library is missing: {Faiss.install_hint()}")
+        if self.ownerless():
+            check_library(Faiss)
 
     def opened(self) -> tuple[Any, Any, Any]:
         """The index, the one inside it, and its ids."""

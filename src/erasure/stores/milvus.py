@@ -14,10 +14,10 @@ from typing import Any
 
 from ..errors import OPAQUE, Unreadable, optional_module
 from ..parse.binary import open_file
-from .backend import KEPT, SEARCHES, Backend, Missing, Record, by_collection, ids_of, is_installed
-from .base import BY_CLEAN, CannotClean, Cause, Cleaning, Count, Store, read_json
+from .backend import KEPT, SEARCHES, Backend, Missing, Record, by_collection, ids_of
+from .base import BY_CLEAN, CannotClean, Cause, Cleaning, Count, Store, check_library, read_json
 
-SEQUENCE = "_seq"
+SEQUENCE, PARTITION = "_seq", "_partition"
 
 
 class MilvusLite(Backend):
@@ -107,19 +107,19 @@ class MilvusCollection(Store):
         ours = ("partitions", "wal", "manifest.json", "manifest.json.prev")
         return any(self.root / name in (path, *path.parents) for name in ours)
 
-    def rows_in(self, path: Path, key: str) -> list[tuple[Any, int]]:
-        """(key, sequence number) for each row of a Parquet file or a log."""
+    def rows_in(self, path: Path, key: str) -> list[tuple[Any, int, str]]:
+        """(key, sequence number, partition) for each row of a Parquet file or a log."""
         arrow, parquet = optional_module("pyarrow"), optional_module("pyarrow.parquet")
         if not parquet:
             raise Unreadable("to count the rows of Milvus Lite, pip install pyarrow", OPAQUE)
         with open_file(str(path)) as file:
-            is_log = path.suffix == ".arrow"
-            rows = (
-                arrow.ipc.open_stream(file).read_all()
-                if is_log
-                else parquet.ParquetFile(file).read([key, SEQUENCE])
-            )
-        return list(zip(rows[key].to_pylist(), rows[SEQUENCE].to_pylist()))
+            if path.suffix == ".arrow":
+                rows = arrow.ipc.open_stream(file).read_all()
+                partitions = rows[PARTITION].to_pylist()
+            else:
+                rows = parquet.ParquetFile(file).read([key, SEQUENCE])
+                partitions = [path.parents[1].name] * len(rows)
+        return list(zip(rows[key].to_pylist(), rows[SEQUENCE].to_pylist(), partitions))
 
     def liveness(self) -> dict[Path, list[bool]]:
         """For each file of rows, which of them are live. A key may be live once in each partition."""
@@ -128,10 +128,10 @@ class MilvusCollection(Store):
             path: self.rows_in(path, key) for pattern in self.landmarks for path in self.root.glob(pattern)
         }
         deltas = [*self.root.glob("partitions/*/delta/*.parquet"), *self.root.glob("wal/wal_delta_*.arrow")]
-        deleted = dict(sorted(row for path in deltas for row in self.rows_in(path, key)))
-        newest = dict(sorted(((path.parent, id), at) for path, rows in data.items() for id, at in rows))
+        deleted = dict(sorted(row[:2] for path in deltas for row in self.rows_in(path, key)))
+        newest = dict(sorted(((part, id), at) for rows in data.values() for id, at, part in rows))
         return {
-            path: [newest[path.parent, id] == at >= deleted.get(id, 0) for id, at in rows]
+            path: [newest[part, id] == at >= deleted.get(id, 0) for id, at, part in rows]
             for path, rows in data.items()
         }
 
@@ -140,8 +140,7 @@ class MilvusCollection(Store):
         yield Count("", "deleted or replaced Milvus rows", number, "milvus-lite.segment", with_vectors=True)
 
     def check_cleanable(self) -> None:
-        if not is_installed(MilvusLite):
-            raise CannotClean(f"its library is missing: {MilvusLite.install_hint()}")
+        check_library(MilvusLite)
         if any(self.root.glob("snapshots/metadata/*")):
             raise CannotClean("a snapshot shares its files; drop the snapshots first")
 

@@ -20,8 +20,19 @@ from ..parse.qdrant import (
 )
 from ..places import FREED_PAYLOAD
 from ..results import Finding
-from .backend import Backend, Record, ids_of, is_installed, number_in
-from .base import BY_CLEAN, CannotClean, Cause, Cleaning, Count, Store, digests, read_json, require_same
+from .backend import Backend, Record, ids_of, number_in
+from .base import (
+    BY_CLEAN,
+    CannotClean,
+    Cause,
+    Cleaning,
+    Count,
+    Store,
+    check_library,
+    digests,
+    read_json,
+    require_same,
+)
 
 
 class QdrantEdge(Backend):
@@ -177,8 +188,7 @@ class QdrantShard(Store):
         yield Count("segments", "freed Qdrant payloads", payloads, KEPT_SEGMENT.id)
 
     def check_cleanable(self) -> None:
-        if not is_installed(QdrantEdge):
-            raise CannotClean(f"its library is missing: {QdrantEdge.install_hint()}")
+        check_library(QdrantEdge)
         for path in (*self.root.glob("segments/*"), *self.root.glob("wal/*")):
             if not SHARD_FILE.fullmatch(path.relative_to(self.root).as_posix()):
                 raise CannotClean(f"its {path.parent.name} folder holds a file that is not Qdrant's")

@@ -10,22 +10,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import IO, Any
 
-from ..parse.binary import HEAD, open_file, read_at
+from ..parse.binary import HEAD, open_file, pieces_of, read_at
 from .backend import Backend, Missing, Record, float32, ids_of
 from .base import CannotClean, Cause, Count, Store
 
-REDIS_DELETES = b"DEL UNLINK HDEL SREM ZREM LREM LTRIM XDEL FLUSHDB FLUSHALL".split()
+REDIS_DELETE = rb"(?i)\r\n\$\d\r\n(?:DEL|UNLINK|HDEL|SREM|ZREM|LREM|LTRIM|XDEL|FLUSHDB|FLUSHALL)\r\n"
 
 
-def redis_message(stream: IO[bytes]) -> Any:
-    """One reply of a server, or one command of its log."""
+def redis_reply(stream: IO[bytes]) -> Any:
+    """One reply of a server."""
     line = stream.readline(HEAD)
     kind, rest = line[:1], line[1:].strip()
     if kind == b"*":
-        return [redis_message(stream) for _ in range(int(rest))]
+        return [redis_reply(stream) for _ in range(int(rest))]
     if kind == b"$":
         return stream.read(int(rest) + 2)[:-2] if int(rest) >= 0 else None
-    if kind not in (b"+", b":", b"#"):  # the last is a time stamp in a log
+    if kind not in (b"+", b":"):
         raise ValueError(line.decode("utf-8", "replace").strip() or "it ended early")
     return rest
 
@@ -78,7 +78,7 @@ class Redis(Backend):
     def command(self, *words: str | bytes) -> Any:
         parts = [word.encode() if isinstance(word, str) else word for word in words]
         self.socket.sendall(b"*%d\r\n" % len(parts) + b"".join(b"$%d\r\n%s\r\n" % (len(p), p) for p in parts))
-        return redis_message(self.replies)
+        return redis_reply(self.replies)
 
     def overwrite(self, records: Sequence[Record]) -> None:
         for r in records:
@@ -137,12 +137,13 @@ class RedisFile(Store):
     )
 
     def census(self) -> Iterator[Count]:
+        """Up to Redis 6, the commands may follow a snapshot in one file. A snapshot alone shows no delete."""
+        number, tail = 0, b""
         with open_file(str(self.root)) as file:
-            if read_at(file, 0, 1) in b"*#":  # a snapshot does not show what was deleted since
-                end, number = file.seek(0, 2), file.seek(0)
-                while file.tell() < end:
-                    command = redis_message(file)
-                    number += isinstance(command, list) and command[0].upper() in REDIS_DELETES
+            for piece in pieces_of(file):
+                number += sum(found.end() > len(tail) for found in re.finditer(REDIS_DELETE, tail + piece))
+                tail = piece[-HEAD:]
+            if number or read_at(file, 0, 1) in b"*#":
                 yield Count("", "deletes in Redis's log", number, "redis.aof", with_vectors=True)
 
     def check_cleanable(self) -> None:

@@ -41,7 +41,7 @@ class RowStore(Store):
     vectors: ClassVar[tuple[str, bytes] | None] = None  # their column, and a pattern for 96 bytes or more
 
     def dead_rows(self, db: Database) -> set[int]:
-        """The rowids of what is left of deleted records. In doubt, a row is not among them."""
+        """The rowids of what is left of deleted records. One in doubt stays out of `rows_to_remove`."""
         raise NotImplementedError
 
     def dead_in(self, db: Database, table: str) -> set[int]:
