@@ -850,7 +850,7 @@ def spellings_for(value: str) -> list[Spelling]:
     return spellings + [Spelling(piece, ONE_OF_SEVERAL) for piece in sorted(pieces_in(value))]
 
 
-def spellings_of(value: str) -> set[str]:
+def spellings_to_tokenize(value: str) -> set[str]:
     """For an index of words, which has only its tokenizer's idea of letters."""
     spellings = {text for text, how, strict in spellings_for(value) if how != ONE_OF_SEVERAL and not strict}
     spellings = {value, *filter(str.isprintable, spellings)}
@@ -1873,10 +1873,15 @@ class Stream:
             yield piece
 
 
-def open_file(path: str) -> IO[bytes]:
+def open_file(path: str | Path) -> IO[bytes]:
     """Without blocking, in case a pipe has taken the file's place."""
     flags = getattr(os, "O_NONBLOCK", 0)
     return open(path, "rb", opener=lambda name, mode: os.open(name, mode | flags))
+
+
+def file_bytes(path: str | Path, start: int = 0, size: int = -1) -> bytes:
+    with open_file(path) as file:
+        return read_at(file, start, size)
 
 
 # ==== parse/lz4 ===================================================================================
@@ -1953,11 +1958,6 @@ LOGGED_POINT = re.compile(rb"\xa3bid(.{1,38}?)fvector", re.S)
 REMEMBERED_IDS = 500_000
 
 
-def file_bytes(path: Path, start: int = 0, size: int = GRID_PAGE) -> bytes:
-    with open_file(str(path)) as file:
-        return read_at(file, start, size)
-
-
 def written_part(file: IO[bytes]) -> bytes:
     """A page without the zeros at its end, which are nearly all of most pages."""
     ends = (file.tell() for piece in pieces_of(file, 0, GRID_PAGE, skip_holes=True) if piece != bytes(CHUNK))
@@ -1986,7 +1986,7 @@ def live_spans(page: Path) -> dict[int, int]:
 
 def has_leftovers(page: Path) -> bool:
     """Whether any byte of a page is neither zero nor part of a live value."""
-    with open_file(str(page)) as file:
+    with open_file(page) as file:
         data, at = written_part(file), 0
     for start, end in sorted([*live_spans(page).items(), (len(data), len(data))]):
         if start > at and data.count(0, at, start) < min(start, len(data)) - at:
@@ -2003,7 +2003,7 @@ def payload_at(data: bytes, at: int) -> LZ4Block:
 
 def freed_payloads(page: Path) -> int:
     """The whole payloads in a page at which nothing points."""
-    data, live = file_bytes(page), live_spans(page)
+    data, live = file_bytes(page, 0, GRID_PAGE), live_spans(page)
     starts = (
         at for at in range(0, len(data), GRID_BLOCK) if at not in live and PAYLOAD_START.match(data, at)
     )
@@ -2014,7 +2014,8 @@ def overhang(page: Path) -> int:
     """How many bytes at the start of a page belong to a payload of the page before."""
     if not page_beside(page, -1).exists():
         return 0
-    data = file_bytes(page_beside(page, -1), GRID_PAGE - GRID_MARGIN) + file_bytes(page, 0, GRID_MARGIN)
+    data = file_bytes(page_beside(page, -1), GRID_PAGE - GRID_MARGIN, GRID_MARGIN)
+    data += file_bytes(page, 0, GRID_MARGIN)
     starts = (at for at in reversed(range(0, GRID_MARGIN, GRID_BLOCK)) if PAYLOAD_START.match(data, at))
     ends = (payload.end for at in starts if (payload := payload_at(data, at)).whole)
     return max(0, next(ends, 0) - GRID_MARGIN)
@@ -2063,7 +2064,7 @@ def logged_changes(logs: Iterable[Path]) -> int:
     """The operations that remove or replace something. What they did it to may be earlier in the log."""
     changes, seen = 0, set[bytes]()
     for path in logs:
-        with open_file(str(path)) as file:
+        with open_file(path) as file:
             for entry in qdrant_log_entries(file):
                 points = LOGGED_POINT.findall(entry)
                 changes += bool(LOGGED_CHANGE.match(entry)) or len(set(points) - seen) < len(points)
@@ -2085,7 +2086,7 @@ def deleted_points(segment: Path) -> int:
     if (segment / "id_tracker.deleted").exists():
         return sum(1 for _ in flagged_slots(segment, "id_tracker.deleted"))
     logs = segment.glob("mutable_id_tracker.mappings")  # the first write makes it
-    return sum(bool(change[1]) for log in logs for change in ID_CHANGE.finditer(file_bytes(log, 0, -1)))
+    return sum(bool(change[1]) for log in logs for change in ID_CHANGE.finditer(file_bytes(log)))
 
 
 def deleted_vectors(segment: Path) -> Iterator[bool]:
@@ -2252,6 +2253,10 @@ class Table(NamedTuple):
     root: int
     sql: str
     type: str = "table"
+
+
+def sql_name(*names: str) -> str:
+    return ".".join('"{}"'.format(name.replace('"', '""')) for name in names)
 
 
 def record_values(payload: bytes) -> list[Any]:
@@ -2444,7 +2449,7 @@ class Database:
 def open_database(path: Path) -> Iterator[Database]:
     with ExitStack() as stack:
         paths = [name for name in (path, Path(f"{path}-wal")) if name == path or name.is_file()]
-        main, *logs = (stack.enter_context(open_file(str(name))) for name in paths)
+        main, *logs = (stack.enter_context(open_file(name)) for name in paths)
         yield Database(main, logs)
 
 
@@ -2492,7 +2497,7 @@ def indexed_spellings(text: str) -> set[str]:
     from urllib.parse import quote
 
     escaped = {json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1], quote(text, safe="")}
-    return {*spellings_of(text), text.upper(), text.replace(" ", "  "), *escaped}
+    return {*spellings_to_tokenize(text), text.upper(), text.replace(" ", "  "), *escaped}
 
 
 @functools.lru_cache(maxsize=8)
@@ -3017,8 +3022,7 @@ XlogBlock = tuple[int, int, int, "XlogImage | None", bytes]  # database, file nu
 
 def xlog_order(path: str) -> tuple[str, int]:
     """By timeline and address: a recycled segment has a future name and old contents."""
-    with open_file(path) as file:
-        return os.path.basename(path)[:8], int.from_bytes(file.read(16)[8:], "little")
+    return os.path.basename(path)[:8], int.from_bytes(file_bytes(path, 8, 8), "little")
 
 
 def xlog_pages(paths: Iterable[str], damaged: set[str]) -> Iterator[tuple[str, bytes]]:
@@ -3119,10 +3123,6 @@ class Relation(NamedTuple):
     table_oid: int = 0
 
 
-def sql_name(*names: str) -> str:
-    return ".".join('"{}"'.format(name.replace('"', '""')) for name in names)
-
-
 def usual_schema(table: str) -> str:
     return "pg_catalog" if table.startswith("pg_") else "public"
 
@@ -3134,8 +3134,7 @@ def catalog_name(row: bytes, at: int = 4) -> str:
 def small_file(path: Path) -> bytes:
     if not path.exists():
         raise Unreadable(f"its file {path.name} is missing", UNAVAILABLE)
-    with open_file(str(path)) as file:
-        return file.read(1 << 18)
+    return file_bytes(path, 0, 1 << 18)
 
 
 class PgCluster:
@@ -3180,7 +3179,7 @@ class PgCluster:
     def page(self, database: int, node: int | str, block: int) -> bytes:
         segment, number = divmod(block, PG_SEGMENT_PAGES)
         for path in self.find(database, f"{node}.{segment}" if segment else node):
-            with open_file(str(path)) as file:
+            with open_file(path) as file:
                 return read_at(file, number * PG_PAGE, PG_PAGE)
         return b""
 
@@ -3192,7 +3191,7 @@ class PgCluster:
     def pages(self, database: int, node: int) -> Iterator[PgPage]:
         for path in self.find(database, node):
             for segment in (path, *path.parent.glob(f"{node}.*")):
-                with open_file(str(segment)) as file:
+                with open_file(segment) as file:
                     yield from (PgPage(data) for _, data in written_pages(file))
 
     def dead_rows(self, page: PgPage) -> int:
@@ -3287,8 +3286,7 @@ class Manifest(NamedTuple):
 
 
 def lance_message(path: Path) -> bytes:
-    with open_file(str(path)) as file:
-        return file.read(8 * IN_MEMORY)
+    return file_bytes(path, 0, 8 * IN_MEMORY)
 
 
 def read_manifest(path: Path) -> Manifest:
@@ -3371,7 +3369,7 @@ def roaring_numbers(data: bytes) -> Iterator[int]:
 
 def lance_descriptor(path: Path) -> tuple[int, dict[str, bytes]]:
     """The number of rows and the schema's metadata. Nothing, for a file older than Lance 2.0."""
-    with open_file(str(path)) as file:
+    with open_file(path) as file:
         buffers_at, *version = struct.unpack("<Q8xHH", read_at(file, file.seek(-24, 2), 20))
         if version <= [0, 2]:
             return 0, {}
@@ -3833,7 +3831,9 @@ def fst_in(file: IO[bytes]) -> bytes:
 
 def search_terms(reader: Reader, fst: bytes, partners: Sequence[str], place: Place) -> None:
     """A value counts where one row has all its words."""
-    spellings = [(needle, one) for needle, text in reader.matcher.texts.items() for one in spellings_of(text)]
+    spellings = [
+        (needle, one) for needle, text in reader.matcher.texts.items() for one in spellings_to_tokenize(text)
+    ]
     lance = reader.libraries and optional_module("lance")
     if not hasattr(lance, "tokenize"):
         reader.blind(place, OPAQUE, f"{LANCE_TERMS} is not read; pip install -U pylance", LANCE_TERMS)
@@ -4018,7 +4018,9 @@ def word_columns(db: Database, table: Table) -> Iterator[int]:
 def spread_over_rows(db: Database, table: Table, texts: Mapping[int, str]) -> Iterator[int]:
     """The needles of which every word has a row, in one column. Such an index keeps no word order."""
     for column in word_columns(db, table):
-        spelled = [(n, re.findall(r"[^\W_]+", one.lower())) for n in texts for one in spellings_of(texts[n])]
+        spelled = [
+            (n, re.findall(r"[^\W_]+", one.lower())) for n in texts for one in spellings_to_tokenize(texts[n])
+        ]
         stems = {word: stems_of(word) for _, words in spelled for word in words}
         sought, seen = set().union(*stems.values()), set()
         for _, _, row in db.rows(table.root):
@@ -4687,10 +4689,6 @@ def formats_of(head: bytes, tail: bytes = b"", name: str = "") -> list[Format]:
     return [format for format in FORMATS if format.fits(head, tail, name)]
 
 
-def head_format(head: bytes, name: str) -> Format | None:
-    return next(iter(formats_of(head, b"", name)), None)
-
-
 def formats_by_name(name: str) -> set[str]:
     """The formats that go by this name, whatever the bytes."""
     if not any_format()[2].search(name):
@@ -4803,8 +4801,8 @@ def sign_finder(with_vectors: bool = True) -> SignFinder:
 # ==== read/reader =================================================================================
 # Search bytes, and open what they hold.
 #
-# Every byte of a file is searched as it is. Whatever else the bytes turn out to hold (a stream,
-# an archive member, a table) is searched again, decoded, under a place of its own.
+# Every byte of a file is searched, as it is or by a format that accounts for it. Whatever else the bytes
+# turn out to hold (a stream, an archive member, a table) is searched again, decoded, under a place of its own.
 
 Sifted = tuple[Any, Reading]
 
@@ -5072,6 +5070,12 @@ def logs_of(path: str, name: str) -> list[tuple[str, str]]:
     return [(path + suffix, name + suffix) for suffix in LOG_SUFFIXES if os.path.exists(path + suffix)]
 
 
+def any_fits(names: Iterable[str], globs: Sequence[str]) -> bool:
+    from fnmatch import fnmatchcase
+
+    return any(fnmatchcase(name, glob) or name == glob for name in names for glob in globs)
+
+
 class Listing:
     """Every file under some paths. Links are followed, and nothing is listed twice."""
 
@@ -5105,10 +5109,8 @@ class Listing:
 
     def excludes(self, name: str) -> bool:
         """Among several paths, a glob may start with the name of one, or inside it."""
-        from fnmatch import fnmatchcase
-
         names = {name, name if "" in self.roots.values() else name.partition("/")[2]} - {""}
-        return any(fnmatchcase(name, glob) or name == glob for name in names for glob in self.exclude)
+        return any_fits(names, self.exclude)
 
     def visit(self, path: str, name: str, seen: set[int], waiting: list[tuple[str, str]]) -> Entry | None:
         info = os.lstat(path)
@@ -5448,8 +5450,7 @@ def read_cluster_part(reader: Reader, group: Sequence[Entry], part: re.Match[str
     node, reading = int(part["node"] or FIRST_USER_OID), reader.reading
     if node >= FIRST_USER_OID or len(group) != 2 or group[0].size > IN_MEMORY:
         return parse_cluster_part(reader, group, part)
-    with open_file(group[0].path) as file:
-        contents = node, hashlib.sha256(file.read()).digest()
+    contents = node, hashlib.sha256(file_bytes(group[0].path)).digest()
     if contents not in (clear := clear_catalogs(reader.matcher)):
         reader.reading = own = Reading()
         try:
@@ -5781,7 +5782,8 @@ class Backend:
 
     def compact(self) -> Any:
         """Returning False says that compaction did not run."""
-        vacuum(self.directory)
+        if self.compaction:
+            vacuum(self.directory)
 
     def loose_ends(self) -> LooseEnds:
         return LooseEnds()
@@ -5878,7 +5880,7 @@ class Cleaning(NamedTuple):
     """What a remedy is handed."""
 
     work: Path  # an empty private folder on the same file system, which all its steps share
-    users: Sequence[str] = ()  # people whose messages go too
+    users: Sequence[str] = ()  # the ids given as --user, whose leftovers go even if they look live
     top: Path = Path()  # the whole copy, in which a remedy may read other stores
 
 
@@ -5972,8 +5974,7 @@ class Store:
 
 
 def read_json(path: Path) -> Any:
-    with open_file(str(path)) as file:
-        return json.load(file)
+    return json.loads(file_bytes(path))
 
 
 def digests(survivors: Iterable[tuple[str, Any]]) -> dict[str, int]:
@@ -6003,10 +6004,6 @@ FTS_SHADOWS = {5: "data idx", 4: "segments segdir stat"}  # the tables that hold
 FTS_OPTION = r"""[(,]\s*{}\s*=\s*('(?:''|[^'])*'|"(?:""|[^"])*"|\[[^\]]*\]|`[^`]*`|[^\s,)]*)"""
 MODULE_USED = re.compile(r"CREATE\s+VIRTUAL\s+TABLE\s.*?\bUSING\s+\W?(\w+)", re.I | re.S)
 MODULES_KNOWN = re.compile(r"|fts[345]\w*|vec0|dbstat")
-
-
-def sqlite_name(name: str) -> str:
-    return '"{}"'.format(name.replace('"', '""'))
 
 
 def first_column(db: sqlite3.Connection, query: str, *values: Any) -> list[Any]:
@@ -6074,33 +6071,33 @@ class FullText:
 
     def documents(self, residue: dict[str, str]) -> str:
         """A query for the ids of the rows that are to stay in the index."""
-        table, id = sqlite_name(self.content), sqlite_name(self.option("content_rowid", "rowid"))
+        table, id = sql_name(self.content), sql_name(self.option("content_rowid", "rowid"))
         return f"SELECT {table}.{id} FROM {table} WHERE {not_residue(residue, self.content)}"
 
     def terms(self, residue: dict[str, str]) -> Iterator[Any]:
         """What a search can find. For FTS5, each term with a checksum of its rows and positions."""
-        module = f"fts5vocab(main, {sqlite_name(self.name)}, instance)"
+        module = f"fts5vocab(main, {sql_name(self.name)}, instance)"
         all_stay = self.content in ("", self.name) and self.name not in residue
         stays = "1" if all_stay else f"doc IN ({self.documents(residue)})"
         query = f"""SELECT term, count(*), sum((doc % 1000003 + 1) * (ifnull(offset, 0) + 7) % 1000033)
             FROM temp.terms WHERE {stays} GROUP BY term"""
         if self.version < 5:
-            module, query = f"fts4aux(main, {sqlite_name(self.name)})", "SELECT * FROM temp.terms"
+            module, query = f"fts4aux(main, {sql_name(self.name)})", "SELECT * FROM temp.terms"
         self.db.execute(f"CREATE VIRTUAL TABLE temp.terms USING {module}")
         yield from self.db.execute(query)
         self.db.execute("DROP TABLE temp.terms")
 
     def command(self, word: str) -> None:
-        self.db.execute(f"INSERT INTO {sqlite_name(self.name)}({sqlite_name(self.name)}) VALUES (?)", [word])
+        self.db.execute(f"INSERT INTO {sql_name(self.name)}({sql_name(self.name)}) VALUES (?)", [word])
 
     def rebuild(self) -> None:
         """Of another table's rows, those that were left out of the index stay out."""
         sizes = f"{self.name}_docsize"  # it lists the rows in the index
         if self.content == self.name or sizes not in tables_of(self.db):
             return self.command("rebuild")
-        self.db.execute(f"CREATE TABLE temp.listed AS SELECT rowid FROM {sqlite_name(sizes)}")
+        self.db.execute(f"CREATE TABLE temp.listed AS SELECT rowid FROM {sql_name(sizes)}")
         self.command("rebuild")
-        self.db.execute(f"DELETE FROM {sqlite_name(self.name)} WHERE rowid NOT IN temp.listed")
+        self.db.execute(f"DELETE FROM {sql_name(self.name)} WHERE rowid NOT IN temp.listed")
         self.db.execute("DROP TABLE temp.listed")
 
     def rebuilt(self) -> bool:
@@ -6121,7 +6118,7 @@ class FullText:
 
     def keeps_deleted_terms(self) -> bool:
         """In FTS5. A merge drops them only if it reaches the oldest level, which 'optimize' can miss."""
-        leaves = f"""SELECT block FROM {sqlite_name(f"{self.name}_data")}
+        leaves = f"""SELECT block FROM {sql_name(f"{self.name}_data")}
             WHERE id >> 37 BETWEEN 1 AND 65535 AND id % (1 << 37) < 1 << 31"""
         stored = (term for (leaf,) in self.db.execute(leaves) for term, _, _ in leaf_entries(leaf) if term)
         return sum(term[0] == MAIN_INDEX for term in stored) > sum(1 for _ in self.terms({}))
@@ -6154,7 +6151,7 @@ class VectorTable:
     """One vec0 table of sqlite-vec, read without the extension. An old version only marks a slot as free."""
 
     def __init__(self, db: sqlite3.Connection, name: str) -> None:
-        self.db, self.name, self.list = db, name, sqlite_name(f"{name}_chunks")
+        self.db, self.name, self.list = db, name, sql_name(f"{name}_chunks")
         vectors = (t for t in tables_of(db) if re.fullmatch(rf"{re.escape(name)}_vector_chunks\d+", t))
         self.chunks = {f"{name}_chunks": "rowids", **dict.fromkeys(vectors, "vectors")}  # its last column
 
@@ -6163,10 +6160,10 @@ class VectorTable:
         import hashlib
 
         used = Counter[int]()
-        rows = sqlite_name(f"{self.name}_rowids")
+        rows = sql_name(f"{self.name}_rowids")
         for chunk, slot in self.db.execute(f"SELECT chunk_id, chunk_offset FROM {rows}"):
             used[chunk] |= 1 << slot
-        for table in map(sqlite_name, self.chunks):
+        for table in map(sql_name, self.chunks):
             query = (
                 f"SELECT c.chunk_id, c.size, t.* FROM {table} t JOIN {self.list} c ON c.chunk_id = t._rowid_"
             )
@@ -6176,7 +6173,7 @@ class VectorTable:
 
     def purge(self) -> None:
         self.db.create_function("only_slots", 3, only_slots)
-        for table, column in ((sqlite_name(table), column) for table, column in self.chunks.items()):
+        for table, column in ((sql_name(table), column) for table, column in self.chunks.items()):
             live = f"SELECT only_slots({table}.{column}, size, validity) FROM {self.list} c"
             self.db.execute(f"UPDATE {table} SET {column} = ({live} WHERE c.chunk_id = {table}._rowid_)")
 
@@ -6186,9 +6183,9 @@ def stored_rows(db: sqlite3.Connection, table: str, condition: str) -> Iterator[
     import hashlib
     import sqlite3
 
-    name = sqlite_name(table)
+    name = sql_name(table)
     stored = first_column(db, "SELECT name FROM pragma_table_xinfo(?) WHERE hidden IN (0, 3)", table)
-    columns = list(map(sqlite_name, stored))
+    columns = list(map(sql_name, stored))
     for rowid in () if table.startswith("sqlite_") else ("rowid", "_rowid_", "oid"):
         with suppress(sqlite3.OperationalError):  # WITHOUT ROWID
             db.execute(f"SELECT {rowid} FROM {name} LIMIT 0")
@@ -6222,9 +6219,9 @@ def delete_residue(db: sqlite3.Connection, residue: dict[str, str]) -> Iterator[
     triggers = db.execute("SELECT name, sql FROM sqlite_master WHERE type = 'trigger'").fetchall()
     db.execute("BEGIN")
     for name, _ in triggers:
-        db.execute(f"DROP TRIGGER {sqlite_name(name)}")
+        db.execute(f"DROP TRIGGER {sql_name(name)}")
     for table, condition in residue.items():
-        if count := db.execute(f"DELETE FROM {sqlite_name(table)} WHERE {condition}").rowcount:
+        if count := db.execute(f"DELETE FROM {sql_name(table)} WHERE {condition}").rowcount:
             yield f"rows removed from table {table}: {count:,}"
     for _, sql in triggers:
         db.execute(sql)
@@ -6251,11 +6248,11 @@ def rewrite_database(db: sqlite3.Connection, new: Path) -> Iterator[str]:
 # ==== stores/sqlite ===============================================================================
 # Any SQLite database.
 
-CHECKSUM_BYTES = b"\x08"  # reserved on each page by SQLite's cksumvfs
+CHECKSUM_BYTES = 8  # reserved on each page by SQLite's cksumvfs
 
 
 def unzeroed_pages(db: Database) -> int:
-    count, trunk, seen = 0, big_endian(db.header, 32), set()
+    count, trunk, seen = 0, DATABASE_HEADER.of(db.header).first_trunk, set()
     while trunk and trunk not in seen:
         seen.add(trunk)
         page = db.pages.read(db.pages.live(trunk))
@@ -6268,8 +6265,8 @@ def unzeroed_pages(db: Database) -> int:
 
 def has_database(path: str) -> bool:
     """Whether this file is a database, or the log of one that is there."""
-    with suppress(OSError), open_file(re.sub(SIDE_FILE, "", path)) as file:
-        return file.read(len(SQLITE_MAGIC)) == SQLITE_MAGIC
+    with suppress(OSError):
+        return file_bytes(re.sub(SIDE_FILE, "", path), 0, len(SQLITE_MAGIC)) == SQLITE_MAGIC
     return False
 
 
@@ -6396,9 +6393,8 @@ class SQLiteStore(Store):
         sqlite3 = optional_module("sqlite3")
         if not sqlite3 or sqlite3.sqlite_version_info < OLDEST_SQLITE:
             raise CannotClean("it takes a Python with SQLite {}.{} or later".format(*OLDEST_SQLITE))
-        with open_file(str(self.root)) as file:
-            if read_at(file, 20, 1) == CHECKSUM_BYTES:
-                raise CannotClean("its pages carry checksums, which only its own application writes")
+        if DATABASE_HEADER.of(file_bytes(self.root, 0, DATABASE_HEADER.size)).reserved == CHECKSUM_BYTES:
+            raise CannotClean("its pages carry checksums, which only its own application writes")
 
     def residue(self, db: sqlite3.Connection, job: Cleaning) -> dict[str, str]:
         return {table: rows for tenant in self.tenants for table, rows in tenant.residue(db, job).items()}
@@ -6522,13 +6518,45 @@ class InspeximusStore(Store):
     tables = {"records": "id ord doc", "meta": "k v"}
 
 
+# ==== stores/mem0_rules ===========================================================================
+# Whose a mem0 record is, and which entities no memory names, in any of mem0's vector stores.
+
+ENTITIES = "_entities"  # mem0 adds this to the name of its collection
+STEM = 4  # letters; an entity's nouns are lemmas, so their endings may differ from the memory's
+Points = Iterable[tuple[Any, dict[str, Any]]]  # (id, payload)
+
+
+def mem0_owners(ids: dict[str, Any]) -> set[str]:
+    """A memory or message is its user's. Without one, its run or its agent stands for the person."""
+    keys = ["user_id"] if ids.get("user_id") else ["run_id", "agent_id"]
+    return {str(ids[key]) for key in keys if ids.get(key)}
+
+
+def may_name(memory: dict[str, Any], entity: str) -> bool:
+    """A memory named its entities when it was written. Only an update can have changed that."""
+    text = str(memory.get("data")).casefold()
+    updated = memory.get("updated_at") not in (None, memory.get("created_at"))
+    return not updated or all(
+        word[: min(STEM, len(word) - 1)] in text for word in re.findall(r"\w+", entity.casefold())
+    )
+
+
+def unnamed_entities(entities: Points, memories: Points) -> set[Any]:
+    dead, linked = set(), defaultdict(list)
+    for key, entity in entities:
+        links = entity.get("linked_memory_ids")
+        for memory_id in links if {"data", "entity_type"} <= entity.keys() and type(links) is list else ():
+            dead.add(key)
+            linked[memory_id].append((key, str(entity["data"])))
+    for id, memory in memories if dead else ():
+        dead -= {key for key, entity in linked.get(id, ()) if may_name(memory, entity)}
+    return dead
+
+
 # ==== stores/qdrant ===============================================================================
 # The local mode of qdrant-client, and what mem0 leaves in it.
 
 UNLISTED = "unlisted collection"  # a role
-ENTITIES = "_entities"  # mem0 adds this to the name of its collection
-STEM = 4  # letters; an entity's nouns are lemmas, so their endings may differ from the memory's
-Points = Iterable[tuple[Any, dict[str, Any]]]  # (id, payload)
 
 
 class QdrantLocal(Backend):
@@ -6589,12 +6617,6 @@ def qdrant_points(file: Path, word: bytes = b"") -> Iterator[tuple[int, Any, dic
                 yield rowid, point["id"], point["payload"] or {}
 
 
-def mem0_owners(ids: dict[str, Any]) -> set[str]:
-    """A memory or message is its user's. Without one, its run or its agent stands for the person."""
-    keys = ["user_id"] if ids.get("user_id") else ["run_id", "agent_id"]
-    return {str(ids[key]) for key in keys if ids.get(key)}
-
-
 def memories_of_users(job: Cleaning) -> dict[str, bool]:
     """The ids of the named people's memories, and whether each goes.
 
@@ -6611,27 +6633,6 @@ def memories_of_users(job: Cleaning) -> dict[str, bool]:
                 active |= set() if re.fullmatch(r"\d{4}-\d\d-\d\d", date) and date < today else named
         noted.write_text(json.dumps({id: not named & active for id, named in owners.items()}))
     return dict(read_json(noted))
-
-
-def may_name(memory: dict[str, Any], entity: str) -> bool:
-    """A memory named its entities when it was written. Only an update can have changed that."""
-    text = str(memory.get("data")).casefold()
-    updated = memory.get("updated_at") not in (None, memory.get("created_at"))
-    return not updated or all(
-        word[: min(STEM, len(word) - 1)] in text for word in re.findall(r"\w+", entity.casefold())
-    )
-
-
-def unnamed_entities(entities: Points, memories: Points) -> set[Any]:
-    dead, linked = set(), defaultdict(list)
-    for key, entity in entities:
-        links = entity.get("linked_memory_ids")
-        for memory_id in links if {"data", "entity_type"} <= entity.keys() and type(links) is list else ():
-            dead.add(key)
-            linked[memory_id].append((key, str(entity["data"])))
-    for id, memory in memories if dead else ():
-        dead -= {key for key, entity in linked.get(id, ()) if may_name(memory, entity)}
-    return dead
 
 
 class QdrantLocalStore(RowStore):
@@ -7358,8 +7359,7 @@ def is_hnsw_file(path: str) -> bool:
 
 def hnsw_elements(folder: Path) -> tuple[int, int]:
     """How many elements a Chroma index holds, and the size of one."""
-    with open_file(str(folder / "header.bin")) as file:
-        version, count, size = struct.unpack("<I16xQQ", file.read(36))
+    version, count, size = struct.unpack("<I16xQQ", file_bytes(folder / "header.bin", 0, 36))
     if version != 1 or not 8 < size < 1 << 20:
         raise Unreadable("its header is not one that is known")
     return count, size
@@ -7433,8 +7433,7 @@ class ChromaRows:
         ]
         if not (changes and path.is_file()):
             return 0
-        with open_file(str(path)) as file:
-            loaded = plain_unpickle(file.read())
+        loaded = plain_unpickle(file_bytes(path))
         index = getattr(loaded, "state", loaded)  # before 1.0 it is an object, which also knows its progress
         synced = self.applied.get(segment) or index.get("max_seq_id") or 0
         return len({e.id.decode() for e in changes if e.number > synced}.intersection(index["id_to_label"]))
@@ -7456,7 +7455,7 @@ def count_in_hnsw(folder: Path, rows: ChromaRows | None) -> Count:
         # An index that was never synced is empty, but its vectors may be in space that the log has freed.
         what = "vectors in an orphaned Chroma segment" if count else "folder of a deleted Chroma collection"
         return Count(name, what, count or 1, "chroma.orphan", "vector")
-    with open_file(str(folder / "data_level0.bin")) as file:
+    with open_file(folder / "data_level0.bin") as file:
         marked = sum(read_at(file, i * size + 2, 1)[0] & 1 for i in range(count))
     unsynced = rows.unsynced(folder) if rows else 0
     return Count(name, "deleted HNSW elements", marked + unsynced, "chroma.hnsw", "vector")
@@ -7632,7 +7631,7 @@ DOCSTORE_ENDS = rb'\{\s*"docstore":.*|\x80.\x95.{8}\}.*\x86\x94\.'  # the pickle
 def is_docstore(path: Path) -> bool:
     if not path.is_file():
         return False
-    with open_file(str(path)) as file:
+    with open_file(path) as file:
         ends = file.read(32) + read_at(file, max(0, file.seek(0, 2) - 3), 3)
     return bool(compiled(DOCSTORE_ENDS).fullmatch(ends))
 
@@ -7642,8 +7641,7 @@ def read_docstore(path: Path) -> tuple[dict[str, Any], dict[int, str]]:
     if path.suffix == ".json":
         payloads, ids = map(read_json(path).__getitem__, ("docstore", "index_to_id"))
     else:
-        with open_file(str(path)) as file:
-            payloads, ids = plain_unpickle(file.read())
+        payloads, ids = plain_unpickle(file_bytes(path))
     if not all(isinstance(payload, dict) for payload in payloads.values()):
         raise Unreadable("the docstore of a FAISS index is not as mem0 writes it")
     return payloads, {int(position): id for position, id in ids.items()}
@@ -7662,7 +7660,7 @@ class FaissCollection:
         self.ids = {position: ids[position] for position in sorted(ids) if ids[position] not in dead}
         old = read_docstore(self.pickle)[0] if self.pickle != docstore and is_docstore(self.pickle) else {}
         self.outdated = sum(self.payloads.get(id) != payload for id, payload in old.items())
-        with open_file(str(self.index)) as file:
+        with open_file(self.index) as file:
             self.header = kind, width, count, _, _ = FLAT_HEADER.unpack(file.read(FLAT_HEADER.size))
             if kind not in (b"IxF2", b"IxFI") or file.seek(0, 2) != FLAT_HEADER.size + 4 * width * count:
                 raise Unreadable("a FAISS index is cut off, or is not the flat one that mem0 writes")
@@ -7672,7 +7670,7 @@ class FaissCollection:
 
     def vectors(self) -> Iterator[bytes]:
         size = 4 * self.header[1]
-        with open_file(str(self.index)) as file:
+        with open_file(self.index) as file:
             yield from (read_at(file, FLAT_HEADER.size + size * position, size) for position in self.ids)
 
     def rewrite(self, new: Path) -> None:
@@ -9012,11 +9010,8 @@ class AgentSessions(RowStore):
 
     def dead_rows(self, db: Database) -> set[int]:
         """Messages from before a session's first listed one are a plain session's, and so are live."""
-        listed, branched, unlisted = (
-            {id for (id,) in select(db, "message_structure", "message_id")},
-            set(),
-            set(),
-        )
+        listed = {id for (id,) in select(db, "message_structure", "message_id")}
+        branched, unlisted = set(), set()
         for rowid, session in select(db, "agent_messages", "rowid", "session_id"):
             if rowid in listed:
                 branched.add(session)
@@ -9088,9 +9083,6 @@ class LlamaIndex(Backend):
             "query": [hit.text for hit in found],
             "docstore": [n.text for n in self.index.docstore.docs.values()],
         }
-
-    def compact(self) -> None:
-        pass
 
 
 def strings_in(value: Any) -> Iterator[str]:
@@ -9236,9 +9228,6 @@ class Faiss(Backend):
         _, nearest = self.index.search(self.array([record.vector for record in records], "float32"), 10)
         return {"query": [r.text for r, id, ids in zip(records, self.numbers(records), nearest) if id in ids]}
 
-    def compact(self) -> None:
-        pass
-
 
 class FaissIndex(Store):
     name, backends, shows_live = "faiss", (Faiss,), False
@@ -9250,7 +9239,7 @@ class FaissIndex(Store):
 
     def ownerless(self) -> int:
         """An index that maps ids ends in them."""
-        with open_file(str(self.root)) as file:
+        with open_file(self.root) as file:
             kind, _, count = FAISS_HEADER.unpack(file.read(FAISS_HEADER.size))
             if kind not in (b"IxMp", b"IxM2"):
                 return 0
@@ -9278,7 +9267,7 @@ class FaissIndex(Store):
 
     def survivors(self, job: Cleaning) -> Iterator[tuple[str, Any]]:
         if not (job.work / "rebuilt").exists() and not self.ownerless():
-            with open_file(str(self.root)) as file:
+            with open_file(self.root) as file:
                 yield from (("bytes", piece) for piece in enumerate(pieces_of(file)))
             return
         index, inner, ids = self.opened()
@@ -9403,7 +9392,7 @@ class MilvusCollection(Store):
         arrow, parquet = optional_module("pyarrow"), optional_module("pyarrow.parquet")
         if not parquet:
             raise Unreadable("to count the rows of Milvus Lite, pip install pyarrow", OPAQUE)
-        with open_file(str(path)) as file:
+        with open_file(path) as file:
             if path.suffix == ".arrow":
                 rows = arrow.ipc.open_stream(file).read_all()
                 partitions = rows[PARTITION].to_pylist()
@@ -9565,9 +9554,6 @@ class Redis(Backend):
     def ask(self, records: Sequence[Record]) -> dict[str, Any]:
         return {"query": [self.command("HGET", record.id, "text") for record in records]}
 
-    def compact(self) -> None:
-        pass
-
     def purge(self) -> str:
         self.command("SAVE")
         self.command("BGREWRITEAOF")
@@ -9605,7 +9591,7 @@ class RedisFile(Store):
     def census(self) -> Iterator[Count]:
         """Up to Redis 6, the commands may follow a snapshot in one file. A snapshot alone shows no delete."""
         number, tail = 0, b""
-        with open_file(str(self.root)) as file:
+        with open_file(self.root) as file:
             for piece in pieces_of(file):
                 number += sum(found.end() > len(tail) for found in re.finditer(REDIS_DELETE, tail + piece))
                 tail = piece[-HEAD:]
@@ -9858,22 +9844,20 @@ def stores_marked_by(path: str) -> Iterator[Store]:
     for kind, pattern, depth in LANDMARKS:
         if pattern.search(slashed) and kind.is_at(Path(path).parents[depth]):
             yield kind(Path(path).parents[depth])
-    with open_file(path) as file:
-        head = file.read(HEAD)
+    head = file_bytes(path, 0, HEAD)
     if head.startswith(SQLITE_MAGIC):
         with open_database(Path(path)) as db:
             kinds = kinds_of_database(db)
     else:
-        format = head_format(head, "")
-        kinds = [kind for kind in STORES if format and kind.format == format.name] + kinds_starting(head)
+        names = [format.name for format in formats_of(head)[:1]]
+        kinds = [kind for kind in STORES if kind.format in names] + kinds_starting(head)
     yield from (kind(Path(path)) for kind in kinds if not kind.landmarks)
 
 
 def store_around(path: Path) -> Store | None:
     """The nearest store whose folder has this file as its own, or else the store that the file is."""
     folders = (kind(folder) for folder in path.parents for kind in STORES if kind.is_at(folder))
-    with open_file(str(path)) as file:
-        alone = [kind(path) for kind in kinds_starting(file.read(HEAD))]
+    alone = [kind(path) for kind in kinds_starting(file_bytes(path, 0, HEAD))]
     return next((store for store in itertools.chain(folders, alone) if store.owns(path)), None)
 
 
@@ -11194,7 +11178,7 @@ def plainly_there(target: Record, left: dict[str, set[Path]]) -> bool:
     plain = {"text": target.marker.encode(), "vector": float32(target.vector)}
 
     def holds(path: Path, raw: bytes) -> bool:
-        with suppress(OSError), open_file(str(path)) as file:
+        with suppress(OSError), open_file(path) as file:
             return any(raw in piece for piece in pieces_of(file, skip_holes=True))
         return False
 
@@ -13502,9 +13486,9 @@ class Stamp(NamedTuple):
     links: int
 
 
-def stamps_in(top: Path, start: str = ".") -> dict[str, Stamp]:
+def stamps_in(top: Path) -> dict[str, Stamp]:
     """All that is in a folder, by relative name, each folder before its contents. No link is followed."""
-    stamps, waiting = {}, [start]
+    stamps, waiting = {}, ["."]
     while waiting:
         name = waiting.pop()
         with naming(name):
@@ -13548,7 +13532,7 @@ class SourceService:
 
     def copy(self, source: Path, target: Path) -> None:
         """Runs of zeros become holes, so that a sparse file stays sparse."""
-        with open_file(str(source)) as old, open(target, "xb") as new:
+        with open_file(source) as old, open(target, "xb") as new:
             for piece in pieces_of(old, skip_holes=True):
                 if piece[0] or piece.count(0) < len(piece):
                     new.seek(old.tell() - len(piece))
@@ -13842,10 +13826,8 @@ class CleanRun:
         return [name for name, stamp in self.stamps.items() if is_kind(stamp.mode)]
 
     def is_excluded(self, unit: Unit) -> bool:
-        from fnmatch import fnmatchcase
-
-        names = [path.as_posix() for path in (Path(unit.path), *Path(unit.path).parents) if path.name]
-        return any(fnmatchcase(name, glob) or name == glob for name in names for glob in self.search.exclude)
+        names = (path.as_posix() for path in (Path(unit.path), *Path(unit.path).parents) if path.name)
+        return any_fits(names, self.search.exclude)
 
     def plan(self, reader: SourceService) -> None:
         self.stamps = stamps_in(self.source)
@@ -13967,7 +13949,8 @@ def clean(
 ) -> CleanReport:
     """Copy the folder `source` to `dest` without the data that was deleted from its stores.
 
-    `users` are people whose mem0 messages go too. The other keywords are those of `scan`, and
+    `users` are the ids of mem0 users, LlamaIndex documents or Agents sessions whose leftovers go too,
+    where the files cannot tell those from live data. The other keywords are those of `scan`, and
     say what the copy is searched for. `source` is only read. Raises UsageError on wrong use.
     """
     report = run_clean(source, dest, as_list(users), dry_run, checked_search(**search), progress)
@@ -14211,6 +14194,7 @@ def scan_command(argv: Sequence[str]) -> int:
 # ==== cli/clean ===================================================================================
 # The command line of `clean`.
 
+USER_HELP = "a mem0 user, LlamaIndex document or Agents session whose leftovers go too; repeatable"
 CLEAN_HELP = """\
 Stop your application first, and swap the folders afterwards. SOURCE is only read.
 
@@ -14227,7 +14211,7 @@ def clean_command(argv: Sequence[str]) -> int:
     add = parser.add_argument
     add("source", metavar="SOURCE", help="a folder with stores at any depth")
     add("dest", metavar="DEST", help="the new folder")
-    add("--user", action="append", default=[], metavar="ID", help="whose mem0 messages go too; repeatable")
+    add("--user", action="append", default=[], metavar="ID", help=USER_HELP)
     add("--dry-run", action="store_true", help="list the stores and what would be done; write nothing")
     add_search_options(parser)
     given = parse_arguments(parser, argv)

@@ -12,6 +12,7 @@ import ast
 import itertools
 import multiprocessing
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -183,6 +184,11 @@ def in_turns(tests):
     return [test for turn in itertools.zip_longest(*groups.values()) for test in turn if test is not None]
 
 
+def unnumbered(line):
+    """A mutant stays the same when its line moves."""
+    return re.sub(r":\d+:| \(\d+ tests reach it\)$", "", line.strip()).strip()
+
+
 class Hunt:
     def pytest_runtestloop(self, session):
         ITEMS[:], files, fork = session.items, defaultdict(list), multiprocessing.get_context("fork")
@@ -195,8 +201,8 @@ class Hunt:
             SECONDS[int(path.stem)], log = float(path.read_text()), path.with_suffix("")
             for mutant in set(log.read_text().split()) if log.exists() else ():
                 REACHED_BY[int(mutant)].append(int(path.stem))
-        listed = OPTIONS.only.read() if OPTIONS.only else None
-        chosen = [number for number, text in enumerate(MUTANTS) if listed is None or f"{text} (" in listed]
+        listed = OPTIONS.only and set(map(unnumbered, OPTIONS.only))
+        chosen = [n for n, text in enumerate(MUTANTS) if listed is None or unnumbered(text) in listed]
         print(f"{len(chosen)} mutants, {len(SECONDS)} of {len(ITEMS)} tests usable. Survivors:", file=OUTPUT)
         OUTPUT.flush()
         with fork.Pool() as pool:

@@ -51,7 +51,7 @@ def plainly_there(target: Record, left: dict[str, set[Path]]) -> bool:
     plain = {"text": target.marker.encode(), "vector": float32(target.vector)}
 
     def holds(path: Path, raw: bytes) -> bool:
-        with suppress(OSError), open_file(str(path)) as file:
+        with suppress(OSError), open_file(path) as file:
             return any(raw in piece for piece in pieces_of(file, skip_holes=True))
         return False
 

@@ -28,9 +28,9 @@ class Stamp(NamedTuple):
     links: int
 
 
-def stamps_in(top: Path, start: str = ".") -> dict[str, Stamp]:
+def stamps_in(top: Path) -> dict[str, Stamp]:
     """All that is in a folder, by relative name, each folder before its contents. No link is followed."""
-    stamps, waiting = {}, [start]
+    stamps, waiting = {}, ["."]
     while waiting:
         name = waiting.pop()
         with naming(name):
@@ -74,7 +74,7 @@ class SourceService:
 
     def copy(self, source: Path, target: Path) -> None:
         """Runs of zeros become holes, so that a sparse file stays sparse."""
-        with open_file(str(source)) as old, open(target, "xb") as new:
+        with open_file(source) as old, open(target, "xb") as new:
             for piece in pieces_of(old, skip_holes=True):
                 if piece[0] or piece.count(0) < len(piece):
                     new.seek(old.tell() - len(piece))

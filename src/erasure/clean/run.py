@@ -16,6 +16,7 @@ from typing import Any
 from ..errors import StepFailed, UsageError, as_list, describe
 from ..process.child import Child
 from ..process.jobs import JobRunner
+from ..read.listing import any_fits
 from ..report.lines import command_line, without_home
 from ..run.scan import run_scan
 from ..run.search import Search, checked_search
@@ -56,10 +57,8 @@ class CleanRun:
         return [name for name, stamp in self.stamps.items() if is_kind(stamp.mode)]
 
     def is_excluded(self, unit: Unit) -> bool:
-        from fnmatch import fnmatchcase
-
-        names = [path.as_posix() for path in (Path(unit.path), *Path(unit.path).parents) if path.name]
-        return any(fnmatchcase(name, glob) or name == glob for name in names for glob in self.search.exclude)
+        names = (path.as_posix() for path in (Path(unit.path), *Path(unit.path).parents) if path.name)
+        return any_fits(names, self.search.exclude)
 
     def plan(self, reader: SourceService) -> None:
         self.stamps = stamps_in(self.source)
@@ -181,7 +180,8 @@ def clean(
 ) -> CleanReport:
     """Copy the folder `source` to `dest` without the data that was deleted from its stores.
 
-    `users` are people whose mem0 messages go too. The other keywords are those of `scan`, and
+    `users` are the ids of mem0 users, LlamaIndex documents or Agents sessions whose leftovers go too,
+    where the files cannot tell those from live data. The other keywords are those of `scan`, and
     say what the copy is searched for. `source` is only read. Raises UsageError on wrong use.
     """
     report = run_clean(source, dest, as_list(users), dry_run, checked_search(**search), progress)

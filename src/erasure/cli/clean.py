@@ -11,6 +11,7 @@ from ..errors import UsageError
 from .common import check_outputs, deliver, new_parser, parse_arguments
 from .scan import add_search_options, search_files, search_from
 
+USER_HELP = "a mem0 user, LlamaIndex document or Agents session whose leftovers go too; repeatable"
 CLEAN_HELP = """\
 Stop your application first, and swap the folders afterwards. SOURCE is only read.
 
@@ -27,7 +28,7 @@ def clean_command(argv: Sequence[str]) -> int:
     add = parser.add_argument
     add("source", metavar="SOURCE", help="a folder with stores at any depth")
     add("dest", metavar="DEST", help="the new folder")
-    add("--user", action="append", default=[], metavar="ID", help="whose mem0 messages go too; repeatable")
+    add("--user", action="append", default=[], metavar="ID", help=USER_HELP)
     add("--dry-run", action="store_true", help="list the stores and what would be done; write nothing")
     add_search_options(parser)
     given = parse_arguments(parser, argv)

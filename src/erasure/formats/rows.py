@@ -6,7 +6,7 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping
 
-from ..match.letters import spellings_of
+from ..match.letters import spellings_to_tokenize
 from ..match.sieve import SEPARATOR, Runs, compiled
 from ..parse.sqlite import Database, Table
 
@@ -43,7 +43,9 @@ def word_columns(db: Database, table: Table) -> Iterator[int]:
 def spread_over_rows(db: Database, table: Table, texts: Mapping[int, str]) -> Iterator[int]:
     """The needles of which every word has a row, in one column. Such an index keeps no word order."""
     for column in word_columns(db, table):
-        spelled = [(n, re.findall(r"[^\W_]+", one.lower())) for n in texts for one in spellings_of(texts[n])]
+        spelled = [
+            (n, re.findall(r"[^\W_]+", one.lower())) for n in texts for one in spellings_to_tokenize(texts[n])
+        ]
         stems = {word: stems_of(word) for _, words in spelled for word in words}
         sought, seen = set().union(*stems.values()), set()
         for _, _, row in db.rows(table.root):

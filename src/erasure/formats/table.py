@@ -147,10 +147,6 @@ def formats_of(head: bytes, tail: bytes = b"", name: str = "") -> list[Format]:
     return [format for format in FORMATS if format.fits(head, tail, name)]
 
 
-def head_format(head: bytes, name: str) -> Format | None:
-    return next(iter(formats_of(head, b"", name)), None)
-
-
 def formats_by_name(name: str) -> set[str]:
     """The formats that go by this name, whatever the bytes."""
     if not any_format()[2].search(name):

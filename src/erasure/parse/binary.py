@@ -12,6 +12,7 @@ import os
 import struct
 from collections import namedtuple
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import IO, Any
 
 from ..errors import Unreadable
@@ -153,7 +154,12 @@ class Stream:
             yield piece
 
 
-def open_file(path: str) -> IO[bytes]:
+def open_file(path: str | Path) -> IO[bytes]:
     """Without blocking, in case a pipe has taken the file's place."""
     flags = getattr(os, "O_NONBLOCK", 0)
     return open(path, "rb", opener=lambda name, mode: os.open(name, mode | flags))
+
+
+def file_bytes(path: str | Path, start: int = 0, size: int = -1) -> bytes:
+    with open_file(path) as file:
+        return read_at(file, start, size)

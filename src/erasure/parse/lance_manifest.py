@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .binary import IN_MEMORY, open_file, read_at
+from .binary import IN_MEMORY, file_bytes, open_file, read_at
 from .lance import packed_numbers, protobuf
 
 ROARING_WITH_RUNS, ROARING_ARRAY_LIMIT = 12347, 4096
@@ -50,8 +50,7 @@ class Manifest(NamedTuple):
 
 
 def lance_message(path: Path) -> bytes:
-    with open_file(str(path)) as file:
-        return file.read(8 * IN_MEMORY)
+    return file_bytes(path, 0, 8 * IN_MEMORY)
 
 
 def read_manifest(path: Path) -> Manifest:
@@ -134,7 +133,7 @@ def roaring_numbers(data: bytes) -> Iterator[int]:
 
 def lance_descriptor(path: Path) -> tuple[int, dict[str, bytes]]:
     """The number of rows and the schema's metadata. Nothing, for a file older than Lance 2.0."""
-    with open_file(str(path)) as file:
+    with open_file(path) as file:
         buffers_at, *version = struct.unpack("<Q8xHH", read_at(file, file.seek(-24, 2), 20))
         if version <= [0, 2]:
             return 0, {}

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import OPAQUE, UNAVAILABLE, Unreadable
-from .binary import open_file, read_at
+from .binary import file_bytes, open_file, read_at
 from .postgres_pages import PG_PAGE, POINTER_DEAD, TOAST_CHUNK, PgPage, written_pages
+from .sqlite import sql_name
 
 PG_CONTROL = "global/pg_control"
 PG_VERSIONS = ("9.5", "9.6", *map(str, range(10, 19)))
@@ -40,10 +41,6 @@ class Relation(NamedTuple):
     table_oid: int = 0
 
 
-def sql_name(*names: str) -> str:
-    return ".".join('"{}"'.format(name.replace('"', '""')) for name in names)
-
-
 def usual_schema(table: str) -> str:
     return "pg_catalog" if table.startswith("pg_") else "public"
 
@@ -55,8 +52,7 @@ def catalog_name(row: bytes, at: int = 4) -> str:
 def small_file(path: Path) -> bytes:
     if not path.exists():
         raise Unreadable(f"its file {path.name} is missing", UNAVAILABLE)
-    with open_file(str(path)) as file:
-        return file.read(1 << 18)
+    return file_bytes(path, 0, 1 << 18)
 
 
 class PgCluster:
@@ -101,7 +97,7 @@ class PgCluster:
     def page(self, database: int, node: int | str, block: int) -> bytes:
         segment, number = divmod(block, PG_SEGMENT_PAGES)
         for path in self.find(database, f"{node}.{segment}" if segment else node):
-            with open_file(str(path)) as file:
+            with open_file(path) as file:
                 return read_at(file, number * PG_PAGE, PG_PAGE)
         return b""
 
@@ -113,7 +109,7 @@ class PgCluster:
     def pages(self, database: int, node: int) -> Iterator[PgPage]:
         for path in self.find(database, node):
             for segment in (path, *path.parent.glob(f"{node}.*")):
-                with open_file(str(segment)) as file:
+                with open_file(segment) as file:
                     yield from (PgPage(data) for _, data in written_pages(file))
 
     def dead_rows(self, page: PgPage) -> int:

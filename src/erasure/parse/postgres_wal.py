@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ..errors import Unreadable
-from .binary import open_file
+from .binary import file_bytes, open_file
 from .postgres_pages import LONGEST_DATUM, PG_PAGE, written_pages
 
 XLOG_HEADER = struct.Struct("<HH4xQI")  # magic, flags, the page's address, bytes left of an earlier record
@@ -34,8 +34,7 @@ XlogBlock = tuple[int, int, int, "XlogImage | None", bytes]  # database, file nu
 
 def xlog_order(path: str) -> tuple[str, int]:
     """By timeline and address: a recycled segment has a future name and old contents."""
-    with open_file(path) as file:
-        return os.path.basename(path)[:8], int.from_bytes(file.read(16)[8:], "little")
+    return os.path.basename(path)[:8], int.from_bytes(file_bytes(path, 8, 8), "little")
 
 
 def xlog_pages(paths: Iterable[str], damaged: set[str]) -> Iterator[tuple[str, bytes]]:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO
 
 from ..errors import OPAQUE, Unreadable
-from .binary import CHUNK, open_file, pieces_of, read_at
+from .binary import CHUNK, file_bytes, open_file, pieces_of, read_at
 from .lz4 import LZ4_WINDOW, LZ4Block, lz4_block
 
 GRID_POINTER = struct.Struct("<4I")  # in use, page, block, length
@@ -28,11 +28,6 @@ ID_CHANGE = re.compile(rb"\x01.{12}|\x02.{20}|(\x03.{8}|\x04.{16})", re.S)
 LOGGED_CHANGE = re.compile(rb".{2,3}(?:delete|clear|set|overwrite|update|sync)_(?!index)", re.S)
 LOGGED_POINT = re.compile(rb"\xa3bid(.{1,38}?)fvector", re.S)
 REMEMBERED_IDS = 500_000
-
-
-def file_bytes(path: Path, start: int = 0, size: int = GRID_PAGE) -> bytes:
-    with open_file(str(path)) as file:
-        return read_at(file, start, size)
 
 
 def written_part(file: IO[bytes]) -> bytes:
@@ -63,7 +58,7 @@ def live_spans(page: Path) -> dict[int, int]:
 
 def has_leftovers(page: Path) -> bool:
     """Whether any byte of a page is neither zero nor part of a live value."""
-    with open_file(str(page)) as file:
+    with open_file(page) as file:
         data, at = written_part(file), 0
     for start, end in sorted([*live_spans(page).items(), (len(data), len(data))]):
         if start > at and data.count(0, at, start) < min(start, len(data)) - at:
@@ -80,7 +75,7 @@ def payload_at(data: bytes, at: int) -> LZ4Block:
 
 def freed_payloads(page: Path) -> int:
     """The whole payloads in a page at which nothing points."""
-    data, live = file_bytes(page), live_spans(page)
+    data, live = file_bytes(page, 0, GRID_PAGE), live_spans(page)
     starts = (
         at for at in range(0, len(data), GRID_BLOCK) if at not in live and PAYLOAD_START.match(data, at)
     )
@@ -91,7 +86,8 @@ def overhang(page: Path) -> int:
     """How many bytes at the start of a page belong to a payload of the page before."""
     if not page_beside(page, -1).exists():
         return 0
-    data = file_bytes(page_beside(page, -1), GRID_PAGE - GRID_MARGIN) + file_bytes(page, 0, GRID_MARGIN)
+    data = file_bytes(page_beside(page, -1), GRID_PAGE - GRID_MARGIN, GRID_MARGIN)
+    data += file_bytes(page, 0, GRID_MARGIN)
     starts = (at for at in reversed(range(0, GRID_MARGIN, GRID_BLOCK)) if PAYLOAD_START.match(data, at))
     ends = (payload.end for at in starts if (payload := payload_at(data, at)).whole)
     return max(0, next(ends, 0) - GRID_MARGIN)
@@ -140,7 +136,7 @@ def logged_changes(logs: Iterable[Path]) -> int:
     """The operations that remove or replace something. What they did it to may be earlier in the log."""
     changes, seen = 0, set[bytes]()
     for path in logs:
-        with open_file(str(path)) as file:
+        with open_file(path) as file:
             for entry in qdrant_log_entries(file):
                 points = LOGGED_POINT.findall(entry)
                 changes += bool(LOGGED_CHANGE.match(entry)) or len(set(points) - seen) < len(points)
@@ -162,7 +158,7 @@ def deleted_points(segment: Path) -> int:
     if (segment / "id_tracker.deleted").exists():
         return sum(1 for _ in flagged_slots(segment, "id_tracker.deleted"))
     logs = segment.glob("mutable_id_tracker.mappings")  # the first write makes it
-    return sum(bool(change[1]) for log in logs for change in ID_CHANGE.finditer(file_bytes(log, 0, -1)))
+    return sum(bool(change[1]) for log in logs for change in ID_CHANGE.finditer(file_bytes(log)))
 
 
 def deleted_vectors(segment: Path) -> Iterator[bool]:

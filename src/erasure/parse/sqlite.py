@@ -44,6 +44,10 @@ class Table(NamedTuple):
     type: str = "table"
 
 
+def sql_name(*names: str) -> str:
+    return ".".join('"{}"'.format(name.replace('"', '""')) for name in names)
+
+
 def record_values(payload: bytes) -> list[Any]:
     """The columns of a row. Text stays bytes, and a float is None: no caller needs one."""
     at, header = varint(payload, 0)
@@ -234,7 +238,7 @@ class Database:
 def open_database(path: Path) -> Iterator[Database]:
     with ExitStack() as stack:
         paths = [name for name in (path, Path(f"{path}-wal")) if name == path or name.is_file()]
-        main, *logs = (stack.enter_context(open_file(str(name))) for name in paths)
+        main, *logs = (stack.enter_context(open_file(name)) for name in paths)
         yield Database(main, logs)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..errors import UNAVAILABLE, describe
@@ -34,6 +34,12 @@ class Entry(NamedTuple):
 def logs_of(path: str, name: str) -> list[tuple[str, str]]:
     """A database is not whole without its logs, even where they lie outside the paths given."""
     return [(path + suffix, name + suffix) for suffix in LOG_SUFFIXES if os.path.exists(path + suffix)]
+
+
+def any_fits(names: Iterable[str], globs: Sequence[str]) -> bool:
+    from fnmatch import fnmatchcase
+
+    return any(fnmatchcase(name, glob) or name == glob for name in names for glob in globs)
 
 
 class Listing:
@@ -69,10 +75,8 @@ class Listing:
 
     def excludes(self, name: str) -> bool:
         """Among several paths, a glob may start with the name of one, or inside it."""
-        from fnmatch import fnmatchcase
-
         names = {name, name if "" in self.roots.values() else name.partition("/")[2]} - {""}
-        return any(fnmatchcase(name, glob) or name == glob for name in names for glob in self.exclude)
+        return any_fits(names, self.exclude)
 
     def visit(self, path: str, name: str, seen: set[int], waiting: list[tuple[str, str]]) -> Entry | None:
         info = os.lstat(path)

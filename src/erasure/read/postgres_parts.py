@@ -11,7 +11,7 @@ from pathlib import Path
 from ..errors import DAMAGED, OPAQUE, Unreadable
 from ..formats.postgres import PG_PART
 from ..match.matcher import AnyMatcher
-from ..parse.binary import IN_MEMORY, open_file, pieces_of, spooled
+from ..parse.binary import IN_MEMORY, file_bytes, open_file, pieces_of, spooled
 from ..parse.postgres_cluster import (
     FIRST_USER_OID,
     PG_CONTROL,
@@ -42,8 +42,7 @@ def read_cluster_part(reader: Reader, group: Sequence[Entry], part: re.Match[str
     node, reading = int(part["node"] or FIRST_USER_OID), reader.reading
     if node >= FIRST_USER_OID or len(group) != 2 or group[0].size > IN_MEMORY:
         return parse_cluster_part(reader, group, part)
-    with open_file(group[0].path) as file:
-        contents = node, hashlib.sha256(file.read()).digest()
+    contents = node, hashlib.sha256(file_bytes(group[0].path)).digest()
     if contents not in (clear := clear_catalogs(reader.matcher)):
         reader.reading = own = Reading()
         try:

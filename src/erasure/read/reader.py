@@ -1,7 +1,7 @@
 """Search bytes, and open what they hold.
 
-Every byte of a file is searched as it is. Whatever else the bytes turn out to hold (a stream,
-an archive member, a table) is searched again, decoded, under a place of its own.
+Every byte of a file is searched, as it is or by a format that accounts for it. Whatever else the bytes
+turn out to hold (a stream, an archive member, a table) is searched again, decoded, under a place of its own.
 """
 
 from __future__ import annotations

@@ -62,11 +62,8 @@ class AgentSessions(RowStore):
 
     def dead_rows(self, db: Database) -> set[int]:
         """Messages from before a session's first listed one are a plain session's, and so are live."""
-        listed, branched, unlisted = (
-            {id for (id,) in select(db, "message_structure", "message_id")},
-            set(),
-            set(),
-        )
+        listed = {id for (id,) in select(db, "message_structure", "message_id")}
+        branched, unlisted = set(), set()
         for rowid, session in select(db, "agent_messages", "rowid", "session_id"):
             if rowid in listed:
                 branched.add(session)

@@ -186,7 +186,8 @@ class Backend:
 
     def compact(self) -> Any:
         """Returning False says that compaction did not run."""
-        vacuum(self.directory)
+        if self.compaction:
+            vacuum(self.directory)
 
     def loose_ends(self) -> LooseEnds:
         return LooseEnds()

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from ..parse.binary import open_file
+from ..parse.binary import file_bytes
 from ..parse.sqlite import Database
 from ..places import FILE_NAME, FREED_INDEX, LEFTOVER, Place
 from ..results import Finding
@@ -75,7 +75,7 @@ class Cleaning(NamedTuple):
     """What a remedy is handed."""
 
     work: Path  # an empty private folder on the same file system, which all its steps share
-    users: Sequence[str] = ()  # people whose messages go too
+    users: Sequence[str] = ()  # the ids given as --user, whose leftovers go even if they look live
     top: Path = Path()  # the whole copy, in which a remedy may read other stores
 
 
@@ -169,8 +169,7 @@ class Store:
 
 
 def read_json(path: Path) -> Any:
-    with open_file(str(path)) as file:
-        return json.load(file)
+    return json.loads(file_bytes(path))
 
 
 def digests(survivors: Iterable[tuple[str, Any]]) -> dict[str, int]:

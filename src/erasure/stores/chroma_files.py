@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import Unreadable
-from ..parse.binary import open_file, read_at
+from ..parse.binary import file_bytes, open_file, read_at
 from ..parse.pickles import plain_unpickle
 from ..parse.sqlite import Database, select
 from .base import Count
@@ -41,8 +41,7 @@ def is_hnsw_file(path: str) -> bool:
 
 def hnsw_elements(folder: Path) -> tuple[int, int]:
     """How many elements a Chroma index holds, and the size of one."""
-    with open_file(str(folder / "header.bin")) as file:
-        version, count, size = struct.unpack("<I16xQQ", file.read(36))
+    version, count, size = struct.unpack("<I16xQQ", file_bytes(folder / "header.bin", 0, 36))
     if version != 1 or not 8 < size < 1 << 20:
         raise Unreadable("its header is not one that is known")
     return count, size
@@ -116,8 +115,7 @@ class ChromaRows:
         ]
         if not (changes and path.is_file()):
             return 0
-        with open_file(str(path)) as file:
-            loaded = plain_unpickle(file.read())
+        loaded = plain_unpickle(file_bytes(path))
         index = getattr(loaded, "state", loaded)  # before 1.0 it is an object, which also knows its progress
         synced = self.applied.get(segment) or index.get("max_seq_id") or 0
         return len({e.id.decode() for e in changes if e.number > synced}.intersection(index["id_to_label"]))
@@ -139,7 +137,7 @@ def count_in_hnsw(folder: Path, rows: ChromaRows | None) -> Count:
         # An index that was never synced is empty, but its vectors may be in space that the log has freed.
         what = "vectors in an orphaned Chroma segment" if count else "folder of a deleted Chroma collection"
         return Count(name, what, count or 1, "chroma.orphan", "vector")
-    with open_file(str(folder / "data_level0.bin")) as file:
+    with open_file(folder / "data_level0.bin") as file:
         marked = sum(read_at(file, i * size + 2, 1)[0] & 1 for i in range(count))
     unsynced = rows.unsynced(folder) if rows else 0
     return Count(name, "deleted HNSW elements", marked + unsynced, "chroma.hnsw", "vector")

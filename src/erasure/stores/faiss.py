@@ -68,9 +68,6 @@ class Faiss(Backend):
         _, nearest = self.index.search(self.array([record.vector for record in records], "float32"), 10)
         return {"query": [r.text for r, id, ids in zip(records, self.numbers(records), nearest) if id in ids]}
 
-    def compact(self) -> None:
-        pass
-
 
 class FaissIndex(Store):
     name, backends, shows_live = "faiss", (Faiss,), False
@@ -82,7 +79,7 @@ class FaissIndex(Store):
 
     def ownerless(self) -> int:
         """An index that maps ids ends in them."""
-        with open_file(str(self.root)) as file:
+        with open_file(self.root) as file:
             kind, _, count = FAISS_HEADER.unpack(file.read(FAISS_HEADER.size))
             if kind not in (b"IxMp", b"IxM2"):
                 return 0
@@ -110,7 +107,7 @@ class FaissIndex(Store):
 
     def survivors(self, job: Cleaning) -> Iterator[tuple[str, Any]]:
         if not (job.work / "rebuilt").exists() and not self.ownerless():
-            with open_file(str(self.root)) as file:
+            with open_file(self.root) as file:
                 yield from (("bytes", piece) for piece in enumerate(pieces_of(file)))
             return
         index, inner, ids = self.opened()

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import optional_module
-from ..parse.qdrant import file_bytes
+from ..parse.binary import file_bytes
 from .base import BY_CLEAN, CannotClean, Cause, Cleaning, Store, digests, read_json, require_same
 from .graphiti import Graphiti
 

@@ -67,9 +67,6 @@ class LlamaIndex(Backend):
             "docstore": [n.text for n in self.index.docstore.docs.values()],
         }
 
-    def compact(self) -> None:
-        pass
-
 
 def strings_in(value: Any) -> Iterator[str]:
     """Every key and text, however deep."""

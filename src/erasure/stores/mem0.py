@@ -12,7 +12,8 @@ from ..parse.sqlite import Database, open_database, select
 from ..places import DEAD_RECORD, LIVE_ROW
 from .backend import SEARCHES, Backend, Record
 from .base import BY_CLEAN, Cause, Cleaning, Count
-from .qdrant import mem0_owners, memories_of_users
+from .mem0_rules import mem0_owners
+from .qdrant import memories_of_users
 from .rows import RowStore, text_rows
 
 # The owner of messages, as in agent_id=a&user_id=u. Any of the three may be missing.

@@ -11,10 +11,10 @@ from typing import Any
 
 from ..errors import Unreadable
 from ..match.sieve import compiled
-from ..parse.binary import open_file, read_at
+from ..parse.binary import file_bytes, open_file, read_at
 from ..parse.pickles import plain_unpickle
 from .base import BY_CLEAN, CannotClean, Cause, Cleaning, Count, Store, read_json
-from .qdrant import ENTITIES, unnamed_entities
+from .mem0_rules import ENTITIES, unnamed_entities
 
 FLAT_HEADER = struct.Struct("<4siq21sq")  # the kind of index, dimensions, vectors, the metric, floats
 DOCSTORE_ENDS = rb'\{\s*"docstore":.*|\x80.\x95.{8}\}.*\x86\x94\.'  # the pickle is a pair of dicts
@@ -23,7 +23,7 @@ DOCSTORE_ENDS = rb'\{\s*"docstore":.*|\x80.\x95.{8}\}.*\x86\x94\.'  # the pickle
 def is_docstore(path: Path) -> bool:
     if not path.is_file():
         return False
-    with open_file(str(path)) as file:
+    with open_file(path) as file:
         ends = file.read(32) + read_at(file, max(0, file.seek(0, 2) - 3), 3)
     return bool(compiled(DOCSTORE_ENDS).fullmatch(ends))
 
@@ -33,8 +33,7 @@ def read_docstore(path: Path) -> tuple[dict[str, Any], dict[int, str]]:
     if path.suffix == ".json":
         payloads, ids = map(read_json(path).__getitem__, ("docstore", "index_to_id"))
     else:
-        with open_file(str(path)) as file:
-            payloads, ids = plain_unpickle(file.read())
+        payloads, ids = plain_unpickle(file_bytes(path))
     if not all(isinstance(payload, dict) for payload in payloads.values()):
         raise Unreadable("the docstore of a FAISS index is not as mem0 writes it")
     return payloads, {int(position): id for position, id in ids.items()}
@@ -53,7 +52,7 @@ class FaissCollection:
         self.ids = {position: ids[position] for position in sorted(ids) if ids[position] not in dead}
         old = read_docstore(self.pickle)[0] if self.pickle != docstore and is_docstore(self.pickle) else {}
         self.outdated = sum(self.payloads.get(id) != payload for id, payload in old.items())
-        with open_file(str(self.index)) as file:
+        with open_file(self.index) as file:
             self.header = kind, width, count, _, _ = FLAT_HEADER.unpack(file.read(FLAT_HEADER.size))
             if kind not in (b"IxF2", b"IxFI") or file.seek(0, 2) != FLAT_HEADER.size + 4 * width * count:
                 raise Unreadable("a FAISS index is cut off, or is not the flat one that mem0 writes")
@@ -63,7 +62,7 @@ class FaissCollection:
 
     def vectors(self) -> Iterator[bytes]:
         size = 4 * self.header[1]
-        with open_file(str(self.index)) as file:
+        with open_file(self.index) as file:
             yield from (read_at(file, FLAT_HEADER.size + size * position, size) for position in self.ids)
 
     def rewrite(self, new: Path) -> None:

@@ -112,7 +112,7 @@ class MilvusCollection(Store):
         arrow, parquet = optional_module("pyarrow"), optional_module("pyarrow.parquet")
         if not parquet:
             raise Unreadable("to count the rows of Milvus Lite, pip install pyarrow", OPAQUE)
-        with open_file(str(path)) as file:
+        with open_file(path) as file:
             if path.suffix == ".arrow":
                 rows = arrow.ipc.open_stream(file).read_all()
                 partitions = rows[PARTITION].to_pylist()

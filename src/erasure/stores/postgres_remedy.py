@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from ..parse.postgres_cluster import sql_name, usual_schema
+from ..parse.postgres_cluster import usual_schema
+from ..parse.sqlite import sql_name
 
 # The remedy, as psql runs it on any version from 9.5. It changes no setting.
 IN_DATABASE = """\

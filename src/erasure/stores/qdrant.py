@@ -5,8 +5,7 @@ from __future__ import annotations
 import json
 import re
 import time
-from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,12 +16,10 @@ from ..parse.sqlite import Database, open_database, select
 from ..places import DEAD_RECORD, RETURNED
 from .backend import KEPT, SEARCHES, Backend, Record, by_collection, ids_of
 from .base import BY_CLEAN, Cause, Cleaning, Count, read_json
+from .mem0_rules import ENTITIES, mem0_owners, unnamed_entities
 from .rows import RowStore
 
 UNLISTED = "unlisted collection"  # a role
-ENTITIES = "_entities"  # mem0 adds this to the name of its collection
-STEM = 4  # letters; an entity's nouns are lemmas, so their endings may differ from the memory's
-Points = Iterable[tuple[Any, dict[str, Any]]]  # (id, payload)
 
 
 class QdrantLocal(Backend):
@@ -83,12 +80,6 @@ def qdrant_points(file: Path, word: bytes = b"") -> Iterator[tuple[int, Any, dic
                 yield rowid, point["id"], point["payload"] or {}
 
 
-def mem0_owners(ids: dict[str, Any]) -> set[str]:
-    """A memory or message is its user's. Without one, its run or its agent stands for the person."""
-    keys = ["user_id"] if ids.get("user_id") else ["run_id", "agent_id"]
-    return {str(ids[key]) for key in keys if ids.get(key)}
-
-
 def memories_of_users(job: Cleaning) -> dict[str, bool]:
     """The ids of the named people's memories, and whether each goes.
 
@@ -105,27 +96,6 @@ def memories_of_users(job: Cleaning) -> dict[str, bool]:
                 active |= set() if re.fullmatch(r"\d{4}-\d\d-\d\d", date) and date < today else named
         noted.write_text(json.dumps({id: not named & active for id, named in owners.items()}))
     return dict(read_json(noted))
-
-
-def may_name(memory: dict[str, Any], entity: str) -> bool:
-    """A memory named its entities when it was written. Only an update can have changed that."""
-    text = str(memory.get("data")).casefold()
-    updated = memory.get("updated_at") not in (None, memory.get("created_at"))
-    return not updated or all(
-        word[: min(STEM, len(word) - 1)] in text for word in re.findall(r"\w+", entity.casefold())
-    )
-
-
-def unnamed_entities(entities: Points, memories: Points) -> set[Any]:
-    dead, linked = set(), defaultdict(list)
-    for key, entity in entities:
-        links = entity.get("linked_memory_ids")
-        for memory_id in links if {"data", "entity_type"} <= entity.keys() and type(links) is list else ():
-            dead.add(key)
-            linked[memory_id].append((key, str(entity["data"])))
-    for id, memory in memories if dead else ():
-        dead -= {key for key, entity in linked.get(id, ()) if may_name(memory, entity)}
-    return dead
 
 
 class QdrantLocalStore(RowStore):

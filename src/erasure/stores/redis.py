@@ -99,9 +99,6 @@ class Redis(Backend):
     def ask(self, records: Sequence[Record]) -> dict[str, Any]:
         return {"query": [self.command("HGET", record.id, "text") for record in records]}
 
-    def compact(self) -> None:
-        pass
-
     def purge(self) -> str:
         self.command("SAVE")
         self.command("BGREWRITEAOF")
@@ -139,7 +136,7 @@ class RedisFile(Store):
     def census(self) -> Iterator[Count]:
         """Up to Redis 6, the commands may follow a snapshot in one file. A snapshot alone shows no delete."""
         number, tail = 0, b""
-        with open_file(str(self.root)) as file:
+        with open_file(self.root) as file:
             for piece in pieces_of(file):
                 number += sum(found.end() > len(tail) for found in re.finditer(REDIS_DELETE, tail + piece))
                 tail = piece[-HEAD:]

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import optional_module
-from ..parse.binary import big_endian, open_file, read_at
+from ..parse.binary import big_endian, file_bytes
 from ..parse.sqlite import Database, open_database, select
-from ..parse.sqlite_pages import LOG_SUFFIXES, SQLITE_MAGIC
+from ..parse.sqlite_pages import DATABASE_HEADER, LOG_SUFFIXES, SQLITE_MAGIC
 from ..places import INDEX, LEFTOVER, Place
 from .backend import DROPPED, KEPT, Backend, Record, by_collection, float32, ids_of, sql_list, switch
 from .base import BY_CLEAN, SIDE_FILE, CannotClean, Cause, Cleaning, Count, Store
@@ -31,11 +31,11 @@ if TYPE_CHECKING:
     import sqlite3
 
 
-CHECKSUM_BYTES = b"\x08"  # reserved on each page by SQLite's cksumvfs
+CHECKSUM_BYTES = 8  # reserved on each page by SQLite's cksumvfs
 
 
 def unzeroed_pages(db: Database) -> int:
-    count, trunk, seen = 0, big_endian(db.header, 32), set()
+    count, trunk, seen = 0, DATABASE_HEADER.of(db.header).first_trunk, set()
     while trunk and trunk not in seen:
         seen.add(trunk)
         page = db.pages.read(db.pages.live(trunk))
@@ -48,8 +48,8 @@ def unzeroed_pages(db: Database) -> int:
 
 def has_database(path: str) -> bool:
     """Whether this file is a database, or the log of one that is there."""
-    with suppress(OSError), open_file(re.sub(SIDE_FILE, "", path)) as file:
-        return file.read(len(SQLITE_MAGIC)) == SQLITE_MAGIC
+    with suppress(OSError):
+        return file_bytes(re.sub(SIDE_FILE, "", path), 0, len(SQLITE_MAGIC)) == SQLITE_MAGIC
     return False
 
 
@@ -176,9 +176,8 @@ class SQLiteStore(Store):
         sqlite3 = optional_module("sqlite3")
         if not sqlite3 or sqlite3.sqlite_version_info < OLDEST_SQLITE:
             raise CannotClean("it takes a Python with SQLite {}.{} or later".format(*OLDEST_SQLITE))
-        with open_file(str(self.root)) as file:
-            if read_at(file, 20, 1) == CHECKSUM_BYTES:
-                raise CannotClean("its pages carry checksums, which only its own application writes")
+        if DATABASE_HEADER.of(file_bytes(self.root, 0, DATABASE_HEADER.size)).reserved == CHECKSUM_BYTES:
+            raise CannotClean("its pages carry checksums, which only its own application writes")
 
     def residue(self, db: sqlite3.Connection, job: Cleaning) -> dict[str, str]:
         return {table: rows for tenant in self.tenants for table, rows in tenant.residue(db, job).items()}

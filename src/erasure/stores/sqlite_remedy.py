@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..parse.fts5 import MAIN_INDEX, leaf_entries
+from ..parse.sqlite import sql_name
 from .base import CannotClean, digests
 
 if TYPE_CHECKING:
@@ -26,10 +27,6 @@ FTS_SHADOWS = {5: "data idx", 4: "segments segdir stat"}  # the tables that hold
 FTS_OPTION = r"""[(,]\s*{}\s*=\s*('(?:''|[^'])*'|"(?:""|[^"])*"|\[[^\]]*\]|`[^`]*`|[^\s,)]*)"""
 MODULE_USED = re.compile(r"CREATE\s+VIRTUAL\s+TABLE\s.*?\bUSING\s+\W?(\w+)", re.I | re.S)
 MODULES_KNOWN = re.compile(r"|fts[345]\w*|vec0|dbstat")
-
-
-def sqlite_name(name: str) -> str:
-    return '"{}"'.format(name.replace('"', '""'))
 
 
 def first_column(db: sqlite3.Connection, query: str, *values: Any) -> list[Any]:
@@ -97,33 +94,33 @@ class FullText:
 
     def documents(self, residue: dict[str, str]) -> str:
         """A query for the ids of the rows that are to stay in the index."""
-        table, id = sqlite_name(self.content), sqlite_name(self.option("content_rowid", "rowid"))
+        table, id = sql_name(self.content), sql_name(self.option("content_rowid", "rowid"))
         return f"SELECT {table}.{id} FROM {table} WHERE {not_residue(residue, self.content)}"
 
     def terms(self, residue: dict[str, str]) -> Iterator[Any]:
         """What a search can find. For FTS5, each term with a checksum of its rows and positions."""
-        module = f"fts5vocab(main, {sqlite_name(self.name)}, instance)"
+        module = f"fts5vocab(main, {sql_name(self.name)}, instance)"
         all_stay = self.content in ("", self.name) and self.name not in residue
         stays = "1" if all_stay else f"doc IN ({self.documents(residue)})"
         query = f"""SELECT term, count(*), sum((doc % 1000003 + 1) * (ifnull(offset, 0) + 7) % 1000033)
             FROM temp.terms WHERE {stays} GROUP BY term"""
         if self.version < 5:
-            module, query = f"fts4aux(main, {sqlite_name(self.name)})", "SELECT * FROM temp.terms"
+            module, query = f"fts4aux(main, {sql_name(self.name)})", "SELECT * FROM temp.terms"
         self.db.execute(f"CREATE VIRTUAL TABLE temp.terms USING {module}")
         yield from self.db.execute(query)
         self.db.execute("DROP TABLE temp.terms")
 
     def command(self, word: str) -> None:
-        self.db.execute(f"INSERT INTO {sqlite_name(self.name)}({sqlite_name(self.name)}) VALUES (?)", [word])
+        self.db.execute(f"INSERT INTO {sql_name(self.name)}({sql_name(self.name)}) VALUES (?)", [word])
 
     def rebuild(self) -> None:
         """Of another table's rows, those that were left out of the index stay out."""
         sizes = f"{self.name}_docsize"  # it lists the rows in the index
         if self.content == self.name or sizes not in tables_of(self.db):
             return self.command("rebuild")
-        self.db.execute(f"CREATE TABLE temp.listed AS SELECT rowid FROM {sqlite_name(sizes)}")
+        self.db.execute(f"CREATE TABLE temp.listed AS SELECT rowid FROM {sql_name(sizes)}")
         self.command("rebuild")
-        self.db.execute(f"DELETE FROM {sqlite_name(self.name)} WHERE rowid NOT IN temp.listed")
+        self.db.execute(f"DELETE FROM {sql_name(self.name)} WHERE rowid NOT IN temp.listed")
         self.db.execute("DROP TABLE temp.listed")
 
     def rebuilt(self) -> bool:
@@ -144,7 +141,7 @@ class FullText:
 
     def keeps_deleted_terms(self) -> bool:
         """In FTS5. A merge drops them only if it reaches the oldest level, which 'optimize' can miss."""
-        leaves = f"""SELECT block FROM {sqlite_name(f"{self.name}_data")}
+        leaves = f"""SELECT block FROM {sql_name(f"{self.name}_data")}
             WHERE id >> 37 BETWEEN 1 AND 65535 AND id % (1 << 37) < 1 << 31"""
         stored = (term for (leaf,) in self.db.execute(leaves) for term, _, _ in leaf_entries(leaf) if term)
         return sum(term[0] == MAIN_INDEX for term in stored) > sum(1 for _ in self.terms({}))
@@ -177,7 +174,7 @@ class VectorTable:
     """One vec0 table of sqlite-vec, read without the extension. An old version only marks a slot as free."""
 
     def __init__(self, db: sqlite3.Connection, name: str) -> None:
-        self.db, self.name, self.list = db, name, sqlite_name(f"{name}_chunks")
+        self.db, self.name, self.list = db, name, sql_name(f"{name}_chunks")
         vectors = (t for t in tables_of(db) if re.fullmatch(rf"{re.escape(name)}_vector_chunks\d+", t))
         self.chunks = {f"{name}_chunks": "rowids", **dict.fromkeys(vectors, "vectors")}  # its last column
 
@@ -186,10 +183,10 @@ class VectorTable:
         import hashlib
 
         used = Counter[int]()
-        rows = sqlite_name(f"{self.name}_rowids")
+        rows = sql_name(f"{self.name}_rowids")
         for chunk, slot in self.db.execute(f"SELECT chunk_id, chunk_offset FROM {rows}"):
             used[chunk] |= 1 << slot
-        for table in map(sqlite_name, self.chunks):
+        for table in map(sql_name, self.chunks):
             query = (
                 f"SELECT c.chunk_id, c.size, t.* FROM {table} t JOIN {self.list} c ON c.chunk_id = t._rowid_"
             )
@@ -199,7 +196,7 @@ class VectorTable:
 
     def purge(self) -> None:
         self.db.create_function("only_slots", 3, only_slots)
-        for table, column in ((sqlite_name(table), column) for table, column in self.chunks.items()):
+        for table, column in ((sql_name(table), column) for table, column in self.chunks.items()):
             live = f"SELECT only_slots({table}.{column}, size, validity) FROM {self.list} c"
             self.db.execute(f"UPDATE {table} SET {column} = ({live} WHERE c.chunk_id = {table}._rowid_)")
 
@@ -209,9 +206,9 @@ def stored_rows(db: sqlite3.Connection, table: str, condition: str) -> Iterator[
     import hashlib
     import sqlite3
 
-    name = sqlite_name(table)
+    name = sql_name(table)
     stored = first_column(db, "SELECT name FROM pragma_table_xinfo(?) WHERE hidden IN (0, 3)", table)
-    columns = list(map(sqlite_name, stored))
+    columns = list(map(sql_name, stored))
     for rowid in () if table.startswith("sqlite_") else ("rowid", "_rowid_", "oid"):
         with suppress(sqlite3.OperationalError):  # WITHOUT ROWID
             db.execute(f"SELECT {rowid} FROM {name} LIMIT 0")
@@ -245,9 +242,9 @@ def delete_residue(db: sqlite3.Connection, residue: dict[str, str]) -> Iterator[
     triggers = db.execute("SELECT name, sql FROM sqlite_master WHERE type = 'trigger'").fetchall()
     db.execute("BEGIN")
     for name, _ in triggers:
-        db.execute(f"DROP TRIGGER {sqlite_name(name)}")
+        db.execute(f"DROP TRIGGER {sql_name(name)}")
     for table, condition in residue.items():
-        if count := db.execute(f"DELETE FROM {sqlite_name(table)} WHERE {condition}").rowcount:
+        if count := db.execute(f"DELETE FROM {sql_name(table)} WHERE {condition}").rowcount:
             yield f"rows removed from table {table}: {count:,}"
     for _, sql in triggers:
         db.execute(sql)

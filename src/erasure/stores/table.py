@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..formats.table import head_format
+from ..formats.table import formats_of
 from ..match.sieve import compiled
-from ..parse.binary import HEAD, open_file
+from ..parse.binary import HEAD, file_bytes
 from ..parse.sqlite import Database, has_columns, open_database
 from ..parse.sqlite_pages import SQLITE_MAGIC
 from ..read.reader import Knowledge
@@ -93,20 +93,18 @@ def stores_marked_by(path: str) -> Iterator[Store]:
     for kind, pattern, depth in LANDMARKS:
         if pattern.search(slashed) and kind.is_at(Path(path).parents[depth]):
             yield kind(Path(path).parents[depth])
-    with open_file(path) as file:
-        head = file.read(HEAD)
+    head = file_bytes(path, 0, HEAD)
     if head.startswith(SQLITE_MAGIC):
         with open_database(Path(path)) as db:
             kinds = kinds_of_database(db)
     else:
-        format = head_format(head, "")
-        kinds = [kind for kind in STORES if format and kind.format == format.name] + kinds_starting(head)
+        names = [format.name for format in formats_of(head)[:1]]
+        kinds = [kind for kind in STORES if kind.format in names] + kinds_starting(head)
     yield from (kind(Path(path)) for kind in kinds if not kind.landmarks)
 
 
 def store_around(path: Path) -> Store | None:
     """The nearest store whose folder has this file as its own, or else the store that the file is."""
     folders = (kind(folder) for folder in path.parents for kind in STORES if kind.is_at(folder))
-    with open_file(str(path)) as file:
-        alone = [kind(path) for kind in kinds_starting(file.read(HEAD))]
+    alone = [kind(path) for kind in kinds_starting(file_bytes(path, 0, HEAD))]
     return next((store for store in itertools.chain(folders, alone) if store.owns(path)), None)
