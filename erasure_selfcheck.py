@@ -850,7 +850,7 @@ def spellings_for(value: str) -> list[Spelling]:
     return spellings + [Spelling(piece, ONE_OF_SEVERAL) for piece in sorted(pieces_in(value))]
 
 
-def spellings_to_tokenize(value: str) -> set[str]:
+def word_spellings(value: str) -> set[str]:
     """For an index of words, which has only its tokenizer's idea of letters."""
     spellings = {text for text, how, strict in spellings_for(value) if how != ONE_OF_SEVERAL and not strict}
     spellings = {value, *filter(str.isprintable, spellings)}
@@ -2497,7 +2497,7 @@ def indexed_spellings(text: str) -> set[str]:
     from urllib.parse import quote
 
     escaped = {json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1], quote(text, safe="")}
-    return {*spellings_to_tokenize(text), text.upper(), text.replace(" ", "  "), *escaped}
+    return {*word_spellings(text), text.upper(), text.replace(" ", "  "), *escaped}
 
 
 @functools.lru_cache(maxsize=8)
@@ -3832,7 +3832,7 @@ def fst_in(file: IO[bytes]) -> bytes:
 def search_terms(reader: Reader, fst: bytes, partners: Sequence[str], place: Place) -> None:
     """A value counts where one row has all its words."""
     spellings = [
-        (needle, one) for needle, text in reader.matcher.texts.items() for one in spellings_to_tokenize(text)
+        (needle, one) for needle, text in reader.matcher.texts.items() for one in word_spellings(text)
     ]
     lance = reader.libraries and optional_module("lance")
     if not hasattr(lance, "tokenize"):
@@ -4019,7 +4019,7 @@ def spread_over_rows(db: Database, table: Table, texts: Mapping[int, str]) -> It
     """The needles of which every word has a row, in one column. Such an index keeps no word order."""
     for column in word_columns(db, table):
         spelled = [
-            (n, re.findall(r"[^\W_]+", one.lower())) for n in texts for one in spellings_to_tokenize(texts[n])
+            (n, re.findall(r"[^\W_]+", one.lower())) for n in texts for one in word_spellings(texts[n])
         ]
         stems = {word: stems_of(word) for _, words in spelled for word in words}
         sought, seen = set().union(*stems.values()), set()
@@ -6249,6 +6249,8 @@ def rewrite_database(db: sqlite3.Connection, new: Path) -> Iterator[str]:
 # Any SQLite database.
 
 CHECKSUM_BYTES = 8  # reserved on each page by SQLite's cksumvfs
+# How each file that SQLite keeps beside a database starts, unless with zeros.
+SIDE_STARTS = {"-wal": WAL_MAGIC, "-journal": [JOURNAL_MAGIC[:4]], "-shm": [b"\x18\xe2-\0", b"\0-\xe2\x18"]}
 
 
 def unzeroed_pages(db: Database) -> int:
@@ -6395,6 +6397,10 @@ class SQLiteStore(Store):
             raise CannotClean("it takes a Python with SQLite {}.{} or later".format(*OLDEST_SQLITE))
         if DATABASE_HEADER.of(file_bytes(self.root, 0, DATABASE_HEADER.size)).reserved == CHECKSUM_BYTES:
             raise CannotClean("its pages carry checksums, which only its own application writes")
+        for suffix, starts in SIDE_STARTS.items():
+            side = Path(f"{self.root}{suffix}")
+            if side.is_file() and any(start := file_bytes(side, 0, 4)) and start not in starts:
+                raise CannotClean(f"SQLite would remove {side.name}, which it did not write; rename that")
 
     def residue(self, db: sqlite3.Connection, job: Cleaning) -> dict[str, str]:
         return {table: rows for tenant in self.tenants for table, rows in tenant.residue(db, job).items()}
@@ -6409,7 +6415,7 @@ class SQLiteStore(Store):
             if residue := self.residue(db, job):
                 yield from delete_residue(db, residue)
             yield from rewrite_database(db, new)
-        for suffix in (*LOG_SUFFIXES, "-shm"):
+        for suffix in SIDE_STARTS:
             Path(f"{self.root}{suffix}").unlink(missing_ok=True)
         new.replace(self.root)
 
@@ -13962,6 +13968,10 @@ def clean(
 # The options and output that all commands share.
 
 EXIT_CODES = "exit: 0 clean, 1 something is PRESENT, 2 wrong use, 3 no verdict"
+REPORT_START = (
+    rb"\Z|(?:## )?(?:erasure (?:self-check|scan|clean)|Baseline (?:passed|FAILED))"
+    rb'|{\s*"schema": 1,\s*"(?:job|time)": |<\?xml.*\s<testsuite name="erasure'
+)
 
 
 def wrong_use(message: str) -> NoReturn:
@@ -14011,16 +14021,12 @@ def emit(text: str, to: str = "stdout") -> None:
 
 
 def start_of(path: str) -> bytes:
-    if not os.path.isfile(path):
-        return b""
-    with open(path, "rb") as file:
-        return file.read(80)
+    return file_bytes(path, 0, 80) if os.path.isfile(path) else b""
 
 
 def is_ours(path: str) -> bool:
     """Whether nothing is there, or an earlier report."""
-    reports = rb'$|(?:## )?(?:erasure [sc]|Baseline [pF])|{\s*"schema"|<\?xml.*\s<testsuite name="erasure'
-    return bool(re.match(reports, start_of(path)))
+    return bool(re.match(REPORT_START, start_of(path)))
 
 
 def is_writable(path: str) -> bool:
@@ -14044,6 +14050,8 @@ def check_outputs(arguments: argparse.Namespace, inputs: Sequence[str]) -> None:
         taken.add(real)
     if not starts_as_receipt(start_of(arguments.receipt or "").partition(b"\n")[0]):
         raise UsageError("--receipt names a file that is not a receipt log")
+    if start_of(arguments.output or "").startswith(RECEIPT_START):
+        raise UsageError("--output would overwrite a receipt log; --receipt appends to one")
 
 
 def deliver(report: Report, arguments: argparse.Namespace) -> int:

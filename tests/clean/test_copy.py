@@ -122,3 +122,13 @@ def test_a_file_that_a_remedy_adds_is_as_private_as_its_neighbours(tmp_path, old
     )
     assert run_patched(tmp_path, code, old, tmp_path / "new", umask=0)[0] == 0
     assert stat.S_IMODE((tmp_path / "new/app/notes.db-journal").stat().st_mode) == 0o600
+
+
+@pytest.mark.parametrize("suffix", ["-journal", "-wal", "-shm"])
+@pytest.mark.parametrize("is_database", [False, True])
+def test_a_file_that_only_has_the_name_of_a_databases_log_is_kept(tmp_path, old, suffix, is_database):
+    namesake = old / f"app/notes.db{suffix}"
+    namesake.write_bytes((old / "app/notes.db").read_bytes() if is_database else b"Monday: bought tea\n")
+    report = es.clean(old, tmp_path / "new")
+    assert (report.exit_code, tree(tmp_path / "new")) == (3, tree(old))
+    assert namesake.name in report.stores[0].notes[0]

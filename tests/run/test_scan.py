@@ -338,6 +338,20 @@ def test_slips_that_would_mislead_or_destroy_are_wrong_use(store, tmp_path):
         assert es.main(["scan", str(store), "--format", format, "--output", str(store / "report")]) == 3
 
 
+@pytest.mark.parametrize("text", ['{"schema":{"fields":[]},"data":[]}', "erasure steps: 1. ask legal", "\n"])
+def test_a_users_file_that_starts_like_a_report_is_not_overwritten(store, text):
+    (store / "table.json").write_text(text)
+    assert es.main(["scan", str(store), "--output", str(store / "table.json")]) == 2
+    assert (store / "table.json").read_text() == text
+
+
+def test_a_report_never_overwrites_a_receipt_log(store, tmp_path):
+    log = tmp_path / "receipts.jsonl"
+    for flag, code in [("--receipt", 3), ("--receipt", 3), ("--output", 2)]:
+        assert es.main(["scan", str(store), flag, str(log)]) == code
+    assert es.verify(log).receipts == 2
+
+
 def test_the_target_of_a_link_can_hold_the_value(tmp_path):
     (tmp_path / "latest").symlink_to(f"gone/{MAIL}")
     assert es.read_folder(tmp_path, es.Matcher([MAIL]), False).hits

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from ..errors import UsageError
-from ..report.receipts import append_receipt, starts_as_receipt
+from ..parse.binary import file_bytes
+from ..report.receipts import RECEIPT_START, append_receipt, starts_as_receipt
 from ..report.report import RENDERERS, Report
 from ..report.text import coloured
 from ..version import __version__
@@ -21,6 +22,10 @@ if TYPE_CHECKING:
 
 
 EXIT_CODES = "exit: 0 clean, 1 something is PRESENT, 2 wrong use, 3 no verdict"
+REPORT_START = (
+    rb"\Z|(?:## )?(?:erasure (?:self-check|scan|clean)|Baseline (?:passed|FAILED))"
+    rb'|{\s*"schema": 1,\s*"(?:job|time)": |<\?xml.*\s<testsuite name="erasure'
+)
 
 
 def wrong_use(message: str) -> NoReturn:
@@ -70,16 +75,12 @@ def emit(text: str, to: str = "stdout") -> None:
 
 
 def start_of(path: str) -> bytes:
-    if not os.path.isfile(path):
-        return b""
-    with open(path, "rb") as file:
-        return file.read(80)
+    return file_bytes(path, 0, 80) if os.path.isfile(path) else b""
 
 
 def is_ours(path: str) -> bool:
     """Whether nothing is there, or an earlier report."""
-    reports = rb'$|(?:## )?(?:erasure [sc]|Baseline [pF])|{\s*"schema"|<\?xml.*\s<testsuite name="erasure'
-    return bool(re.match(reports, start_of(path)))
+    return bool(re.match(REPORT_START, start_of(path)))
 
 
 def is_writable(path: str) -> bool:
@@ -103,6 +104,8 @@ def check_outputs(arguments: argparse.Namespace, inputs: Sequence[str]) -> None:
         taken.add(real)
     if not starts_as_receipt(start_of(arguments.receipt or "").partition(b"\n")[0]):
         raise UsageError("--receipt names a file that is not a receipt log")
+    if start_of(arguments.output or "").startswith(RECEIPT_START):
+        raise UsageError("--output would overwrite a receipt log; --receipt appends to one")
 
 
 def deliver(report: Report, arguments: argparse.Namespace) -> int:

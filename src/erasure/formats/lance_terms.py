@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import IO, TYPE_CHECKING, Any
 
 from ..errors import IN_DOUBT, OPAQUE, Unreadable, optional_module
-from ..match.letters import spellings_to_tokenize
+from ..match.letters import word_spellings
 from ..parse.binary import IN_MEMORY, descriptor_path, pieces_of, read_at, spooled
 from ..parse.lance import leb128
 from ..places import Blind, Place
@@ -143,7 +143,7 @@ def fst_in(file: IO[bytes]) -> bytes:
 def search_terms(reader: Reader, fst: bytes, partners: Sequence[str], place: Place) -> None:
     """A value counts where one row has all its words."""
     spellings = [
-        (needle, one) for needle, text in reader.matcher.texts.items() for one in spellings_to_tokenize(text)
+        (needle, one) for needle, text in reader.matcher.texts.items() for one in word_spellings(text)
     ]
     lance = reader.libraries and optional_module("lance")
     if not hasattr(lance, "tokenize"):

@@ -6,7 +6,7 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping
 
-from ..match.letters import spellings_to_tokenize
+from ..match.letters import word_spellings
 from ..match.sieve import SEPARATOR, Runs, compiled
 from ..parse.sqlite import Database, Table
 
@@ -44,7 +44,7 @@ def spread_over_rows(db: Database, table: Table, texts: Mapping[int, str]) -> It
     """The needles of which every word has a row, in one column. Such an index keeps no word order."""
     for column in word_columns(db, table):
         spelled = [
-            (n, re.findall(r"[^\W_]+", one.lower())) for n in texts for one in spellings_to_tokenize(texts[n])
+            (n, re.findall(r"[^\W_]+", one.lower())) for n in texts for one in word_spellings(texts[n])
         ]
         stems = {word: stems_of(word) for _, words in spelled for word in words}
         sought, seen = set().union(*stems.values()), set()

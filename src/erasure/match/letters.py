@@ -163,7 +163,7 @@ def spellings_for(value: str) -> list[Spelling]:
     return spellings + [Spelling(piece, ONE_OF_SEVERAL) for piece in sorted(pieces_in(value))]
 
 
-def spellings_to_tokenize(value: str) -> set[str]:
+def word_spellings(value: str) -> set[str]:
     """For an index of words, which has only its tokenizer's idea of letters."""
     spellings = {text for text, how, strict in spellings_for(value) if how != ONE_OF_SEVERAL and not strict}
     spellings = {value, *filter(str.isprintable, spellings)}

@@ -15,7 +15,7 @@ from contextlib import closing, suppress
 from typing import IO, Any, NamedTuple
 
 from ..errors import OPAQUE, Unreadable
-from ..match.letters import spellings_to_tokenize
+from ..match.letters import word_spellings
 from ..match.sieve import SEPARATOR
 from ..places import Place
 from .binary import DAMAGE, big_endian, read_at, varint
@@ -42,7 +42,7 @@ def indexed_spellings(text: str) -> set[str]:
     from urllib.parse import quote
 
     escaped = {json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1], quote(text, safe="")}
-    return {*spellings_to_tokenize(text), text.upper(), text.replace(" ", "  "), *escaped}
+    return {*word_spellings(text), text.upper(), text.replace(" ", "  "), *escaped}
 
 
 @functools.lru_cache(maxsize=8)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from ..errors import optional_module
 from ..parse.binary import big_endian, file_bytes
 from ..parse.sqlite import Database, open_database, select
-from ..parse.sqlite_pages import DATABASE_HEADER, LOG_SUFFIXES, SQLITE_MAGIC
+from ..parse.sqlite_pages import DATABASE_HEADER, JOURNAL_MAGIC, SQLITE_MAGIC, WAL_MAGIC
 from ..places import INDEX, LEFTOVER, Place
 from .backend import DROPPED, KEPT, Backend, Record, by_collection, float32, ids_of, sql_list, switch
 from .base import BY_CLEAN, SIDE_FILE, CannotClean, Cause, Cleaning, Count, Store
@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 
 CHECKSUM_BYTES = 8  # reserved on each page by SQLite's cksumvfs
+# How each file that SQLite keeps beside a database starts, unless with zeros.
+SIDE_STARTS = {"-wal": WAL_MAGIC, "-journal": [JOURNAL_MAGIC[:4]], "-shm": [b"\x18\xe2-\0", b"\0-\xe2\x18"]}
 
 
 def unzeroed_pages(db: Database) -> int:
@@ -178,6 +180,10 @@ class SQLiteStore(Store):
             raise CannotClean("it takes a Python with SQLite {}.{} or later".format(*OLDEST_SQLITE))
         if DATABASE_HEADER.of(file_bytes(self.root, 0, DATABASE_HEADER.size)).reserved == CHECKSUM_BYTES:
             raise CannotClean("its pages carry checksums, which only its own application writes")
+        for suffix, starts in SIDE_STARTS.items():
+            side = Path(f"{self.root}{suffix}")
+            if side.is_file() and any(start := file_bytes(side, 0, 4)) and start not in starts:
+                raise CannotClean(f"SQLite would remove {side.name}, which it did not write; rename that")
 
     def residue(self, db: sqlite3.Connection, job: Cleaning) -> dict[str, str]:
         return {table: rows for tenant in self.tenants for table, rows in tenant.residue(db, job).items()}
@@ -192,6 +198,6 @@ class SQLiteStore(Store):
             if residue := self.residue(db, job):
                 yield from delete_residue(db, residue)
             yield from rewrite_database(db, new)
-        for suffix in (*LOG_SUFFIXES, "-shm"):
+        for suffix in SIDE_STARTS:
             Path(f"{self.root}{suffix}").unlink(missing_ok=True)
         new.replace(self.root)
