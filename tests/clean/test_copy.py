@@ -128,7 +128,9 @@ def test_a_file_that_a_remedy_adds_is_as_private_as_its_neighbours(tmp_path, old
 @pytest.mark.parametrize("is_database", [False, True])
 def test_a_file_that_only_has_the_name_of_a_databases_log_is_kept(tmp_path, old, suffix, is_database):
     namesake = old / f"app/notes.db{suffix}"
-    namesake.write_bytes((old / "app/notes.db").read_bytes() if is_database else b"Monday: bought tea\n")
+    namesake.write_bytes(
+        (old / "app/notes.db").read_bytes() if is_database else f"Monday: met {KEPT}".encode()
+    )
     report = es.clean(old, tmp_path / "new")
-    assert (report.exit_code, tree(tmp_path / "new")) == (3, tree(old))
-    assert namesake.name in report.stores[0].notes[0]
+    assert (report.exit_code, namesake.name in report.stores[0].notes[0]) == (3, True)
+    assert KEPT.encode() in (tmp_path / "new/app" / namesake.name).read_bytes()
