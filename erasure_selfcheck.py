@@ -1238,6 +1238,19 @@ def unicode_forms(value: str) -> set[str]:
     return {unicodedata.normalize(f, text) for text in forms for f in ("NFC", "NFD") if not text.isascii()}
 
 
+def packed_forms(value: str) -> Iterator[bytes]:
+    """An id or a phone number in a column that is not text."""
+    if re.fullmatch(r"(?i)[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", value):
+        yield bytes.fromhex(value.replace("-", ""))
+    spelled = (letters_in(one.text).lstrip(b"0") for one in spellings_for(value) if number_parts(value))
+    for number in sorted({int(digits) for digits in spelled if 9 <= len(digits) <= 18 and digits.isdigit()}):
+        sqlite_width = next(width for width in (4, 6, 8) if number < 1 << 8 * width - 1)
+        yield number.to_bytes(sqlite_width, "big")
+        yield from (struct.pack(code, number) for code in ["<d", "<q", *["<i"] * (sqlite_width == 4)])
+        sevens = [number >> shift & 0x7F for shift in range(0, number.bit_length(), 7)]
+        yield bytes([*(seven | 0x80 for seven in sevens[:0:-1]), sevens[0]])  # a rowid of SQLite
+
+
 def encodings_of(value: str) -> Iterator[tuple[tuple[Letter, ...], str]]:
     for text in unicode_forms(value):
         for codec in (*WIDE_CODECS, MIXED, *CODE_PAGES, *EAST_ASIAN_CODE_PAGES * (max(text) >= "\u2e80")):
@@ -1245,14 +1258,8 @@ def encodings_of(value: str) -> Iterator[tuple[tuple[Letter, ...], str]]:
                 continue
             if all(letter_of(char, codec).choices for char in sorted(set(text), reverse=True)):
                 yield tuple(letter_of(char, codec) for char in text), codec
-    digits = letters_in(value) if value.startswith("+") else value.encode()
-    if re.fullmatch(b"[1-9][0-9]{8,17}", digits):  # a phone number in an integer column
-        number = int(digits)
-        sqlite_width = next(width for width in (4, 6, 8) if number < 1 << 8 * width - 1)
-        for raw in (number.to_bytes(sqlite_width, "big"), number.to_bytes(8, "little")):
-            yield tuple(Letter((bytes([byte]),)) for byte in raw), INTEGER
-    if re.fullmatch(r"(?i)[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", value):  # an id in a uuid column
-        yield tuple(Letter((bytes([byte]),)) for byte in bytes.fromhex(value.replace("-", ""))), INTEGER
+    for raw in packed_forms(value):
+        yield tuple(Letter((bytes([byte]),)) for byte in raw), INTEGER
 
 
 @functools.cache
@@ -1685,7 +1692,9 @@ class Matcher:
         sizes += [len(text.encode()) for text in self.texts.values()]
         shortest_text = max(4, min([*sizes, self.vectors.shortest if self.vectors else 40]))
         shortest_legacy = min((form.shortest for form in self.legacy.forms), default=40)
-        self.shortest = min(shortest_text, shortest_legacy)
+        texts = (form.shortest for form in self.legacy.forms if form.codec != INTEGER)
+        integers = any(form.codec == INTEGER for form in self.legacy.forms)
+        self.shortest = min(shortest_text, *texts, 8 if integers else 40)  # none is encoded alone in less
         used = {
             choice for form in self.legacy.forms for letter in set(form.letters) for choice in letter.choices
         }
@@ -2254,6 +2263,12 @@ class Table(NamedTuple):
     sql: str
     type: str = "table"
 
+    @property
+    def columns(self) -> list[str]:
+        """In order, and then the first words of its constraints."""
+        body = re.sub(r"\([^()]*\)", "", re.sub(r"--.*", "", self.sql).partition("(")[2])
+        return [part.split()[0].strip("\"'`[])") for part in body.split(",") if part.strip()]
+
 
 def sql_name(*names: str) -> str:
     return ".".join('"{}"'.format(name.replace('"', '""')) for name in names)
@@ -2458,8 +2473,7 @@ def select(db: Database, name: str, *columns: str) -> Iterator[list[Any]]:
     table = db.table(name)
     if not table:
         return
-    body = re.sub(r"--.*", "", table.sql).partition("(")[2]
-    declared = [part.split()[0].strip("\"'`[]") for part in re.sub(r"\([^()]*\)", "", body).split(",")]
+    declared = table.columns
     for _, rowid, values in db.rows(table.root):
         row = {**dict(zip(declared, values)), "rowid": rowid}
         yield [row.get(column) for column in columns]
@@ -3647,6 +3661,9 @@ def arrow_bytes(format: str, file: IO[bytes], path: str | None) -> Iterator[byte
         raise Unreadable(f"{format} may be compressed; to read it, pip install {package}", OPAQUE)
     file.seek(0)
     for batch in batches(library, file, path):
+        # Four bytes among such numbers could be chance, and eight cannot.
+        narrow = (column for column in batch.columns if str(column.type) in ("int32", "uint32"))
+        yield from (column.cast("int64").buffers()[1].to_pybytes() for column in narrow if len(column))
         step = batch_rows(batch.num_rows, batch.nbytes)
         for at in range(0, batch.num_rows, step):
             sink = arrow.BufferOutputStream()
@@ -3983,9 +4000,11 @@ def name_variants(name: bytes) -> bytes:
 
 
 # ==== formats/rows ================================================================================
-# Rows that spread a value out: a keyword index with a row for each word, and a vector as JSONB.
+# Rows that hold a value in another shape: a row for each word, an id as an integer, a vector as JSONB.
 
 WORD_COLUMN = r"(?i)[(,]\s*\W?(?:term|(?:key)?word|token|lemma|stem)\b"
+PERSON = "(?i)user|customer|client|member|account|contact|person|owner|subject|phone"
+SHORT_ID = "[0-9]{6,8}"  # as an integer it is a few bytes, which turn up anywhere
 LONGEST_ENDING = 3  # letters that a stemmer may have taken off
 # An integer or a float: its type and size, then its digits. https://www.sqlite.org/jsonb.html
 JSONB_NUMBER = b"|".join(
@@ -4002,6 +4021,16 @@ def jsonb_numbers(data: bytes, shortest: int) -> bytes:
     data = SEPARATOR.join(Runs(JSONB_BYTES, shortest).cut(data))
     arrays = map(compiled(JSONB_NUMBER).findall, compiled(b"(?:%s){4,}" % JSONB_NUMBER).findall(data))
     return SEPARATOR.join(b", ".join(number[1 + (number[0] >= 0xC0) :] for number in one) for one in arrays)
+
+
+def short_ids_in(db: Database, table: Table, texts: Mapping[int, str]) -> Iterator[int]:
+    """The needles that are an integer in a column named for people, or the id in a table that is."""
+    sought = {needle: int(text) for needle, text in texts.items() if re.fullmatch(SHORT_ID, text)}
+    columns = [c for c in table.columns if re.search(PERSON, table.name if c.lower() == "id" else c)]
+    keys, numbers, seen = re.search(r"(?i)PRIMARY\s+KEY", table.sql), set(sought.values()), set()
+    for rowid, *cells in select(db, table.name, "rowid", *columns) if sought and columns else ():
+        seen |= numbers.intersection(rowid if cell is None and keys else cell for cell in cells)  # its alias
+    return (needle for needle, number in sought.items() if number in seen)
 
 
 def word_columns(db: Database, table: Table) -> Iterator[int]:
@@ -4062,14 +4091,16 @@ class DatabaseReader:
             with self.reader.guard(self.places[0], "SQLite"):
                 self.read_regions(self.db.table_regions(table.root), table.name, shadows.get(table.name))
                 if table.type == "table" and table.sql and table.name not in shadows:
-                    self.read_words(table)
+                    self.read_cells(table)
         self.read_regions(self.db.unused_regions(), None, None)
         with self.reader.guard(self.places[0], "full-text index"), self.spool:
             self.read_indexes(indexes if self.reader.matcher.texts else [])
         self.flush()
         self.excuse_remnants()
 
-    def read_words(self, table: Table) -> None:
+    def read_cells(self, table: Table) -> None:
+        for needle in short_ids_in(self.db, table, self.reader.matcher.texts):
+            self.reader.hit(needle, self.place(self.db.pages.live(table.root), True, table.name, None))
         reason = "a keyword index has a row for each of its words, perhaps of several people"
         for needle in spread_over_rows(self.db, table, self.reader.matcher.texts):
             self.reader.reading.blind.add(Blind(self.places[0].file, IN_DOUBT, reason, needle=needle))

@@ -65,6 +65,9 @@ def arrow_bytes(format: str, file: IO[bytes], path: str | None) -> Iterator[byte
         raise Unreadable(f"{format} may be compressed; to read it, pip install {package}", OPAQUE)
     file.seek(0)
     for batch in batches(library, file, path):
+        # Four bytes among such numbers could be chance, and eight cannot.
+        narrow = (column for column in batch.columns if str(column.type) in ("int32", "uint32"))
+        yield from (column.cast("int64").buffers()[1].to_pybytes() for column in narrow if len(column))
         step = batch_rows(batch.num_rows, batch.nbytes)
         for at in range(0, batch.num_rows, step):
             sink = arrow.BufferOutputStream()

@@ -27,7 +27,7 @@ from ..parse.sqlite import Database, Region, Table
 from ..parse.sqlite_pages import LOG_SUFFIXES, SQLITE_MAGIC, WAL_MAGIC, stated_length, stated_page_size
 from ..places import FREED_INDEX, INDEX, LEFTOVER, LIVE_ROW, Blind, Place
 from .base import REMNANT, deeper
-from .rows import jsonb_numbers, spread_over_rows
+from .rows import jsonb_numbers, short_ids_in, spread_over_rows
 
 if TYPE_CHECKING:
     from ..read.reader import Reader
@@ -58,14 +58,16 @@ class DatabaseReader:
             with self.reader.guard(self.places[0], "SQLite"):
                 self.read_regions(self.db.table_regions(table.root), table.name, shadows.get(table.name))
                 if table.type == "table" and table.sql and table.name not in shadows:
-                    self.read_words(table)
+                    self.read_cells(table)
         self.read_regions(self.db.unused_regions(), None, None)
         with self.reader.guard(self.places[0], "full-text index"), self.spool:
             self.read_indexes(indexes if self.reader.matcher.texts else [])
         self.flush()
         self.excuse_remnants()
 
-    def read_words(self, table: Table) -> None:
+    def read_cells(self, table: Table) -> None:
+        for needle in short_ids_in(self.db, table, self.reader.matcher.texts):
+            self.reader.hit(needle, self.place(self.db.pages.live(table.root), True, table.name, None))
         reason = "a keyword index has a row for each of its words, perhaps of several people"
         for needle in spread_over_rows(self.db, table, self.reader.matcher.texts):
             self.reader.reading.blind.add(Blind(self.places[0].file, IN_DOUBT, reason, needle=needle))

@@ -1,4 +1,4 @@
-"""Rows that spread a value out: a keyword index with a row for each word, and a vector as JSONB."""
+"""Rows that hold a value in another shape: a row for each word, an id as an integer, a vector as JSONB."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ from collections.abc import Iterator, Mapping
 
 from ..match.letters import word_spellings
 from ..match.sieve import SEPARATOR, Runs, compiled
-from ..parse.sqlite import Database, Table
+from ..parse.sqlite import Database, Table, select
 
 WORD_COLUMN = r"(?i)[(,]\s*\W?(?:term|(?:key)?word|token|lemma|stem)\b"
+PERSON = "(?i)user|customer|client|member|account|contact|person|owner|subject|phone"
+SHORT_ID = "[0-9]{6,8}"  # as an integer it is a few bytes, which turn up anywhere
 LONGEST_ENDING = 3  # letters that a stemmer may have taken off
 # An integer or a float: its type and size, then its digits. https://www.sqlite.org/jsonb.html
 JSONB_NUMBER = b"|".join(
@@ -27,6 +29,16 @@ def jsonb_numbers(data: bytes, shortest: int) -> bytes:
     data = SEPARATOR.join(Runs(JSONB_BYTES, shortest).cut(data))
     arrays = map(compiled(JSONB_NUMBER).findall, compiled(b"(?:%s){4,}" % JSONB_NUMBER).findall(data))
     return SEPARATOR.join(b", ".join(number[1 + (number[0] >= 0xC0) :] for number in one) for one in arrays)
+
+
+def short_ids_in(db: Database, table: Table, texts: Mapping[int, str]) -> Iterator[int]:
+    """The needles that are an integer in a column named for people, or the id in a table that is."""
+    sought = {needle: int(text) for needle, text in texts.items() if re.fullmatch(SHORT_ID, text)}
+    columns = [c for c in table.columns if re.search(PERSON, table.name if c.lower() == "id" else c)]
+    keys, numbers, seen = re.search(r"(?i)PRIMARY\s+KEY", table.sql), set(sought.values()), set()
+    for rowid, *cells in select(db, table.name, "rowid", *columns) if sought and columns else ():
+        seen |= numbers.intersection(rowid if cell is None and keys else cell for cell in cells)  # its alias
+    return (needle for needle, number in sought.items() if number in seen)
 
 
 def word_columns(db: Database, table: Table) -> Iterator[int]:

@@ -10,6 +10,7 @@ import functools
 import itertools
 import math
 import re
+import struct
 import unicodedata
 import zlib
 from collections import defaultdict
@@ -17,7 +18,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from .letters import AS_GIVEN, INVISIBLE, REORDERED, canonical, is_name, letters_in
+from .letters import (
+    AS_GIVEN,
+    INVISIBLE,
+    REORDERED,
+    canonical,
+    is_name,
+    letters_in,
+    number_parts,
+    spellings_for,
+)
 from .sieve import Sieve, anchors_of, compiled
 from .words import EXACT, Found, Match, after_letters
 
@@ -82,6 +92,19 @@ def unicode_forms(value: str) -> set[str]:
     return {unicodedata.normalize(f, text) for text in forms for f in ("NFC", "NFD") if not text.isascii()}
 
 
+def packed_forms(value: str) -> Iterator[bytes]:
+    """An id or a phone number in a column that is not text."""
+    if re.fullmatch(r"(?i)[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", value):
+        yield bytes.fromhex(value.replace("-", ""))
+    spelled = (letters_in(one.text).lstrip(b"0") for one in spellings_for(value) if number_parts(value))
+    for number in sorted({int(digits) for digits in spelled if 9 <= len(digits) <= 18 and digits.isdigit()}):
+        sqlite_width = next(width for width in (4, 6, 8) if number < 1 << 8 * width - 1)
+        yield number.to_bytes(sqlite_width, "big")
+        yield from (struct.pack(code, number) for code in ["<d", "<q", *["<i"] * (sqlite_width == 4)])
+        sevens = [number >> shift & 0x7F for shift in range(0, number.bit_length(), 7)]
+        yield bytes([*(seven | 0x80 for seven in sevens[:0:-1]), sevens[0]])  # a rowid of SQLite
+
+
 def encodings_of(value: str) -> Iterator[tuple[tuple[Letter, ...], str]]:
     for text in unicode_forms(value):
         for codec in (*WIDE_CODECS, MIXED, *CODE_PAGES, *EAST_ASIAN_CODE_PAGES * (max(text) >= "\u2e80")):
@@ -89,14 +112,8 @@ def encodings_of(value: str) -> Iterator[tuple[tuple[Letter, ...], str]]:
                 continue
             if all(letter_of(char, codec).choices for char in sorted(set(text), reverse=True)):
                 yield tuple(letter_of(char, codec) for char in text), codec
-    digits = letters_in(value) if value.startswith("+") else value.encode()
-    if re.fullmatch(b"[1-9][0-9]{8,17}", digits):  # a phone number in an integer column
-        number = int(digits)
-        sqlite_width = next(width for width in (4, 6, 8) if number < 1 << 8 * width - 1)
-        for raw in (number.to_bytes(sqlite_width, "big"), number.to_bytes(8, "little")):
-            yield tuple(Letter((bytes([byte]),)) for byte in raw), INTEGER
-    if re.fullmatch(r"(?i)[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", value):  # an id in a uuid column
-        yield tuple(Letter((bytes([byte]),)) for byte in bytes.fromhex(value.replace("-", ""))), INTEGER
+    for raw in packed_forms(value):
+        yield tuple(Letter((bytes([byte]),)) for byte in raw), INTEGER
 
 
 @functools.cache

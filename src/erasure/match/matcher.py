@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Union
 
 from .escapes import ESCAPED_BASE64, Guess, false_escapes, views_of
-from .legacy import CASELESS_FOLD, LegacyMatcher
+from .legacy import CASELESS_FOLD, INTEGER, LegacyMatcher
 from .letters import ONE_OF_SEVERAL, plain_of
 from .parts import PartMatcher
 from .prefilter import Prefilter
@@ -103,7 +103,9 @@ class Matcher:
         sizes += [len(text.encode()) for text in self.texts.values()]
         shortest_text = max(4, min([*sizes, self.vectors.shortest if self.vectors else 40]))
         shortest_legacy = min((form.shortest for form in self.legacy.forms), default=40)
-        self.shortest = min(shortest_text, shortest_legacy)
+        texts = (form.shortest for form in self.legacy.forms if form.codec != INTEGER)
+        integers = any(form.codec == INTEGER for form in self.legacy.forms)
+        self.shortest = min(shortest_text, *texts, 8 if integers else 40)  # none is encoded alone in less
         used = {
             choice for form in self.legacy.forms for letter in set(form.letters) for choice in letter.choices
         }

@@ -43,6 +43,12 @@ class Table(NamedTuple):
     sql: str
     type: str = "table"
 
+    @property
+    def columns(self) -> list[str]:
+        """In order, and then the first words of its constraints."""
+        body = re.sub(r"\([^()]*\)", "", re.sub(r"--.*", "", self.sql).partition("(")[2])
+        return [part.split()[0].strip("\"'`[])") for part in body.split(",") if part.strip()]
+
 
 def sql_name(*names: str) -> str:
     return ".".join('"{}"'.format(name.replace('"', '""')) for name in names)
@@ -247,8 +253,7 @@ def select(db: Database, name: str, *columns: str) -> Iterator[list[Any]]:
     table = db.table(name)
     if not table:
         return
-    body = re.sub(r"--.*", "", table.sql).partition("(")[2]
-    declared = [part.split()[0].strip("\"'`[]") for part in re.sub(r"\([^()]*\)", "", body).split(",")]
+    declared = table.columns
     for _, rowid, values in db.rows(table.root):
         row = {**dict(zip(declared, values)), "rowid": rowid}
         yield [row.get(column) for column in columns]
