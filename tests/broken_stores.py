@@ -456,3 +456,33 @@ class FlushesAndSaysSo(FlushesNowAndThen):
 
 class WritesLateAndSaysSo(WritesLate):
     delay, settle = 4.5, 10
+
+
+class DeletesOnePage(Clean):
+    """Like an API that lists a person's first hundred records, and deletes those."""
+
+    def write(self, records):
+        super().write(records)
+        self.subjects = {record.id: record.subject for record in records}
+
+    def delete_subject(self, subjects):
+        for subject in subjects:
+            for id in [id for id in self.rows if self.subjects[id] == subject][:100]:
+                del self.rows[id]
+        self.save()
+
+
+class ForgetsOnlyInItsOwnProcess(Reopens):
+    """What it knows of its side file outlasts close(), but not the process."""
+
+    written = set()
+
+    def write(self, records):
+        super().write(records)
+        (self.directory / "side").write_bytes(self.encode())
+        self.written.add(self.directory)
+
+    def delete(self, records):
+        super().delete(records)
+        if self.directory in self.written:
+            (self.directory / "side").unlink()

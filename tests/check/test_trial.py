@@ -186,3 +186,27 @@ def test_a_variable_shows_where_a_step_raised(tmp_path):
     for setting, shown in (("1", True), ("", False)):
         done = run("--app", path, "--scenario", "quiet", env={**os.environ, es.TRACEBACKS: setting})
         assert (done.returncode, "line 3, in <lambda>" in done.stderr) == (3, shown)
+
+
+def test_a_busy_delete_by_subject_goes_past_one_page(tmp_path):
+    quiet, busy = es.selfcheck(apps=app(tmp_path, "DeletesOnePage"), delete="subject").results
+    assert (quiet.verdict, busy.verdict, busy.recovered) == ("absent", "PRESENT", es.HEAVY_SUBJECT - 100)
+
+
+def test_a_backend_that_nobody_named_still_counts_if_it_cannot_be_imported(tmp_path, monkeypatch):
+    (tmp_path / "inspeximus.py").write_text("raise ImportError('half installed')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(es, "BACKENDS", {name: es.BACKENDS[name] for name in ("sqlite", "inspeximus")})
+    report = es.selfcheck(scenario="quiet")
+    assert ([result.verdict for result in report.results], report.exit_code) == (["absent", "error"], 3)
+
+
+def test_an_application_has_no_remedy(tmp_path):
+    (result,) = es.selfcheck(apps=app(tmp_path, "KeepsLog"), scenario="quiet", purge=True).results
+    assert (result.verdict, result.after_purge, "no remedy" in result.notes[-1]) == ("PRESENT", None, True)
+
+
+@pytest.mark.parametrize("how", [{"scenario": "old"}, {"delete": "truncate"}, {"timeout": 0}])
+def test_a_plan_that_cannot_be_run_is_refused(how):
+    with pytest.raises(es.UsageError):
+        es.selfcheck("sqlite", **how)

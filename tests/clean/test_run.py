@@ -215,3 +215,35 @@ def test_a_dest_that_appears_meanwhile_is_left_alone(tmp_path, old):
     status, report = run_patched(tmp_path, code, old, old.with_name("new"))
     assert (status, os.listdir(old.with_name("new")), beside(old)) == (3, ["theirs"], ["new", "old"])
     assert report["results"][0]["problems"][0].startswith("DEST: ")
+
+
+def test_a_source_inside_what_looks_like_a_leftover_is_not_removed(tmp_path):
+    source = notes(tmp_path / ".erasure-clean-abcd1234/copy/notes.db").parent
+    before = tree(source)
+    assert es.clean(source, tmp_path / "new").exit_code == 0
+    assert tree(source) == before
+
+
+def test_all_of_the_copy_is_on_disk_before_it_takes_its_name(old, monkeypatch):
+    new, synced = old.with_name("new"), {}
+    monkeypatch.setattr(os, "fsync", lambda handle: synced.update({os.fstat(handle).st_ino: new.exists()}))
+    assert es.clean(old, new).written
+    parts = {path.stat().st_ino: False for path in (new, *new.iterdir())}
+    assert synced == {**parts, new.parent.stat().st_ino: True}
+
+
+def test_a_rewritten_file_does_not_look_like_its_old_self(old):
+    """Or a backup that goes by size and time would keep the old one."""
+    assert es.clean(old, new := old.with_name("new")).written
+    assert (new / "notes.db").stat().st_mtime_ns > (old / "notes.db").stat().st_mtime_ns
+
+
+def test_a_broken_instrument_is_no_success(old, monkeypatch):
+    monkeypatch.setattr(es, "plant", lambda *_: 1 / 0)
+    assert es.clean(old, old.with_name("new")).exit_code == 3
+
+
+def test_a_store_is_excluded_by_a_name_that_looks_like_a_glob(tmp_path):
+    old = notes(tmp_path / "old/[backup]/notes.db").parents[1]
+    assert [unit.state for unit in es.clean(old, tmp_path / "new", exclude="[backup]").stores] == ["excluded"]
+    assert tree(tmp_path / "new") == tree(old)

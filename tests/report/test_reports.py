@@ -234,3 +234,27 @@ def test_a_stale_copy_counts_for_a_baseline_only_without_its_live_row():
     live, stale = (es.Finding("text", "m.db", "", "t", state) for state in (True, False))
     assert es.residue_keys([live, stale], [], []).keys() == {"text in m.db (t)"}
     assert es.residue_keys([stale], [], []).keys() == {"text in m.db (leftover bytes)"}
+
+
+@pytest.mark.parametrize(
+    "verdict, fields, complete",
+    [
+        ("absent", {}, True),
+        ("PRESENT", {"allow_present": True}, False),
+        ("absent", {"instrument": "BROKEN"}, False),
+    ],
+)
+def test_a_receipt_is_complete_only_if_all_is_absent(tmp_path, verdict, fields, complete):
+    report = es.report_of("selfcheck", [], [es.Result("store", scenario="quiet", verdict=verdict)], [])
+    vars(report).update(fields)
+    es.append_receipt(tmp_path / "log", report)
+    assert json.loads((tmp_path / "log").read_text())["complete"] is complete
+
+
+@pytest.mark.parametrize("at, fault", [(1, "line 2 was changed"), (2, "line 3 was changed, or its append")])
+def test_a_cut_off_line_that_no_receipt_vouches_for(tmp_path, mixed, at, fault):
+    for _ in range(2):
+        es.append_receipt(tmp_path / "log", mixed)
+    lines = (tmp_path / "log").read_bytes().splitlines()
+    lines.insert(at, lines[0][:40])
+    assert es.follow_chain(lines, None).fault.startswith(fault)

@@ -22,6 +22,7 @@ from support import MAIL, NAME, SCRIPT, database, run, run_json, snapshot, zippe
 import erasure_selfcheck as es
 
 FORMATS = ["text", "json", "markdown", "junit"]
+VEC_TABLE = "CREATE VIRTUAL TABLE v USING vec0(embedding float[4])"
 
 
 @pytest.fixture
@@ -460,3 +461,66 @@ def test_a_link_can_show_that_a_file_is_encrypted_or_cut_off(tmp_path, link):
     (tmp_path / "a").write_bytes(random.Random(0).randbytes(9000))
     (tmp_path / link).symlink_to("a")
     assert es.read_folder(tmp_path, es.Matcher([MAIL]), False).blind
+
+
+def test_a_doubt_concerns_only_its_own_value(store):
+    (store / "preview.json").write_text(json.dumps({"preview": f"met {NAME[:-3]}"}))
+    assert verdicts(es.scan(store, values=[NAME, "someone else"])) == ["inconclusive", "absent"]
+
+
+def vector_chunks(path, validity):
+    """sqlite-vec's table of slots, with one slot that has a rowid."""
+    with database(path) as db:
+        db.execute("CREATE TABLE v_chunks(chunk_id INTEGER PRIMARY KEY, size, validity, rowids)")
+        db.execute("INSERT INTO v_chunks VALUES (1, 8, ?, ?)", [validity, b"\1".ljust(64, b"\0")])
+        db.execute("PRAGMA writable_schema = ON")
+        db.execute("INSERT INTO sqlite_master VALUES ('table', 'v', 'v', 0, ?)", [VEC_TABLE])
+
+
+@pytest.mark.parametrize(
+    "validity, problems", [(b"\1", []), (b"\0", [es.VECTORS_LEFT]), (None, [es.NO_CENSUS])]
+)
+def test_a_person_is_absent_only_if_the_census_saw_no_deleted_vector(store, validity, problems):
+    vector_chunks(store / "vectors.db", validity)
+    person, value = es.scan(store, requests=[{"name": NAME}], values=NAME).results
+    assert (person.verdict, person.problems) == ("inconclusive" if problems else "absent", problems)
+    assert value.verdict == "absent"
+
+
+@pytest.mark.parametrize(
+    "how, cause",
+    [
+        ({"values": SimpleNamespace(columns=["e-mail address"])}, "only the headings"),
+        ({"values": [4915112345678]}, "has to be text"),
+        ({"values": "a - - - b"}, "too short"),
+        ({"values": "long " * 900}, "over 4096 bytes"),
+        ({"values": MAIL, "columns": "email"}, "need --requests"),
+        ({"control": MAIL}, "need a value"),
+        ({"literal": True}, "need a value"),
+        ({"values": MAIL, "vectors": [[0.1, 0.2, 0.3, 0.4]], "literal": True}, "takes no vectors"),
+        ({"exclude": "/uploads"}, "relative to it"),
+        ({"exclude": "../uploads"}, "relative to it"),
+    ],
+)
+def test_a_search_that_would_not_be_the_one_meant_is_refused(store, how, cause):
+    with pytest.raises(es.UsageError, match=cause):
+        es.scan(store, **how)
+
+
+def test_a_scan_of_no_path_is_refused():
+    with pytest.raises(es.UsageError, match="needs a path"):
+        es.scan([], values=MAIL)
+
+
+def test_two_folders_of_one_name_are_told_apart(store, tmp_path):
+    twin = shutil.copytree(store, tmp_path / "backup/store")
+    files = [finding.file for finding in es.scan(store, twin, values=MAIL).results[0].findings]
+    assert files == ["store (2)/.notes", "store/.notes"]
+
+
+@pytest.mark.parametrize(
+    "value, name",
+    [("Dora Maria Velikan", b"velikan_maria_dora"), ("Дарья Ёлкина", "Дарья Ёлкина".encode("cp1251"))],
+)
+def test_a_name_that_may_show_a_value_is_masked(value, name):
+    assert es.Mask([value]).show(os.fsdecode(b"uploads/" + name)) == "uploads/[value]"

@@ -39,6 +39,7 @@ def test_a_thread_that_may_still_write_is_waited_for_or_costs_the_verdict(tmp_pa
         ("KeepsMetadata", "absent", "PRESENT", []),
         ("KeepsIndex", "absent", "PRESENT", []),
         ("ForgetsOnlyItsOwnWrites", "absent", "PRESENT", []),
+        ("ForgetsOnlyInItsOwnProcess", "absent", "PRESENT", []),
         ("ReturnsAfterRestart", "absent", "PRESENT", ["query"]),
         ("ReturnsUntilRestart", "PRESENT", "PRESENT", ["query"]),
         ("Clean", "absent", "error", []),  # it cannot open its own files again
@@ -53,3 +54,20 @@ def test_the_aged_scenario_shows_what_a_fresh_store_hides(tmp_path, name, busy, 
     ]
     assert report.results[-1].api_returns == surfaces
     assert "--scenario all" in report.command
+
+
+@pytest.mark.parametrize(
+    "line, cause",
+    [
+        ("dimensions = 4", "Store.dimensions"),
+        ("dimensions = 32.0", "Store.dimensions"),
+        ("settle = -1", "Store.settle"),
+        ("settle = '5'", "Store.settle"),
+        ("write = lambda self, records: Clean.write(self, records) or {7: [0.1] * 32}", "record.id"),
+    ],
+)
+def test_a_store_that_misstates_itself_is_an_error(tmp_path, line, cause):
+    path = app(tmp_path, "Clean")
+    path.write_text(f"{path.read_text()}\nclass Store(Clean):\n    {line}\n")
+    (result,) = es.selfcheck(apps=path, scenario="quiet").results
+    assert (result.verdict, cause in result.problems[0]) == ("error", True)
