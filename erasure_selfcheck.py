@@ -5892,6 +5892,7 @@ class Count(NamedTuple):
     kind: str = "text"
     table: str | None = None
     with_vectors: bool = False  # records that are counted as text, and may have vectors too
+    nameless: bool = False  # texts that are about a person without naming them, such as "Has asthma"
     store: str = ""  # the census fills in these two
     root: str = ""
 
@@ -5986,6 +5987,10 @@ class Store:
         SQLite's remedy deletes them table by table, so a condition may not read an earlier table.
         """
         return {}
+
+    def user_ids(self) -> Iterable[str]:
+        """The ids in it that --user can name. Only reads."""
+        return ()
 
     def check_cleanable(self) -> None:
         """Raise CannotClean for what shows without opening it, such as a missing library. Only reads."""
@@ -6736,6 +6741,9 @@ class QdrantLocalStore(RowStore):
         memories = (point[1:] for file in files for point in qdrant_points(file) if point[1] not in going)
         return unnamed_entities((point[::2] for point in qdrant_points(self.root)), memories)
 
+    def user_ids(self) -> Iterable[str]:
+        return (id for _, _, memory in qdrant_points(self.root, b"hash") for id in mem0_owners(memory))
+
     def rows_to_remove(self, db: Database, job: Cleaning) -> dict[str, set[int]]:
         going = {id for id, goes in memories_of_users(job).items() if goes}
         points = qdrant_points(self.root, b"expiration_date") if going else ()
@@ -7320,7 +7328,9 @@ class Mem0Store(RowStore):
     name, backends = "mem0", (Mem0,)
     tables = {"history": "memory_id old_memory new_memory event"}
     offline, homes = {"MEM0_TELEMETRY": "False"}, ("MEM0_DIR",)
-    counted = Count("", "history rows of deleted mem0 memories", 0, "mem0.history", table="history")
+    counted = Count(
+        "", "history rows of deleted mem0 memories", 0, "mem0.history", table="history", nameless=True
+    )
     cost = "drops deleted memories' history and entities; with --user, messages and earlier wordings"
     causes = (
         Cause(
@@ -7342,7 +7352,9 @@ class Mem0Store(RowStore):
     def census(self) -> Iterator[Count]:
         yield from super().census()
         with open_database(self.root) as db:
-            yield Count("", "mem0 messages, which only --user removes,", len(list(select(db, "messages"))))
+            yield Count(
+                "", "mem0 messages (of live and erased users alike)", len(list(select(db, "messages")))
+            )
 
     def history_of(self, db: Database, memories: set[str]) -> set[int]:
         return {rowid for rowid, id in text_rows(db, "history", "memory_id") if id in memories}
@@ -7358,13 +7370,24 @@ class Mem0Store(RowStore):
     def dead_in(self, db: Database, table: str) -> set[int]:
         return self.dead_rows(db) | self.history_of(db, self.updated(db)) if table == "history" else set()
 
+    def message_owners(self, db: Database) -> Iterator[tuple[int, set[str]]]:
+        for rowid, text in text_rows(db, "messages", "session_scope"):
+            scope = re.fullmatch(MEM0_SCOPE, str(text))
+            yield rowid, mem0_owners(scope.groupdict() if scope else {})
+
+    def user_ids(self) -> Iterator[str]:
+        from urllib.parse import unquote
+
+        with open_database(self.root) as db:
+            for id in set[str]().union(*(owners for _, owners in self.message_owners(db))):
+                yield from (id, unquote(id))
+
     def rows_to_remove(self, db: Database, job: Cleaning) -> dict[str, set[int]]:
         """Only the vector store knows whose a memory is."""
         memories, updated = memories_of_users(job), self.updated(db)
         named = self.history_of(db, {id for id, goes in memories.items() if goes or id in updated})
         users = {spelling for user in job.users for spelling in spellings_in_scope(user.strip())}
-        rows = ((n, re.fullmatch(MEM0_SCOPE, str(s))) for n, s in text_rows(db, "messages", "session_scope"))
-        messages = {rowid for rowid, scope in rows if scope and mem0_owners(scope.groupdict()) & users}
+        messages = {rowid for rowid, owners in self.message_owners(db) if owners & users}
         return {"history": self.dead_rows(db) | named, "messages": messages}
 
 
@@ -9056,6 +9079,10 @@ class AgentSessions(RowStore):
                 unlisted.add(rowid)
         return unlisted
 
+    def user_ids(self) -> Iterator[str]:
+        with open_database(self.root) as db:
+            yield from (id for _, id in text_rows(db, "agent_messages", "session_id"))
+
     def rows_to_remove(self, db: Database, job: Cleaning) -> dict[str, set[int]]:
         """A plain session may have written later ones too, and nothing in the file tells those apart."""
         named = {rowid for rowid, id in text_rows(db, "agent_messages", "session_id") if id in job.users}
@@ -9065,8 +9092,8 @@ class AgentSessions(RowStore):
 # ==== stores/llama_index ==========================================================================
 # LlamaIndex's persisted docstore.
 #
-# A node that no index holds was deleted, or was put there on purpose, as for a keyword retriever. The file
-# does not always say which, so the census counts all of them and `clean` takes only the certain ones.
+# A node that no index beside it holds was deleted, or is live for a keyword retriever or an index that is
+# kept elsewhere. The files cannot say which, so the census counts them all and `clean` takes the named ones.
 
 NODES, NODE_HASHES, DOCUMENTS = "docstore/data", "docstore/metadata", "docstore/ref_doc_info"
 LOCAL_VECTORS = ("default__vector_store.json", "vector_store.json")
@@ -9133,7 +9160,7 @@ def strings_in(value: Any) -> Iterator[str]:
 
 class LlamaDocstore(Store):
     name, backends, head, shows_live = "llama-index", (LlamaIndex,), rb'\{\s*"docstore/', False
-    cost = "drops nodes that no index holds, if their document was once indexed or is named by --user"
+    cost = "keeps every node but those that no index holds, of the documents that --user names"
     causes = (
         Cause(
             "llama-index.docstore",
@@ -9179,12 +9206,13 @@ class LlamaDocstore(Store):
         number = sum(map(len, self.unheld(read_json(self.root)).values()))
         yield Count("", "LlamaIndex nodes that no index holds", number, "llama-index.docstore")
 
+    def user_ids(self) -> Iterable[str]:
+        return list(read_json(self.root).get(DOCUMENTS, ()))
+
     def without_residue(self, job: Cleaning) -> dict[str, Any]:
         store = read_json(self.root)
         for document, nodes in self.unheld(store).items():
-            # An index notes the hash of each document that it takes in.
-            was_indexed = document in store.get(NODE_HASHES, {})
-            if was_indexed or document in job.users:
+            if document in job.users:
                 for part, id in itertools.product((NODES, NODE_HASHES, DOCUMENTS), (document, *nodes)):
                     store.get(part, {}).pop(id, None)
         return dict(store)
@@ -9198,12 +9226,13 @@ class LlamaDocstore(Store):
         )
 
     def clean(self, job: Cleaning) -> Iterator[str]:
-        store = self.without_residue(job)
-        if store != read_json(self.root):
+        before, store = read_json(self.root), self.without_residue(job)
+        if store != before:
             self.root.write_text(json.dumps(store), "utf-8")
+            yield f"nodes removed: {len(before[NODES]) - len(store[NODES]):,}"
         if kept := list(self.unheld(store)):
             more = f" and {len(kept) - 1:,} more" * (len(kept) > 1)
-            yield f"kept, as nothing shows that an index ever held it: document {kept[0]}{more}"
+            yield f"kept, as a retriever or an index elsewhere may use it: document {kept[0]}{more}"
 
 
 # ==== stores/faiss ================================================================================
@@ -11132,7 +11161,7 @@ def purge_store(trial: Trial, setup: Calibration, result: Result) -> None:
                 trial.reopen()
                 trial.delete(setup.records)
                 trial.close()
-            clean_in_place(trial, setup.records.subjects)
+            clean_in_place(trial, [*setup.records.subjects, *(t.id for t in setup.records.targets)])
         after = judge_remedy(trial, setup)
     except NotWritten as error:
         after = Result(verdict=CONTROL_FAILED, problems=[trial.failure(error)])
@@ -11378,6 +11407,7 @@ SCENARIO_WORDS = {
 }
 UNEXPLAINED = "unexplained: this finding matches no cause that the tool knows"
 VECTORS_LEFT = "the census finds deleted vectors, and any of them may be theirs"
+FACTS_LEFT = "the census finds deleted memories, which seldom name anyone, and any of them may be theirs"
 NO_CENSUS = "the census could not be taken everywhere, so a deleted vector may be left"
 MOST_PROBLEMS = 6  # in a report for people; JSON has them all
 VERBATIM = "\0"  # stands on both sides of what `unbroken` marks
@@ -11551,6 +11581,7 @@ MAYBE_LIVE = (
     "for a live row need not be a live record"
 )
 LEFT_BY_CLEAN = "clean has left this; see what it says of the store"
+CLEAN_AGAIN = "run clean again with"
 CLEAN_OPTIONS = re.escape(BY_CLEAN) + "((?: --[a-z]+ [A-Z]+)*)"
 FEW = 3  # files, rows or people that are named in any case
 MOST_STORES = 12  # and as many more as a list has items
@@ -11648,7 +11679,7 @@ class WorkList:
         """One `clean` serves all the stores of a folder."""
         cure, commands = re.search(CLEAN_OPTIONS, fix), self.report.cleaning
         if cure and self.report.job == "clean":
-            fix = fix.replace(BY_CLEAN, "run clean again with") if cure[1] else LEFT_BY_CLEAN
+            fix = fix.replace(BY_CLEAN, CLEAN_AGAIN) if cure[1] else LEFT_BY_CLEAN
         elif cure and path.startswith(".."):
             fix = "only a part of this store was scanned; scan its whole folder, which clean needs too"
         elif cure:
@@ -13327,21 +13358,23 @@ def person_result(name: str, person: Request, results: Sequence[Result]) -> Resu
 
 
 def census_doubts(pool: ScanPool) -> list[str]:
-    """Nobody has an erased person's embedding any more, so any deleted vector may be theirs."""
-    left = any(c.cause and c.number and (c.kind == "vector" or c.with_vectors) for c in pool.counts)
-    return [VECTORS_LEFT] * left + [NO_CENSUS] * bool(pool.uncounted)
+    """Nobody has an erased person's embedding any more, or the wording of a fact about them."""
+    left = [count for count in pool.counts if count.cause and count.number]
+    doubts = [VECTORS_LEFT] * any(count.kind == "vector" or count.with_vectors for count in left)
+    doubts = doubts or [FACTS_LEFT] * any(count.nameless for count in left)
+    return doubts + [NO_CENSUS] * bool(pool.uncounted)
 
 
 def census_result(pool: ScanPool, mask: Mask) -> Result:
     """Finding nothing shows only that no store that we know has marked anything deleted."""
     result = Result("census", problems=blind_spots(pool.uncounted, mask.show))
     counts = sorted(pool.counts, key=lambda count: count[:2])
-    for file, what, number, cause, kind, table, _, store, root in (count for count in counts if count.number):
-        if cause:
-            finding = Finding(kind, mask.show(file), what, table, None, cause, number)
-            result.findings.append(finding.changed(store=store, store_path=mask.show(root)))
+    for one in (count for count in counts if count.number):
+        if one.cause:
+            finding = Finding(one.kind, mask.show(one.file), one.what, one.table, None, one.cause, one.number)
+            result.findings.append(finding.changed(store=one.store, store_path=mask.show(one.root)))
         else:
-            result.notes.append(f"{number} {what} in {mask.show(file)}")
+            result.notes.append(f"{one.number} {one.what} in {mask.show(one.file)}")
     result.checked = sorted({count.what for count in counts})
     result.verdict = PRESENT if result.findings else INCONCLUSIVE
     return result
@@ -13566,6 +13599,14 @@ class SourceService:
         for unit in units:
             unit.check()
         return [([(s.name, s.root) for s in unit.stores], unit.state, unit.notes) for unit in units]
+
+    def unknown(self, users: list[str], stores: list[tuple[str, Path]]) -> list[int]:
+        """The numbers of the ids that none of the stores has. A damaged one is refused by its remedy."""
+        known = set[str]()
+        for kind, root in stores:
+            with suppress(*DAMAGE):
+                known.update(STORE_KINDS[kind](root).user_ids())
+        return [number for number, user in enumerate(users, 1) if known.isdisjoint([user, user.strip()])]
 
     def copy(self, source: Path, target: Path) -> None:
         """Runs of zeros become holes, so that a sparse file stays sparse."""
@@ -13817,10 +13858,12 @@ class CleanReport(Report):
             )
             again = [f"Next: {step}, and run:", unbroken(self.command.replace(" --dry-run", "", 1))]
             return [f"Outcome: {dest} was not written; {outcome}.", *again, "SOURCE still holds the data."]
-        by_hand = "follow the do: lines, " * bool(WorkList(self).by_hand)
+        fixes = WorkList(self).by_hand
+        first = "give --user as a do: line says, for a new DEST; then " * any(CLEAN_AGAIN in f for f in fixes)
+        by_hand = "follow the do: lines, " * bool(fixes)
         return [
             f"Outcome: {dest} is written; {stores}; {self.found}.",
-            f"Next: swap the two folders, try the application, {by_hand}and scan:",
+            f"Next: {first}swap the two folders, try the application, {by_hand}and scan:",
             unbroken(command_line("scan", self.source, *self.options)),
             f"SOURCE ({source}) still holds the data until you remove it.",
         ]
@@ -13851,7 +13894,7 @@ def checked_paths(source: Any, dest: Any) -> tuple[Path, Path]:
 class CleanRun:
     """One run, from the list of files to the rename."""
 
-    def __init__(self, source: Any, dest: Any, users: Sequence[str], search: Search, progress: bool) -> None:
+    def __init__(self, source: Any, dest: Any, users: list[str], search: Search, progress: bool) -> None:
         self.source, self.dest = checked_paths(source, dest)
         self.users, self.search, self.runner = users, search, JobRunner(progress)
         self.report = CleanReport(*(without_home(os.fspath(path)) for path in (source, dest)))
@@ -13880,6 +13923,14 @@ class CleanRun:
             if own:
                 unit.refuse(f"a part of it is a link: {own[0].relative_to(self.source)}")
         self.report.notes += self.not_kept(links)
+        self.check_users(reader)
+
+    def check_users(self, reader: SourceService) -> None:
+        """A mistyped id would leave that person's messages in silence. Like a value, it is never shown."""
+        stores = [(store.name, store.root) for unit in self.planned() for store in unit.libraries]
+        if unknown := self.users and reader.unknown(self.users, stores):
+            which = ", ".join(map(str, unknown))
+            self.report.notes.append(f"No store has the id of --user number {which}, so nothing goes for it.")
 
     def planned(self) -> list[Unit]:
         return [unit for unit in self.report.stores if unit.state == PLANNED]
@@ -13957,7 +14008,7 @@ def run_clean(
     """With checked values."""
     if not all(isinstance(user, str) and user.strip() for user in users):
         raise UsageError("--user takes an id as text, and not an empty one")
-    run = CleanRun(source, dest, users, search, progress)
+    run = CleanRun(source, dest, list(users), search, progress)
     report, flags = run.report, [*["--user", "ID"] * len(users), *["--dry-run"] * dry_run]
     report.notes += clear_leftovers(run.dest.parent, run.source, dry_run)
     try:

@@ -81,7 +81,7 @@ def written(tmp_path_factory):
                     parts = [word if isinstance(word, bytes) else str(word).encode() for word in words]
                     link.sendall(b"*%d\r\n" % len(parts))
                     link.sendall(b"".join(b"$%d\r\n%s\r\n" % (len(part), part) for part in parts))
-                    return es.redis_message(replies)
+                    return es.redis_reply(replies)
 
                 with suppress(ValueError):  # still loading
                     ask("PING")

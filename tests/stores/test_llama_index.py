@@ -45,8 +45,9 @@ def test_a_deleted_document_goes_and_one_kept_for_another_retriever_stays(llama,
     index.storage_context.persist(tmp_path / "old")
     assert census(tmp_path / "old") == {"llama-index.docstore": 2}
 
-    report = es.clean(tmp_path / "old", tmp_path / "new")
+    report = es.clean(tmp_path / "old", tmp_path / "new", users=["a", "b"])
     assert report.exit_code == 1  # the node that no index holds is the user's to decide
+    assert "nodes removed: 1" in report.stores[0].notes and not report.notes
     assert verdict(tmp_path / "new", NAME) == "absent"
     assert texts_in(llama, tmp_path / "new") == ["for keywords only", "tea"]
     storage = llama.StorageContext.from_defaults(persist_dir=str(tmp_path / "new"))
@@ -86,3 +87,13 @@ def test_a_docstore_whose_index_is_not_known_is_kept_whole(llama, tmp_path, othe
     assert es.clean(tmp_path / "old", tmp_path / "new", values=NAME).exit_code == 1
     assert sorted(snapshot(tmp_path / "new").values()) == sorted(snapshot(tmp_path / "old").values())
     assert json.loads((tmp_path / "new/docstore.json").read_text())["docstore/data"]
+
+
+def test_the_nodes_of_an_index_that_is_kept_elsewhere_stay(llama, tmp_path):
+    here = llama.StorageContext.from_defaults()
+    elsewhere = llama.StorageContext.from_defaults(docstore=here.docstore)
+    for storage, text in ((here, "a manual"), (elsewhere, "a live ticket")):
+        llama.VectorStoreIndex.from_documents([llama.Document(text=text)], storage, **options(llama))
+    here.persist(tmp_path / "old")
+    assert es.clean(tmp_path / "old", tmp_path / "new").written
+    assert texts_in(llama, tmp_path / "new") == ["a live ticket", "a manual"]

@@ -95,6 +95,24 @@ def test_delete_all_leaves_history_and_feeds_the_next_prompt(source):
     assert "2 mem0 messages" in es.scan(dest).render()
 
 
+def test_a_deleted_fact_that_names_nobody_may_be_anybodys(source):
+    with running(source) as memory:
+        memory.delete(add(memory, "has epilepsy", user_id="u1"))
+    shutil.rmtree(source / "qdrant")  # as with a vector server
+    (person,) = es.scan(source, requests=[{"name": GONE}]).results
+    assert (person.verdict, person.problems) == ("inconclusive", [es.FACTS_LEFT])
+    assert es.scan(cleaned(source, users="u1"), requests=[{"name": GONE}]).results[0].verdict == "absent"
+
+
+def test_an_id_that_no_store_has_is_pointed_out(source):
+    with running(source) as memory:
+        memory.delete(add(memory, "has epilepsy", user_id="a&b"))
+        memory.add("likes tea", user_id="no-messages", infer=False)
+    users = ["a&b", "mistyped", "no-messages"]
+    (note,) = es.clean(source, source.with_name("new"), users=users, dry_run=True).notes
+    assert note.startswith("No store has the id of --user number 2, so")
+
+
 def test_an_entity_goes_only_with_its_last_memory(source):
     with running(source) as memory:
         first = add(memory, f"{GONE} met {KEPT}", user_id="u1")

@@ -37,7 +37,7 @@ def purge_store(trial: Trial, setup: Calibration, result: Result) -> None:
                 trial.reopen()
                 trial.delete(setup.records)
                 trial.close()
-            clean_in_place(trial, setup.records.subjects)
+            clean_in_place(trial, [*setup.records.subjects, *(t.id for t in setup.records.targets)])
         after = judge_remedy(trial, setup)
     except NotWritten as error:
         after = Result(verdict=CONTROL_FAILED, problems=[trial.failure(error)])

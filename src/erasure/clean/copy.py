@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import StepFailed, describe
-from ..parse.binary import open_file, pieces_of
+from ..parse.binary import DAMAGE, open_file, pieces_of
+from ..stores.table import STORE_KINDS
 from .plan import Unit, owned_files, units_in
 from .remedies import NotWritten
 
@@ -71,6 +72,14 @@ class SourceService:
         for unit in units:
             unit.check()
         return [([(s.name, s.root) for s in unit.stores], unit.state, unit.notes) for unit in units]
+
+    def unknown(self, users: list[str], stores: list[tuple[str, Path]]) -> list[int]:
+        """The numbers of the ids that none of the stores has. A damaged one is refused by its remedy."""
+        known = set[str]()
+        for kind, root in stores:
+            with suppress(*DAMAGE):
+                known.update(STORE_KINDS[kind](root).user_ids())
+        return [number for number, user in enumerate(users, 1) if known.isdisjoint([user, user.strip()])]
 
     def copy(self, source: Path, target: Path) -> None:
         """Runs of zeros become holes, so that a sparse file stays sparse."""

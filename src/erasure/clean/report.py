@@ -10,7 +10,7 @@ from typing import Any
 from ..report.closing import tally
 from ..report.lines import Section, command_line, counted, listed, unbroken
 from ..report.report import Report, environment
-from ..report.worklist import FEW, WorkList, shortened
+from ..report.worklist import CLEAN_AGAIN, FEW, WorkList, shortened
 from ..results import ERROR, Result
 from .plan import CLEANED, PLANNED, UNCHANGED, Unit
 
@@ -82,10 +82,12 @@ class CleanReport(Report):
             )
             again = [f"Next: {step}, and run:", unbroken(self.command.replace(" --dry-run", "", 1))]
             return [f"Outcome: {dest} was not written; {outcome}.", *again, "SOURCE still holds the data."]
-        by_hand = "follow the do: lines, " * bool(WorkList(self).by_hand)
+        fixes = WorkList(self).by_hand
+        first = "give --user as a do: line says, for a new DEST; then " * any(CLEAN_AGAIN in f for f in fixes)
+        by_hand = "follow the do: lines, " * bool(fixes)
         return [
             f"Outcome: {dest} is written; {stores}; {self.found}.",
-            f"Next: swap the two folders, try the application, {by_hand}and scan:",
+            f"Next: {first}swap the two folders, try the application, {by_hand}and scan:",
             unbroken(command_line("scan", self.source, *self.options)),
             f"SOURCE ({source}) still holds the data until you remove it.",
         ]

@@ -45,7 +45,7 @@ def checked_paths(source: Any, dest: Any) -> tuple[Path, Path]:
 class CleanRun:
     """One run, from the list of files to the rename."""
 
-    def __init__(self, source: Any, dest: Any, users: Sequence[str], search: Search, progress: bool) -> None:
+    def __init__(self, source: Any, dest: Any, users: list[str], search: Search, progress: bool) -> None:
         self.source, self.dest = checked_paths(source, dest)
         self.users, self.search, self.runner = users, search, JobRunner(progress)
         self.report = CleanReport(*(without_home(os.fspath(path)) for path in (source, dest)))
@@ -74,6 +74,14 @@ class CleanRun:
             if own:
                 unit.refuse(f"a part of it is a link: {own[0].relative_to(self.source)}")
         self.report.notes += self.not_kept(links)
+        self.check_users(reader)
+
+    def check_users(self, reader: SourceService) -> None:
+        """A mistyped id would leave that person's messages in silence. Like a value, it is never shown."""
+        stores = [(store.name, store.root) for unit in self.planned() for store in unit.libraries]
+        if unknown := self.users and reader.unknown(self.users, stores):
+            which = ", ".join(map(str, unknown))
+            self.report.notes.append(f"No store has the id of --user number {which}, so nothing goes for it.")
 
     def planned(self) -> list[Unit]:
         return [unit for unit in self.report.stores if unit.state == PLANNED]
@@ -151,7 +159,7 @@ def run_clean(
     """With checked values."""
     if not all(isinstance(user, str) and user.strip() for user in users):
         raise UsageError("--user takes an id as text, and not an empty one")
-    run = CleanRun(source, dest, users, search, progress)
+    run = CleanRun(source, dest, list(users), search, progress)
     report, flags = run.report, [*["--user", "ID"] * len(users), *["--dry-run"] * dry_run]
     report.notes += clear_leftovers(run.dest.parent, run.source, dry_run)
     try:

@@ -33,6 +33,7 @@ SCENARIO_WORDS = {
 }
 UNEXPLAINED = "unexplained: this finding matches no cause that the tool knows"
 VECTORS_LEFT = "the census finds deleted vectors, and any of them may be theirs"
+FACTS_LEFT = "the census finds deleted memories, which seldom name anyone, and any of them may be theirs"
 NO_CENSUS = "the census could not be taken everywhere, so a deleted vector may be left"
 MOST_PROBLEMS = 6  # in a report for people; JSON has them all
 VERBATIM = "\0"  # stands on both sides of what `unbroken` marks

@@ -26,6 +26,7 @@ MAYBE_LIVE = (
     "for a live row need not be a live record"
 )
 LEFT_BY_CLEAN = "clean has left this; see what it says of the store"
+CLEAN_AGAIN = "run clean again with"
 CLEAN_OPTIONS = re.escape(BY_CLEAN) + "((?: --[a-z]+ [A-Z]+)*)"
 FEW = 3  # files, rows or people that are named in any case
 MOST_STORES = 12  # and as many more as a list has items
@@ -123,7 +124,7 @@ class WorkList:
         """One `clean` serves all the stores of a folder."""
         cure, commands = re.search(CLEAN_OPTIONS, fix), self.report.cleaning
         if cure and self.report.job == "clean":
-            fix = fix.replace(BY_CLEAN, "run clean again with") if cure[1] else LEFT_BY_CLEAN
+            fix = fix.replace(BY_CLEAN, CLEAN_AGAIN) if cure[1] else LEFT_BY_CLEAN
         elif cure and path.startswith(".."):
             fix = "only a part of this store was scanned; scan its whole folder, which clean needs too"
         elif cure:

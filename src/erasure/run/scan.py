@@ -12,7 +12,7 @@ from typing import Any
 from ..errors import as_list, printable
 from ..places import Blind, Reading, blind_spots
 from ..process.environment import temporary_folder
-from ..report.lines import NO_CENSUS, VECTORS_LEFT, command_line, utc_now, without_home
+from ..report.lines import FACTS_LEFT, NO_CENSUS, VECTORS_LEFT, command_line, utc_now, without_home
 from ..report.report import Report, report_of
 from ..results import ABSENT, CONTROL_FAILED, INCONCLUSIVE, PRESENT, Finding, Result
 from ..stores.base import Count
@@ -48,21 +48,23 @@ def person_result(name: str, person: Request, results: Sequence[Result]) -> Resu
 
 
 def census_doubts(pool: ScanPool) -> list[str]:
-    """Nobody has an erased person's embedding any more, so any deleted vector may be theirs."""
-    left = any(c.cause and c.number and (c.kind == "vector" or c.with_vectors) for c in pool.counts)
-    return [VECTORS_LEFT] * left + [NO_CENSUS] * bool(pool.uncounted)
+    """Nobody has an erased person's embedding any more, or the wording of a fact about them."""
+    left = [count for count in pool.counts if count.cause and count.number]
+    doubts = [VECTORS_LEFT] * any(count.kind == "vector" or count.with_vectors for count in left)
+    doubts = doubts or [FACTS_LEFT] * any(count.nameless for count in left)
+    return doubts + [NO_CENSUS] * bool(pool.uncounted)
 
 
 def census_result(pool: ScanPool, mask: Mask) -> Result:
     """Finding nothing shows only that no store that we know has marked anything deleted."""
     result = Result("census", problems=blind_spots(pool.uncounted, mask.show))
     counts = sorted(pool.counts, key=lambda count: count[:2])
-    for file, what, number, cause, kind, table, _, store, root in (count for count in counts if count.number):
-        if cause:
-            finding = Finding(kind, mask.show(file), what, table, None, cause, number)
-            result.findings.append(finding.changed(store=store, store_path=mask.show(root)))
+    for one in (count for count in counts if count.number):
+        if one.cause:
+            finding = Finding(one.kind, mask.show(one.file), one.what, one.table, None, one.cause, one.number)
+            result.findings.append(finding.changed(store=one.store, store_path=mask.show(one.root)))
         else:
-            result.notes.append(f"{number} {what} in {mask.show(file)}")
+            result.notes.append(f"{one.number} {one.what} in {mask.show(one.file)}")
     result.checked = sorted({count.what for count in counts})
     result.verdict = PRESENT if result.findings else INCONCLUSIVE
     return result

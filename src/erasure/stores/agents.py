@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
-from ..parse.sqlite import Database, select
+from ..parse.sqlite import Database, open_database, select
 from ..places import DEAD_RECORD
 from .backend import Backend, Record, finished
 from .base import BY_CLEAN, Cause, Cleaning, Count
@@ -70,6 +70,10 @@ class AgentSessions(RowStore):
             elif session in branched:
                 unlisted.add(rowid)
         return unlisted
+
+    def user_ids(self) -> Iterator[str]:
+        with open_database(self.root) as db:
+            yield from (id for _, id in text_rows(db, "agent_messages", "session_id"))
 
     def rows_to_remove(self, db: Database, job: Cleaning) -> dict[str, set[int]]:
         """A plain session may have written later ones too, and nothing in the file tells those apart."""

@@ -56,6 +56,7 @@ class Count(NamedTuple):
     kind: str = "text"
     table: str | None = None
     with_vectors: bool = False  # records that are counted as text, and may have vectors too
+    nameless: bool = False  # texts that are about a person without naming them, such as "Has asthma"
     store: str = ""  # the census fills in these two
     root: str = ""
 
@@ -150,6 +151,10 @@ class Store:
         SQLite's remedy deletes them table by table, so a condition may not read an earlier table.
         """
         return {}
+
+    def user_ids(self) -> Iterable[str]:
+        """The ids in it that --user can name. Only reads."""
+        return ()
 
     def check_cleanable(self) -> None:
         """Raise CannotClean for what shows without opening it, such as a missing library. Only reads."""

@@ -1,14 +1,14 @@
 """LlamaIndex's persisted docstore.
 
-A node that no index holds was deleted, or was put there on purpose, as for a keyword retriever. The file
-does not always say which, so the census counts all of them and `clean` takes only the certain ones.
+A node that no index beside it holds was deleted, or is live for a keyword retriever or an index that is
+kept elsewhere. The files cannot say which, so the census counts them all and `clean` takes the named ones.
 """
 
 from __future__ import annotations
 
 import itertools
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from .backend import Backend, Record
@@ -79,7 +79,7 @@ def strings_in(value: Any) -> Iterator[str]:
 
 class LlamaDocstore(Store):
     name, backends, head, shows_live = "llama-index", (LlamaIndex,), rb'\{\s*"docstore/', False
-    cost = "drops nodes that no index holds, if their document was once indexed or is named by --user"
+    cost = "keeps every node but those that no index holds, of the documents that --user names"
     causes = (
         Cause(
             "llama-index.docstore",
@@ -125,12 +125,13 @@ class LlamaDocstore(Store):
         number = sum(map(len, self.unheld(read_json(self.root)).values()))
         yield Count("", "LlamaIndex nodes that no index holds", number, "llama-index.docstore")
 
+    def user_ids(self) -> Iterable[str]:
+        return list(read_json(self.root).get(DOCUMENTS, ()))
+
     def without_residue(self, job: Cleaning) -> dict[str, Any]:
         store = read_json(self.root)
         for document, nodes in self.unheld(store).items():
-            # An index notes the hash of each document that it takes in.
-            was_indexed = document in store.get(NODE_HASHES, {})
-            if was_indexed or document in job.users:
+            if document in job.users:
                 for part, id in itertools.product((NODES, NODE_HASHES, DOCUMENTS), (document, *nodes)):
                     store.get(part, {}).pop(id, None)
         return dict(store)
@@ -144,9 +145,10 @@ class LlamaDocstore(Store):
         )
 
     def clean(self, job: Cleaning) -> Iterator[str]:
-        store = self.without_residue(job)
-        if store != read_json(self.root):
+        before, store = read_json(self.root), self.without_residue(job)
+        if store != before:
             self.root.write_text(json.dumps(store), "utf-8")
+            yield f"nodes removed: {len(before[NODES]) - len(store[NODES]):,}"
         if kept := list(self.unheld(store)):
             more = f" and {len(kept) - 1:,} more" * (len(kept) > 1)
-            yield f"kept, as nothing shows that an index ever held it: document {kept[0]}{more}"
+            yield f"kept, as a retriever or an index elsewhere may use it: document {kept[0]}{more}"

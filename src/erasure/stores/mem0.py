@@ -115,7 +115,9 @@ class Mem0Store(RowStore):
     name, backends = "mem0", (Mem0,)
     tables = {"history": "memory_id old_memory new_memory event"}
     offline, homes = {"MEM0_TELEMETRY": "False"}, ("MEM0_DIR",)
-    counted = Count("", "history rows of deleted mem0 memories", 0, "mem0.history", table="history")
+    counted = Count(
+        "", "history rows of deleted mem0 memories", 0, "mem0.history", table="history", nameless=True
+    )
     cost = "drops deleted memories' history and entities; with --user, messages and earlier wordings"
     causes = (
         Cause(
@@ -137,7 +139,9 @@ class Mem0Store(RowStore):
     def census(self) -> Iterator[Count]:
         yield from super().census()
         with open_database(self.root) as db:
-            yield Count("", "mem0 messages, which only --user removes,", len(list(select(db, "messages"))))
+            yield Count(
+                "", "mem0 messages (of live and erased users alike)", len(list(select(db, "messages")))
+            )
 
     def history_of(self, db: Database, memories: set[str]) -> set[int]:
         return {rowid for rowid, id in text_rows(db, "history", "memory_id") if id in memories}
@@ -153,11 +157,22 @@ class Mem0Store(RowStore):
     def dead_in(self, db: Database, table: str) -> set[int]:
         return self.dead_rows(db) | self.history_of(db, self.updated(db)) if table == "history" else set()
 
+    def message_owners(self, db: Database) -> Iterator[tuple[int, set[str]]]:
+        for rowid, text in text_rows(db, "messages", "session_scope"):
+            scope = re.fullmatch(MEM0_SCOPE, str(text))
+            yield rowid, mem0_owners(scope.groupdict() if scope else {})
+
+    def user_ids(self) -> Iterator[str]:
+        from urllib.parse import unquote
+
+        with open_database(self.root) as db:
+            for id in set[str]().union(*(owners for _, owners in self.message_owners(db))):
+                yield from (id, unquote(id))
+
     def rows_to_remove(self, db: Database, job: Cleaning) -> dict[str, set[int]]:
         """Only the vector store knows whose a memory is."""
         memories, updated = memories_of_users(job), self.updated(db)
         named = self.history_of(db, {id for id, goes in memories.items() if goes or id in updated})
         users = {spelling for user in job.users for spelling in spellings_in_scope(user.strip())}
-        rows = ((n, re.fullmatch(MEM0_SCOPE, str(s))) for n, s in text_rows(db, "messages", "session_scope"))
-        messages = {rowid for rowid, scope in rows if scope and mem0_owners(scope.groupdict()) & users}
+        messages = {rowid for rowid, owners in self.message_owners(db) if owners & users}
         return {"history": self.dead_rows(db) | named, "messages": messages}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import time
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -161,6 +161,9 @@ class QdrantLocalStore(RowStore):
             return set()
         memories = (point[1:] for file in files for point in qdrant_points(file) if point[1] not in going)
         return unnamed_entities((point[::2] for point in qdrant_points(self.root)), memories)
+
+    def user_ids(self) -> Iterable[str]:
+        return (id for _, _, memory in qdrant_points(self.root, b"hash") for id in mem0_owners(memory))
 
     def rows_to_remove(self, db: Database, job: Cleaning) -> dict[str, set[int]]:
         going = {id for id, goes in memories_of_users(job).items() if goes}
