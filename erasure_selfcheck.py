@@ -718,6 +718,9 @@ NOT_ASCII = re.compile(b"([\x80-\xff][\x80-\xff]*)")
 AS_GIVEN, RESPACED, REACCENTED = "", "other spacing or punctuation", "other accents"
 REORDERED, RENUMBERED, MISDECODED = "other word order", "other form of the number", "doubly encoded"
 ONE_OF_SEVERAL = "one of several things in the value is there; give each as a value of its own"
+MIDDLE_NAME = "the name is there but for a middle name; if that is the person, search for it as it is stored"
+DOUBTFUL = ONE_OF_SEVERAL, MIDDLE_NAME
+LONGEST_NUMBER = 15  # digits of one phone number
 COUNTRY_CODE = r"[17]|2[07]|3[0-469]|4[013-9]|5[1-8]|6[0-6]|8[1246]|9[0-58]|[2-9]\d\d"
 ADDRESS, PHONE = r"[\w.%+'-]+@[\w-]+(?:\.[\w-]+)+", r"\+?\d(?:[ ()/.-]{0,3}\d){7,}"
 
@@ -787,21 +790,39 @@ class Spelling(NamedTuple):
     text: str
     how: str = AS_GIVEN
     needs_accents: bool = False  # without them it would be another name: Michal is not Michael
+    lead: str = ""  # of a national phone number: a pattern for the country codes that may precede it
 
 
 def is_name(text: str) -> bool:
     return 2 <= len(text.split()) <= 5 and not re.search(r"[\d@:]", text)
 
 
-def number_parts(value: str) -> tuple[str, str] | None:
-    """(country code, national digits) of what may be a phone number. The code is empty if unknown."""
-    digits = letters_in(value).decode()
+def number_readings(value: str) -> Iterator[tuple[str, str]]:
+    """(country code, national digits) of what may be a phone number. The code is empty if unknown.
+
+    Without a plus sign, the first digits may be a country's or an area's.
+    """
+    digits, has_code = letters_in(value).decode(), re.match(r"\W*(?:\+|00)", value)
     if not digits.isdigit() or len(digits) < 8:
-        return None
-    international = re.match(r"(?i)\W*(?:\+|00)", value) or re.fullmatch(r"[1-9]\d{10,14}", value)
-    code = re.match(COUNTRY_CODE, digits.lstrip("0")) if international else None
-    national = digits.lstrip("0")[code.end() if code else 0 :].removeprefix("0")
-    return (code[0] if code else "", national) if len(national) >= 7 else None
+        return
+    bare = digits.lstrip("0")
+    if (has_code or re.fullmatch(r"[1-9]\d{10,14}", digits)) and (code := re.match(COUNTRY_CODE, bare)):
+        yield code[0], bare[code.end() :].removeprefix("0")
+    if not has_code:
+        yield "", bare
+    if not has_code and re.fullmatch(r"8[3489]\d{9}", digits):  # Russia writes 8 in place of +7
+        yield "7", digits[1:]
+
+
+def number_spellings(value: str) -> Iterator[Spelling]:
+    """A phone number with its country code and without, and an id without its leading zeros."""
+    for code, national in (reading for reading in number_readings(value) if len(reading[1]) >= 7):
+        any_code = letters_in(value).startswith(b"0") or len(national) >= 10
+        no_plus = "[78]" if code == "7" else code or (COUNTRY_CODE if any_code else "1")
+        yield Spelling(code + national, RENUMBERED)
+        yield Spelling(national, RENUMBERED, lead=rf"(?:\+|00)(?:{code or COUNTRY_CODE})|{no_plus}")
+    if padded := re.fullmatch(r"0+([1-9]\d{5,})", value):
+        yield Spelling(padded[1], RENUMBERED)
 
 
 def with_umlauts(value: str) -> Iterator[Spelling]:
@@ -826,36 +847,56 @@ def pieces_in(value: str) -> set[str]:
     pieces = {p for p in pieces if (is_name(p) and p == p.title()) or (not p.isascii() and " " not in p)}
     pieces |= {cell for cell in cells if 2 * len(letters_in(cell)) > whole}
     pieces |= {line for line in value.splitlines() if not re.match(r"\d{4,5} \D+$", line)}  # no mere town
-    pieces |= set(re.findall(f"{ADDRESS}|{PHONE}", value))
+    pieces |= set(re.findall(f"{ADDRESS}|{PHONE}", f"{value};{value.replace('/', ';')}"))
     return {piece for piece in pieces if 6 <= len(letters_in(piece)) < whole}
+
+
+def in_doubt(value: str) -> Iterator[Spelling]:
+    """What is not the whole value, and yet may be the person."""
+    for piece in sorted(pieces_in(value)):
+        yield from (one._replace(how=ONE_OF_SEVERAL) for one in [Spelling(piece), *number_spellings(piece)])
+    names = " ".join(reversed(value.split(",", 1))).split()
+    if is_name(value) and names[2:] and all(name[0].isupper() for name in names):
+        yield Spelling(f"{names[0]} {names[-1]}", MIDDLE_NAME)
 
 
 def spellings_for(value: str) -> list[Spelling]:
     """The value as given comes first."""
     composed = unicodedata.normalize("NFC", value)
-    if number := number_parts(value := re.sub(r"^(\d+)\.0$", r"\1", value)):  # pandas makes it a float
-        return [Spelling(value), Spelling("".join(number), RENUMBERED), Spelling(number[1], RENUMBERED)]
+    value = re.sub(r"^(\d+)\.0$", r"\1", value)  # pandas makes it a float
+    if numbers := list(number_spellings(value)):
+        are_several = len(letters_in(value)) > LONGEST_NUMBER
+        return [Spelling(value), *numbers, *(in_doubt(value) if are_several else ())]
     spellings = [Spelling(value), *with_umlauts(composed)]
     for cased in {value, value.lower(), value.upper()} if re.search(r"[\\%&=<]", value) else ():
         with suppress(Unreadable):  # what looks like an escape in it is undone with the store's own
             undone = (view for view, whole in views_of(cased.encode(), 0, wide=False) if whole)
             spellings += (Spelling(view.decode("utf-8", "surrogateescape")) for view in undone)
-    for text, _, needs_accents in list(spellings) if is_name(value) else ():
+    for text, _, needs_accents, _ in list(spellings) if is_name(value) else ():
         words = text.split()
         turned = (" ".join(words[n:] + words[:n]) for n in range(1, len(words)))
         spellings += (Spelling(other, REORDERED, needs_accents) for other in turned)
     if not value.isascii() and max(composed) < "\u0530":
         misread = {composed.encode().decode(codec, "replace") for codec in ("cp1252", "latin-1")}
         spellings += (Spelling(text, MISDECODED, needs_accents=True) for text in sorted(misread))
-    return spellings + [Spelling(piece, ONE_OF_SEVERAL) for piece in sorted(pieces_in(value))]
+    return [*spellings, *in_doubt(value)]
+
+
+def groupings(value: str, national: str) -> Iterator[str]:
+    """The usual ways to write a national number: in the value's own groups, or as North America does."""
+    own = re.findall(r"\d+", "".join(re.findall(r"\D*".join(national) + r"\D*$", value)))
+    for groups in [own, *[[national[:3], national[3:6], national[6:]]] * (len(national) == 10)]:
+        if groups[1:]:
+            yield from (*(gap.join(groups) for gap in " -."), f"{groups[0]}) {'-'.join(groups[1:])}")
+    yield from ["0" + national, letters_in(value).decode(), *[national] * (len(national) >= 10)]
 
 
 def word_spellings(value: str) -> set[str]:
     """For an index of words, which has only its tokenizer's idea of letters."""
-    spellings = {text for text, how, strict in spellings_for(value) if how != ONE_OF_SEVERAL and not strict}
-    spellings = {value, *filter(str.isprintable, spellings)}
-    if number := number_parts(value):
-        spellings = spellings - {number[1]} | {"0" + number[1], letters_in(value).decode()}
+    spellings = {value}
+    for one in spellings_for(value):
+        if one.how not in DOUBTFUL and not one.needs_accents and one.text.isprintable():
+            spellings.update(groupings(value, one.text) if one.lead else [one.text])
     if not value.isascii():
         spellings |= {unicodedata.normalize(form, value.casefold()) for form in ("NFC", "NFD", "NFKC")}
         spellings.add(plain_of(value.encode()).translate(None, ACCENTS).decode())
@@ -913,8 +954,8 @@ def word_lengths(bare: bytes) -> list[int]:
 class WordForm:
     """One spelling of one value."""
 
-    def __init__(self, needle: int, spelling: Spelling, value: str) -> None:
-        self.needle, self.spelling, self.value = needle, spelling, value
+    def __init__(self, needle: int, spelling: Spelling) -> None:
+        self.needle, self.spelling = needle, spelling
         self.plain = plain_of(spelling.text.encode("utf-8", "surrogateescape"))
         self.skeleton = skeleton_of(self.plain)
 
@@ -929,12 +970,13 @@ class WordForm:
         if self.spelling.needs_accents and accents[0] < accents[1]:
             return None
         if self.skeleton.isdigit():
-            fits = self.is_number(before, stored, after, typed == own and how != RENUMBERED)
+            is_own = how != RENUMBERED and not self.spelling.lead
+            fits = self.is_number(before, stored, after, typed == own and is_own)
         else:
             fits = self.is_wording(before, stored, after, typed == own and how == AS_GIVEN)
         if how == AS_GIVEN and typed != own:
             how = REACCENTED if typed.translate(None, ACCENTS) == own.translate(None, ACCENTS) else RESPACED
-        return Match(how == ONE_OF_SEVERAL, how) if fits else None
+        return Match(how in DOUBTFUL, how) if fits else None
 
     def is_wording(self, before: bytes, stored: bytes, after: bytes, as_given: bool) -> bool:
         """The shorter a spelling is, the more it has to look like words of its own."""
@@ -967,15 +1009,13 @@ class WordForm:
             return False
         if not as_given and compiled(rb"\d[,;:]|\A\d+\.\d+\Z").search(stored):
             return False
-        code, national = number_parts(self.value) or ("", "")
-        if self.spelling.how == RENUMBERED and self.skeleton == national.encode():
-            bare_code = code or (COUNTRY_CODE if letters_in(self.value)[:1] == b"0" else "1")
-            lead = rf"(?:(?:\+|00)(?:{code or COUNTRY_CODE})|{bare_code})?[ ().-]*0?[ ()]*\Z"
+        if self.spelling.lead:
+            lead = rf"(?:{self.spelling.lead})?[ ().-]*0?[ ()]*\Z"
             rest = compiled(lead.encode()).sub(b"", before, 1)
             if compiled(rb"\+\d{1,3}\Z").search(rest):  # another country
                 return False
             before = rest + b" " * (not before[len(rest) :][:1].isdigit() and rest != before)
-        if not before.removesuffix(b"00")[-1:].isdigit() and not after[:1].isdigit():
+        if not before.rstrip(b"0")[-1:].isdigit() and not after[:1].isdigit():
             return True
         # In a binary record or a column of strings, the next field follows without a gap.
         glued = is_binary(before + after) or compiled(rb"[\d+]{32}").search(before + stored + after)
@@ -989,7 +1029,7 @@ class WordMatcher:
         self.forms: dict[bytes, list[WordForm]] = defaultdict(list)
         for needle, value in texts.items():
             for spelling in dict.fromkeys(spellings_for(value)):
-                if (form := WordForm(needle, spelling, value)).skeleton:
+                if (form := WordForm(needle, spelling)).skeleton:
                     self.forms[form.skeleton].append(form)
         self.sieves = Sieve.by_length(self.forms, numpy)
 
@@ -1034,6 +1074,7 @@ HEADER = rb"(?:[^ ].{0,2})?%s" % BINARY
 PROSE = rb"""[^"\0-\x08\x0e-\x1f]{20}"""
 GOES_ON = rb",? +(?![\w.]+=)[\w\x80-\xff]|[.@_-]\w|[a-z]{4}"
 WENT_ON = rb" +[\w,.\x80-\xff]|[.@_-]\w"
+WITH_MIDDLE_NAME = rb"(?<![A-Za-z])(?i:%s) [A-Z\x80-\xff][A-Za-z\x80-\xff]*\.? (?i:%s)(?![a-z])"
 NEXT_RECORD = rb"[{}]|- |\A[^:=\0-\x08\x0e-\x1f]*\n[^:=\0-\x08\x0e-\x1f]*\Z"
 
 
@@ -1066,6 +1107,11 @@ class Written:
             yield self.text[: self.own + 2], 0
         elif (space := self.text.rfind(b" ")) > 0:
             yield (self.text[:space] + b"\0", 0) if space >= half else (b"\0" + self.text[space + 1 :], space)
+
+    def has_middle_name(self, near: bytes) -> bool:
+        first, _, last = self.text.partition(b" ")
+        has_both = last and first in (lower := near.lower()) and last in lower  # which spares the pattern
+        return bool(has_both and re.search(WITH_MIDDLE_NAME % (re.escape(first), re.escape(last)), near))
 
     def splits_word(self, at: int) -> bool:
         return 0 < at < len(self.text) and len(skeleton_of(self.text[at - 1 : at + 1])) == 2
@@ -1154,6 +1200,8 @@ class PartMatcher:
 
     def judge(self, part: Part, text: bytes, flat: bytes) -> Match | None:
         value, is_head = part.value, part.start == 0
+        if value.has_middle_name(text[max(0, part.first - NEXT_COLUMN) : part.last + NEXT_COLUMN]):
+            return Match(True, MIDDLE_NAME)
         if compiled(rb"[ ,.]*[a-z]{4}|(?:[ ,.]+\w+){2} ").match(part.after if is_head else b""):
             return None
         cut = part.is_cut(part.start, part.before) and part.is_cut(part.end, part.after)
@@ -1242,7 +1290,7 @@ def packed_forms(value: str) -> Iterator[bytes]:
     """An id or a phone number in a column that is not text."""
     if re.fullmatch(r"(?i)[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", value):
         yield bytes.fromhex(value.replace("-", ""))
-    spelled = (letters_in(one.text).lstrip(b"0") for one in spellings_for(value) if number_parts(value))
+    spelled = (letters_in(one.text).lstrip(b"0") for one in spellings_for(value) if one.how not in DOUBTFUL)
     for number in sorted({int(digits) for digits in spelled if 9 <= len(digits) <= 18 and digits.isdigit()}):
         sqlite_width = next(width for width in (4, 6, 8) if number < 1 << 8 * width - 1)
         yield number.to_bytes(sqlite_width, "big")
@@ -1688,7 +1736,7 @@ class Matcher:
         # A character may become a dozen bytes, and those hex.
         self.overlap = 8192 + 48 * longest + (8192 if vectors else 0)
         # In bytes. A code page has one for a letter, even for a sharp s.
-        sizes = [len(f.skeleton) - f.skeleton.count(b"ss") for f in forms if f.spelling.how != ONE_OF_SEVERAL]
+        sizes = [len(f.skeleton) - f.skeleton.count(b"ss") for f in forms if f.spelling.how not in DOUBTFUL]
         sizes += [len(text.encode()) for text in self.texts.values()]
         shortest_text = max(4, min([*sizes, self.vectors.shortest if self.vectors else 40]))
         shortest_legacy = min((form.shortest for form in self.legacy.forms), default=40)
@@ -12720,6 +12768,7 @@ def selfcheck(
 
 MOST_TEXT_MB, MOST_VECTORS_MB, MOST_LINES = 16, 128, 200_000
 SEPARATORS = "\t,;|\uff0c\uff1b"
+LOST_LETTER = "has a ? where a letter was lost in saving; type it again, and save the file as UTF-8"
 NOT_A_VALUE = (
     r'[\[{]\s*(?:["{\\].*)?',  # JSON or RTF
     r"\d[.,]\d+E\+\d+",  # a number that a spreadsheet has rounded
@@ -12797,6 +12846,8 @@ def value_on(line: str, name: str, divided: bool) -> str:
         return checked_value(quoted[1].replace('""', '"'), name)
     if re.fullmatch("|".join(NOT_A_VALUE), line):
         raise UsageError(f"{name} is JSON, RTF, a broken quote or a rounded number, not a plain value")
+    if re.search(r"\?\w", line) and not re.search("[=/]", line):  # as Excel's plain CSV does, and no URL
+        raise UsageError(f"{name} {LOST_LETTER}; if the ? is meant, put the value in double quotes")
     if re.search("|".join(SEVERAL_VALUES), line) or (divided and "," in line):
         raise UsageError(
             f"{name} looks like a table row with several columns; keep one column, or put "
@@ -12845,7 +12896,7 @@ class Mask:
     def companions(self) -> dict[bytes, set[tuple[bytes, ...]]]:
         """Letters -> the words that have to be there too, for each value that they belong to."""
         companions = defaultdict(set)
-        for text, _, _ in (spelling for value in self.values for spelling in spellings_for(value)):
+        for text, *_ in (spelling for value in self.values for spelling in spellings_for(value)):
             companions[letters_in(text)].add(tuple[bytes, ...]())
             if is_name(text) and min(map(len, words := [letters_in(word) for word in text.split()])) > 2:
                 companions[max(words, key=len)].add(tuple(sorted(words)))
@@ -12998,6 +13049,8 @@ def request_on(line: str, label: str, cells: Iterable[tuple[str, str]]) -> Reque
             raise UsageError(
                 f"--requests: {line}: a spreadsheet has spoilt {column!r}; save that column as text"
             )
+        if "?" in cell and "=" not in cell:
+            raise UsageError(f"--requests: {line}: {column!r} {LOST_LETTER}")
         # Excel's way to keep a leading zero, and what pandas makes of whole numbers beside an empty cell.
         cell = re.sub(r'^="(.*)"$|^(\d+)\.0$', r"\1\2", cell)
         try:

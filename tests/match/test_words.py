@@ -5,11 +5,12 @@ import random
 import struct
 
 import pytest
-from support import read, verdict_on, zipped
+from support import read, verdict, verdict_on, zipped
 
 import erasure_selfcheck as es
 
 PERSON, NUMBER, POST = "Ottilie Brandvold", "+44 20 7946 0958", "ottilie.brandvold@example.org"
+FILLER = "\nthis line keeps it from the end of its field\n"
 
 
 @pytest.mark.parametrize(
@@ -42,11 +43,20 @@ PERSON, NUMBER, POST = "Ottilie Brandvold", "+44 20 7946 0958", "ottilie.brandvo
         (NUMBER, "ring 0044-20-79460958 now", es.RENUMBERED),
         ("020 7946 0958", f"ring {NUMBER} now", es.RENUMBERED),
         ("(202) 555-0143", "ring +1 202.555.0143 now", es.RENUMBERED),
+        ("1-202-555-0143", "ring (202) 555-0143 now", es.RENUMBERED),
+        ("13800138000", "ring +8613800138000 now", es.RENUMBERED),
+        ("11 91234-5678", "ring +5511912345678 now", es.RENUMBERED),
+        ("98765 43210", "from 919876543210@chat.example.org", es.RENUMBERED),
+        ("15123456789", "ring +4915123456789 now", es.RENUMBERED),
+        ("8 916 123 45 67", "ring +79161234567 now", es.RENUMBERED),
+        ("+7 916 123-45-67", "ring 89161234567 now", es.RENUMBERED),
+        ("00481516", '{"customer_id":481516}', es.RENUMBERED),
+        ("481516", '{"customer_id":"000481516"}', ""),
         ("12025550143.0", "id 12025550143", ""),
     ],
 )
 def test_another_spelling_is_found_and_named(tmp_path, value, stored, spelling):
-    (tmp_path / "notes").write_text(stored, "utf-8")
+    (tmp_path / "notes").write_text(f"{FILLER}{stored}{FILLER}", "utf-8")
     assert [place.spelling for place in read(tmp_path, value).places(0)] == [spelling]
 
 
@@ -69,6 +79,10 @@ def test_a_name_across_the_runs_of_a_word_document(tmp_path):
         (NUMBER, "ring +33 20 7946 0958 now"),
         (NUMBER, "[0.2079460958, -0.13442079460958]"),
         (NUMBER, "order 9912079460958771 shipped"),
+        ("481516", f"{FILLER}order 1000481516{FILLER}"),
+        ("202 555 0143", f"{FILLER}at 1732025550143{FILLER}"),
+        (PERSON, "Ottilie thanked Brandvold today"),
+        ("Maria de la Cruz", "from Maria Cruz today"),
         (NUMBER, "sizes 20,79,46,09,58 left"),
     ],
 )
@@ -87,6 +101,11 @@ def test_somebody_else_stays_absent(tmp_path, value, stored):
         f"Hugo Marsh <{POST}>",
         f"hugo@example.org,{POST}",
         f"Hugo Marsh, {NUMBER}",
+        "020 7946 0958 ext. 22",
+        "0044 (0)20 7946 0958 x22",
+        "07700 900123 / 020 7946 0958",
+        "07700 900123/020 7946 0958",
+        "020 7946 0958; 07700 900123",
     ],
 )
 def test_one_of_several_values_pasted_as_one_is_no_all_clear(tmp_path, pasted):
@@ -105,3 +124,19 @@ def test_no_list_of_values_makes_noise_count_as_text(tmp_path, as_text):
     names = ["Ida Roy", "Ольга Белова", "李小龙", "Åsa Öberg", "Trần Thị Mai", "Ελένη Νίκου", NUMBER]
     reading = read(tmp_path, *phones, *names)
     assert (reading.hits, reading.blind) == (set(), set())
+
+
+@pytest.mark.parametrize(
+    "short, long",
+    [
+        (PERSON, "Ottilie Marie Brandvold"),
+        ("Dora Velikan", "Dora Maria Velikan"),
+        ("Alexandra Li", "ALEXANDRA M. LI"),
+        ("Ольга Белова", "Ольга Петровна Белова"),
+    ],
+)
+def test_a_middle_name_on_one_side_only_is_no_all_clear(tmp_path, short, long):
+    for value, stored in ((short, long), (long, short)):
+        assert verdict_on(tmp_path, f"we wrote to {stored} about the order", value) == "inconclusive"
+    last_first = ", ".join(reversed(long.rsplit(" ", 1)))
+    assert verdict(tmp_path, last_first) == "inconclusive"

@@ -84,6 +84,7 @@ def test_a_ticket_needs_no_label_and_any_column_can_be_chosen(tmp_path):
         (CLEAN + "T-3,Dora,Velikan, Jr.,dora@example.org,030 123456\n", {}, "line 4 has more cells"),
         (CLEAN.replace("Žofia", '"Žofia'), {}, "line 2 has a misplaced quote"),
         (CLEAN.replace("491701234567", "4.91701E+11"), {}, "line 2: a spreadsheet has spoilt 'phone'"),
+        (CLEAN.replace("Žofia", "?ofia"), {}, "line 2: .* a letter was lost"),
         (CLEAN.replace("491701234567", "#ERROR!"), {}, "line 2: a spreadsheet has spoilt 'phone'"),
         (CLEAN.replace("phone", "phone" + ",mail" * 200), {}, "line 1 is past the limit"),
         (CLEAN.partition("\n")[0], {}, "one row for each person"),

@@ -271,6 +271,7 @@ def test_a_comma_inside_a_value(tmp_path):
         (b"Dora Velikan, 0170 1234\nBoris Jones,", "columns"),
         (json.dumps([MAIL]).encode(), "JSON"),
         (b"4.91511E+12", "rounded"),
+        ("Łukasz Wiśniewski".encode("cp1252", "replace"), "a letter was lost"),
         (f"{MAIL}\nBob".encode(), "line 2 is too short"),
         (b"12345", "too short"),
     ],

@@ -20,12 +20,12 @@ from typing import Any, NamedTuple
 
 from .letters import (
     AS_GIVEN,
+    DOUBTFUL,
     INVISIBLE,
     REORDERED,
     canonical,
     is_name,
     letters_in,
-    number_parts,
     spellings_for,
 )
 from .sieve import Sieve, anchors_of, compiled
@@ -96,7 +96,7 @@ def packed_forms(value: str) -> Iterator[bytes]:
     """An id or a phone number in a column that is not text."""
     if re.fullmatch(r"(?i)[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", value):
         yield bytes.fromhex(value.replace("-", ""))
-    spelled = (letters_in(one.text).lstrip(b"0") for one in spellings_for(value) if number_parts(value))
+    spelled = (letters_in(one.text).lstrip(b"0") for one in spellings_for(value) if one.how not in DOUBTFUL)
     for number in sorted({int(digits) for digits in spelled if 9 <= len(digits) <= 18 and digits.isdigit()}):
         sqlite_width = next(width for width in (4, 6, 8) if number < 1 << 8 * width - 1)
         yield number.to_bytes(sqlite_width, "big")

@@ -9,7 +9,7 @@ from typing import Any, Union
 
 from .escapes import ESCAPED_BASE64, Guess, false_escapes, views_of
 from .legacy import CASELESS_FOLD, INTEGER, LegacyMatcher
-from .letters import ONE_OF_SEVERAL, plain_of
+from .letters import DOUBTFUL, plain_of
 from .parts import PartMatcher
 from .prefilter import Prefilter
 from .sieve import BASE64, HEX, NUMPY_PAYS, SEPARATOR, Runs, Sieve, base64_end
@@ -99,7 +99,7 @@ class Matcher:
         # A character may become a dozen bytes, and those hex.
         self.overlap = 8192 + 48 * longest + (8192 if vectors else 0)
         # In bytes. A code page has one for a letter, even for a sharp s.
-        sizes = [len(f.skeleton) - f.skeleton.count(b"ss") for f in forms if f.spelling.how != ONE_OF_SEVERAL]
+        sizes = [len(f.skeleton) - f.skeleton.count(b"ss") for f in forms if f.spelling.how not in DOUBTFUL]
         sizes += [len(text.encode()) for text in self.texts.values()]
         shortest_text = max(4, min([*sizes, self.vectors.shortest if self.vectors else 40]))
         shortest_legacy = min((form.shortest for form in self.legacy.forms), default=40)

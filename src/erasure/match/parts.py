@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from .letters import ACCENTS, AS_GIVEN, CONTROLS, NO_LETTERS, REACCENTED, RESPACED, skeleton_of
+from .letters import ACCENTS, AS_GIVEN, CONTROLS, MIDDLE_NAME, NO_LETTERS, REACCENTED, RESPACED, skeleton_of
 from .sieve import Sieve, compiled, positions
 from .words import Found, Match, WordForm
 
@@ -27,6 +27,7 @@ HEADER = rb"(?:[^ ].{0,2})?%s" % BINARY
 PROSE = rb"""[^"\0-\x08\x0e-\x1f]{20}"""
 GOES_ON = rb",? +(?![\w.]+=)[\w\x80-\xff]|[.@_-]\w|[a-z]{4}"
 WENT_ON = rb" +[\w,.\x80-\xff]|[.@_-]\w"
+WITH_MIDDLE_NAME = rb"(?<![A-Za-z])(?i:%s) [A-Z\x80-\xff][A-Za-z\x80-\xff]*\.? (?i:%s)(?![a-z])"
 NEXT_RECORD = rb"[{}]|- |\A[^:=\0-\x08\x0e-\x1f]*\n[^:=\0-\x08\x0e-\x1f]*\Z"
 
 
@@ -59,6 +60,11 @@ class Written:
             yield self.text[: self.own + 2], 0
         elif (space := self.text.rfind(b" ")) > 0:
             yield (self.text[:space] + b"\0", 0) if space >= half else (b"\0" + self.text[space + 1 :], space)
+
+    def has_middle_name(self, near: bytes) -> bool:
+        first, _, last = self.text.partition(b" ")
+        has_both = last and first in (lower := near.lower()) and last in lower  # which spares the pattern
+        return bool(has_both and re.search(WITH_MIDDLE_NAME % (re.escape(first), re.escape(last)), near))
 
     def splits_word(self, at: int) -> bool:
         return 0 < at < len(self.text) and len(skeleton_of(self.text[at - 1 : at + 1])) == 2
@@ -147,6 +153,8 @@ class PartMatcher:
 
     def judge(self, part: Part, text: bytes, flat: bytes) -> Match | None:
         value, is_head = part.value, part.start == 0
+        if value.has_middle_name(text[max(0, part.first - NEXT_COLUMN) : part.last + NEXT_COLUMN]):
+            return Match(True, MIDDLE_NAME)
         if compiled(rb"[ ,.]*[a-z]{4}|(?:[ ,.]+\w+){2} ").match(part.after if is_head else b""):
             return None
         cut = part.is_cut(part.start, part.before) and part.is_cut(part.end, part.after)

@@ -9,16 +9,13 @@ from .letters import (
     ACCENTS,
     AS_GIVEN,
     CONTROLS,
-    COUNTRY_CODE,
+    DOUBTFUL,
     NO_LETTERS,
-    ONE_OF_SEVERAL,
     REACCENTED,
     RENUMBERED,
     REORDERED,
     RESPACED,
     Spelling,
-    letters_in,
-    number_parts,
     plain_of,
     skeleton_of,
     spellings_for,
@@ -73,8 +70,8 @@ def word_lengths(bare: bytes) -> list[int]:
 class WordForm:
     """One spelling of one value."""
 
-    def __init__(self, needle: int, spelling: Spelling, value: str) -> None:
-        self.needle, self.spelling, self.value = needle, spelling, value
+    def __init__(self, needle: int, spelling: Spelling) -> None:
+        self.needle, self.spelling = needle, spelling
         self.plain = plain_of(spelling.text.encode("utf-8", "surrogateescape"))
         self.skeleton = skeleton_of(self.plain)
 
@@ -89,12 +86,13 @@ class WordForm:
         if self.spelling.needs_accents and accents[0] < accents[1]:
             return None
         if self.skeleton.isdigit():
-            fits = self.is_number(before, stored, after, typed == own and how != RENUMBERED)
+            is_own = how != RENUMBERED and not self.spelling.lead
+            fits = self.is_number(before, stored, after, typed == own and is_own)
         else:
             fits = self.is_wording(before, stored, after, typed == own and how == AS_GIVEN)
         if how == AS_GIVEN and typed != own:
             how = REACCENTED if typed.translate(None, ACCENTS) == own.translate(None, ACCENTS) else RESPACED
-        return Match(how == ONE_OF_SEVERAL, how) if fits else None
+        return Match(how in DOUBTFUL, how) if fits else None
 
     def is_wording(self, before: bytes, stored: bytes, after: bytes, as_given: bool) -> bool:
         """The shorter a spelling is, the more it has to look like words of its own."""
@@ -127,15 +125,13 @@ class WordForm:
             return False
         if not as_given and compiled(rb"\d[,;:]|\A\d+\.\d+\Z").search(stored):
             return False
-        code, national = number_parts(self.value) or ("", "")
-        if self.spelling.how == RENUMBERED and self.skeleton == national.encode():
-            bare_code = code or (COUNTRY_CODE if letters_in(self.value)[:1] == b"0" else "1")
-            lead = rf"(?:(?:\+|00)(?:{code or COUNTRY_CODE})|{bare_code})?[ ().-]*0?[ ()]*\Z"
+        if self.spelling.lead:
+            lead = rf"(?:{self.spelling.lead})?[ ().-]*0?[ ()]*\Z"
             rest = compiled(lead.encode()).sub(b"", before, 1)
             if compiled(rb"\+\d{1,3}\Z").search(rest):  # another country
                 return False
             before = rest + b" " * (not before[len(rest) :][:1].isdigit() and rest != before)
-        if not before.removesuffix(b"00")[-1:].isdigit() and not after[:1].isdigit():
+        if not before.rstrip(b"0")[-1:].isdigit() and not after[:1].isdigit():
             return True
         # In a binary record or a column of strings, the next field follows without a gap.
         glued = is_binary(before + after) or compiled(rb"[\d+]{32}").search(before + stored + after)
@@ -149,7 +145,7 @@ class WordMatcher:
         self.forms: dict[bytes, list[WordForm]] = defaultdict(list)
         for needle, value in texts.items():
             for spelling in dict.fromkeys(spellings_for(value)):
-                if (form := WordForm(needle, spelling, value)).skeleton:
+                if (form := WordForm(needle, spelling)).skeleton:
                     self.forms[form.skeleton].append(form)
         self.sieves = Sieve.by_length(self.forms, numpy)
 

@@ -28,7 +28,7 @@ class Mask:
     def companions(self) -> dict[bytes, set[tuple[bytes, ...]]]:
         """Letters -> the words that have to be there too, for each value that they belong to."""
         companions = defaultdict(set)
-        for text, _, _ in (spelling for value in self.values for spelling in spellings_for(value)):
+        for text, *_ in (spelling for value in self.values for spelling in spellings_for(value)):
             companions[letters_in(text)].add(tuple[bytes, ...]())
             if is_name(text) and min(map(len, words := [letters_in(word) for word in text.split()])) > 2:
                 companions[max(words, key=len)].add(tuple(sorted(words)))

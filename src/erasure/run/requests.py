@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple, Union
 
 from ..errors import UsageError, as_list, printable
-from .values import checked_value, read_text
+from .values import LOST_LETTER, checked_value, read_text
 
 RequestSource = Union[str, "os.PathLike[str]", Iterable[Mapping[str, Any]]]
 NumberedRow = tuple[str, list[str]]  # "line 3", and its cells
@@ -130,6 +130,8 @@ def request_on(line: str, label: str, cells: Iterable[tuple[str, str]]) -> Reque
             raise UsageError(
                 f"--requests: {line}: a spreadsheet has spoilt {column!r}; save that column as text"
             )
+        if "?" in cell and "=" not in cell:
+            raise UsageError(f"--requests: {line}: {column!r} {LOST_LETTER}")
         # Excel's way to keep a leading zero, and what pandas makes of whole numbers beside an empty cell.
         cell = re.sub(r'^="(.*)"$|^(\d+)\.0$', r"\1\2", cell)
         try:

@@ -19,6 +19,7 @@ from ..match.vectors import vector_fault
 
 MOST_TEXT_MB, MOST_VECTORS_MB, MOST_LINES = 16, 128, 200_000
 SEPARATORS = "\t,;|\uff0c\uff1b"
+LOST_LETTER = "has a ? where a letter was lost in saving; type it again, and save the file as UTF-8"
 NOT_A_VALUE = (
     r'[\[{]\s*(?:["{\\].*)?',  # JSON or RTF
     r"\d[.,]\d+E\+\d+",  # a number that a spreadsheet has rounded
@@ -96,6 +97,8 @@ def value_on(line: str, name: str, divided: bool) -> str:
         return checked_value(quoted[1].replace('""', '"'), name)
     if re.fullmatch("|".join(NOT_A_VALUE), line):
         raise UsageError(f"{name} is JSON, RTF, a broken quote or a rounded number, not a plain value")
+    if re.search(r"\?\w", line) and not re.search("[=/]", line):  # as Excel's plain CSV does, and no URL
+        raise UsageError(f"{name} {LOST_LETTER}; if the ? is meant, put the value in double quotes")
     if re.search("|".join(SEVERAL_VALUES), line) or (divided and "," in line):
         raise UsageError(
             f"{name} looks like a table row with several columns; keep one column, or put "
