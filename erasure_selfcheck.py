@@ -621,6 +621,9 @@ def undo_json(pattern: re.Pattern[bytes], text: bytes, numpy: Any) -> tuple[byte
     at = (data == ord("\\")).nonzero()[0]
     run_starts = numpy.maximum.accumulate(at * (numpy.diff(at, prepend=-2) > 1))
     at = at[(at - run_starts) % 2 == 0]  # of two backslashes, the first escapes the second
+    doubled = at[(data[at + 1] == ord("\\")) & (data[at + 2] == ord("\\"))]
+    if numpy.isin(data[doubled + 3], list(b"x0123")).any():  # one left for later would join the backslash
+        return undo(pattern, text, None)
     is_long = (data[at + 1] == ord("u")) & (data[at + 2] | 32 != ord("d"))  # not half of a pair
     words = numpy.ndarray(len(text), "<i8", data, 0, (1,))[at] & numpy.where(is_long, (1 << 48) - 1, 0xFFFF)
     kinds = numpy.unique(words)
