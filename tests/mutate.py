@@ -153,7 +153,8 @@ def try_mutant(mutant):
     killers_of(mutant).touch()
     proven = set(map(int, killers_of(mutant).read_text().split()))
     ranked = sorted(REACHED_BY[mutant], key=lambda test: (distance(test, mutant, proven), SECONDS[test]))
-    tests = in_turns(ranked)
+    # The likeliest tests have had their turn at an earlier run's survivors.
+    tests = sorted(ranked, key=SECONDS.get) if OPTIONS.only else in_turns(ranked)
     patience = (
         round(OPTIONS.seconds + 3 * max(map(SECONDS.get, tests), default=0)) + 10
     )  # a hang is noticed too

@@ -369,3 +369,25 @@ def test_the_small_members_of_a_tar_are_searched_together(tmp_path, whole):
     assert {place.file for place in reading.places(0)} == {"b!70.txt", "b!149.txt"}
     assert "b!Dora_Velikan.txt" in {place.file for place in reading.places(1)}
     assert verdict(tmp_path, NAME) == ("absent" if whole else "inconclusive")
+
+
+def test_a_short_stream_amid_other_data_is_searched_up_to_its_damage(tmp_path):
+    packer = zlib.compressobj(wbits=31)
+    data = packer.compress(MAIL.encode()) + packer.flush(zlib.Z_FULL_FLUSH)
+    assert verdict_on(tmp_path, b"\0" + data + b"\xff" * 200, MAIL) == "PRESENT"
+
+
+def test_a_small_text_is_read_with_a_file_named_like_its_log(tmp_path):
+    (tmp_path / "trading").write_text("a note")
+    (tmp_path / "trading-journal").write_text(MAIL)
+    assert es.scan(tmp_path, values=MAIL).results[0].verdict == "PRESENT"
+
+
+def test_literal_gives_no_verdict_on_an_encrypted_database(tmp_path):
+    (tmp_path / "a.db").write_bytes(random.Random(0).randbytes(8192))
+    assert es.read_folder(tmp_path, es.matcher_for([MAIL], literal=True), False).blind
+
+
+def test_an_opaque_file_is_opaque_under_the_name_of_a_chroma_index(tmp_path):
+    (tmp_path / "header.bin").touch()
+    assert verdict_on(tmp_path, b"Salted__12345678", MAIL, "data_level0.bin") == "inconclusive"

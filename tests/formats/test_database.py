@@ -471,3 +471,37 @@ def test_a_vector_in_jsonb(tmp_path, digits, delete):
             assert db.execute("SELECT jsonb(?)", [json.dumps(vector)]).fetchone() == (jsonb(vector),)
     store = build(tmp_path, jsonb(vector), delete=delete)
     assert (verdict(store, vector), verdict(store, other)) == ("PRESENT", "absent")
+
+
+@pytest.mark.parametrize(
+    "name, head",
+    [
+        ("m.db-journal", b""),
+        ("m.db-journal", es.JOURNAL_MAGIC + bytes(12) + struct.pack(">II", 512, 4096)),
+        ("m.db-wal", es.WAL_MAGIC[0] + struct.pack(">II", 3007000, 1024)),
+    ],
+    ids=["a user's own text", "a journal's header", "another page size"],
+)
+def test_the_bytes_of_a_log_that_are_in_no_page(tmp_path, name, head):
+    store, escaped = build(tmp_path, "a row"), json.dumps(MAIL[:14] + "é").encode()
+    assert verdict_on(store, head + escaped, MAIL[:14] + "é", name) == "PRESENT"
+
+
+def test_a_journal_with_several_headers(tmp_path):
+    """A transaction that is larger than the cache syncs its journal, and goes on behind a new header."""
+    rng = random.Random(0)
+    pragmas = ["journal_mode=PERSIST", "secure_delete=ON", "synchronous=FULL", "cache_size=1"]
+    with database(tmp_path / "m.db", *pragmas) as db:
+        db.execute("CREATE TABLE t(x)")
+        db.execute("INSERT INTO t VALUES (?), (?)", ["x" * 300_000, straddling(rng, MAIL.encode(), 4096, 1)])
+        db.execute("DELETE FROM t WHERE rowid > 0")
+    journal = (tmp_path / "m.db-journal").read_bytes()
+    assert journal.count(es.JOURNAL_MAGIC) > 1 and MAIL.encode() not in journal
+    assert verdict(tmp_path, MAIL) == "PRESENT"
+
+
+def test_a_keyword_index_that_starts_with_numbers(tmp_path):
+    with database(tmp_path / "m.db") as db:
+        db.execute("CREATE TABLE postings(term TEXT PRIMARY KEY, ids) WITHOUT ROWID")
+        db.executemany("INSERT INTO postings VALUES (?, 1)", zip([*map(str, range(99)), "dora", "velikan"]))
+    assert verdict(tmp_path, "Dora Velikan") == "inconclusive"

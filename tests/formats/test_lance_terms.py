@@ -4,6 +4,7 @@ import datetime
 import gzip
 import random
 import shutil
+import struct
 import tarfile
 
 import pytest
@@ -92,3 +93,32 @@ def test_in_a_backup_whatever_the_order_of_its_files(tmp_path, index, backwards)
         for path in sorted(index.rglob("*"), reverse=backwards):
             archive.add(path, f"t.lance/_indices/{path.relative_to(index)}", recursive=False)
     assert [verdict(tmp_path, name) for name in (ERASED[0], "Dara Quenneville")] == ["PRESENT", "absent"]
+
+
+def test_rows_of_the_older_layout_are_whole_numbers():
+    assert list(es.posted_rows([struct.pack("<f3I", 1.5, 7, 9, 600)], 3, False)) == [7, 9, 600]
+
+
+@pytest.mark.parametrize("fault", ["an old pylance", "another block size", "another codec", "another end"])
+def test_an_index_that_is_not_understood_is_never_absent(tmp_path, monkeypatch, index, fault):
+    copy = shutil.copytree(index, tmp_path / "_indices")
+    if fault == "an old pylance":
+        monkeypatch.delattr(pytest.importorskip("lance"), "tokenize")
+    elif fault == "another block size":
+        monkeypatch.setattr(es, "POSTING_BLOCK", 256)
+    elif fault == "another codec":
+        (path,) = copy.glob("*/*invert.lance")
+        path.write_bytes(path.read_bytes().replace(b"varint_delta_v1", b"varint_delta_v9"))
+    else:
+        (path,) = copy.glob("*/*tokens.lance")
+        with path.open("rb") as file:
+            fst = es.fst_in(file)
+        path.write_bytes(path.read_bytes().replace(fst, fst[:-12] + bytes(12)))
+    assert verdict(copy, "Marisol Okonkwo") == "inconclusive"
+
+
+def test_a_users_own_file_that_is_named_like_a_part_of_an_index(tmp_path):
+    table, library = pytest.importorskip("pyarrow").table({"to": [MAIL]}), pytest.importorskip("lance.file")
+    with library.LanceFileWriter(str(tmp_path / "metadata.lance"), table.schema) as writer:
+        writer.write_batch(table)
+    assert verdict(tmp_path, MAIL) == "PRESENT"

@@ -85,6 +85,7 @@ PLACES = {
     "attachment": lambda: locked(edited(INVOICE, lambda writer: writer.add_attachment("a.pdf", TELLING))),
     "plain attachment": lambda: edited(INVOICE, lambda writer: writer.add_attachment("a.pdf", TELLING)),
     "earlier revision": lambda: edited(TELLING, redact, incremental=True),
+    "a stream": lambda: INVOICE.replace(stream(CMAP), stream(MAIL.encode())),
     "two in a row": lambda: INVOICE + TELLING,
 }
 
@@ -115,6 +116,8 @@ def test_in_the_rows_of_a_database(tmp_path, wrap):
         lambda: document(shown("Scanned with an app"), picture=2000),
         lambda: document(glyphs(MAIL), NUMBERED % b""),
         lambda: TELLING.replace(b"/Contents 4", b"/Contents 6").replace(stream(CMAP), stream(shown("x"))),
+        lambda: document(shown("An invoice"), HELVETICA.replace(b"WinAnsi", b"Unknown")),
+        lambda: document(shown("An invoice"), HELVETICA.replace(b"Type1", b"Type3")),
         lambda: locked(TELLING, "secret"),
         lambda: TELLING[:300],
         lambda: TELLING.replace(b"stream\n", b"stream\n!!!!!", 1),
@@ -125,6 +128,8 @@ def test_in_the_rows_of_a_database(tmp_path, wrap):
         "a stamped scan",
         "unnamed glyphs",
         "a dropped page",
+        "an unknown encoding",
+        "drawn glyphs",
         "password",
         "cut off",
         "damaged",
@@ -135,3 +140,10 @@ def test_what_cannot_be_read_is_no_verdict(tmp_path, capfd, make):
     assert verdict_on(tmp_path, make(), MAIL) == "inconclusive"
     assert verdict(tmp_path, NAME) == "inconclusive"
     assert capfd.readouterr() == ("", "")
+
+
+def test_the_bytes_between_its_objects(tmp_path):
+    assert (
+        verdict_on(tmp_path, INVOICE.replace(b"trailer", b"%% %s\ntrailer" % MAIL.encode()), MAIL)
+        == "PRESENT"
+    )

@@ -22,6 +22,15 @@ FILLER = "\nthis line keeps it from the end of its field\n"
         ("Ann Lee", "from Lee, Ann today", es.REORDERED),
         (PERSON, "graph node ottilie-brandvold", es.RESPACED),
         (PERSON, "class OttilieBrandvold:", es.RESPACED),
+        (PERSON, "mailtoottiliebrandvoldnow", es.RESPACED),
+        ("Ann Lee", "user ann_lee wrote", es.RESPACED),
+        ("Ann Lee", "user Annlee wrote", es.RESPACED),
+        ("Dora Weld", "user doraweld wrote", es.RESPACED),
+        ("Dora Weld", "userdora_weld wrote", es.RESPACED),
+        ("王伟芳", "客户 王 伟 芳 来电", es.RESPACED),
+        ("Sean O'Brien", "ask SEAN\nO'BRIEN first", ""),
+        ("7946-0958-11", "version 1.7946-0958-11 of it", ""),
+        ("1234567.89", "paid 1234567.89 today", ""),
         (PERSON, "7;Ottilie;Brandvold;NO", es.RESPACED),
         (PERSON, ">> met Ottilie\n>> Brandvold there", es.RESPACED),
         (PERSON, "# met Ottilie\n# Brandvold there", es.RESPACED),
@@ -140,3 +149,20 @@ def test_a_middle_name_on_one_side_only_is_no_all_clear(tmp_path, short, long):
         assert verdict_on(tmp_path, f"we wrote to {stored} about the order", value) == "inconclusive"
     last_first = ", ".join(reversed(long.rsplit(" ", 1)))
     assert verdict(tmp_path, last_first) == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    "value, stored",
+    [
+        ("Ann Lee", "ANn Lee"),
+        ("Ann Lee", "ann_lee"),
+        ("Mia K", "Mia K"),
+        ("AnnL7", "AnnL7"),
+        ("2079460958", "720794609587"),
+        (NUMBER, "7020 7946 09587"),
+        (NUMBER, "+4420794609587"),
+    ],
+)
+def test_in_a_binary_record_the_next_field_follows_without_a_gap(tmp_path, value, stored):
+    expected = "absent" if stored == "ANn Lee" else "PRESENT"  # such letters are noise
+    assert verdict_on(tmp_path, f"\1\2{stored}\3\4", value) == expected
