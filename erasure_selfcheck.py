@@ -11458,6 +11458,7 @@ SCENARIO_WORDS = {
 }
 UNEXPLAINED = "unexplained: this finding matches no cause that the tool knows"
 VECTORS_LEFT = "the census finds deleted vectors, and any of them may be theirs"
+AFTER_REMEDY = "after the remedy"
 FACTS_LEFT = "the census finds deleted memories, which seldom name anyone, and any of them may be theirs"
 NO_CENSUS = "the census could not be taken everywhere, so a deleted vector may be left"
 MOST_PROBLEMS = 6  # in a report for people; JSON has them all
@@ -11574,7 +11575,7 @@ def details(result: Result) -> Iterator[str]:
         when = f"gone after {count} more writes" if count else "gone with the delete"
         yield f"{kind}: {'still there after the last write' if count is None else when}"
     if result.after_purge:
-        yield f"after the remedy: {result.after_purge}"
+        yield f"{AFTER_REMEDY}: {result.after_purge}"
 
 
 def outcome(result: Result) -> list[str]:
@@ -11953,7 +11954,7 @@ def text_trials(results: Sequence[Result]) -> Iterator[str]:
         above = "" if not again else "; as above" if len(again) == len(lines) else "; as above, and"
         yield from wrapped(f"{label(result) + ':':6} {summary(result)}{above}", "    ", 6)
         yield from (part for line in lines if line not in again for part in wrapped(line, " " * 6, 8))
-        earlier = lines
+        earlier = [line for line in lines if not line.startswith(AFTER_REMEDY)]  # each trial says its own
 
 
 def text_row(name: str, results: Sequence[Result], width: int) -> list[str]:

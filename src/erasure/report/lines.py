@@ -33,6 +33,7 @@ SCENARIO_WORDS = {
 }
 UNEXPLAINED = "unexplained: this finding matches no cause that the tool knows"
 VECTORS_LEFT = "the census finds deleted vectors, and any of them may be theirs"
+AFTER_REMEDY = "after the remedy"
 FACTS_LEFT = "the census finds deleted memories, which seldom name anyone, and any of them may be theirs"
 NO_CENSUS = "the census could not be taken everywhere, so a deleted vector may be left"
 MOST_PROBLEMS = 6  # in a report for people; JSON has them all
@@ -149,7 +150,7 @@ def details(result: Result) -> Iterator[str]:
         when = f"gone after {count} more writes" if count else "gone with the delete"
         yield f"{kind}: {'still there after the last write' if count is None else when}"
     if result.after_purge:
-        yield f"after the remedy: {result.after_purge}"
+        yield f"{AFTER_REMEDY}: {result.after_purge}"
 
 
 def outcome(result: Result) -> list[str]:

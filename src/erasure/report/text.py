@@ -11,6 +11,7 @@ from ..results import ABSENT, NOT_INSTALLED, PRESENT, Result
 from ..stores.backend import OUR_VACUUM
 from .closing import gate_section
 from .lines import (
+    AFTER_REMEDY,
     INSTRUMENT,
     VERBATIM,
     Section,
@@ -69,7 +70,7 @@ def text_trials(results: Sequence[Result]) -> Iterator[str]:
         above = "" if not again else "; as above" if len(again) == len(lines) else "; as above, and"
         yield from wrapped(f"{label(result) + ':':6} {summary(result)}{above}", "    ", 6)
         yield from (part for line in lines if line not in again for part in wrapped(line, " " * 6, 8))
-        earlier = lines
+        earlier = [line for line in lines if not line.startswith(AFTER_REMEDY)]  # each trial says its own
 
 
 def text_row(name: str, results: Sequence[Result], width: int) -> list[str]:
