@@ -454,6 +454,18 @@ class FlushesAndSaysSo(FlushesNowAndThen):
     settle = 0.1
 
 
+class FlushesInALibrarysThread(Clean):
+    """Its timer is older than the delete and runs no code of its own, so only `settle` has it awaited."""
+
+    settle = 20
+
+    def write(self, records):
+        super().write(records)
+        flush = threading.Timer(4, (self.directory / "log").write_text, [" ".join(r.text for r in records)])
+        flush.daemon = True
+        flush.start()
+
+
 class WritesLateAndSaysSo(WritesLate):
     delay, settle = 4.5, 10
 

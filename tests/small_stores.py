@@ -49,3 +49,13 @@ def trials(name, scenario, ways="all"):
 
 def outcomes(*which):
     return {way: (result.verdict, result.after_purge) for way, result in trials(*which).items()}
+
+
+def parts_lost(store, work, *losses):
+    """For each loss in turn, the parts of the store in which the proof of `clean` would see it."""
+    job = es.Cleaning(work)
+    seen = [es.digests(store.survivors(job))]
+    for loss in losses:
+        loss()
+        seen.append(es.digests(store.survivors(job)))
+    return [{part for part, _ in old.items() ^ new.items()} for old, new in zip(seen, seen[1:])]

@@ -273,6 +273,8 @@ def test_a_share_follows_a_stream_past_its_end_and_literal_admits_compression(tm
 
 def test_only_a_real_chroma_index_is_spared_the_search_for_streams(tmp_path):
     assert verdict_on(tmp_path, b"junk" + gzip.compress(TEXT), MAIL, "length.bin") == "PRESENT"
+    (tmp_path / "length.bin").rename(tmp_path / "model.bin")
+    assert verdict_on(tmp_path, b"", MAIL, "header.bin") == "PRESENT"
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,7 @@ def branched(folder):
 def test_messages_that_no_branch_lists_go_only_from_a_session_that_is_named(tmp_path, users, kept):
     old = branched(tmp_path / "old")
     assert (census(old)["openai-agents.branch"], causes(old, NAME)) == (3, [{"openai-agents.branch"}])
+    assert set(es.AgentSessions(old / "sessions.db").user_ids()) >= set(users)
     new = cleaned(old, exit_code=1, users=users)
     before, after = (sql(at / "sessions.db", "SELECT * FROM agent_messages") for at in (old, new))
     assert (len(before), after) == (8, before[:kept])

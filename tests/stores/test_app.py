@@ -26,6 +26,7 @@ def test_a_thread_that_may_still_write_is_waited_for_or_costs_the_verdict(tmp_pa
         "WritesTooLate": "inconclusive",
         "FlushesNowAndThen": "inconclusive",
         "FlushesAndSaysSo": "absent",
+        "FlushesInALibrarysThread": "PRESENT",
     }
     results = es.selfcheck(apps=[app(tmp_path, name) for name in expected], scenario="quiet").results
     assert {result.name: result.verdict for result in results} == expected

@@ -424,3 +424,21 @@ def test_an_aged_store_shows_the_list_metadata():
     lists = {f.cause for f in result.findings if f.table == "embedding_metadata_array" and f.live}
     assert lists == ({"chroma.ownerless"} if has_lists() else set())
     assert (result.verdict, result.after_purge) == ("PRESENT", "absent")
+
+
+def test_a_write_in_the_log_that_chroma_does_not_apply_is_not_dropped(tmp_path):
+    erased(folder := tmp_path / "store", 3)
+    columns = "operation, {}, id, vector, encoding, metadata"
+    elsewhere = columns.format("replace(topic, '://', '://other-')")
+    copy = f"SELECT {elsewhere} FROM embeddings_queue LIMIT 1"
+    sql(folder, f"INSERT INTO embeddings_queue({columns.format('topic')}) {copy}")
+    with pytest.raises(es.CannotClean, match="does not apply"):
+        list(es.live_vectors(folder))
+
+
+@pytest.mark.parametrize("at, data", [(0, b"\2"), (28, bytes(8))], ids=["version", "size of an element"])
+def test_an_index_with_an_unknown_header_has_no_census(tmp_path, at, data):
+    erased(tmp_path, 3)
+    (header,) = tmp_path.glob("*/header.bin")
+    header.write_bytes(header.read_bytes()[:at] + data + header.read_bytes()[at + len(data) :])
+    assert es.NO_CENSUS in es.scan(tmp_path, requests=[{"name": "Never Stored"}]).results[0].problems

@@ -1,7 +1,8 @@
 """FAISS index files."""
 
 import pytest
-from support import census, need, verdict
+from small_stores import parts_lost
+from support import NAME, census, need, verdict
 
 import erasure_selfcheck as es
 
@@ -55,4 +56,20 @@ def test_a_cut_off_index_has_no_census(tmp_path):
     stored(tmp_path / "old", "IDMap2,HNSW8", hidden=[59])
     path = tmp_path / "old/memory.bin"
     path.write_bytes(path.read_bytes()[:-24])
-    assert es.scan(tmp_path / "old").exit_code == 3
+    assert es.scan(tmp_path / "old", requests=[{"name": NAME}]).results[0].problems == [es.NO_CENSUS]
+
+
+@pytest.mark.parametrize("hidden, expected", [([], [{"bytes"}] * 2), ([3], [{"settings"}, {"vectors"}])])
+def test_the_proof_notices_a_loss(tmp_path, hidden, expected):
+    faiss, vectors = stored(tmp_path / "old", "IDMap2,HNSW8", hidden)
+    path = tmp_path / "old/memory.bin"
+
+    def lose_a_setting():
+        index = faiss.read_index(str(path))
+        faiss.downcast_index(index.index).hnsw.efSearch = 3
+        faiss.write_index(index, str(path))
+
+    def lose_a_vector():
+        path.write_bytes(path.read_bytes().replace(vectors[9].tobytes(), vectors[8].tobytes()))
+
+    assert parts_lost(es.FaissIndex(path), tmp_path, lose_a_setting, lose_a_vector) == expected

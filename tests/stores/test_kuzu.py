@@ -1,5 +1,6 @@
 """Any Kuzu database: its causes and its remedy."""
 
+import functools
 import os
 import random
 import subprocess
@@ -9,6 +10,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 from shards import person
+from small_stores import parts_lost
 from support import run
 
 import erasure_selfcheck as es
@@ -207,3 +209,17 @@ def test_clean_keeps_what_a_model_keeps_and_nothing_else(tmp_path, seed):
     with graph(tmp_path / "new") as query:
         assert {id: rest for id, *rest in query("MATCH (n:N) RETURN n.*")} == nodes
         assert sorted(query("MATCH (a)-[r:R]->(b) RETURN a.id, r.s, b.id")) == sorted(links)
+
+
+def test_the_proof_notices_a_loss(tmp_path):
+    index = "CALL CREATE_VECTOR_INDEX('T', 'near', 'v')"
+    table = "CREATE NODE TABLE T(id INT64 PRIMARY KEY, v FLOAT[2])"
+    make(
+        tmp_path / "old", [table, "COMMENT ON TABLE T IS 'ours'", "CREATE (:T {id: 1, v: [1.0, 2.0]})", index]
+    )
+    losses = {
+        "COMMENT ON TABLE T IS ''": {"schema"},
+        "CALL DROP_VECTOR_INDEX('T', 'near')": {"indexes"},
+    }
+    steps = [functools.partial(make, tmp_path / "old", [statement]) for statement in losses]
+    assert parts_lost(es.KuzuStore(tmp_path / "old/graph.kuzu"), tmp_path, *steps) == list(losses.values())

@@ -5,11 +5,13 @@ import decimal
 import json
 import random
 import shutil
+import struct
 import tarfile
 import tempfile
 from pathlib import Path
 
 import pytest
+from small_stores import parts_lost
 from support import MAIL, NAME, ROOT, census, snapshot
 
 import erasure_selfcheck as es
@@ -358,17 +360,58 @@ def test_tables_without_a_safe_remedy(folder):
 def test_the_proof_notices_a_loss(folder, tmp_path):
     table = table_in(folder, rows(5))
     add_index(table, "id", lancedb.index.BTree())
-    store, job = es.LanceStore(Path(table.uri)), es.Cleaning(tmp_path)
-    seen = [es.digests(store.survivors(job))]
-    for loss in (
+    assert parts_lost(
+        es.LanceStore(Path(table.uri)),
+        tmp_path,
         lambda: table.update("id = 1", {"vector": [0.0] * 32}),
         lambda: table.drop_index("id_idx"),
         lambda: table.replace_field_metadata("text", {"unit": "none"}),
-    ):
-        loss()
-        seen.append(es.digests(store.survivors(job)))
-    changed = [{part for part, _ in old.items() ^ new.items()} for old, new in zip(seen, seen[1:])]
-    assert changed == [{"rows"}, {"indexes"}, {"schema and settings"}]
+    ) == [{"rows"}, {"indexes"}, {"schema and settings"}]
+
+
+def test_the_proof_notices_a_loss_in_what_a_tag_holds(folder, tmp_path):
+    table, other = table_in(folder, rows(2)), table_in(folder, rows(2, 7), "other")
+    table.tags.create("release", table.version)
+    (held,), (foreign,) = (Path(one.uri).glob("data/*") for one in (table, other))
+    table.add(rows(1, 2), mode="overwrite")
+    (notes := held.with_name("notes.txt")).write_text("ours")
+    files = "tags, branches and other files"
+    losses = notes.unlink, held.touch, lambda: foreign.replace(held)
+    assert parts_lost(es.LanceStore(Path(table.uri)), tmp_path, *losses) == [
+        {files},
+        {files},
+        {files, "tagged versions"},
+    ]
+
+
+def test_a_blob_inside_a_struct_is_not_rewritten(folder):
+    blob = pa.field("data", pa.large_binary(), metadata={"lance-encoding:blob": "true"})
+    schema = pa.schema([("id", pa.int64()), ("file", pa.struct([blob]))])
+    table = lancedb.connect(folder).create_table("t", schema=schema)
+    table.add([{"id": id, "file": {"data": b"stays"}} for id in range(2)])
+    table.delete("id = 0")
+    with pytest.raises(es.CannotClean, match="blobs"):
+        remedied(Path(table.uri))
+
+
+@pytest.mark.parametrize(
+    "change, reason",
+    [
+        (lambda manifest: manifest._replace(features=1 << 30), "another feature"),
+        (lambda manifest: manifest._replace(writer=[b"older"], formats=set()), "another LanceDB wrote it"),
+    ],
+)
+def test_a_table_of_another_lance_is_left(folder, monkeypatch, change, reason):
+    table, read = table_in(folder, rows(5)), es.read_manifest
+    add_index(table, "id", lancedb.index.BTree())
+    monkeypatch.setattr(es, "read_manifest", lambda p: change(read(p)) if folder in p.parents else read(p))
+    with pytest.raises(es.CannotClean, match=reason):
+        remedied(Path(table.uri))
+
+
+def test_an_index_of_thousands_of_fragments_lists_them_in_a_bitmap():
+    header = struct.pack("<IIHHI", 12346, 1, 0, 4999, 16)
+    assert list(es.roaring_numbers(header + (b"\xff" * 625).ljust(8192, b"\0"))) == list(range(5000))
 
 
 def test_clean_reaches_a_table_in_a_namespace(tmp_path):

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from small_stores import parts_lost
 from support import NAME, census, need, snapshot, verdict
 
 import erasure_selfcheck as es
@@ -84,7 +85,7 @@ def test_a_docstore_whose_index_is_not_known_is_kept_whole(llama, tmp_path, othe
     index.storage_context.persist(tmp_path / "old")
     if other != "summary index":
         (tmp_path / "old" / ("index_store.json" if other == "no index" else es.LOCAL_VECTORS[0])).unlink()
-    assert es.clean(tmp_path / "old", tmp_path / "new", values=NAME).exit_code == 1
+    assert es.clean(tmp_path / "old", tmp_path / "new", users="a", values=NAME).exit_code == 1
     assert sorted(snapshot(tmp_path / "new").values()) == sorted(snapshot(tmp_path / "old").values())
     assert json.loads((tmp_path / "new/docstore.json").read_text())["docstore/data"]
 
@@ -97,3 +98,16 @@ def test_the_nodes_of_an_index_that_is_kept_elsewhere_stay(llama, tmp_path):
     here.persist(tmp_path / "old")
     assert es.clean(tmp_path / "old", tmp_path / "new").written
     assert texts_in(llama, tmp_path / "new") == ["a live ticket", "a manual"]
+
+
+def test_the_proof_notices_a_loss(llama, tmp_path):
+    index = llama.VectorStoreIndex(nodes_of(llama, a="indexed tea"), **options(llama))
+    index.docstore.add_documents(nodes_of(llama, b="loose tea"))
+    index.storage_context.persist(tmp_path)
+    path = tmp_path / "docstore.json"
+
+    def lose(text):
+        return lambda: path.write_text(path.read_text().replace(text, ""))
+
+    lost = parts_lost(es.LlamaDocstore(path), tmp_path, lose("loose tea"), lose("indexed tea"))
+    assert lost == [{"docstore/data"}, {"docstore/data", "indexed nodes"}]

@@ -239,3 +239,34 @@ def test_version_1_is_too_old(source, tmp_path, monkeypatch):
     (result,) = es.selfcheck("mem0", scenario="quiet").results
     assert result.verdict == "error"
     assert "too old: needs version 2.0" in result.problems[0]
+
+
+def test_an_entity_stays_with_a_memory_that_words_it_otherwise(source, monkeypatch):
+    monkeypatch.setattr(
+        "mem0.memory.main.extract_entities_batch", lambda texts: [[("NOUN", "mouse")] for _ in texts]
+    )
+    with running(source) as memory:
+        add(memory, "keeps mice", user_id="u1")
+    assert (len(state(source)["mem0_entities"]), census(source)) == (1, {})
+
+
+@pytest.mark.parametrize(
+    "payload",
+    [
+        {"user_id": "u1", "expiration_date": PAST},
+        {"user_id": "u1", "expiration_date": "12/31/2999", "data": "a", "hash": "b", "created_at": "c"},
+    ],
+    ids=["another program's point", "another form of date"],
+)
+def test_what_only_looks_like_an_expired_memory_stays(source, payload):
+    with running(source) as memory:
+        memory.vector_store.insert([vector_of("a")], [{**payload, "note": "hash"}], [1])
+    assert len(state(cleaned(source, users="u1"))["mem0"]) == 1
+
+
+def test_entities_stay_where_nothing_lists_the_collections(source):
+    with running(source) as memory:
+        add(memory, f"{KEPT} likes tea", user_id="u2")
+    (source / "qdrant/meta.json").unlink()
+    entities, query = "qdrant/collection/mem0_entities/storage.sqlite", "SELECT * FROM points"
+    assert sql(cleaned(source) / entities, query) == sql(source / entities, query) != []

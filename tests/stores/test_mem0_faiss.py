@@ -4,8 +4,10 @@ import datetime
 import pickle
 
 import pytest
-from small_stores import causes, cleaned, vector_of
+from small_stores import causes, cleaned, parts_lost, vector_of
 from support import census, need
+
+import erasure_selfcheck as es
 
 pytestmark = pytest.mark.libraries
 
@@ -96,3 +98,25 @@ def test_another_programs_pickle_loses_no_vector(tmp_path, other, exit_code):
     (source / "mem0.pkl").write_bytes(pickle.dumps(other))
     assert census(source) == {}
     assert contents(cleaned(source, exit_code)) == contents(source)
+
+
+def replace_in(path, old, new):
+    return lambda: path.write_bytes(path.read_bytes().replace(old, new))
+
+
+def test_the_proof_notices_a_loss(tmp_path):
+    insert(opened(folder := tmp_path / "data"), TEXTS)
+    text = replace_in(folder / "mem0.json", b"Quennell", b"")
+    vector = replace_in(folder / "mem0.faiss", *(es.float32(vector_of(one)) for one in TEXTS[:2]))
+    assert parts_lost(es.Mem0Faiss(folder), tmp_path, text, vector) == [{"mem0.json"}, {"mem0.faiss"}]
+    names = ["mem0.json", "mem0.txt", "notes.json", "backup/mem0.json"]  # all others are proven byte for byte
+    assert [name for name in names if es.Mem0Faiss(folder).owns(folder / name)] == ["mem0.json"]
+
+
+@pytest.mark.parametrize(
+    "old, new", [(b"IxF2", b"IxSQ"), (es.float32(vector_of(TEXTS[2])), b"")], ids=["kind", "cut"]
+)
+def test_an_index_that_is_not_as_mem0_writes_it_is_left(tmp_path, old, new):
+    source = version_1(tmp_path / "data", "O")
+    replace_in(source / "mem0.faiss", old, new)()
+    assert contents(cleaned(source, 3)) == contents(source)

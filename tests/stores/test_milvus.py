@@ -5,7 +5,7 @@ import random
 import shutil
 
 import pytest
-from small_stores import cleaned, vector_of
+from small_stores import cleaned, parts_lost, vector_of
 from support import NAME, census, need, verdict
 
 import erasure_selfcheck as es
@@ -95,3 +95,35 @@ def test_a_row_that_was_replaced_only_in_the_log_is_counted(tmp_path):
     assert es.scan(tmp_path / "old", requests=[{"name": NAME}]).results[0].verdict == "inconclusive"
     new = cleaned(tmp_path / "old")
     assert [verdict(new, vector_of(n)) for n in (1, 2, "namesake")] == ["absent", "PRESENT", "PRESENT"]
+
+
+def notes_in(folder):
+    with client_of(folder) as client:
+        client.create_collection("notes", 32)
+        client.create_partition("notes", "empty")
+        client.insert("notes", [{"id": id, "vector": vector_of(id)} for id in (1, 2)])
+        client.flush("notes")
+    return next(folder.rglob("schema.json")).parent
+
+
+def test_the_proof_notices_a_loss(tmp_path):
+    store = es.MilvusCollection(notes_in(tmp_path / "old"))
+
+    def lose(method, *arguments):
+        def loss():
+            with client_of(tmp_path / "old") as client:
+                client.release_collection("notes")
+                getattr(client, method)("notes", *arguments)
+
+        return loss
+
+    losses = lose("delete", [1]), lose("drop_partition", "empty"), lose("drop_index", "vector")
+    assert parts_lost(store, tmp_path, *losses) == [{"rows"}, {"partitions"}, {"indexes"}]
+
+
+def test_a_collection_with_a_snapshot_is_left(tmp_path):
+    root = notes_in(tmp_path / "old")
+    (root / "snapshots/metadata").mkdir(parents=True)
+    (root / "snapshots/metadata/monday.json").write_text("{}")
+    with pytest.raises(es.CannotClean, match="snapshot"):
+        es.MilvusCollection(root).check_cleanable()

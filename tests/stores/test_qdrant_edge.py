@@ -8,6 +8,7 @@ import uuid
 
 import pytest
 from shards import Shard, contents, library, note, person, plain, vector
+from small_stores import parts_lost
 from support import census, need, run
 
 import erasure_selfcheck as es
@@ -266,3 +267,27 @@ def test_a_shard_that_was_never_optimised(tmp_path):
     report, new = cleaned(tmp_path / "old")
     assert (new / "edge_config.json").read_bytes() == (tmp_path / "old/edge_config.json").read_bytes()
     assert (report.exit_code, contents(new)) == (0, contents(tmp_path / "old"))
+
+
+def test_the_proof_notices_a_loss(tmp_path, monkeypatch):
+    with Shard(folder := tmp_path / "old") as shard:
+        shard.add(random.Random(8), range(3))
+        shard.create_field_index("text", library().PayloadSchemaType.Keyword)
+
+    def lose(operation, argument):
+        def loss():
+            with es.open_shard(folder) as shard:
+                shard.update(getattr(library().UpdateOperation, operation)(argument))
+
+        return loss
+
+    def change_the_settings():
+        with open(folder / "edge_config.json", "a") as file:
+            file.write(" ")
+
+    store, losses = es.QdrantShard(folder), [lose("delete_points", [1]), lose("delete_field_index", "text")]
+    lost = parts_lost(store, tmp_path, *losses, change_the_settings)
+    assert lost == [{"points"}, {"payload indexes"}, {"settings"}]
+    monkeypatch.setattr(es, "point_pages", lambda _: [])
+    with pytest.raises(es.CannotClean, match="does not list"):
+        parts_lost(store, tmp_path)
