@@ -11,6 +11,7 @@ from contextlib import closing, nullcontext
 
 import pytest
 from cleaning import KEPT, notes, tree
+from small_stores import parts_lost
 from support import MAIL, census, database
 
 import erasure_selfcheck as es
@@ -334,6 +335,21 @@ def test_a_vector_that_an_old_sqlite_vec_only_marked_as_deleted(tmp_path, old):
         assert db.execute(nearest, blobs[:1]).fetchall() == before
         db.execute("INSERT INTO v(rowid, e, b, who, note) VALUES (?, ?, vec_bit(?), ?, ?)", rows[10])
         assert len(db.execute(nearest, blobs[:1]).fetchall()) == 20
+
+
+@pytest.mark.libraries
+def test_the_proof_notices_a_lost_vector(tmp_path):
+    with with_vec(tmp_path / "a.db") as db:
+        db.executescript("CREATE VIRTUAL TABLE v USING vec0(e float[2]); INSERT INTO v(e) VALUES ('[1, 2]')")
+    zero = "UPDATE v_vector_chunks00 SET vectors = zeroblob(length(vectors))"
+    store = es.SQLiteStore(tmp_path / "a.db")
+    assert parts_lost(store, tmp_path, lambda: make(store.root, zero)) == [{"vectors of v"}]
+
+
+def test_a_sqlite_that_may_renumber_rows_cleans_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 30, 1))
+    with pytest.raises(CannotClean, match=r"SQLite 3\.31 or later"):
+        SQLiteStore(notes(tmp_path / "a.db")).check_cleanable()
 
 
 KINDS = {
