@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from small_stores import parts_lost
+from small_stores import cleaned, parts_lost
 from support import NAME, census, need, snapshot, verdict
 
 import erasure_selfcheck as es
@@ -68,22 +68,23 @@ def test_a_node_that_may_be_meant_goes_only_if_it_is_named(llama, tmp_path, how,
 def test_parents_of_indexed_nodes_are_no_residue(llama, tmp_path):
     from llama_index.core.schema import NodeRelationship
 
-    parent, child = nodes_of(llama, whole=f"all about {NAME}", part="about")
+    top, parent, child = nodes_of(llama, book="a book", whole=f"all about {NAME}", part="about")
+    parent.relationships[NodeRelationship.PARENT] = top.as_related_node_info()
     child.relationships[NodeRelationship.PARENT] = parent.as_related_node_info()
     index = llama.VectorStoreIndex([child], **options(llama))
-    index.docstore.add_documents([parent])
+    index.docstore.add_documents([parent, top])
     index.storage_context.persist(tmp_path)
     assert census(tmp_path) == {}
 
 
-@pytest.mark.parametrize("other", ["vectors elsewhere", "summary index", "no index"])
+@pytest.mark.parametrize("other", ["vectors elsewhere", "another kind", "no index"])
 def test_a_docstore_whose_index_is_not_known_is_kept_whole(llama, tmp_path, other):
     index = llama.VectorStoreIndex.from_documents([llama.Document(id_="a", text=NAME)], **options(llama))
     index.delete_ref_doc("a")
-    if other == "summary index":
-        llama.SummaryIndex([], storage_context=index.storage_context)
+    if other == "another kind":
+        llama.indices.EmptyIndex(storage_context=index.storage_context)
     index.storage_context.persist(tmp_path / "old")
-    if other != "summary index":
+    if other != "another kind":
         (tmp_path / "old" / ("index_store.json" if other == "no index" else es.LOCAL_VECTORS[0])).unlink()
     assert es.clean(tmp_path / "old", tmp_path / "new", users="a", values=NAME).exit_code == 1
     assert sorted(snapshot(tmp_path / "new").values()) == sorted(snapshot(tmp_path / "old").values())
@@ -111,3 +112,21 @@ def test_the_proof_notices_a_loss(llama, tmp_path):
 
     lost = parts_lost(es.LlamaDocstore(path), tmp_path, lose("loose tea"), lose("indexed tea"))
     assert lost == [{"docstore/data"}, {"docstore/data", "indexed nodes"}]
+
+
+@pytest.mark.parametrize("again", [[], ["redacted"]], ids=["deleted", "inserted again"])
+@pytest.mark.parametrize("kind", ["VectorStoreIndex", "SummaryIndex", "SimpleKeywordTableIndex"])
+def test_each_index_that_names_its_nodes(llama, tmp_path, monkeypatch, kind, again):
+    keywords = "llama_index.core.indices.keyword_table.simple_base.simple_extract_keywords"
+    monkeypatch.setattr(keywords, lambda text, _: set(text.split()))  # its own downloads stop words
+    documents = [llama.Document(id_="a", text=NAME), llama.Document(id_="b", text="tea")]
+    index = getattr(llama, kind).from_documents(documents, llm=llama.llms.MockLLM(), **options(llama))
+    index.delete_ref_doc("a")
+    for text in again:
+        index.insert(llama.Document(id_="a", text=text))
+    index.storage_context.persist(tmp_path / "old")
+    assert census(tmp_path / "old") == {"llama-index.docstore": 1}
+    new = cleaned(tmp_path / "old", users="a", values=NAME)
+    assert texts_in(llama, new) == [*again, "tea"]
+    storage = llama.StorageContext.from_defaults(persist_dir=str(new))
+    assert set(storage.docstore.get_all_ref_doc_info()) == {"b", *"a" * len(again)}

@@ -127,3 +127,18 @@ def test_a_collection_with_a_snapshot_is_left(tmp_path):
     (root / "snapshots/metadata/monday.json").write_text("{}")
     with pytest.raises(es.CannotClean, match="snapshot"):
         es.MilvusCollection(root).check_cleanable()
+
+
+def test_a_segment_that_lost_every_row_goes_with_its_index(tmp_path):
+    notes_in(tmp_path / "old")
+    with client_of(tmp_path / "old") as client:
+        client.load_collection("notes")
+        client.insert("notes", [{"id": 3, "vector": vector_of(3), "text": NAME}])
+        client.flush("notes")
+    with client_of(tmp_path / "old") as client:
+        client.load_collection("notes")
+        client.delete("notes", ids=[3])
+    assert len(list(tmp_path.rglob("*.idx"))) == 2
+    with client_of(cleaned(tmp_path / "old", values=NAME, vectors=[vector_of(3)])) as client:
+        client.load_collection("notes")
+        assert sorted(row["id"] for row in client.query("notes", "id >= 0")) == [1, 2]

@@ -74,7 +74,8 @@ def units_in(files: Iterable[Path], top: Path) -> list[Unit]:
     for store in sorted(stores_in(files, top), key=lambda store: store.root):
         around = (unit for root in (store.root, *store.root.parents) for unit in by_root.get(root, ()))
         if not store.landmarks and (owner := next((unit for unit in around if unit.owns(store.root)), None)):
-            owner.stores.append(store)
+            # A database gets SQLite's remedy as well. Any other file is for its owner to rewrite or remove.
+            owner.stores += [store] if store.tables or isinstance(store, SQLiteStore) else []
         else:
             by_root[store.root].append(Unit([store], top))
     return [unit for units in by_root.values() for unit in units]

@@ -15,6 +15,7 @@ from .backend import Backend, Record
 from .base import BY_CLEAN, Cause, Cleaning, Count, Store, read_json
 
 NODES, NODE_HASHES, DOCUMENTS = "docstore/data", "docstore/metadata", "docstore/ref_doc_info"
+LISTING_INDEXES = ("vector_store", "list", "keyword_table")  # those that name each of their nodes
 LOCAL_VECTORS = ("default__vector_store.json", "vector_store.json")
 
 
@@ -98,28 +99,25 @@ class LlamaDocstore(Store):
         indexes = [json.loads(row["__data__"]) for row in rows]
         vectors = [read_json(path) for path in self.root.parent.glob("*vector_store.json")]
         is_local = any(self.root.with_name(name).exists() for name in LOCAL_VECTORS)
-        if not indexes or not is_local or any(row["__type__"] != "vector_store" for row in rows):
+        if not indexes or not is_local or any(row["__type__"] not in LISTING_INDEXES for row in rows):
             return None
         return set(strings_in([indexes, vectors]))
 
     def unheld(self, store: dict[str, Any]) -> dict[str, list[str]]:
-        """Document -> its nodes, where no index holds any of them and no other node refers to one."""
+        """Document -> those of its nodes that no index holds, and that no live node leads to."""
         held, nodes = self.held(), store.get(NODES, {})
         if held is None:
             return {}
         documents = {id: info["node_ids"] for id, info in store.get(DOCUMENTS, {}).items()}
-        loose = {id: ids for id, ids in documents.items() if held.isdisjoint([id, *ids])}
-        inside = {node for ids in loose.values() for node in ids}
-        others = (node["__data__"] for id, node in nodes.items() if id not in inside)
-        linked = {
-            *nodes.keys() - inside,
-            *strings_in([[n.get("relationships"), n.get("index_id")] for n in others]),
-        }
-        return {
-            id: [node for node in ids if node in nodes]
-            for id, ids in loose.items()
-            if linked.isdisjoint([id, *ids])
-        }
+        loose = {node for ids in documents.values() for node in ids if node in nodes} - held
+        reached = nodes.keys() - loose
+        while reached:
+            links = [
+                nodes[id]["__data__"].get(key) for id in reached for key in ("relationships", "index_id")
+            ]
+            reached = loose.intersection(strings_in(links))
+            loose -= reached
+        return {id: own for id, ids in documents.items() if (own := [n for n in ids if n in loose])}
 
     def census(self) -> Iterator[Count]:
         number = sum(map(len, self.unheld(read_json(self.root)).values()))
@@ -132,7 +130,10 @@ class LlamaDocstore(Store):
         store = read_json(self.root)
         for document, nodes in self.unheld(store).items():
             if document in job.users:
-                for part, id in itertools.product((NODES, NODE_HASHES, DOCUMENTS), (document, *nodes)):
+                info = store[DOCUMENTS][document]  # it stays if the id was inserted again
+                info["node_ids"] = [node for node in info["node_ids"] if node not in nodes]
+                going = [*nodes, *[document] * (not info["node_ids"] and document not in store[NODES])]
+                for part, id in itertools.product((NODES, NODE_HASHES, DOCUMENTS), going):
                     store.get(part, {}).pop(id, None)
         return dict(store)
 
