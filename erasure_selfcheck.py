@@ -723,6 +723,7 @@ REORDERED, RENUMBERED, MISDECODED = "other word order", "other form of the numbe
 ONE_OF_SEVERAL = "one of several things in the value is there; give each as a value of its own"
 MIDDLE_NAME = "the name is there but for a middle name; if that is the person, search for it as it is stored"
 DOUBTFUL = ONE_OF_SEVERAL, MIDDLE_NAME
+TITLE = r"(?i)\b\w{1,4}\.(?:\s|$)|^(?:mrs?|ms|miss|dr|prof|herr|frau|mme)\s"
 LONGEST_NUMBER = 15  # digits of one phone number
 COUNTRY_CODE = r"[17]|2[07]|3[0-469]|4[013-9]|5[1-8]|6[0-6]|8[1246]|9[0-58]|[2-9]\d\d"
 ADDRESS, PHONE = r"[\w.%+'-]+@[\w-]+(?:\.[\w-]+)+", r"\+?\d(?:[ ()/.-]{0,3}\d){7,}"
@@ -824,7 +825,7 @@ def number_spellings(value: str) -> Iterator[Spelling]:
         no_plus = "[78]" if code == "7" else code or (COUNTRY_CODE if any_code else "1")
         yield Spelling(code + national, RENUMBERED)
         yield Spelling(national, RENUMBERED, lead=rf"(?:\+|00)(?:{code or COUNTRY_CODE})|{no_plus}")
-    if padded := re.fullmatch(r"0+([1-9]\d{5,})", value):
+    if padded := re.fullmatch(r"'?0+([1-9]\d{5,})", value):
         yield Spelling(padded[1], RENUMBERED)
 
 
@@ -845,7 +846,7 @@ def pieces_in(value: str) -> set[str]:
     cells = [cell.strip() for cell in re.split(marks + r"|[\r\n]", value)]
     listed = [cell.strip() for cell in re.split(marks + "|[\r\n,\uff0c]", value) if cell.strip()]
     pieces = set(listed if not re.search(r"\d", re.sub(f"{ADDRESS}|{PHONE}", "", value)) else cells)
-    pieces.add(re.sub(r"\b\w{1,4}\.(?:\s|$)", "", value).strip(" ,") if is_name(value) else "")
+    pieces.add(re.sub(TITLE, "", value).strip(" ,") if is_name(value) else "")
     whole = len(letters_in(value))
     pieces = {p for p in pieces if (is_name(p) and p == p.title()) or (not p.isascii() and " " not in p)}
     pieces |= {cell for cell in cells if 2 * len(letters_in(cell)) > whole}
@@ -1078,6 +1079,7 @@ PROSE = rb"""[^"\0-\x08\x0e-\x1f]{20}"""
 GOES_ON = rb",? +(?![\w.]+=)[\w\x80-\xff]|[.@_-]\w|[a-z]{4}"
 WENT_ON = rb" +[\w,.\x80-\xff]|[.@_-]\w"
 WITH_MIDDLE_NAME = rb"(?<![A-Za-z])(?i:%s) [A-Z\x80-\xff][A-Za-z\x80-\xff]*\.? (?i:%s)(?![a-z])"
+REDIS_FIELD = rb"\r\n\$\d+\r\n"  # in its log, this starts the next word of one command
 NEXT_RECORD = rb"[{}]|- |\A[^:=\0-\x08\x0e-\x1f]*\n[^:=\0-\x08\x0e-\x1f]*\Z"
 
 
@@ -1164,6 +1166,7 @@ def adds_up(head: Part, tail: Part, text: bytes) -> Match | None:
         shapes = [compiled(rb"\d").sub(b"0", part) for part in (line, wrapped[1])]
         if shapes[0].startswith(shapes[1]):  # both lines have the same prefix, such as a time
             return Match(False, RESPACED)
+    between = compiled(REDIS_FIELD).sub(b"\t", between)
     columns = len(between) <= NEXT_COLUMN and not in_word and not compiled(NEXT_RECORD).search(between)
     if columns and head.stands_alone() and tail.stands_alone():
         return IN_TWO
@@ -1297,7 +1300,9 @@ def packed_forms(value: str) -> Iterator[bytes]:
     for number in sorted({int(digits) for digits in spelled if 9 <= len(digits) <= 18 and digits.isdigit()}):
         sqlite_width = next(width for width in (4, 6, 8) if number < 1 << 8 * width - 1)
         yield number.to_bytes(sqlite_width, "big")
-        yield from (struct.pack(code, number) for code in ["<d", "<q", *["<i"] * (sqlite_width == 4)])
+        yield from (struct.pack(code, number) for code in ["<d", "<q", *["<I", ">I"] * (number < 1 << 32)])
+        if number >= 1 << 31:  # pickle gives it as many bytes as it needs
+            yield bytes([0x8A, size := number.bit_length() // 8 + 1]) + number.to_bytes(size, "little")
         sevens = [number >> shift & 0x7F for shift in range(0, number.bit_length(), 7)]
         yield bytes([*(seven | 0x80 for seven in sevens[:0:-1]), sevens[0]])  # a rowid of SQLite
 
@@ -1359,7 +1364,7 @@ class LegacyForm:
         if len(set(before)) <= 30 >= len(set(after)):
             return self.match
         if self.codec == INTEGER:  # beside a vector, perhaps: after the header of a row of SQLite
-            return MAYBE_CHANCE if compiled(rb"[\3-\x08]\0?\4.{0,6}\Z").search(before) else None
+            return MAYBE_CHANCE if compiled(rb"[\x03-\x08]\0?\x04.{0,6}\Z").search(before) else None
         text = around.decode("utf-8" if self.codec == MIXED else self.codec, "ignore")
         return self.match if re.fullmatch(EAST_ASIAN_TEXT, text) else None
 
@@ -3663,6 +3668,10 @@ def check_signature(reader: Reader, stream: Stream, place: Place) -> None:
 # ==== formats/columnar ============================================================================
 # Lance and Parquet files, by way of their libraries.
 
+END_OF_ROW = "}" + SEPARATOR.decode()  # parts of a value are not joined across a brace
+SHORT_TEXT = 24  # bytes of a cell on average, with its offset
+
+
 def batch_rows(rows: int, size: int) -> int:
     """How many of these rows make about two megabytes."""
     return max(1, min(2048, (rows << 21) // max(size, 1)))
@@ -3704,6 +3713,17 @@ COLUMNAR_READERS = {
 }
 
 
+def short_texts_by_row(batch: Any) -> bytes:
+    """A first and a last name lie a whole column apart, so they are put side by side again."""
+    texts = (column for column in batch.columns if str(column.type).endswith("string"))
+    short = [column for column in texts if column.nbytes < SHORT_TEXT * len(column)]
+    if len(short) < 2:
+        return b""
+    join = optional_module("pyarrow.compute").binary_join_element_wise
+    rows = join(*(column.cast("string") for column in short), END_OF_ROW, "\t", null_handling="skip")
+    return SEPARATOR + bytes(rows.buffers()[2])
+
+
 def arrow_bytes(format: str, file: IO[bytes], path: str | None) -> Iterator[bytes]:
     """The rows of a columnar file, uncompressed, by way of the library that knows it."""
     module, package, batches = COLUMNAR_READERS[format]
@@ -3715,6 +3735,7 @@ def arrow_bytes(format: str, file: IO[bytes], path: str | None) -> Iterator[byte
         # Four bytes among such numbers could be chance, and eight cannot.
         narrow = (column for column in batch.columns if str(column.type) in ("int32", "uint32"))
         yield from (column.cast("int64").buffers()[1].to_pybytes() for column in narrow if len(column))
+        yield short_texts_by_row(batch)
         step = batch_rows(batch.num_rows, batch.nbytes)
         for at in range(0, batch.num_rows, step):
             sink = arrow.BufferOutputStream()

@@ -1,9 +1,15 @@
 """The script is the modules joined, and the bundler refuses what would change their meaning."""
 
+import ast
+import re
+from contextlib import suppress
+from pathlib import Path
+
 import pytest
-from support import ROOT
+from support import ROOT, SCRIPT
 
 import bundle
+import erasure_selfcheck as es
 
 
 def package(folder, order, **modules):
@@ -53,3 +59,15 @@ def test_what_is_refused(tmp_path, order, first, second, why):
 def test_no_module_outgrows_its_one_job():
     sizes = {path.name: len(path.read_bytes().splitlines()) for path in bundle.PACKAGE.rglob("*.py")}
     assert max(sizes.values()) <= 450, max(sizes, key=sizes.get)
+
+
+def test_every_fixed_pattern_compiles():
+    """Most are compiled on first use, and a reader would take the error for a damaged file."""
+    patterns = []
+    for call in (
+        node for node in ast.walk(ast.parse(Path(SCRIPT).read_text())) if isinstance(node, ast.Call)
+    ):
+        if re.fullmatch(r"compiled|re\.(?!escape)\w+", ast.unparse(call.func)):
+            with suppress(NameError):  # it is made from local values
+                patterns.append(re.compile(eval(ast.unparse(call.args[0]), dict(vars(es)))))
+    assert len(patterns) > 150

@@ -209,3 +209,18 @@ def test_a_lance_file_in_an_archive_gets_no_named_copy(tmp_path, monkeypatch, si
         library, "LanceFileReader", lambda path: seen.append([*scratch.iterdir()]) or opener(path)
     )
     assert (verdict(tmp_path / "table", NAME), seen) == ("absent", [[]])
+
+
+@pytest.mark.parametrize("format", ["parquet", "lance"])
+def test_a_first_and_a_last_name_in_two_columns(tmp_path, format):
+    first, last = ([f"{start}{n:x}" for n in range(3000)] for start in ("Fi", "La"))
+    first[1500], last[1500], first[7], last[8], last[9] = "Corwin", "Aldersey", "Ulla", "Brandvold", None
+    table = pyarrow.table({"first": first, "note": texts(3000), "last": last})
+    if format == "lance":
+        pytest.importorskip("lance").write_dataset(table, tmp_path)
+    else:
+        pytest.importorskip("pyarrow.parquet").write_table(table, tmp_path / "data")
+    assert (verdict(tmp_path, "Corwin Aldersey"), verdict(tmp_path, "Ulla Brandvold")) == (
+        "PRESENT",
+        "absent",
+    )

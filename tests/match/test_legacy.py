@@ -3,7 +3,9 @@
 import random
 
 import pytest
-from support import database, verdict, verdict_on
+from support import database, read, verdict_on
+
+import erasure_selfcheck as es
 
 NOISE = random.Random(0).randbytes(3000)
 
@@ -31,4 +33,5 @@ def test_a_short_integer_beside_a_vector_is_no_all_clear(tmp_path):
     with database(tmp_path / "m.db") as db:
         db.execute("CREATE TABLE t(number, vector)")
         db.executemany("INSERT INTO t VALUES (?, ?)", [(n, NOISE[:900]) for n in (7, 482139771, 8)])
-    assert verdict(tmp_path, "482139771") != "absent"
+    reading = read(tmp_path, "482139771", "482139772")
+    assert {(spot.needle, spot.reason) for spot in reading.blind} == {(0, es.MAYBE_CHANCE.note)}

@@ -1,9 +1,10 @@
 """An id or a phone number is often stored as a number, and not as text."""
 
+import pickle
 import random
 
 import pytest
-from support import database, verdict
+from support import database, verdict, verdict_on
 
 import erasure_selfcheck as es
 
@@ -11,6 +12,7 @@ import erasure_selfcheck as es
 NUMBERS = [
     ("4915112345678", 4915112345678),
     ("482139771", 482139771),
+    ("415-555-0132", 4155550132),
     ("207-946-0958", 2079460958),
     ("020 7946 0958", 2079460958),
     ("+49 151 12345679", 15112345679),
@@ -36,6 +38,18 @@ def fill(folder, definition, number, table="people"):
 def test_in_sqlite(tmp_path, kind, value, number):
     fill(tmp_path, f"number {kind}, note", number)
     assert (verdict(tmp_path, value), verdict(tmp_path, str(number + 1))) == ("PRESENT", "absent")
+
+
+def as_msgpack(number):
+    tag, size = (b"\xce", 4) if number < 2**32 else (b"\xcf", 8)
+    return b"\x81\xa5phone" + tag + number.to_bytes(size, "big")
+
+
+@pytest.mark.parametrize("pack", [pickle.dumps, as_msgpack])
+@pytest.mark.parametrize("value, number", NUMBERS)
+def test_in_an_object_that_was_saved_whole(tmp_path, pack, value, number):
+    assert verdict_on(tmp_path, pack(number), value) == "PRESENT"
+    assert verdict(tmp_path, str(number + 1)) == "absent"
 
 
 @pytest.mark.libraries

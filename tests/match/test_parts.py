@@ -71,6 +71,7 @@ def test_a_long_text_against_its_chunks(tmp_path, store):
         (HOME, b"lives at Ulmenweg 129, 50667 7\1\2"),
         (HOME, b"lives at Ulmenweg 129, 50667x\1\2"),
         (PERSON, b'{"first": "Ottilie", "last": "Brandvold"}'),
+        (PERSON, b"$5\r\nfirst\r\n$7\r\nOttilie\r\n$4\r\nlast\r\n$9\r\nBrandvold\r\n*2\r\n"),
         (PERSON, b'{"last": "Brandvold", "first": "Ottilie"}'),
     ],
 )

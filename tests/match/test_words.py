@@ -60,6 +60,7 @@ FILLER = "\nthis line keeps it from the end of its field\n"
         ("8 916 123 45 67", "ring +79161234567 now", es.RENUMBERED),
         ("+7 916 123-45-67", "ring 89161234567 now", es.RENUMBERED),
         ("00481516", '{"customer_id":481516}', es.RENUMBERED),
+        ("'00481516", "customer 481516", es.RENUMBERED),
         ("481516", '{"customer_id":"000481516"}', ""),
         ("12025550143.0", "id 12025550143", ""),
     ],
@@ -105,6 +106,7 @@ def test_somebody_else_stays_absent(tmp_path, value, stored):
         f"{PERSON} (ticket 88)",
         f"customer: {PERSON}",
         f"Dr. {PERSON}",
+        f"Mrs {PERSON}",
         f"Hugo Marsh\n{PERSON}",
         f"Hugo Marsh; {PERSON}",
         f"Hugo Marsh <{POST}>",
@@ -118,7 +120,7 @@ def test_somebody_else_stays_absent(tmp_path, value, stored):
     ],
 )
 def test_one_of_several_values_pasted_as_one_is_no_all_clear(tmp_path, pasted):
-    stored = json.dumps({"who": PERSON, "mail": POST, "phone": NUMBER})
+    stored = json.dumps({"who": f"we met {PERSON} there", "mail": POST, "phone": NUMBER})
     assert verdict_on(tmp_path, stored, pasted) == "inconclusive"
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING, Any
 
 from ..errors import DAMAGED, OPAQUE, Unreadable, optional_module
+from ..match.sieve import SEPARATOR
 from ..parse.binary import CHUNK, IN_MEMORY, descriptor_path, ends_of, pieces_of, read_at, spooled
 from ..parse.lance import fsst_text, packed_numbers
 from ..places import Place
@@ -14,6 +15,9 @@ from .base import LimitReached, Source
 
 if TYPE_CHECKING:
     from ..read.reader import Reader
+
+END_OF_ROW = "}" + SEPARATOR.decode()  # parts of a value are not joined across a brace
+SHORT_TEXT = 24  # bytes of a cell on average, with its offset
 
 
 def batch_rows(rows: int, size: int) -> int:
@@ -57,6 +61,17 @@ COLUMNAR_READERS = {
 }
 
 
+def short_texts_by_row(batch: Any) -> bytes:
+    """A first and a last name lie a whole column apart, so they are put side by side again."""
+    texts = (column for column in batch.columns if str(column.type).endswith("string"))
+    short = [column for column in texts if column.nbytes < SHORT_TEXT * len(column)]
+    if len(short) < 2:
+        return b""
+    join = optional_module("pyarrow.compute").binary_join_element_wise
+    rows = join(*(column.cast("string") for column in short), END_OF_ROW, "\t", null_handling="skip")
+    return SEPARATOR + bytes(rows.buffers()[2])
+
+
 def arrow_bytes(format: str, file: IO[bytes], path: str | None) -> Iterator[bytes]:
     """The rows of a columnar file, uncompressed, by way of the library that knows it."""
     module, package, batches = COLUMNAR_READERS[format]
@@ -68,6 +83,7 @@ def arrow_bytes(format: str, file: IO[bytes], path: str | None) -> Iterator[byte
         # Four bytes among such numbers could be chance, and eight cannot.
         narrow = (column for column in batch.columns if str(column.type) in ("int32", "uint32"))
         yield from (column.cast("int64").buffers()[1].to_pybytes() for column in narrow if len(column))
+        yield short_texts_by_row(batch)
         step = batch_rows(batch.num_rows, batch.nbytes)
         for at in range(0, batch.num_rows, step):
             sink = arrow.BufferOutputStream()

@@ -100,7 +100,9 @@ def packed_forms(value: str) -> Iterator[bytes]:
     for number in sorted({int(digits) for digits in spelled if 9 <= len(digits) <= 18 and digits.isdigit()}):
         sqlite_width = next(width for width in (4, 6, 8) if number < 1 << 8 * width - 1)
         yield number.to_bytes(sqlite_width, "big")
-        yield from (struct.pack(code, number) for code in ["<d", "<q", *["<i"] * (sqlite_width == 4)])
+        yield from (struct.pack(code, number) for code in ["<d", "<q", *["<I", ">I"] * (number < 1 << 32)])
+        if number >= 1 << 31:  # pickle gives it as many bytes as it needs
+            yield bytes([0x8A, size := number.bit_length() // 8 + 1]) + number.to_bytes(size, "little")
         sevens = [number >> shift & 0x7F for shift in range(0, number.bit_length(), 7)]
         yield bytes([*(seven | 0x80 for seven in sevens[:0:-1]), sevens[0]])  # a rowid of SQLite
 
@@ -162,7 +164,7 @@ class LegacyForm:
         if len(set(before)) <= 30 >= len(set(after)):
             return self.match
         if self.codec == INTEGER:  # beside a vector, perhaps: after the header of a row of SQLite
-            return MAYBE_CHANCE if compiled(rb"[\3-\x08]\0?\4.{0,6}\Z").search(before) else None
+            return MAYBE_CHANCE if compiled(rb"[\x03-\x08]\0?\x04.{0,6}\Z").search(before) else None
         text = around.decode("utf-8" if self.codec == MIXED else self.codec, "ignore")
         return self.match if re.fullmatch(EAST_ASIAN_TEXT, text) else None
 

@@ -33,6 +33,7 @@ REORDERED, RENUMBERED, MISDECODED = "other word order", "other form of the numbe
 ONE_OF_SEVERAL = "one of several things in the value is there; give each as a value of its own"
 MIDDLE_NAME = "the name is there but for a middle name; if that is the person, search for it as it is stored"
 DOUBTFUL = ONE_OF_SEVERAL, MIDDLE_NAME
+TITLE = r"(?i)\b\w{1,4}\.(?:\s|$)|^(?:mrs?|ms|miss|dr|prof|herr|frau|mme)\s"
 LONGEST_NUMBER = 15  # digits of one phone number
 COUNTRY_CODE = r"[17]|2[07]|3[0-469]|4[013-9]|5[1-8]|6[0-6]|8[1246]|9[0-58]|[2-9]\d\d"
 ADDRESS, PHONE = r"[\w.%+'-]+@[\w-]+(?:\.[\w-]+)+", r"\+?\d(?:[ ()/.-]{0,3}\d){7,}"
@@ -134,7 +135,7 @@ def number_spellings(value: str) -> Iterator[Spelling]:
         no_plus = "[78]" if code == "7" else code or (COUNTRY_CODE if any_code else "1")
         yield Spelling(code + national, RENUMBERED)
         yield Spelling(national, RENUMBERED, lead=rf"(?:\+|00)(?:{code or COUNTRY_CODE})|{no_plus}")
-    if padded := re.fullmatch(r"0+([1-9]\d{5,})", value):
+    if padded := re.fullmatch(r"'?0+([1-9]\d{5,})", value):
         yield Spelling(padded[1], RENUMBERED)
 
 
@@ -155,7 +156,7 @@ def pieces_in(value: str) -> set[str]:
     cells = [cell.strip() for cell in re.split(marks + r"|[\r\n]", value)]
     listed = [cell.strip() for cell in re.split(marks + "|[\r\n,\uff0c]", value) if cell.strip()]
     pieces = set(listed if not re.search(r"\d", re.sub(f"{ADDRESS}|{PHONE}", "", value)) else cells)
-    pieces.add(re.sub(r"\b\w{1,4}\.(?:\s|$)", "", value).strip(" ,") if is_name(value) else "")
+    pieces.add(re.sub(TITLE, "", value).strip(" ,") if is_name(value) else "")
     whole = len(letters_in(value))
     pieces = {p for p in pieces if (is_name(p) and p == p.title()) or (not p.isascii() and " " not in p)}
     pieces |= {cell for cell in cells if 2 * len(letters_in(cell)) > whole}

@@ -28,6 +28,7 @@ PROSE = rb"""[^"\0-\x08\x0e-\x1f]{20}"""
 GOES_ON = rb",? +(?![\w.]+=)[\w\x80-\xff]|[.@_-]\w|[a-z]{4}"
 WENT_ON = rb" +[\w,.\x80-\xff]|[.@_-]\w"
 WITH_MIDDLE_NAME = rb"(?<![A-Za-z])(?i:%s) [A-Z\x80-\xff][A-Za-z\x80-\xff]*\.? (?i:%s)(?![a-z])"
+REDIS_FIELD = rb"\r\n\$\d+\r\n"  # in its log, this starts the next word of one command
 NEXT_RECORD = rb"[{}]|- |\A[^:=\0-\x08\x0e-\x1f]*\n[^:=\0-\x08\x0e-\x1f]*\Z"
 
 
@@ -114,6 +115,7 @@ def adds_up(head: Part, tail: Part, text: bytes) -> Match | None:
         shapes = [compiled(rb"\d").sub(b"0", part) for part in (line, wrapped[1])]
         if shapes[0].startswith(shapes[1]):  # both lines have the same prefix, such as a time
             return Match(False, RESPACED)
+    between = compiled(REDIS_FIELD).sub(b"\t", between)
     columns = len(between) <= NEXT_COLUMN and not in_word and not compiled(NEXT_RECORD).search(between)
     if columns and head.stands_alone() and tail.stands_alone():
         return IN_TWO
