@@ -2693,8 +2693,8 @@ class Postings:
             self.unfinished[key, number + 1] = (self.unfinished.get((key, number + 1), []) + lists)[-8:]
         return SEPARATOR.join(term[1:] for term, _, _ in entries if len(term) > 5)
 
-    def postings(self, doclist: Doclist, rows: set[int] | None) -> Iterator[tuple[int, int, int]]:
-        """(rowid, column, position), whether or not a later segment marks the row deleted."""
+    def entries(self, doclist: Doclist, rows: Container[int] | None) -> Iterator[tuple[int, bool, bytes]]:
+        """(rowid, whether the entry marks earlier ones as deleted, its positions)."""
         data, rowid = b"", 0
         for offset, size, whole_rowid in doclist.parts:
             restart = len(data) + whole_rowid if 0 <= whole_rowid < size else -1
@@ -2709,7 +2709,7 @@ class Postings:
                     break
                 rowid, at = (step if at == restart else rowid + step) % 2**64, start + length // 2
                 if rows is None or rowid in rows:
-                    yield from ((rowid, *spot) for spot in self.spots(data[start:at]))
+                    yield rowid, bool(length & 1), data[start:at]
             data, rowid = data[at:], 0 if at == restart else rowid
 
     @staticmethod
@@ -2728,8 +2728,9 @@ class Postings:
         """Where a phrase would start that has this term as its number `shift`."""
         for doclist in self.doclists[term]:
             segment = None if pooled else doclist.segment
-            for row, column, position in self.postings(doclist, rows):
-                yield (row, column, position - shift, segment), doclist.place
+            for row, _, positions in self.entries(doclist, rows):  # even if a later segment deletes it
+                for column, position in self.spots(positions):
+                    yield (row, column, position - shift, segment), doclist.place
 
     def places_of(self, terms: Sequence[bytes], pooled: bool) -> set[Place]:
         """Starts from the rarest term, a batch at a time, so that memory stays flat."""
@@ -2744,12 +2745,24 @@ class Postings:
             places |= {place for start, place in batch if start in left}
         return places
 
+    def marked_places(self, terms: Sequence[bytes]) -> set[Place]:
+        """A delete writes each term of its row again, and in freed space that may outlast its positions."""
+        rarest, *others = sorted(terms, key=self.sizes.__getitem__)
+        lists = self.doclists
+        rows = {row: d.place for d in lists[rarest] for row, is_mark, _ in self.entries(d, None) if is_mark}
+        unordered = set[int]()  # where every term has its positions, those decide
+        for term in (term for term in (rarest, *others) if rows):
+            found = [entry for doclist in lists[term] for entry in self.entries(doclist, rows)]
+            rows = {row: rows[row] for row, is_mark, _ in found if is_mark}
+            unordered |= rows.keys() - {row for row, _, positions in found if positions}
+        return {place for row, place in rows.items() if row in unordered}
+
     def matches(self) -> Iterator[tuple[int, Place]]:
         carved = any(d.segment[1] == CARVED for lists in self.doclists.values() for d in lists)
         for needle, terms in self.phrases:
             # A row's old and new text share a rowid, so segments are pooled only as a last resort.
             places = self.places_of(terms, False) or (carved and self.places_of(terms, True))
-            yield from ((needle, place) for place in places or ())
+            yield from ((needle, place) for place in places or self.marked_places(terms))
 
 
 # ==== parse/pickles ===============================================================================

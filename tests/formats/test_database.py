@@ -501,7 +501,20 @@ def test_a_journal_with_several_headers(tmp_path):
 
 
 def test_a_keyword_index_that_starts_with_numbers(tmp_path):
+    words = [*map(str, range(99)), "dora", *(f"m{n}" for n in range(3000)), "velikan"]
     with database(tmp_path / "m.db") as db:
         db.execute("CREATE TABLE postings(term TEXT PRIMARY KEY, ids) WITHOUT ROWID")
-        db.executemany("INSERT INTO postings VALUES (?, 1)", zip([*map(str, range(99)), "dora", "velikan"]))
+        db.executemany("INSERT INTO postings VALUES (?, 1)", zip(words))
     assert verdict(tmp_path, "Dora Velikan") == "inconclusive"
+
+
+@pytest.mark.parametrize("rows", [2, 3, 8])
+@pytest.mark.parametrize("tokenizer", ["trigram", "unicode61"])
+def test_a_freed_leaf_in_a_page_that_the_index_still_uses(tmp_path, tokenizer, rows):
+    assert_only_finds(index(tmp_path, PHRASE, f"tokenize={tokenizer}", OPTIMIZE, rows=rows), PHRASE)
+
+
+@pytest.mark.parametrize("tokenizer", ["trigram", "unicode61"])
+def test_the_positions_of_a_deleted_row_outweigh_its_marks(tmp_path, tokenizer):
+    store = index(tmp_path, "Dora Velikan met Boris Jones", f"tokenize={tokenizer}", "VACUUM")
+    assert [verdict(store, name) for name in ("Dora Velikan", "Boris Velikan")] == ["PRESENT", "absent"]
