@@ -393,3 +393,11 @@ def test_literal_gives_no_verdict_on_an_encrypted_database(tmp_path):
 def test_an_opaque_file_is_opaque_under_the_name_of_a_chroma_index(tmp_path):
     (tmp_path / "header.bin").touch()
     assert verdict_on(tmp_path, b"Salted__12345678", MAIL, "data_level0.bin") == "inconclusive"
+
+
+def test_a_small_text_that_is_nested_past_the_limit_is_no_verdict(tmp_path):
+    data = MAIL.encode()
+    for _ in range(es.MAX_DEPTH + 2):
+        data = zlib.compress(data)
+    (tmp_path / "note").write_bytes(b"state: " + base64.b64encode(data))
+    assert es.scan(tmp_path, values=MAIL).results[0].verdict == "inconclusive"

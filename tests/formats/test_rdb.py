@@ -23,7 +23,7 @@ KINDS = (
     "string key list long_list set big_set zset big_zset hash big_hash ttl big_ttl stream function".split()
 )
 PEOPLE = {kind: f"{rng.getrandbits(64):x}.{kind}@example.org" for kind in KINDS}
-NUMBERS = {"string": 4155550, "list": 5155551, "hash": 415555013, "zset": 14155550132, "set": 715555013}
+NUMBERS = {"string": 4155550, "list": 5155551, "hash": 415555013, "zset": 14155550132, "set": 7155550}
 
 
 def said(kind):

@@ -6,7 +6,7 @@ import random
 import urllib.parse
 
 import pytest
-from support import MAIL, NAME, prose
+from support import MAIL, NAME, prose, verdict_on
 
 import erasure_selfcheck as es
 
@@ -23,15 +23,14 @@ CASES = {
     "after a backslash": (TOM, f"C:\\{TOM}"),
     "after a percent sign": (ABEL, f"100%{ABEL}"),
     "escaped after a backslash": (TOM, "C:\\" + urllib.parse.quote(TOM)),
-    "base64 after a backslash": (
-        "\u7530 Quennell",
-        "C:\\" + base64.b64encode(b"\xb4\0\0" + "田 Quennell".encode()).decode(),
-    ),
+    "hex after a percent sign": (MAIL, "100%" + MAIL.encode().hex()),
     "JSON": (NAME, json.dumps(NAME)),
     "bytes among many escapes": (NAME, "line\\n" * 2000 + repr(NAME.encode())),
     "an escape cut by a colour": (MAIL, MAIL.replace("@", "%4\x1b[0m0")),
-    "escapes in escaped UTF-16": (NAME, repr(json.dumps(NAME).encode("utf-16-le"))),
+    "escapes in escaped UTF-16": (NAME, repr(json.dumps(NAME).encode("utf-16-le")) + " &amp;"),
     "escapes in UTF-16": (MAIL, quoted(MAIL).encode("utf-16-le")),
+    "a short name behind escapes": ("王伟芳", urllib.parse.quote("王伟芳", encoding="gbk")),
+    "a short word in UTF-16": ("Aiko7", "\1\2Aiko7\1\2".encode("utf-16-le")),
     "a code page behind escapes": (NAME, urllib.parse.quote(NAME, encoding="cp1250")),
     "base64 behind a UUID": (
         MAIL,
@@ -47,3 +46,8 @@ def test_a_value_amid_ordinary_text(tmp_path, case, module):
     parts = (part if isinstance(part, bytes) else part.encode() for part in (FILLER, stored, FILLER))
     (tmp_path / "data").write_bytes(b" ".join(parts))
     assert es.read_folder(tmp_path, es.Matcher([value], module and pytest.importorskip(module)), False).hits
+
+
+def test_encrypted_data_behind_what_looks_like_an_escape(tmp_path):
+    data = b"Salted__" + random.Random(0).randbytes(64)
+    assert verdict_on(tmp_path, "100%" + data.hex(), MAIL) == "inconclusive"

@@ -274,3 +274,24 @@ def test_a_short_word_of_base64_among_prose(module, size):
     word = base64.b64encode(value.encode()).rstrip(b"=")
     for data in (word + b" " + filler, filler + word + b" " + filler, filler + word):
         assert any(value.encode() in hidden for hidden in matcher.search(data, Found()))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_vector_whose_tiny_numbers_were_rounded_away(tmp_path, seed):
+    rng = random.Random(seed)
+    vector = [rng.gauss(0, 1) if i % 12 else 1e-4 for i in range(48)]
+    stored = [x if i % 12 else x * rng.uniform(-3, 3) for i, x in enumerate(vector)]
+    assert verdict_on(tmp_path, packed("<f")(stored), vector) == "PRESENT"
+
+
+@pytest.mark.parametrize(
+    "value, stored",
+    [
+        ("Noemie Lefevre", "Noémie Lefèvre".encode("cp1252")),
+        ("O'Brien, Sean", "Sean O\u2019Brien".encode("cp1252")),
+        ("ab \U0001f98a\U0001f98b cd", "ab\U0001f98a\U0001f98bcd".encode()),
+    ],
+)
+def test_letters_that_the_table_of_plain_letters_has_to_know(tmp_path, monkeypatch, value, stored):
+    monkeypatch.setattr(es, "PLAIN_LETTERS", es.PlainLetters())
+    assert verdict_on(tmp_path, stored, value) == "PRESENT"
