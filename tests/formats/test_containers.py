@@ -337,6 +337,7 @@ def test_small_files_are_searched_together_with_the_same_results(tmp_path):
         (tmp_path / f"{number:03}").write_text(json.dumps(prose(rng, 900)))
     files = {"007": MAIL, "008": "ends in dora.veli", "009": "kan482@example.org", "150": json.dumps(NAME)}
     files |= {"299": base64.b64encode(small_window(odd.encode() * 9 + TEXT[:900])).decode(), "a.br": "packed"}
+    files["298"] = base64.b64encode(b"another file that is all base64").decode()
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     results, singly = es.scan(tmp_path, values=[MAIL, NAME, odd]).results, read(tmp_path, MAIL, NAME, odd)

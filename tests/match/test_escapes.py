@@ -24,6 +24,7 @@ CASES = {
     "after a percent sign": (ABEL, f"100%{ABEL}"),
     "escaped after a backslash": (TOM, "C:\\" + urllib.parse.quote(TOM)),
     "hex after a percent sign": (MAIL, "100%" + MAIL.encode().hex()),
+    "escaped hex after a percent sign": (MAIL, "100%" + MAIL.encode().hex()[:-1] + "=37"),
     "JSON": (NAME, json.dumps(NAME)),
     "bytes among many escapes": (NAME, "line\\n" * 2000 + repr(NAME.encode())),
     "an escape cut by a colour": (MAIL, MAIL.replace("@", "%4\x1b[0m0")),
@@ -48,6 +49,6 @@ def test_a_value_amid_ordinary_text(tmp_path, case, module):
     assert es.read_folder(tmp_path, es.Matcher([value], module and pytest.importorskip(module)), False).hits
 
 
-def test_encrypted_data_behind_what_looks_like_an_escape(tmp_path):
-    data = b"Salted__" + random.Random(0).randbytes(64)
-    assert verdict_on(tmp_path, "100%" + data.hex(), MAIL) == "inconclusive"
+def test_an_opaque_format_behind_what_looks_like_an_escape(tmp_path):
+    data = b"Salted__".ljust(22).hex() + "a=37"
+    assert verdict_on(tmp_path, f"100%{data}", MAIL) == "inconclusive"

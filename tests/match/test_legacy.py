@@ -23,7 +23,7 @@ NOISE = random.Random(0).randbytes(3000)
         ("Nguyễn Thị Đào", "Nguyê\u0303n Thi\u0323 Đào", "cp1258"),
         ("山田太郎です", "山田太郎です", "cp932"),
         ("王伟芳", "王伟芳", "gbk"),
-        ("So\ufb01a Łuczak", "Sofia Łuczak", "cp852"),
+        ("\uff33ofia Ёлкина", "Sofia Ёлкина", "cp1251"),
         ("欧阳湜文华清明", "欧阳湜文华清明", "utf-16-le"),  # the third is a backslash and an n
     ],
 )
