@@ -411,6 +411,16 @@ class RotatesElsewhere(LogsElsewhere):
         os.rename("debug.log", "../debug.log.1")
 
 
+class LogsElsewhereOnClose(Clean):
+    def write(self, records):
+        super().write(records)
+        self.seen = " ".join(record.text for record in records)
+
+    def close(self):
+        with open("debug.log", "w") as log:
+            log.write(self.seen)
+
+
 class CachesElsewhere(Clean):
     def close(self):
         with sqlite3.connect("file:cache.db?mode=rwc", uri=True) as db:

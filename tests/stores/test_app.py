@@ -10,6 +10,7 @@ def test_files_written_elsewhere_are_read(tmp_path):
     expected = {
         "LogsElsewhere": ("PRESENT", ["./debug.log"]),
         "RotatesElsewhere": ("PRESENT", [".../debug.log.1"]),
+        "LogsElsewhereOnClose": ("PRESENT", ["./debug.log"]),
         "CachesElsewhere": ("PRESENT", ["./cache.db"]),
         "LogsIdsElsewhere": ("absent", []),
     }

@@ -163,6 +163,9 @@ def test_a_row_that_was_added_alone_indexed_deleted_and_optimized(folder, column
     root, before = Path(table.uri), contents(table)
     assert counted(root) == {"lance.index": 1}
     if kind in ("BTree", "IvfFlat"):
+        history = es.LanceHistory(root)  # the number of its entries shows it too
+        live = frozenset(fragment.id for fragment in history.current.fragments)
+        assert history.is_stale(history.current.indexes[0]._replace(fragments=live))
         assert {cause for _, cause in causes(folder)} == {"lance.index"}
     old_indexes = set(root.glob("_indices/*"))
     remedied(root)
@@ -492,3 +495,10 @@ def test_the_remedy_and_the_census_agree_with_a_model(folder, seed):
     ]
     for row in model.values():
         assert table.search().where(f"text = '{row['text']}'").to_list() == [row]
+
+
+def test_the_condition_of_the_last_delete_goes(folder):
+    table = table_in(folder, rows(3))
+    table.add([HER])
+    table.delete(f"mail = '{MAIL}'")
+    assert_cleans(table, ["lance.old-version"])

@@ -4,6 +4,7 @@ import json
 import random
 import re
 import shutil
+import uuid
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -260,7 +261,7 @@ def test_an_entity_stays_with_a_memory_that_words_it_otherwise(source, monkeypat
 )
 def test_what_only_looks_like_an_expired_memory_stays(source, payload):
     with running(source) as memory:
-        memory.vector_store.insert([vector_of("a")], [{**payload, "note": "hash"}], [1])
+        memory.vector_store.insert([vector_of("a")], [{**payload, "note": "hash"}], [str(uuid.uuid4())])
     assert len(state(cleaned(source, users="u1"))["mem0"]) == 1
 
 

@@ -142,3 +142,4 @@ def test_a_segment_that_lost_every_row_goes_with_its_index(tmp_path):
     with client_of(cleaned(tmp_path / "old", values=NAME, vectors=[vector_of(3)])) as client:
         client.load_collection("notes")
         assert sorted(row["id"] for row in client.query("notes", "id >= 0")) == [1, 2]
+    assert not list(tmp_path.glob("old.clean/**/delta/*"))  # a key may be an e-mail address
