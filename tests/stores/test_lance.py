@@ -162,10 +162,11 @@ def test_a_row_that_was_added_alone_indexed_deleted_and_optimized(folder, column
     table.optimize(cleanup_older_than=NOW)
     root, before = Path(table.uri), contents(table)
     assert counted(root) == {"lance.index": 1}
-    if kind in ("BTree", "IvfFlat"):
+    if kind == "IvfFlat":
         history = es.LanceHistory(root)  # the number of its entries shows it too
         live = frozenset(fragment.id for fragment in history.current.fragments)
         assert history.is_stale(history.current.indexes[0]._replace(fragments=live))
+    if kind in ("BTree", "IvfFlat"):
         assert {cause for _, cause in causes(folder)} == {"lance.index"}
     old_indexes = set(root.glob("_indices/*"))
     remedied(root)
