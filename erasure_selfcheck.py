@@ -150,6 +150,7 @@ ERROR = "error"
 CONTROL_FAILED = "control-failed"
 COMPACTION_FAILED = "compaction-failed"
 KINDS = ("text", "index", "vector")
+AFTER_REMEDY = "after the remedy"  # starts each line that says what a remedy left
 
 
 class FindingFields(NamedTuple):
@@ -701,7 +702,7 @@ def views_of(
 
 
 # ==== match/letters ===============================================================================
-# Text reduced to what decides a match, and the spellings of a value in that form.
+# Text reduced to what decides a match.
 
 # Plain text is UTF-8 in which an accent is one of these bytes, which UTF-8 never uses.
 ACCENTS = bytes(range(0xF8, 0x100))
@@ -715,18 +716,7 @@ TAKEN_APART = str.maketrans(
     | {char: base + "\u0338" for char, base in zip("\xf8\u0142\u0111\xf0\u0127", "olddh")}
 )
 INVISIBLE = "\ufeff\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069"  # copy and paste picks these up
-SPELLED_OUT = {"\xe4": "ae", "\xf6": "oe", "\xfc": "ue", "\xe5": "aa", "\xf8": "oe"}
 NOT_ASCII = re.compile(b"([\x80-\xff][\x80-\xff]*)")
-
-AS_GIVEN, RESPACED, REACCENTED = "", "other spacing or punctuation", "other accents"
-REORDERED, RENUMBERED, MISDECODED = "other word order", "other form of the number", "doubly encoded"
-ONE_OF_SEVERAL = "one of several things in the value is there; give each as a value of its own"
-MIDDLE_NAME = "the name is there but for a middle name; if that is the person, search for it as it is stored"
-DOUBTFUL = ONE_OF_SEVERAL, MIDDLE_NAME
-TITLE = r"(?i)\b\w{1,4}\.(?:\s|$)|^(?:mrs?|ms|miss|dr|prof|herr|frau|mme)\s"
-LONGEST_NUMBER = 15  # digits of one phone number
-COUNTRY_CODE = r"[17]|2[07]|3[0-469]|4[013-9]|5[1-8]|6[0-6]|8[1246]|9[0-58]|[2-9]\d\d"
-ADDRESS, PHONE = r"[\w.%+'-]+@[\w-]+(?:\.[\w-]+)+", r"\+?\d(?:[ ()/.-]{0,3}\d){7,}"
 
 
 def canonical(text: str) -> str:
@@ -786,6 +776,21 @@ def skeleton_of(plain: bytes) -> bytes:
 
 def letters_in(text: str) -> bytes:
     return skeleton_of(plain_of(text.encode("utf-8", "surrogateescape")))
+
+
+# ==== match/spellings =============================================================================
+# The ways in which a store may have written a value.
+
+AS_GIVEN, RESPACED, REACCENTED = "", "other spacing or punctuation", "other accents"
+REORDERED, RENUMBERED, MISDECODED = "other word order", "other form of the number", "doubly encoded"
+ONE_OF_SEVERAL = "one of several things in the value is there; give each as a value of its own"
+MIDDLE_NAME = "the name is there but for a middle name; if that is the person, search for it as it is stored"
+DOUBTFUL = ONE_OF_SEVERAL, MIDDLE_NAME
+TITLE = r"(?i)\b\w{1,4}\.(?:\s|$)|^(?:mrs?|ms|miss|dr|prof|herr|frau|mme)\s"
+LONGEST_NUMBER = 15  # digits of one phone number
+COUNTRY_CODE = r"[17]|2[07]|3[0-469]|4[013-9]|5[1-8]|6[0-6]|8[1246]|9[0-58]|[2-9]\d\d"
+ADDRESS, PHONE = r"[\w.%+'-]+@[\w-]+(?:\.[\w-]+)+", r"\+?\d(?:[ ()/.-]{0,3}\d){7,}"
+SPELLED_OUT = {"\xe4": "ae", "\xf6": "oe", "\xfc": "ue", "\xe5": "aa", "\xf8": "oe"}
 
 
 class Spelling(NamedTuple):
@@ -11256,7 +11261,7 @@ def purge_store(trial: Trial, setup: Calibration, result: Result) -> None:
         after = Result(verdict=ERROR, problems=[trial.failure(error)])
     result.after_purge, result.remedy = after.verdict, {"code": code, "cost": kind.cost or SQLiteStore.cost}
     left = [f"{finding.kind} left in {finding.file}" for finding in after.findings]
-    result.notes += [f"after the remedy: {line}" for line in after.problems + left]
+    result.notes += [f"{AFTER_REMEDY}: {line}" for line in after.problems + left]
 
 
 def purge_server(trial: Trial) -> str:
@@ -11494,7 +11499,6 @@ SCENARIO_WORDS = {
 }
 UNEXPLAINED = "unexplained: this finding matches no cause that the tool knows"
 VECTORS_LEFT = "the census finds deleted vectors, and any of them may be theirs"
-AFTER_REMEDY = "after the remedy"
 FACTS_LEFT = "the census finds deleted memories, which seldom name anyone, and any of them may be theirs"
 NO_CENSUS = "the census could not be taken everywhere, so a deleted vector may be left"
 MOST_PROBLEMS = 6  # in a report for people; JSON has them all

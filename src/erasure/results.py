@@ -15,6 +15,7 @@ ERROR = "error"
 CONTROL_FAILED = "control-failed"
 COMPACTION_FAILED = "compaction-failed"
 KINDS = ("text", "index", "vector")
+AFTER_REMEDY = "after the remedy"  # starts each line that says what a remedy left
 
 
 class FindingFields(NamedTuple):

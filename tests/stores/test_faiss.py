@@ -56,6 +56,7 @@ def test_a_cut_off_index_has_no_census(tmp_path):
     stored(tmp_path / "old", "IDMap2,HNSW8", hidden=[59])
     path = tmp_path / "old/memory.bin"
     path.write_bytes(path.read_bytes()[:-24])
+    assert es.scan(tmp_path / "old").exit_code == 3
     assert es.scan(tmp_path / "old", requests=[{"name": NAME}]).results[0].problems == [es.NO_CENSUS]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..clean.plan import PLANNED, UNCHANGED, units_in
 from ..clean.remedies import NotWritten, Remedies
 from ..errors import StepFailed
-from ..results import CONTROL_FAILED, ERROR, Result
+from ..results import AFTER_REMEDY, CONTROL_FAILED, ERROR, Result
 from ..stores.backend import Backend
 from ..stores.base import CannotClean, Cleaning
 from ..stores.sqlite import SQLiteStore
@@ -45,7 +45,7 @@ def purge_store(trial: Trial, setup: Calibration, result: Result) -> None:
         after = Result(verdict=ERROR, problems=[trial.failure(error)])
     result.after_purge, result.remedy = after.verdict, {"code": code, "cost": kind.cost or SQLiteStore.cost}
     left = [f"{finding.kind} left in {finding.file}" for finding in after.findings]
-    result.notes += [f"after the remedy: {line}" for line in after.problems + left]
+    result.notes += [f"{AFTER_REMEDY}: {line}" for line in after.problems + left]
 
 
 def purge_server(trial: Trial) -> str:

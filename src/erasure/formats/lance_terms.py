@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import IO, TYPE_CHECKING, Any
 
 from ..errors import IN_DOUBT, OPAQUE, Unreadable, optional_module
-from ..match.letters import word_spellings
+from ..match.spellings import word_spellings
 from ..parse.binary import IN_MEMORY, descriptor_path, pieces_of, read_at, spooled
 from ..parse.lance import leb128
 from ..places import Blind, Place

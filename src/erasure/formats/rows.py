@@ -6,8 +6,8 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping
 
-from ..match.letters import word_spellings
 from ..match.sieve import SEPARATOR, Runs, compiled
+from ..match.spellings import word_spellings
 from ..parse.sqlite import Database, Table, select
 
 WORD_COLUMN = r"(?i)[(,]\s*\W?(?:term|(?:key)?word|token|lemma|stem)\b"

@@ -18,17 +18,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from .letters import (
-    AS_GIVEN,
-    DOUBTFUL,
-    INVISIBLE,
-    REORDERED,
-    canonical,
-    is_name,
-    letters_in,
-    spellings_for,
-)
+from .letters import INVISIBLE, canonical, letters_in
 from .sieve import Sieve, anchors_of, compiled
+from .spellings import AS_GIVEN, DOUBTFUL, REORDERED, is_name, spellings_for
 from .words import EXACT, Found, Match, after_letters
 
 WIDE_CODECS = ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")

@@ -9,10 +9,11 @@ from typing import Any, Union
 
 from .escapes import ESCAPED_BASE64, Guess, false_escapes, views_of
 from .legacy import CASELESS_FOLD, INTEGER, LegacyMatcher
-from .letters import DOUBTFUL, plain_of
+from .letters import plain_of
 from .parts import PartMatcher
 from .prefilter import Prefilter
 from .sieve import BASE64, HEX, NUMPY_PAYS, SEPARATOR, Runs, Sieve, base64_end
+from .spellings import DOUBTFUL
 from .vectors import VectorMatcher
 from .words import EXACT, Found, WordMatcher
 

@@ -7,8 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from .letters import ACCENTS, AS_GIVEN, CONTROLS, MIDDLE_NAME, NO_LETTERS, REACCENTED, RESPACED, skeleton_of
+from .letters import ACCENTS, CONTROLS, NO_LETTERS, skeleton_of
 from .sieve import Sieve, compiled, positions
+from .spellings import AS_GIVEN, MIDDLE_NAME, REACCENTED, RESPACED
 from .words import Found, Match, WordForm
 
 CUT_OFF = Match(True, "a telling part of the value is there, cut off or partly overwritten")

@@ -5,22 +5,18 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-from .letters import (
-    ACCENTS,
+from .letters import ACCENTS, CONTROLS, NO_LETTERS, plain_of, skeleton_of
+from .sieve import Sieve, compiled
+from .spellings import (
     AS_GIVEN,
-    CONTROLS,
     DOUBTFUL,
-    NO_LETTERS,
     REACCENTED,
     RENUMBERED,
     REORDERED,
     RESPACED,
     Spelling,
-    plain_of,
-    skeleton_of,
     spellings_for,
 )
-from .sieve import Sieve, compiled
 
 IS_LETTER = bytes(byte not in NO_LETTERS for byte in range(256))
 GAP = rb"[^0-9A-Za-z\x80-\xff]"

@@ -15,8 +15,8 @@ from contextlib import closing, suppress
 from typing import IO, Any, NamedTuple
 
 from ..errors import OPAQUE, Unreadable
-from ..match.letters import word_spellings
 from ..match.sieve import SEPARATOR
+from ..match.spellings import word_spellings
 from ..places import Place
 from .binary import DAMAGE, big_endian, read_at, varint
 

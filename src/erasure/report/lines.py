@@ -11,7 +11,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..errors import printable, without_user
-from ..results import ABSENT, NOT_INSTALLED, PRESENT, Finding, Result, file_pattern, without_stale_copies
+from ..results import (
+    ABSENT,
+    AFTER_REMEDY,
+    NOT_INSTALLED,
+    PRESENT,
+    Finding,
+    Result,
+    file_pattern,
+    without_stale_copies,
+)
 from ..stores.base import Cause
 from ..stores.table import CAUSES
 from ..version import __version__
@@ -33,7 +42,6 @@ SCENARIO_WORDS = {
 }
 UNEXPLAINED = "unexplained: this finding matches no cause that the tool knows"
 VECTORS_LEFT = "the census finds deleted vectors, and any of them may be theirs"
-AFTER_REMEDY = "after the remedy"
 FACTS_LEFT = "the census finds deleted memories, which seldom name anyone, and any of them may be theirs"
 NO_CENSUS = "the census could not be taken everywhere, so a deleted vector may be left"
 MOST_PROBLEMS = 6  # in a report for people; JSON has them all

@@ -9,9 +9,10 @@ from collections.abc import Sequence
 
 from ..errors import Unreadable, printable
 from ..match.escapes import views_of
-from ..match.letters import is_name, letters_in, plain_of, skeleton_of, spellings_for
+from ..match.letters import letters_in, plain_of, skeleton_of
 from ..match.matcher import Decoder
 from ..match.sieve import Sieve
+from ..match.spellings import is_name, spellings_for
 
 
 class Mask:
