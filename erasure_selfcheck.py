@@ -55,13 +55,7 @@ if TYPE_CHECKING:
     import sqlite3
 
 
-# ==== version =====================================================================================
-# The release that this is.
-
-__version__ = "0.2.0"
-
-
-# ==== errors ======================================================================================
+# ==== model/errors ================================================================================
 # Exceptions, messages that are fit to print, and optional imports.
 
 # Why something was not seen. Baselines compare these codes, so a code keeps its spelling for good.
@@ -139,7 +133,95 @@ def as_list(items: Any) -> list[Any]:
     return [items] if isinstance(items, (str, bytes, os.PathLike)) else list(items)
 
 
-# ==== results =====================================================================================
+# ==== model/places ================================================================================
+# Where the reader saw something, and where it could not see. These are data; words come last.
+
+# The regions of a file.
+LIVE_ROW, DEAD_ROW, LEFTOVER = "live row", "dead row", "leftover bytes"
+INDEX, FREED_INDEX = "full-text index", "full-text index, leftover bytes"
+LIVE_PAYLOAD, FREED_PAYLOAD, FREED_ROW = "live payload", "freed payload", "free space"
+FILE_NAME, KEY = "file name", "key"
+LIVENESS = {
+    LIVE_ROW: True,
+    DEAD_ROW: False,
+    LEFTOVER: False,
+    FREED_INDEX: False,
+    LIVE_PAYLOAD: True,
+    FREED_PAYLOAD: False,
+    FREED_ROW: False,
+}
+LIVE_FRAGMENT = "fragment of live rows"  # the role of a Lance file from which nothing was deleted
+# The roles of a live SQLite row whose record was deleted: left behind by its library, or brought back.
+DEAD_RECORD, RETURNED = "deleted record", "returned record"
+
+
+class Place(NamedTuple):
+    """Where some bytes came from."""
+
+    file: str
+    region: str = ""
+    table: str | None = None
+    kind: str = "text"
+    store: str = ""  # the kind of store that was recognised
+    root: str = ""  # that store's file or folder, as reports show it
+    role: str = ""  # what the file is to that store
+    format: str = ""  # set where the format may hide text
+    depth: int = 0
+    row: int | None = None  # of the first live row of this table that holds the value
+    spelling: str = ""  # how it differs there from the value as given
+
+    @property
+    def live(self) -> bool | None:
+        return True if self.role == LIVE_FRAGMENT else LIVENESS.get(self.region)
+
+    @property
+    def where(self) -> str:
+        """In words. Empty where nothing is known but the file."""
+        if self.region == INDEX:
+            return f"{INDEX} {self.table}"
+        if self.region in (FREED_INDEX, FILE_NAME, KEY):
+            return self.region
+        unused = "unused page" if self.region == LEFTOVER else ""
+        return ", ".join(
+            filter(None, [f"table {self.table}" if self.table else self.role or unused, self.region])
+        )
+
+
+class Blind(NamedTuple):
+    """Something that the reader could not see into."""
+
+    file: str
+    code: str  # stable, unlike the reason
+    reason: str
+    format: str = ""  # set where calibration can show that the format hides nothing
+    needle: int | None = None  # set where it concerns one needle only
+
+
+class Reading:
+    """What one pass over some files saw, and what it could not see."""
+
+    def __init__(self) -> None:
+        self.hits: set[tuple[int, Place]] = set()
+        self.blind: set[Blind] = set()
+
+    def places(self, needle: int) -> list[Place]:
+        """A bare file is left out where a table or member in it is named."""
+        seen = sorted(
+            (p for found, p in self.hits if found == needle), key=lambda p: p.spelling, reverse=True
+        )
+        places = {p._replace(depth=0, spelling=""): p._replace(depth=0) for p in seen}.values()  # the closest
+        detailed = {(p.file, p.kind == "vector") for p in places if p.where and p.region != FILE_NAME}
+        for place in places:
+            archives = [place.file[: match.start()] for match in re.finditer("!", place.file)]
+            detailed.update((file, place.kind == "vector") for file in archives)
+        return [p for p in places if p.where or (p.file, p.kind == "vector") not in detailed]
+
+
+def blind_spots(blind: Iterable[Blind], show: Callable[[str], str]) -> list[str]:
+    return sorted({f"{show(spot.file)}: {spot.reason}" if spot.file else spot.reason for spot in blind})
+
+
+# ==== model/results ===============================================================================
 # What every job returns: verdicts and findings.
 
 ABSENT = "absent"
@@ -232,92 +314,10 @@ def without_stale_copies(findings: Sequence[Finding]) -> list[Finding]:
     return [f for f in findings if f.live is not False or (f.file, f.kind) not in live]
 
 
-# ==== places ======================================================================================
-# Where the reader saw something, and where it could not see. These are data; words come last.
+# ==== model/version ===============================================================================
+# The release that this is.
 
-# The regions of a file.
-LIVE_ROW, DEAD_ROW, LEFTOVER = "live row", "dead row", "leftover bytes"
-INDEX, FREED_INDEX = "full-text index", "full-text index, leftover bytes"
-LIVE_PAYLOAD, FREED_PAYLOAD, FREED_ROW = "live payload", "freed payload", "free space"
-FILE_NAME, KEY = "file name", "key"
-LIVENESS = {
-    LIVE_ROW: True,
-    DEAD_ROW: False,
-    LEFTOVER: False,
-    FREED_INDEX: False,
-    LIVE_PAYLOAD: True,
-    FREED_PAYLOAD: False,
-    FREED_ROW: False,
-}
-LIVE_FRAGMENT = "fragment of live rows"  # the role of a Lance file from which nothing was deleted
-# The roles of a live SQLite row whose record was deleted: left behind by its library, or brought back.
-DEAD_RECORD, RETURNED = "deleted record", "returned record"
-
-
-class Place(NamedTuple):
-    """Where some bytes came from."""
-
-    file: str
-    region: str = ""
-    table: str | None = None
-    kind: str = "text"
-    store: str = ""  # the kind of store that was recognised
-    root: str = ""  # that store's file or folder, as reports show it
-    role: str = ""  # what the file is to that store
-    format: str = ""  # set where the format may hide text
-    depth: int = 0
-    row: int | None = None  # of the first live row of this table that holds the value
-    spelling: str = ""  # how it differs there from the value as given
-
-    @property
-    def live(self) -> bool | None:
-        return True if self.role == LIVE_FRAGMENT else LIVENESS.get(self.region)
-
-    @property
-    def where(self) -> str:
-        """In words. Empty where nothing is known but the file."""
-        if self.region == INDEX:
-            return f"{INDEX} {self.table}"
-        if self.region in (FREED_INDEX, FILE_NAME, KEY):
-            return self.region
-        unused = "unused page" if self.region == LEFTOVER else ""
-        return ", ".join(
-            filter(None, [f"table {self.table}" if self.table else self.role or unused, self.region])
-        )
-
-
-class Blind(NamedTuple):
-    """Something that the reader could not see into."""
-
-    file: str
-    code: str  # stable, unlike the reason
-    reason: str
-    format: str = ""  # set where calibration can show that the format hides nothing
-    needle: int | None = None  # set where it concerns one needle only
-
-
-class Reading:
-    """What one pass over some files saw, and what it could not see."""
-
-    def __init__(self) -> None:
-        self.hits: set[tuple[int, Place]] = set()
-        self.blind: set[Blind] = set()
-
-    def places(self, needle: int) -> list[Place]:
-        """A bare file is left out where a table or member in it is named."""
-        seen = sorted(
-            (p for found, p in self.hits if found == needle), key=lambda p: p.spelling, reverse=True
-        )
-        places = {p._replace(depth=0, spelling=""): p._replace(depth=0) for p in seen}.values()  # the closest
-        detailed = {(p.file, p.kind == "vector") for p in places if p.where and p.region != FILE_NAME}
-        for place in places:
-            archives = [place.file[: match.start()] for match in re.finditer("!", place.file)]
-            detailed.update((file, place.kind == "vector") for file in archives)
-        return [p for p in places if p.where or (p.file, p.kind == "vector") not in detailed]
-
-
-def blind_spots(blind: Iterable[Blind], show: Callable[[str], str]) -> list[str]:
-    return sorted({f"{show(spot.file)}: {spot.reason}" if spot.file else spot.reason for spot in blind})
+__version__ = "0.2.0"
 
 
 # ==== match/sieve =================================================================================
@@ -1064,172 +1064,6 @@ def after_letters(mask: bytes, at: int, count: int) -> int:
     return at
 
 
-# ==== match/parts =================================================================================
-# A cut-off part is not an all-clear. A part that goes on as other text is somebody else.
-
-CUT_OFF = Match(True, "a telling part of the value is there, cut off or partly overwritten")
-IN_TWO = Match(True, "two parts that add up to the value are in neighbouring fields")
-FIELD_ENDS = CONTROLS + b"\t\"'"
-FLAT = bytes.maketrans(FIELD_ENDS, bytes(len(FIELD_ENDS))).lower()
-SHORT, ANCHOR = 5, 16  # bytes: a shorter anchor has to end its field, and a longer one is not needed
-TELLING, SURELY_TELLING = 8, 40  # letters: the least of half a value, and enough of any
-NEAR, NEXT_COLUMN, LINE = 8192, 64, 512  # bytes between two chunks, between two columns, and in a line
-
-# These read away from a part, so what stands before it is reversed. BINARY is a byte that is no text.
-# In a binary record a few bytes of the next header, which may look like letters, come before one.
-BINARY = rb"[\0-\x08\x0e-\x1f]"
-FIELD_END = rb"""[ \r\n]{0,3}(?:\.\.\.)?(?:["'\t]|%s)""" % BINARY
-HEADER = rb"(?:[^ ].{0,2})?%s" % BINARY
-PROSE = rb"""[^"\0-\x08\x0e-\x1f]{20}"""
-GOES_ON = rb",? +(?![\w.]+=)[\w\x80-\xff]|[.@_-]\w|[a-z]{4}"
-WENT_ON = rb" +[\w,.\x80-\xff]|[.@_-]\w"
-WITH_MIDDLE_NAME = rb"(?<![A-Za-z])(?i:%s) [A-Z\x80-\xff][A-Za-z\x80-\xff]*\.? (?i:%s)(?![a-z])"
-REDIS_FIELD = rb"\r\n\$\d+\r\n"  # in its log, this starts the next word of one command
-NEXT_RECORD = rb"[{}]|- |\A[^:=\0-\x08\x0e-\x1f]*\n[^:=\0-\x08\x0e-\x1f]*\Z"
-
-
-def shared_length(one: bytes, other: bytes) -> int:
-    """Of their common start."""
-    size = min(len(one), len(other))
-    difference = int.from_bytes(one[:size], "big") ^ int.from_bytes(other[:size], "big")
-    return size - (difference.bit_length() + 7) // 8
-
-
-class Written:
-    """A value with its own punctuation, which a part has to share."""
-
-    def __init__(self, form: WordForm) -> None:
-        self.needle = form.needle
-        self.text = form.plain.translate(FLAT, ACCENTS).strip(NO_LETTERS.replace(b"+", b""))
-        address = re.fullmatch(rb"(\S+)@\S+", self.text)
-        self.own = address.end(1) if address else len(self.text)  # a domain is shared by many
-
-    def anchors(self) -> Iterator[tuple[bytes, int]]:
-        """(anchor, offset). One of two parts has half of the value, and a long part has any stretch."""
-        half = (self.own + 1) // 2
-        if self.own >= 2 * SHORT:
-            yield self.text[: min(half, ANCHOR)], 0
-            # A splitter drops the space at which it cuts, and that may be the very middle.
-            start = len(self.text) - len(self.text[self.own - min(half, ANCHOR) :].lstrip(NO_LETTERS))
-            yield self.text[start : start + ANCHOR], start
-            yield from ((self.text[at : at + ANCHOR], at) for at in range(24, self.own - 24, 24))
-        elif self.own < len(self.text):
-            yield self.text[: self.own + 2], 0
-        elif (space := self.text.rfind(b" ")) > 0:
-            yield (self.text[:space] + b"\0", 0) if space >= half else (b"\0" + self.text[space + 1 :], space)
-
-    def has_middle_name(self, near: bytes) -> bool:
-        first, _, last = self.text.partition(b" ")
-        has_both = last and first in (lower := near.lower()) and last in lower  # which spares the pattern
-        return bool(has_both and re.search(WITH_MIDDLE_NAME % (re.escape(first), re.escape(last)), near))
-
-    def splits_word(self, at: int) -> bool:
-        return 0 < at < len(self.text) and len(skeleton_of(self.text[at - 1 : at + 1])) == 2
-
-    def is_telling(self, start: int, end: int) -> bool:
-        """Over half of it, and more than one word: others have the same first or last name."""
-        own = self.text[start : min(end, self.own)]
-        letters = len(skeleton_of(self.text[start:end]).decode("utf-8", "ignore"))
-        words, all_words = (re.findall(rb"[\w\x80-\xff]+", text) for text in (own, self.text[: self.own]))
-        varied = len(all_words) < 2 or sum(sorted(map(len, words))[:-1]) >= 2
-        return letters >= SURELY_TELLING or (letters >= TELLING and 2 * len(own) > self.own and varied)
-
-
-class Part:
-    """As much of a value as stands at one place in a text."""
-
-    def __init__(self, value: Written, text: bytes, origin: int, start: int, end: int) -> None:
-        """The whole value would start at `origin`, and `start` and `end` are offsets into it."""
-        self.value, self.start, self.end = value, start, end
-        self.first, self.last = origin + start, origin + end
-        self.before, self.after = (
-            text[max(0, self.first - 32) : self.first][::-1],
-            text[self.last : self.last + 32],
-        )
-
-    def is_cut(self, at: int, beyond: bytes) -> bool:
-        """Whether its field ends on the side where the value would go on at `at`."""
-        if at in (0, len(self.value.text)):
-            return True
-        if not self.value.splits_word(at):
-            longer_number = beyond[:1].isdigit() and self.value.text[at - (at == self.end)] in b"0123456789"
-            return bool(compiled(FIELD_END if longer_number else FIELD_END + b"|" + HEADER).match(beyond))
-        # Anna is not what is left of Hanna, unless something was written over it.
-        missing = at if at == self.start else len(self.value.text) - at
-        return bool(compiled(FIELD_END).match(beyond)) and (missing > 2 or beyond.count(0, 0, 4) > 1)
-
-    def stands_alone(self) -> bool:
-        return not (compiled(WENT_ON).match(self.before) or compiled(GOES_ON).match(self.after))
-
-
-def adds_up(head: Part, tail: Part, text: bytes) -> Match | None:
-    """Whether two parts are one value: in two lines, two columns or two chunks of a longer text."""
-    between = text[min(head.last, tail.last) : max(head.first, tail.first)]
-    in_word = head.value.splits_word(head.end) and head.value.splits_word(tail.start)
-    if head.last < tail.first and (wrapped := compiled(rb"\W*\n([^\n]{1,120})").fullmatch(between)):
-        line = text[max(0, head.first - LINE) : head.first].rpartition(b"\n")[2].rpartition(b"\x1f")[2]
-        shapes = [compiled(rb"\d").sub(b"0", part) for part in (line, wrapped[1])]
-        if shapes[0].startswith(shapes[1]):  # both lines have the same prefix, such as a time
-            return Match(False, RESPACED)
-    between = compiled(REDIS_FIELD).sub(b"\t", between)
-    columns = len(between) <= NEXT_COLUMN and not in_word and not compiled(NEXT_RECORD).search(between)
-    if columns and head.stands_alone() and tail.stands_alone():
-        return IN_TWO
-    ends = compiled(FIELD_END + b"|" + HEADER).match(head.after) and compiled(PROSE).match(head.before)
-    starts = compiled(rb"%s|[^ ]?%s%s" % (FIELD_END, BINARY, b"" if in_word else rb"|\w")).match(tail.before)
-    return IN_TWO if ends and starts and not compiled(rb"[a-z]{4}").match(tail.after) else None
-
-
-class PartMatcher:
-    """Finds half of a value, follows it as far as it goes, and looks at how it ends."""
-
-    def __init__(self, forms: list[WordForm], numpy: Any) -> None:
-        self.owners: dict[bytes, list[tuple[Written, int]]] = defaultdict(list)
-        for form in forms:
-            if form.spelling.how in (AS_GIVEN, REACCENTED) and not form.plain.lstrip(b"+").isdigit():
-                value = Written(form)
-                for anchor, offset in value.anchors():
-                    self.owners[anchor].append((value, offset))
-        self.sieves = Sieve.by_length(self.owners, numpy)
-
-    def search(self, plain: bytes, found: Found) -> None:
-        text = plain
-        for accent in ACCENTS if self.sieves else ():  # quicker than `translate`, as they are few
-            text = text.replace(bytes([accent]), b"")
-        flat = text.translate(FLAT)
-        for anchor, at in (hit for sieve in self.sieves for hit in sieve.find(flat)):
-            for value, offset in self.owners[anchor]:
-                if value.needle not in found:
-                    origin, size = at - offset, len(value.text)
-                    middle = offset + 1  # an anchor may start with the end of a field
-                    start = middle - shared_length(
-                        value.text[:middle][::-1], flat[max(0, origin) : at + 1][::-1]
-                    )
-                    end = middle + shared_length(value.text[middle:], flat[at + 1 : origin + size])
-                    if end - start < size:
-                        found.add(value.needle, self.judge(Part(value, text, origin, start, end), text, flat))
-
-    def judge(self, part: Part, text: bytes, flat: bytes) -> Match | None:
-        value, is_head = part.value, part.start == 0
-        if value.has_middle_name(text[max(0, part.first - NEXT_COLUMN) : part.last + NEXT_COLUMN]):
-            return Match(True, MIDDLE_NAME)
-        if compiled(rb"[ ,.]*[a-z]{4}|(?:[ ,.]+\w+){2} ").match(part.after if is_head else b""):
-            return None
-        cut = part.is_cut(part.start, part.before) and part.is_cut(part.end, part.after)
-        if cut and value.is_telling(part.start, part.end):
-            return CUT_OFF
-        if not is_head and part.end < len(value.text):
-            return None
-        rest = (value.text[part.end :] if is_head else value.text[: part.start]).strip(NO_LETTERS)
-        start = value.text.rfind(rest) if is_head else value.text.find(rest)
-        low = max(0, part.first - NEAR)
-        for at in positions(flat[low : part.last + NEAR], rest) if rest else ():
-            other = Part(value, text, low + at - start, start, start + len(rest))
-            if match := adds_up(part, other, text) if is_head else adds_up(other, part, text):
-                return match
-        return None
-
-
 # ==== match/legacy ================================================================================
 # A value in bytes that are not UTF-8: code pages, wide encodings and integers.
 #
@@ -1411,6 +1245,172 @@ class LegacyMatcher:
 
 def looks_random(data: bytes) -> bool:
     return len(data) >= 1000 and len(zlib.compress(data, 1)) > 0.9 * len(data)
+
+
+# ==== match/parts =================================================================================
+# A cut-off part is not an all-clear. A part that goes on as other text is somebody else.
+
+CUT_OFF = Match(True, "a telling part of the value is there, cut off or partly overwritten")
+IN_TWO = Match(True, "two parts that add up to the value are in neighbouring fields")
+FIELD_ENDS = CONTROLS + b"\t\"'"
+FLAT = bytes.maketrans(FIELD_ENDS, bytes(len(FIELD_ENDS))).lower()
+SHORT, ANCHOR = 5, 16  # bytes: a shorter anchor has to end its field, and a longer one is not needed
+TELLING, SURELY_TELLING = 8, 40  # letters: the least of half a value, and enough of any
+NEAR, NEXT_COLUMN, LINE = 8192, 64, 512  # bytes between two chunks, between two columns, and in a line
+
+# These read away from a part, so what stands before it is reversed. BINARY is a byte that is no text.
+# In a binary record a few bytes of the next header, which may look like letters, come before one.
+BINARY = rb"[\0-\x08\x0e-\x1f]"
+FIELD_END = rb"""[ \r\n]{0,3}(?:\.\.\.)?(?:["'\t]|%s)""" % BINARY
+HEADER = rb"(?:[^ ].{0,2})?%s" % BINARY
+PROSE = rb"""[^"\0-\x08\x0e-\x1f]{20}"""
+GOES_ON = rb",? +(?![\w.]+=)[\w\x80-\xff]|[.@_-]\w|[a-z]{4}"
+WENT_ON = rb" +[\w,.\x80-\xff]|[.@_-]\w"
+WITH_MIDDLE_NAME = rb"(?<![A-Za-z])(?i:%s) [A-Z\x80-\xff][A-Za-z\x80-\xff]*\.? (?i:%s)(?![a-z])"
+REDIS_FIELD = rb"\r\n\$\d+\r\n"  # in its log, this starts the next word of one command
+NEXT_RECORD = rb"[{}]|- |\A[^:=\0-\x08\x0e-\x1f]*\n[^:=\0-\x08\x0e-\x1f]*\Z"
+
+
+def shared_length(one: bytes, other: bytes) -> int:
+    """Of their common start."""
+    size = min(len(one), len(other))
+    difference = int.from_bytes(one[:size], "big") ^ int.from_bytes(other[:size], "big")
+    return size - (difference.bit_length() + 7) // 8
+
+
+class Written:
+    """A value with its own punctuation, which a part has to share."""
+
+    def __init__(self, form: WordForm) -> None:
+        self.needle = form.needle
+        self.text = form.plain.translate(FLAT, ACCENTS).strip(NO_LETTERS.replace(b"+", b""))
+        address = re.fullmatch(rb"(\S+)@\S+", self.text)
+        self.own = address.end(1) if address else len(self.text)  # a domain is shared by many
+
+    def anchors(self) -> Iterator[tuple[bytes, int]]:
+        """(anchor, offset). One of two parts has half of the value, and a long part has any stretch."""
+        half = (self.own + 1) // 2
+        if self.own >= 2 * SHORT:
+            yield self.text[: min(half, ANCHOR)], 0
+            # A splitter drops the space at which it cuts, and that may be the very middle.
+            start = len(self.text) - len(self.text[self.own - min(half, ANCHOR) :].lstrip(NO_LETTERS))
+            yield self.text[start : start + ANCHOR], start
+            yield from ((self.text[at : at + ANCHOR], at) for at in range(24, self.own - 24, 24))
+        elif self.own < len(self.text):
+            yield self.text[: self.own + 2], 0
+        elif (space := self.text.rfind(b" ")) > 0:
+            yield (self.text[:space] + b"\0", 0) if space >= half else (b"\0" + self.text[space + 1 :], space)
+
+    def has_middle_name(self, near: bytes) -> bool:
+        first, _, last = self.text.partition(b" ")
+        has_both = last and first in (lower := near.lower()) and last in lower  # which spares the pattern
+        return bool(has_both and re.search(WITH_MIDDLE_NAME % (re.escape(first), re.escape(last)), near))
+
+    def splits_word(self, at: int) -> bool:
+        return 0 < at < len(self.text) and len(skeleton_of(self.text[at - 1 : at + 1])) == 2
+
+    def is_telling(self, start: int, end: int) -> bool:
+        """Over half of it, and more than one word: others have the same first or last name."""
+        own = self.text[start : min(end, self.own)]
+        letters = len(skeleton_of(self.text[start:end]).decode("utf-8", "ignore"))
+        words, all_words = (re.findall(rb"[\w\x80-\xff]+", text) for text in (own, self.text[: self.own]))
+        varied = len(all_words) < 2 or sum(sorted(map(len, words))[:-1]) >= 2
+        return letters >= SURELY_TELLING or (letters >= TELLING and 2 * len(own) > self.own and varied)
+
+
+class Part:
+    """As much of a value as stands at one place in a text."""
+
+    def __init__(self, value: Written, text: bytes, origin: int, start: int, end: int) -> None:
+        """The whole value would start at `origin`, and `start` and `end` are offsets into it."""
+        self.value, self.start, self.end = value, start, end
+        self.first, self.last = origin + start, origin + end
+        self.before, self.after = (
+            text[max(0, self.first - 32) : self.first][::-1],
+            text[self.last : self.last + 32],
+        )
+
+    def is_cut(self, at: int, beyond: bytes) -> bool:
+        """Whether its field ends on the side where the value would go on at `at`."""
+        if at in (0, len(self.value.text)):
+            return True
+        if not self.value.splits_word(at):
+            longer_number = beyond[:1].isdigit() and self.value.text[at - (at == self.end)] in b"0123456789"
+            return bool(compiled(FIELD_END if longer_number else FIELD_END + b"|" + HEADER).match(beyond))
+        # Anna is not what is left of Hanna, unless something was written over it.
+        missing = at if at == self.start else len(self.value.text) - at
+        return bool(compiled(FIELD_END).match(beyond)) and (missing > 2 or beyond.count(0, 0, 4) > 1)
+
+    def stands_alone(self) -> bool:
+        return not (compiled(WENT_ON).match(self.before) or compiled(GOES_ON).match(self.after))
+
+
+def adds_up(head: Part, tail: Part, text: bytes) -> Match | None:
+    """Whether two parts are one value: in two lines, two columns or two chunks of a longer text."""
+    between = text[min(head.last, tail.last) : max(head.first, tail.first)]
+    in_word = head.value.splits_word(head.end) and head.value.splits_word(tail.start)
+    if head.last < tail.first and (wrapped := compiled(rb"\W*\n([^\n]{1,120})").fullmatch(between)):
+        line = text[max(0, head.first - LINE) : head.first].rpartition(b"\n")[2].rpartition(b"\x1f")[2]
+        shapes = [compiled(rb"\d").sub(b"0", part) for part in (line, wrapped[1])]
+        if shapes[0].startswith(shapes[1]):  # both lines have the same prefix, such as a time
+            return Match(False, RESPACED)
+    between = compiled(REDIS_FIELD).sub(b"\t", between)
+    columns = len(between) <= NEXT_COLUMN and not in_word and not compiled(NEXT_RECORD).search(between)
+    if columns and head.stands_alone() and tail.stands_alone():
+        return IN_TWO
+    ends = compiled(FIELD_END + b"|" + HEADER).match(head.after) and compiled(PROSE).match(head.before)
+    starts = compiled(rb"%s|[^ ]?%s%s" % (FIELD_END, BINARY, b"" if in_word else rb"|\w")).match(tail.before)
+    return IN_TWO if ends and starts and not compiled(rb"[a-z]{4}").match(tail.after) else None
+
+
+class PartMatcher:
+    """Finds half of a value, follows it as far as it goes, and looks at how it ends."""
+
+    def __init__(self, forms: list[WordForm], numpy: Any) -> None:
+        self.owners: dict[bytes, list[tuple[Written, int]]] = defaultdict(list)
+        for form in forms:
+            if form.spelling.how in (AS_GIVEN, REACCENTED) and not form.plain.lstrip(b"+").isdigit():
+                value = Written(form)
+                for anchor, offset in value.anchors():
+                    self.owners[anchor].append((value, offset))
+        self.sieves = Sieve.by_length(self.owners, numpy)
+
+    def search(self, plain: bytes, found: Found) -> None:
+        text = plain
+        for accent in ACCENTS if self.sieves else ():  # quicker than `translate`, as they are few
+            text = text.replace(bytes([accent]), b"")
+        flat = text.translate(FLAT)
+        for anchor, at in (hit for sieve in self.sieves for hit in sieve.find(flat)):
+            for value, offset in self.owners[anchor]:
+                if value.needle not in found:
+                    origin, size = at - offset, len(value.text)
+                    middle = offset + 1  # an anchor may start with the end of a field
+                    start = middle - shared_length(
+                        value.text[:middle][::-1], flat[max(0, origin) : at + 1][::-1]
+                    )
+                    end = middle + shared_length(value.text[middle:], flat[at + 1 : origin + size])
+                    if end - start < size:
+                        found.add(value.needle, self.judge(Part(value, text, origin, start, end), text, flat))
+
+    def judge(self, part: Part, text: bytes, flat: bytes) -> Match | None:
+        value, is_head = part.value, part.start == 0
+        if value.has_middle_name(text[max(0, part.first - NEXT_COLUMN) : part.last + NEXT_COLUMN]):
+            return Match(True, MIDDLE_NAME)
+        if compiled(rb"[ ,.]*[a-z]{4}|(?:[ ,.]+\w+){2} ").match(part.after if is_head else b""):
+            return None
+        cut = part.is_cut(part.start, part.before) and part.is_cut(part.end, part.after)
+        if cut and value.is_telling(part.start, part.end):
+            return CUT_OFF
+        if not is_head and part.end < len(value.text):
+            return None
+        rest = (value.text[part.end :] if is_head else value.text[: part.start]).strip(NO_LETTERS)
+        start = value.text.rfind(rest) if is_head else value.text.find(rest)
+        low = max(0, part.first - NEAR)
+        for at in positions(flat[low : part.last + NEAR], rest) if rest else ():
+            other = Part(value, text, low + at - start, start, start + len(rest))
+            if match := adds_up(part, other, text) if is_head else adds_up(other, part, text):
+                return match
+        return None
 
 
 # ==== match/prefilter =============================================================================
@@ -1800,7 +1800,7 @@ def matcher_for(needles: Sequence[Any], literal: bool, numpy: Any = None) -> Any
     return LiteralMatcher(dict(enumerate(needles)), numpy) if literal else Matcher(needles, numpy)
 
 
-# ==== parse/binary ================================================================================
+# ==== formats/binary ==============================================================================
 # Streams, ranges of a file, and numbers in bytes.
 #
 # Formats are parsed here, not by their own libraries: those take locks, write files and hide
@@ -1954,7 +1954,818 @@ def file_bytes(path: str | Path, start: int = 0, size: int = -1) -> bytes:
         return read_at(file, start, size)
 
 
-# ==== parse/lz4 ===================================================================================
+# ==== formats/base ================================================================================
+# What describes a format, and the limits on depth and size.
+
+MAX_DEPTH = 16  # layers of compression, archives and base64
+EXPANSION_FLOOR, EXPANSION_RATIO = 256 << 20, 200  # decoded bytes allowed for a file
+REMNANT = "a stream among leftover bytes"
+
+
+class LimitReached(Exception):
+    """Ends the reading of a whole file, however deep it is raised."""
+
+
+def deeper(place: Place) -> Place:
+    if place.depth >= MAX_DEPTH:
+        raise LimitReached(f"it is nested more than {MAX_DEPTH} deep")
+    return place._replace(depth=place.depth + 1)
+
+
+UNPACK, DECRYPT = "unpack it and scan the result", "scan a decrypted copy"
+NO_READER = "this tool has no reader for it, and an export of it would hide the deleted records"
+
+
+class Source(Stream):
+    """The bytes that a format opens: forwards, or out of order by way of `file`."""
+
+    def __init__(self, pieces: Iterable[bytes], name: str = "", path: str | None = None) -> None:
+        super().__init__(pieces)
+        self.name = name  # of a file or an archive member, with slashes; empty for other bytes
+        self.path = path  # set where the bytes are a file on disk, and so may have siblings
+        self.file: IO[bytes] = io.BytesIO()  # for a format that is read `whole`
+
+
+def ending_in(path: str) -> re.Pattern[str]:
+    return re.compile(rf"(?:^|[/!])(?:{path})$")
+
+
+class Format(NamedTuple):
+    """How a format is known, and how it is read.
+
+    Of `head`, `tail` and `path`, all that are given have to fit. Alternatives are rows of their own.
+    A format is the same format inside other data, so each that has a signature has it in `anywhere`.
+    There it has to be strict enough not to turn up by chance, or in a text about the format.
+
+    A format without `open` is a blind spot. One with it counts as fully read, unless `open` raises
+    `Unreadable` or calls `reader.blind`. Its bytes are also searched as they are, with all that is
+    embedded in them, unless it is read `whole` and `open` returns True to say that it saw to that.
+    """
+
+    name: str
+    head: bytes = b""  # a regular expression for the first bytes
+    anywhere: Mapping[bytes, bytes] = {}  # a magic that counts at any offset -> a pattern for what follows
+    tail: bytes = b""  # one for the last eight bytes
+    path: str = ""  # one for the last parts of the file's path
+    open: Callable[[Reader, Source, Place], bool | None] | None = None
+    whole: bool = False  # `open` needs `source.file`
+    covers: bool = False  # `open` searches all that it takes, so those bytes need no search as they are
+    lead: int = 0  # bytes before the magic
+    hides_text: bool = True  # False for a blind spot that concerns only vectors
+    help: str = NO_READER
+
+    @property
+    def start(self) -> bytes:
+        """A pattern for all that the format may start with."""
+        signs = (b".{%d}%s(?:%s)" % (self.lead, re.escape(m), rest) for m, rest in self.anywhere.items())
+        return b"|".join(filter(None, [self.head, *(() if self.tail else signs)])).replace(b".{0}", b"")
+
+    def fits(self, head: bytes, tail: bytes, name: str) -> bool:
+        return bool(
+            (not self.path or ending_in(self.path).search(name))
+            and (not self.tail or compiled(rb"(?:%s)\Z" % self.tail).search(tail))
+            and compiled(self.start).match(head)
+        )
+
+
+# ==== formats/compressed ==========================================================================
+# Compressed streams: gzip, zlib, bz2, xz, zstd and LZ4.
+
+STREAM_PROOF = 128  # bytes of input; chance does not go so far without an error
+
+
+def decoder_for(name: str) -> Any:
+    """None where only pyarrow can help."""
+    if name == "bz2":
+        import bz2
+
+        return bz2.BZ2Decompressor()
+    if name == "xz":
+        import lzma
+
+        return lzma.LZMADecompressor(memlimit=100 << 20)
+    if name == "zstd" and (
+        zstd := optional_module("compression.zstd", "backports.zstd", "pyzstd", "zstandard")
+    ):
+        decoder = zstd.ZstdDecompressor()
+        return decoder.decompressobj() if zstd.__name__ == "zstandard" else decoder
+    window = {"gzip": 31, "zlib": 15, "deflate": -15}.get(name)
+    return window and zlib.decompressobj(window)
+
+
+def decoded_from(decoder: Any, data: bytes) -> Iterator[bytes]:
+    """What some more input yields, in pieces of bounded size."""
+    if hasattr(decoder, "needs_input"):
+        yield decoder.decompress(data, CHUNK)
+        while not decoder.eof and not decoder.needs_input:
+            yield decoder.decompress(b"", CHUNK)
+        return
+    before = decoder.copy() if hasattr(decoder, "copy") else None
+    try:
+        yield decoder.decompress(data)  # it is fed too little to swell beyond a few megabytes
+    except zlib.error:  # keep what precedes the damage, until the same error comes again
+        yield from (before.decompress(data[at : at + 1]) for at in range(len(data)) if before)
+        raise
+
+
+def decoded_by(decoder: Any, stream: Stream, step: int, start: bytes) -> Iterator[bytes]:
+    decoder.decompress(start)
+    while not decoder.eof:
+        if not (data := stream.peek(step)):
+            raise Unreadable("it is cut off")
+        yield from decoded_from(decoder, data)
+        stream.skip(len(data) - len(decoder.unused_data))
+
+
+def lz4_frame(stream: Stream) -> Iterator[bytes]:
+    flags = stream.peek(5)[4]
+    yield stream.read(7 + (flags & 8) + 4 * (flags & 1))
+    while header := int.from_bytes(stream.peek(4), "little"):
+        yield from stream.take(4 + (header & 0x7FFFFFFF) + (4 if flags & 16 else 0))
+    yield stream.read(4 + (flags & 4))
+
+
+def zstd_frame(stream: Stream) -> Iterator[bytes]:
+    flags, header = stream.peek(5)[4], 0
+    one_segment = flags >> 5 & 1
+    yield stream.read(6 - one_segment + (0, 1, 2, 4)[flags & 3] + (one_segment, 2, 4, 8)[flags >> 6])
+    while not header & 1 and (header := int.from_bytes(stream.peek(3), "little")):
+        yield from stream.take(3 + (1 if header & 6 == 2 else header >> 3))  # 2: one byte, repeated
+    yield stream.read(flags & 4)
+
+
+def decoded_by_arrow(name: str, stream: Stream) -> Iterator[bytes]:
+    """pyarrow does not say where a frame ends, so it is handed exactly one."""
+    if not (arrow := optional_module("pyarrow")):
+        raise Unreadable(f"to read it, pip install {'zstandard' if name == 'zstd' else 'pyarrow'}", OPAQUE)
+    frame = Stream(zstd_frame(stream) if name == "zstd" else lz4_frame(stream))
+    source = arrow.PythonFile(SimpleNamespace(read=frame.read, closed=False, close=lambda: None), "r")
+    with arrow.CompressedInputStream(source, name.lower()) as decoded:
+        yield from iter(lambda: decoded.read_buffer(CHUNK).to_pybytes(), b"")  # read() leaks on damage
+
+
+def decompressed(
+    reader: Reader, stream: Stream, place: Place, name: str, start: bytes = b""
+) -> Iterator[bytes]:
+    """Decode one stream and stop where it ends. Damage ends it too, and is recorded."""
+    remnant = place.live is False and name in ("gzip", "zlib")
+    with reader.guard(place, name, REMNANT if remnant else ""):
+        decoder, step = decoder_for(name), 256 if name == "zstd" else 4096
+        pieces = decoded_by(decoder, stream, step, start) if decoder else decoded_by_arrow(name, stream)
+        yield from reader.metered(pieces)
+
+
+def read_compressed(name: str, reader: Reader, stream: Stream, place: Place) -> None:
+    """Streams in a row are one content: parallel compressors cut it anywhere."""
+
+    def members() -> Iterator[bytes]:
+        magic, before = stream.peek(3), -1
+        while stream.position > before and stream.peek(3) == magic:
+            before = stream.position
+            yield from decompressed(reader, stream, place, name)
+
+    reader.nested(members(), place)
+
+
+def read_zlib(reader: Reader, stream: Stream, place: Place) -> None:
+    """Two bytes of magic turn up by chance, so the stream has to show that it is one."""
+    head = stream.peek(512)
+    has_tables = big_endian(head, 2, 1) & 6 == 4
+    enough = 8 if has_tables else max(8, min(reader.matcher.shortest, 40) - 4)
+    try:  # what fails before it has yielded nearly as much as the shortest needle holds none
+        started = zlib.decompressobj().decompress(head, enough)
+    except zlib.error:
+        return
+    # Chance hardly ever makes valid Huffman tables. Other streams need their checksum, or length.
+    if not (started and has_tables):
+        data, decoder, output = stream.peek(1 << 17), zlib.decompressobj(), bytearray()
+        with suppress(zlib.error):
+            for at in range(0, len(data), 256):
+                if decoder.eof or len(output) >= 1 << 16:
+                    break
+                for piece in decoded_from(decoder, data[at : at + 256]):
+                    output += piece
+        if len(output) < 1 << 16 and not decoder.eof:
+            reader.spend(len(output))
+            reader.search(bytes(output), deeper(place))  # it may be a damaged one
+            return
+    reader.nested(decompressed(reader, stream, place, "zlib"), place)
+
+
+def read_if_proven(name: str, reader: Reader, stream: Stream, place: Place) -> None:
+    """Amid other data, a table of integers can spell the header. So a stream has to go on like one."""
+    decoder, head, output = decoder_for(name), stream.peek(STREAM_PROOF), b""
+    try:
+        for at in range(len(head)):  # byte by byte, to keep what precedes an error
+            output += b"" if decoder.eof else decoder.decompress(head[at : at + 1])
+    except Exception:  # each library has an error of its own
+        reader.search(output, deeper(place))  # it may be a damaged one
+    else:
+        read_compressed(name, reader, stream, place)
+
+
+def check_signature(reader: Reader, stream: Stream, place: Place) -> None:
+    """For a file whose name promises a signature that it does not have."""
+    if looks_random(stream.peek(HEAD)):
+        raise Unreadable(f"it looks encrypted or damaged; {DECRYPT}", OPAQUE)
+
+
+# ==== formats/archives ============================================================================
+# Zip and tar archives, mail attachments and old pickles, read forwards only.
+
+TEXTS_AT_ONCE = 64
+ZIP_END = re.compile(b".*PK\5\6\0{4}..(..).{10}", re.S)
+# A sparse member's `path` is made up, so its other name comes first.
+PAX_NAME = rb" (?:GNU\.sparse\.name|path(?!(?s:.*) GNU\.sparse\.name=))=(.*)"
+
+
+def read_zip_member(reader: Reader, stream: Source, place: Place) -> None:
+    """Goes by local headers, so a member that was dropped from the directory is still read."""
+    flags, method, size, name_size, extra_size = struct.unpack("<6xHH8xI4xHH", stream.read(30))
+    name, extra = stream.read(name_size), stream.read(extra_size)
+    member = enter_member(reader, place, name)
+    reader.members += 1
+    codec = {0: "", 8: "deflate", 12: "bz2", 14: "xz", 93: "zstd", 95: "xz"}.get(method)
+    if flags & 1 or codec is None:
+        raise Unreadable("a member is encrypted or has an unknown compression; unpack it first", OPAQUE)
+    if codec:
+        start = stream.read(9)[4:] + b"\xff" * 8 if method == 14 else b""  # as an .lzma header
+        reader.nested(decompressed(reader, stream, member, codec, start), member, member.file)
+        return
+    if size == 0xFFFFFFFF:
+        size = struct.unpack_from("<Q", extra, extra.index(b"\1\0") + 4)[0]
+    if flags & 8 and not size:  # its end is not known, so it is read as part of the outer bytes
+        reader.open_head(stream, member, member.file)
+    reader.nested(stream.take(size), member, member.file)
+
+
+def check_zip_end(reader: Reader, head: bytes, tail: bytes, members: int, place: Place) -> None:
+    listed = ZIP_END.match(tail) if b"PK\5\6" in tail else None
+    if listed and int.from_bytes(listed[1], "little") > members:
+        reader.blind(place, DAMAGED, "zip: a member that it lists was not found")
+    if not listed and head.startswith(b"PK\3\4"):
+        reader.blind(place, DAMAGED, "zip: it is cut off")
+
+
+def read_tars(reader: Reader, stream: Stream, place: Place) -> None:
+    reader.search_raw(tar_framing(reader, stream, place), place)
+
+
+def tar_framing(reader: Reader, stream: Stream, place: Place) -> Iterator[bytes]:
+    """Read the members, and yield the bytes between them. One archive may be appended to another."""
+    texts: list[tuple[bytes, bytes]] = []
+    with reader.guard(place, "tar"):
+        while stream.peek(512)[257:262] == b"ustar":
+            yield from read_tar(reader, stream, place, texts)
+    read_small_members(reader, texts, place)
+
+
+def read_small_members(reader: Reader, texts: list[tuple[bytes, bytes]], place: Place) -> None:
+    """(name, text). Only those that show something when searched together are read singly."""
+    for (name, text), _ in reader.sift([(one, name_variants(one[0]) + SEPARATOR + one[1]) for one in texts]):
+        reader.nested([text], enter_member(reader, place, name), cost=0)
+    texts.clear()
+
+
+def read_tar(
+    reader: Reader, stream: Stream, place: Place, texts: list[tuple[bytes, bytes]]
+) -> Iterator[bytes]:
+    """A pax or GNU header may hold the name of the next member."""
+    import tarfile
+
+    long_name = b""
+    while (header := stream.peek(512)).strip(b"\0"):
+        info = tarfile.TarInfo.frombuf(header, "utf-8", "surrogateescape")
+        yield stream.read(512)
+        more_holes = info.type == b"S" and header[482]
+        while more_holes:
+            yield (holes := stream.read(512))
+            more_holes = holes[504]
+        size, start = 0 if info.type in b"123456" else info.size, stream.position
+        name, long_name = long_name or info.name.encode("utf-8", "surrogateescape"), b""
+        if pattern := {b"L": b"^([^\0]+)", b"x": PAX_NAME}.get(info.type):
+            long_name = b"".join(re.findall(pattern, stream.peek(min(size, 8192)))[:1])
+            yield from stream.take(size)
+        elif info.isdir() or reader.can_batch(stream.peek(min(size, SMALL_FILE)), name.decode("latin-1")):
+            texts.append((name, stream.read(size)))
+            if len(texts) == TEXTS_AT_ONCE:
+                read_small_members(reader, texts, place)
+        else:
+            member = enter_member(reader, place, name)
+            reader.nested(stream.take(size), member, member.file, cost=0)
+        if stream.position - start < size:
+            raise Unreadable("it is cut off")
+        yield stream.read(-size % 512)
+    if len(header) < 512:
+        raise Unreadable("it is cut off")
+    while stream.peek(512) == bytes(512):
+        stream.skip(512)
+
+
+def read_attachment(reader: Reader, stream: Stream, place: Place) -> None:
+    """Its name may be all that tells its format. Its body is not taken: the end of that is a guess."""
+    import email
+
+    size = HEAD
+    while len(data := stream.peek(size)) == size < 4 * IN_MEMORY and b"\n--" not in data:
+        size *= 8
+    part = email.message_from_bytes(data[1:].partition(b"\n--")[0])
+    if re.match("(?i)base64|quoted", str(part["Content-Transfer-Encoding"])):
+        stream.skip(len(re.split(b"\n\r?\n", data, maxsplit=1)[0]))
+        member = enter_member(reader, place, part.get_filename("").encode("utf-8", "replace"))
+        reader.nested([cast(bytes, part.get_payload(decode=True) or b"")], member, member.file)
+
+
+def read_old_pickle(reader: Reader, stream: Stream, place: Place) -> None:
+    """Before protocol 3, bytes are kept as text. The opcodes are only listed, and nothing is run."""
+    import pickletools
+
+    file: Any = SimpleNamespace(read=stream.read, readline=lambda: b"".join(stream.until(b"\n")))
+    texts = (text for _, text, _ in pickletools.genops(file) if isinstance(text, str))
+    with spooled(text.encode("latin-1", "replace") + SEPARATOR for text in texts) as strings:
+        reader.nested(pieces_of(strings), place)
+
+
+def enter_member(reader: Reader, archive: Place, name: bytes) -> Place:
+    member = archive._replace(file=f"{archive.file}!{name.decode('utf-8', 'replace')}")
+    reader.search(name_variants(name), member._replace(region=FILE_NAME))
+    return member
+
+
+def name_variants(name: bytes) -> bytes:
+    """A file name, and the same with spaces where names usually have _ . or -."""
+    return name + SEPARATOR + re.sub(b"[_.-]", b" ", name)
+
+
+# ==== formats/lance/files =========================================================================
+# Lance's footers, manifests and FSST pages.
+
+def protobuf(data: bytes) -> dict[int, list[Any]]:
+    """Field number -> its values, each an int or bytes."""
+    fields: dict[int, list[Any]] = defaultdict(list)
+    stream = io.BytesIO(data)
+    while stream.tell() < len(data):
+        number, wire = divmod(leb128(stream), 8)
+        size = leb128(stream) if wire == 2 else {0: 0, 1: 8, 5: 4}[wire]
+        fields[number].append(stream.read(min(size, len(data))) if wire else leb128(stream))
+    return fields
+
+
+def leb128(stream: IO[bytes]) -> int:
+    value = 0
+    for shift in range(0, 70, 7):
+        byte = stream.read(1)[0]
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return value
+    raise Unreadable("a number is too long")
+
+
+def packed_numbers(data: bytes) -> Iterator[int]:
+    stream = io.BytesIO(data)
+    while stream.tell() < len(data):
+        yield leb128(stream)
+
+
+def fsst_text(file: IO[bytes]) -> Iterator[bytes]:
+    """The text in the FSST-compressed pages of a Lance data file, deleted rows included."""
+    columns_at, _, _, columns = struct.unpack("<QQII", read_at(file, file.seek(-32, 2), 24))
+    for column in range(columns):
+        offset, size = struct.unpack("<QQ", read_at(file, columns_at + 16 * column, 16))
+        for page in map(protobuf, protobuf(read_at(file, offset, min(size, 4 * IN_MEMORY)))[2]):
+            encoding = b"".join(page[4])
+            buffers = list(zip(*(packed_numbers(b"".join(page[number])) for number in (1, 2))))
+            for table in positions(encoding, b"TSSF"):
+                count, symbols = encoding[table - 4], encoding[table + 4 :]
+                meaning = [symbols[8 * i :][: symbols[8 * count + i]] for i in range(count)]
+                for start, length in buffers:
+                    yield from fsst_decode(pieces_of(file, start, start + length), meaning)
+
+
+def fsst_decode(pieces: Iterable[bytes], symbols: list[bytes]) -> Iterator[bytes]:
+    """Each code stands for a symbol, and 255 for the byte that follows it."""
+    meaning, carried = symbols + [SEPARATOR] * (255 - len(symbols)) + [b""], b""
+    for piece in pieces:
+        parts = re.split(b"(?s)\xff(.)", carried + piece)
+        carried = b"\xff" if parts[-1].endswith(b"\xff") else b""
+        parts[::2] = [b"".join(map(meaning.__getitem__, codes)) for codes in parts[::2]]
+        yield b"".join(parts)
+
+
+# ==== formats/columnar ============================================================================
+# Lance and Parquet files, by way of their libraries.
+
+END_OF_ROW = "}" + SEPARATOR.decode()  # parts of a value are not joined across a brace
+SHORT_TEXT = 24  # bytes of a cell on average, with its offset
+
+
+def batch_rows(rows: int, size: int) -> int:
+    """How many of these rows make about two megabytes."""
+    return max(1, min(2048, (rows << 21) // max(size, 1)))
+
+
+def lance_batches(library: Any, file: IO[bytes], path: str | None) -> Iterator[Any]:
+    with spooled(() if path else pieces_of(file)) as copy:
+        reader = library.LanceFileReader(path or descriptor_path(copy))
+        rows = reader.num_rows()
+        step = batch_rows(rows, 4 * file.seek(0, 2))
+        for at in range(0, rows, step):
+            yield from reader.read_range(at, min(step, rows - at)).to_batches()
+
+
+def parquet_batches(library: Any, file: IO[bytes], path: str | None) -> Iterator[Any]:
+    reader = library.ParquetFile(file, buffer_size=CHUNK, pre_buffer=False)
+    groups = list(map(reader.metadata.row_group, range(reader.num_row_groups)))
+    step = min((batch_rows(group.num_rows, group.total_byte_size) for group in groups), default=1)
+    yield from reader.iter_batches(step, use_threads=False)
+    for column in (group.column(number) for group in groups for number in range(group.num_columns)):
+        if column.has_dictionary_page and column.compression != "UNCOMPRESSED":
+            yield dictionary_page(file, column)
+
+
+def dictionary_page(file: IO[bytes], column: Any) -> Any:
+    """It may hold values that no row uses. Its header starts with its type and two sizes, each tagged."""
+    arrow, header = optional_module("pyarrow"), read_at(file, column.dictionary_page_offset, 24)
+    _, _, _, size, _, packed, *_ = (number // 2 for number in packed_numbers(header[:-1] + b"\0"))
+    end = column.data_page_offset or column.dictionary_page_offset + column.total_compressed_size
+    codec = "lz4_raw" if "LZ4" in column.compression else column.compression.lower()
+    page = arrow.decompress(read_at(file, end - packed, packed), size, codec, asbytes=True)
+    return arrow.record_batch({"page": [page]})
+
+
+# format -> (module, package, how to read it)
+COLUMNAR_READERS = {
+    "Lance": ("lance.file", "pylance", lance_batches),
+    "Parquet": ("pyarrow.parquet", "pyarrow", parquet_batches),
+}
+
+
+def short_texts_by_row(batch: Any) -> bytes:
+    """A first and a last name lie a whole column apart, so they are put side by side again."""
+    texts = (column for column in batch.columns if str(column.type).endswith("string"))
+    short = [column for column in texts if column.nbytes < SHORT_TEXT * len(column)]
+    if len(short) < 2:
+        return b""
+    join = optional_module("pyarrow.compute").binary_join_element_wise
+    rows = join(*(column.cast("string") for column in short), END_OF_ROW, "\t", null_handling="skip")
+    return SEPARATOR + bytes(rows.buffers()[2])
+
+
+def arrow_bytes(format: str, file: IO[bytes], path: str | None) -> Iterator[bytes]:
+    """The rows of a columnar file, uncompressed, by way of the library that knows it."""
+    module, package, batches = COLUMNAR_READERS[format]
+    library, arrow = optional_module(module), optional_module("pyarrow")
+    if not library or not arrow:
+        raise Unreadable(f"{format} may be compressed; to read it, pip install {package}", OPAQUE)
+    file.seek(0)
+    for batch in batches(library, file, path):
+        # Four bytes among such numbers could be chance, and eight cannot.
+        narrow = (column for column in batch.columns if str(column.type) in ("int32", "uint32"))
+        yield from (column.cast("int64").buffers()[1].to_pybytes() for column in narrow if len(column))
+        yield short_texts_by_row(batch)
+        step = batch_rows(batch.num_rows, batch.nbytes)
+        for at in range(0, batch.num_rows, step):
+            sink = arrow.BufferOutputStream()
+            with arrow.ipc.new_stream(sink, batch.schema) as writer:
+                writer.write_batch(batch.slice(at, step))
+            yield from pieces_of(arrow.BufferReader(sink.getvalue()))
+
+
+def is_plain_lance(file: IO[bytes]) -> bool:
+    """Lance 2.0 compresses only on request."""
+    size = file.seek(0, 2)
+    footer = read_at(file, max(0, size - 40), 40)
+    encodings = int.from_bytes(footer[:8], "little")
+    if not footer.endswith((b"\0\0\3\0LANC", b"\2\0\0\0LANC")) or not 0 < size - encodings < IN_MEMORY:
+        return False
+    return not re.search(b"TSSF|lz4|zstd", read_at(file, encodings, IN_MEMORY))
+
+
+def read_lance(reader: Reader, source: Source, place: Place) -> bool:
+    """A blob column lies in the file as it is, and the library returns only where."""
+    size, is_plain = source.file.seek(0, 2), is_plain_lance(source.file)
+    if is_plain or b"lance-encoding:blob" in read_at(source.file, max(0, size - IN_MEMORY), IN_MEMORY):
+        reader.search_and_open(pieces_of(source.file, 0, size - len("LANC")), place)
+    return is_plain or read_columnar(reader, source, place._replace(format="Lance"))
+
+
+def read_parquet(reader: Reader, source: Source, place: Place) -> bool:
+    return read_columnar(reader, source, place._replace(format="Parquet"))
+
+
+def read_columnar(reader: Reader, source: Source, place: Place) -> bool:
+    file, path = source.file, source.path
+    reader.search_raw(pieces_of(file), place)
+    trouble = f"{place.format} may be compressed"
+    if reader.libraries:
+        try:
+            reader.search_and_open(reader.metered(arrow_bytes(place.format, file, path)), place)
+            return True
+        except Unreadable as error:
+            trouble = str(error)
+        except (LimitReached, KeyboardInterrupt):
+            raise
+        except BaseException:  # a panic in a library written in Rust is not an Exception
+            reader.blind(place, DAMAGED, f"{place.format}: it is damaged, or too new for the library")
+    reader.blind(place, OPAQUE, trouble, place.format)
+    if place.format == "Lance":
+        with reader.guard(place, "Lance"):
+            reader.search_raw(reader.metered(fsst_text(file)), place)
+    return True
+
+
+def check_arrow_end(reader: Reader, source: Source, place: Place) -> None:
+    """An Arrow file is plain, but for zstd or LZ4 frames, and those are found anywhere."""
+    if not ends_of(source.file, source.file.seek(0, 2))[1].endswith(b"ARROW1"):
+        raise Unreadable("it is cut off")
+
+
+def read_row_numbers(reader: Reader, source: Source, place: Place) -> bool:
+    """The frames in a Lance deletion list hold only numbers, so they need no library."""
+    reader.search_raw(pieces_of(source.file), place)
+    return True
+
+
+# ==== formats/lance/manifest ======================================================================
+# What a Lance manifest or index file says of itself.
+#
+# Field numbers: https://github.com/lance-format/lance/tree/main/protos
+
+ROARING_WITH_RUNS, ROARING_ARRAY_LIMIT = 12347, 4096
+
+
+class Fragment(NamedTuple):
+    """Files are named from the table's root."""
+
+    id: int
+    data: tuple[str, ...]
+    side_files: tuple[str, ...]  # its list of deleted rows, and its row ids
+    rows: int
+    deleted: int
+    is_counted: bool  # early versions wrote no counts, and then 1 stands for each
+    has_dropped_column: bool
+
+
+class LanceIndex(NamedTuple):
+    """One index, or one of the segments that share its name."""
+
+    name: str
+    folder: str
+    fragments: frozenset[int]  # those that it covers
+    is_of_lists: bool  # then it may have several entries for a row
+
+
+class Manifest(NamedTuple):
+    fragments: list[Fragment]
+    indexes: list[LanceIndex]
+    parts: set[str]  # the files and index folders that this version needs
+    features: int  # flags for what a reader or writer has to know
+    has_base_paths: bool  # some of its files may lie in other folders
+    settings: list[Any]  # the schema, the storage version, the configuration and all metadata
+    writer: list[bytes]
+    formats: set[tuple[str, int]]  # of its indexes
+
+
+def lance_message(path: Path) -> bytes:
+    return file_bytes(path, 0, 8 * IN_MEMORY)
+
+
+def read_manifest(path: Path) -> Manifest:
+    data = lance_message(path)
+
+    def section(start: int) -> dict[int, list[Any]]:
+        return protobuf(data[start + 4 :][: struct.unpack_from("<I", data, start)[0]])
+
+    fields = section(struct.unpack("<Q", data[-16:-8])[0])
+    types = {sum(column[3]): b"".join(column[5]) for column in map(protobuf, fields[1])}
+    columns, indexes = frozenset(types), [protobuf(i) for start in fields[6] for i in section(start)[1]]
+    fragments, described = (
+        [lance_fragment(f, columns) for f in fields[2]],
+        [lance_index(i, types) for i in indexes],
+    )
+    parts = {f"_versions/{path.name}", "_transactions/" + b"".join(fields[12]).decode()}
+    parts.update(*(f.data + f.side_files for f in fragments), (index.folder for index in described))
+    schema = [sorted((key, sorted(values)) for key, values in protobuf(field).items()) for field in fields[1]]
+    return Manifest(
+        fragments,
+        described,
+        parts,
+        features=sum(fields[9]) | sum(fields[10]),
+        has_base_paths=bool(fields[18]),
+        settings=[schema, *(sorted(fields[number]) for number in (5, 15, 16, 19))],
+        writer=fields[13],
+        formats={(index[3][0].decode(), sum(index[7])) for index in indexes},
+    )
+
+
+@functools.lru_cache(maxsize=1 << 15)  # each version repeats the fragments of the one before
+def lance_fragment(message: bytes, columns: frozenset[int]) -> Fragment:
+    fields = protobuf(message)
+    id, files, marks = sum(fields[1]), list(map(protobuf, fields[2])), list(map(protobuf, fields[3]))
+    side_files = [f"_deletions/{id}-{sum(m[2])}-{sum(m[3])}.{'bin' if sum(m[1]) else 'arrow'}" for m in marks]
+    side_files += [protobuf(file)[1][0].decode() for file in fields[6] + fields[8] + fields[10]]
+    return Fragment(
+        id=id,
+        data=tuple("data/" + file[1][0].decode() for file in files),
+        side_files=tuple(side_files),
+        rows=sum(fields[4]) or 1,
+        deleted=sum(sum(mark[4]) or 1 for mark in marks),
+        is_counted=bool(fields[4]) and all(mark[4] for mark in marks),
+        has_dropped_column=not all(columns.issuperset(packed_numbers(b"".join(file[2]))) for file in files),
+    )
+
+
+def lance_index(fields: dict[int, list[Any]], types: dict[int, bytes]) -> LanceIndex:
+    import uuid
+
+    return LanceIndex(
+        name=b"".join(fields[3]).decode(),
+        folder=f"_indices/{uuid.UUID(bytes=protobuf(fields[1][0])[1][0])}",
+        fragments=frozenset(number for bitmap in fields[5] for number in roaring_numbers(bitmap)),
+        is_of_lists=any(b"list" in types.get(id, b"")[:10] for id in packed_numbers(b"".join(fields[2]))),
+    )
+
+
+def roaring_numbers(data: bytes) -> Iterator[int]:
+    """https://github.com/RoaringBitmap/RoaringFormatSpec"""
+    cookie, last, count = struct.unpack_from("<HHI", data)
+    runs, at = 0, 8
+    if cookie == ROARING_WITH_RUNS:
+        count, at = last + 1, 5 + last // 8
+        runs = int.from_bytes(data[4:at], "little")
+    containers = list(struct.iter_unpack("<HH", data[at : at + 4 * count]))
+    at += 4 * count * (1 if cookie == ROARING_WITH_RUNS and count < 4 else 2)  # past the offsets too
+    for i, (high, last) in enumerate(containers):
+        if runs >> i & 1:
+            size = 2 + 4 * struct.unpack_from("<H", data, at)[0]
+            spans = struct.iter_unpack("<HH", data[at + 2 : at + size])
+            lows = [low for start, more in spans for low in range(start, start + more + 1)]
+        elif last < ROARING_ARRAY_LIMIT:
+            size, lows = 2 * (last + 1), list(struct.unpack_from(f"<{last + 1}H", data, at))
+        else:
+            size, lows = 1 << 13, [low for low in range(1 << 16) if data[at + low // 8] >> low % 8 & 1]
+        at += size
+        yield from (high << 16 | low for low in lows)
+
+
+def lance_descriptor(path: Path) -> tuple[int, dict[str, bytes]]:
+    """The number of rows and the schema's metadata. Nothing, for a file older than Lance 2.0."""
+    with open_file(path) as file:
+        buffers_at, *version = struct.unpack("<Q8xHH", read_at(file, file.seek(-24, 2), 20))
+        if version <= [0, 2]:
+            return 0, {}
+        offset, size = struct.unpack("<QQ", read_at(file, buffers_at, 16))
+        fields = protobuf(read_at(file, offset, min(size, 8 * IN_MEMORY)))
+    entries = map(protobuf, protobuf(b"".join(fields[1]))[5])
+    return sum(fields[2]), {entry[1][0].decode(): b"".join(entry[2]) for entry in entries}
+
+
+# ==== formats/lance/terms =========================================================================
+# The words in a Lance full-text index. They are lower-cased, stemmed, and kept as an FST.
+#
+# https://github.com/lance-format/lance (rust/lance-index) and https://github.com/BurntSushi/fst
+
+LANCE_TERMS = "a Lance full-text index"
+UNKNOWN_LAYOUT = "its layout is not known here; drop it, and prune the old versions"
+FST_START = b"\3".ljust(16, b"\0")
+FST_COMMON = b"te/oasripcnw.hlm-du012g=:bf3y5&_4v9678k%?xCDASFIBEjPTzRNM+LOqHG"  # named by six bits
+FST_FINAL, FST_ONE_EDGE, FST_EDGE_TO_NEXT = 1, 2, 3
+POSTING_BLOCK = 128
+ENGLISH_ENDING = "(?:[esyl]|.?ed|.?ing|er|a[lt]|i[cvzt]|[ae]n[ct]|[ai]bl|ion|is[mt]|i|ment|ous|ful|ness){0,5}"
+
+
+def fst_value(fst: bytes, key: bytes) -> int | None:
+    """A node is read backwards from its last byte, and the value adds up along the way."""
+    at, total = int.from_bytes(fst[-12:-4], "little"), 0
+    for byte in (*key, None):
+        if not at:
+            return total if byte is None else None
+        (kind, short), long = divmod(fst[at], 64), fst[at - 1]
+        at -= 1 if short else 2
+        count = 1 if kind >= FST_ONE_EDGE else short or (256 if long == 1 else long)
+        edges = bytes([FST_COMMON[short - 1] if short else long])
+        if kind == FST_EDGE_TO_NEXT and byte == edges[0]:
+            continue
+        link_size, value_size = divmod(fst[at], 16)
+        if kind < FST_ONE_EDGE:
+            at -= count + 256 * (count > 32)
+            edges = fst[at : at + count]
+        links = at - count * link_size
+        values = links - count * value_size
+        end = values - value_size * (kind == FST_FINAL)
+        if byte is None or byte not in edges:
+            ends_here = byte is None and kind == FST_FINAL
+            return total + int.from_bytes(fst[end:values], "little") if ends_here else None
+        total += number_at(fst, values, edges.index(byte), value_size)
+        distance = number_at(fst, links, edges.index(byte), link_size)
+        at = distance and end - distance
+    return None
+
+
+def number_at(data: bytes, start: int, index: int, size: int) -> int:
+    return int.from_bytes(data[start + index * size : start + (index + 1) * size], "little")
+
+
+def posted_rows(blocks: Sequence[bytes], count: int, are_varints: bool) -> Iterator[int]:
+    """A block starts with a score. A full one packs the steps between its rows into four lanes."""
+    full, rest = divmod(count, POSTING_BLOCK)
+    for block in blocks[:full]:
+        first, bits = struct.unpack_from("<4xIB", block)
+        words = struct.unpack_from(f"<{4 * bits}I", block, 9)
+        lanes = [sum(word << 32 * n for n, word in enumerate(words[lane::4])) for lane in range(4)]
+        steps = (lane >> bits * n & (1 << bits) - 1 for n in range(POSTING_BLOCK // 4) for lane in lanes)
+        yield from itertools.accumulate(steps, initial=first)
+    if rest and are_varints:
+        yield from itertools.accumulate(map(leb128, itertools.repeat(io.BytesIO(blocks[full][4:]), rest)))
+    elif rest:
+        yield from struct.unpack_from(f"<{rest}I", blocks[full], 4)
+
+
+def index_of(lance: Any, paths: Sequence[str]) -> tuple[Callable[[str], Any], Callable[[int], set[int]]]:
+    """The index's own tokenizer, and the rows that have a word."""
+    settings, postings = map(lance.file.LanceFileReader, paths)
+    params = json.loads(settings.metadata().schema.metadata[b"params"])
+    codec = (postings.metadata().schema.metadata or {}).get(b"posting_tail_codec", b"fixed32_v1")
+    layout = params.get("block_size", POSTING_BLOCK), params.get("lance_tokenizer") or "text"
+    if layout != (POSTING_BLOCK, "text") or codec not in (b"fixed32_v1", b"varint_delta_v1"):
+        raise Unreadable(UNKNOWN_LAYOUT, OPAQUE)
+
+    def rows(word: int) -> set[int]:
+        (row,) = postings.take_rows([word]).to_table().select(["_posting", "_length"]).to_pylist()
+        return set(posted_rows(row["_posting"], row["_length"], codec.startswith(b"varint")))
+
+    options = {name: params[name] for name in params if f" {name}=" in lance.tokenize.__text_signature__}
+    return functools.partial(lance.tokenize, **options), functools.lru_cache(64)(rows)
+
+
+def came_together(fst: bytes, text: str) -> bool:
+    """Without pylance. Words are numbered as they first turn up, so the newest has to follow another."""
+    numbers, plain = set(), re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text.lower()))
+    for word in re.findall(r"[^\W_]+", plain):
+        lengths = range(len(word), min(len(word), 4) - 1, -1)
+        cuts = [n for n in lengths if re.fullmatch(ENGLISH_ENDING, word[n:])]
+        known = (fst_value(fst, (word[:n] + end).encode()) for n in cuts for end in ("", "i", "e"))
+        numbers.add(next((number for number in known if number is not None), -2))
+    return min(numbers, default=-2) >= 0 and (len(numbers) == 1 or max(numbers) - 1 in numbers)
+
+
+def partners_of(tokens: str) -> list[str]:
+    stem = tokens.removesuffix("tokens.lance")
+    return [re.sub(r"part_\d+_$", "", stem) + "metadata.lance", stem + "invert.lance"]
+
+
+def read_lance_terms(reader: Reader, source: Source, place: Place) -> bool:
+    """One of the index's three files. In an archive they are kept until the last has come."""
+    read_lance(reader, source, place)
+    place = place._replace(kind="index", format=LANCE_TERMS)
+    if reader.matcher.texts and source.path and source.name.endswith("tokens.lance"):
+        search_terms(reader, fst_in(source.file), partners_of(source.path), place)
+    elif reader.matcher.texts and not source.path:
+        reader.recent.append((place.file, spooled(pieces_of(source.file))))
+        for name, file in (files := dict(reader.recent)).items():
+            if name.endswith("tokens.lance") and place.file in (name, *partners_of(name)):
+                kept = [descriptor_path(files[partner]) for partner in partners_of(name) if partner in files]
+                search_terms(reader, fst_in(file), kept, place._replace(file=name))
+    return True
+
+
+def fst_in(file: IO[bytes]) -> bytes:
+    """It lies uncompressed near the start, after its size, and ends with the address of its root."""
+    start = read_at(file, 0, 80).find(FST_START, 8)
+    size = number_at(read_at(file, 0, 80), 0 if start == 64 else start - 8, 0, 8)
+    fst = read_at(file, start, size) if start > 0 and size < 8 * IN_MEMORY else b""
+    if not fst or number_at(fst, size - 12, 0, 8) != size - 21:
+        raise Unreadable(UNKNOWN_LAYOUT, OPAQUE)
+    return fst
+
+
+def search_terms(reader: Reader, fst: bytes, partners: Sequence[str], place: Place) -> None:
+    """A value counts where one row has all its words."""
+    spellings = [
+        (needle, one) for needle, text in reader.matcher.texts.items() for one in word_spellings(text)
+    ]
+    lance = reader.libraries and optional_module("lance")
+    if not hasattr(lance, "tokenize"):
+        reader.blind(place, OPAQUE, f"{LANCE_TERMS} is not read; pip install -U pylance", LANCE_TERMS)
+        for needle in (needle for needle, text in spellings if came_together(fst, text)):
+            reader.hit(needle, place)
+        return
+    reader.reading.blind.add(waiting := Blind(place.file, OPAQUE, f"{LANCE_TERMS} lacks its other files"))
+    if len(partners) < 2:
+        return
+    tokenize, rows = index_of(lance, partners)
+    for needle, text in spellings:
+        words = {fst_value(fst, token.text.encode()) for token in tokenize(text)}
+        if words and None not in words and set.intersection(*map(rows, words)):  # type: ignore[arg-type]
+            if len(words) > 1 or len(text.split()) == 1:
+                reader.hit(needle, place)
+            else:
+                reason = f"{LANCE_TERMS} has one of its words, and never keeps the others"
+                reader.reading.blind.add(Blind(place.file, IN_DOUBT, reason, needle=needle))
+    reader.reading.blind.remove(waiting)
+
+
+# ==== formats/lz4 =================================================================================
 # The LZ4 block format, as PostgreSQL and Qdrant store it: no frame, and the size kept elsewhere.
 #
 # https://github.com/lz4/lz4/blob/dev/doc/lz4_Block_format.md
@@ -2009,172 +2820,143 @@ def lz4_block(data: bytes, size: int, at: int = 0, lost: int = 0) -> LZ4Block:
     return LZ4Block(bytes(out[lost:size]), min(at, len(data)), whole)
 
 
-# ==== parse/qdrant ================================================================================
-# Qdrant's segments and write-ahead log.
-#
-# The layouts are those of lib/blobstore, lib/segment and lib/wal in https://github.com/qdrant/qdrant.
-# Payloads, and the indexes of a segment that takes writes, are kept in a "Gridstore": pages of
-# blocks, and a tracker that points at each live value. A delete clears the pointer and no byte.
+# ==== formats/pdf =================================================================================
+# PDF documents, by way of pypdf.
 
-GRID_POINTER = struct.Struct("<4I")  # in use, page, block, length
-GRID_PAGE, GRID_BLOCK = 32 << 20, 128  # those of payloads. An index may have smaller ones
-GRID_MARGIN = 8 << 20  # how far a payload is followed into the next page
-PAYLOAD_START = re.compile(rb'...[\0\1](?:[\x20-\xef]|[\xf0-\xff]\xff*[^\xff])\{["}]', re.S)
-WRITTEN_BYTES = re.compile(rb"[^\0]+(?:\0{1,7}[^\0]+){0,4096}")  # LZ4 has no long run of zeros
-# In a segment that takes writes: a number or a UUID gets a slot (1, 2), or is deleted (3, 4).
-ID_CHANGE = re.compile(rb"\x01.{12}|\x02.{20}|(\x03.{8}|\x04.{16})", re.S)
-LOGGED_CHANGE = re.compile(rb".{2,3}(?:delete|clear|set|overwrite|update|sync)_(?!index)", re.S)
-LOGGED_POINT = re.compile(rb"\xa3bid(.{1,38}?)fvector", re.S)
-REMEMBERED_IDS = 500_000
+PDF_END = b"%%EOF"
+PDF_GOES_ON = re.compile(rb"\s*(?:\d+\s+\d+\s+obj|xref|endstream|%(?!PDF))")
+SCAN_PIXELS, STAMP_LETTERS = 500_000, 200  # a picture this large with so little text is a stamped scan
 
 
-def written_part(file: IO[bytes]) -> bytes:
-    """A page without the zeros at its end, which are nearly all of most pages."""
-    ends = (file.tell() for piece in pieces_of(file, 0, GRID_PAGE, skip_holes=True) if piece != bytes(CHUNK))
-    return read_at(file, 0, max(ends, default=0))
+def read_pdf(reader: Reader, stream: Stream, place: Place) -> None:
+    """An edit is appended to a PDF, so each earlier revision is read too."""
+    with spooled() as file:
+        ends: list[int] = []
+        while not ends or PDF_GOES_ON.match(stream.peek(HEAD)):
+            for piece in stream.until(PDF_END):
+                file.write(piece)
+            # Neither the end of an attached PDF, nor that of the first page's index, ends a revision.
+            early = re.search(rb"startxref\s+0\s+%%EOF", read_at(file, max(0, file.tell() - 32), 32))
+            if not (early or re.match(rb"\s*endstream", stream.peek(64))) or not stream.peek(1):
+                ends.append(file.tell())
+        reader.search_and_open(pieces_of(file, 1), deeper(place))  # also streams that no index lists
+        if not (pypdf := reader.libraries and optional_module("pypdf")):
+            raise Unreadable("to read it, pip install pypdf", OPAQUE)
+        for end in reversed(ends):
+            file.truncate(end)
+            reader.spend(end)
+            reader.search_and_open(reader.metered(pdf_contents(reader, pypdf, file, place)), deeper(place))
 
 
-def page_beside(page: Path, step: int) -> Path:
-    return page.with_name(f"page_{int(page.stem.rpartition('_')[2]) + step}.dat")
+def pdf_contents(reader: Reader, pypdf: Any, file: IO[bytes], place: Place) -> Iterator[bytes]:
+    """The text of the pages, then every object: metadata, form fields, notes and attachments."""
+    with reader.guard(place, "PDF"), pypdf_complaints(reader, place):
+        document = pypdf.PdfReader(file)
+        if document.is_encrypted and not document.decrypt(""):
+            raise Unreadable("it has a password; scan a decrypted copy", OPAQUE)
+        shown: set[int] = set()
+        for page in document.pages:
+            parts = resolved(page, "/Contents")
+            shown.update(
+                [id(part.get_object()) for part in parts] if isinstance(parts, list) else [id(parts)]
+            )
+            with reader.guard(place, "PDF"):
+                yield from page_text(page)
+        listed = ((number, age) for age, numbers in document.xref.items() for number in numbers if number)
+        for number, age in [*listed, *zip(document.xref_objStm, itertools.repeat(0))]:
+            with reader.guard(place, "PDF"):
+                item = document.get_object(pypdf.generic.IndirectObject(number, age, document))
+                yield from (SEPARATOR + text for text in object_text(reader, item, place))
+                is_bare = hasattr(item, "get_data") and {"/Filter", "/Length", "/DecodeParms"} >= set(item)
+                if is_bare and id(item) not in shown and re.search(rb"[>)\]]\s*T[jJ]\s", item.get_data()):
+                    raise Unreadable("it keeps text that no page shows, so its font is not known", OPAQUE)
 
 
-def live_spans(page: Path) -> dict[int, int]:
-    """Start -> end of each live value in a page. One may begin in an earlier page, or end in a later one."""
-    config, spans = json.loads(file_bytes(page.with_name("config.json"))), {}
-    size, number = config["page_size_bytes"], int(page.stem.removeprefix("page_"))
-    with open_file(str(page.with_name("tracker.dat"))) as tracker:
-        end = 4 + struct.unpack("<I", tracker.read(4))[0] * GRID_POINTER.size
-        if end > tracker.seek(0, 2) or not size == page.stat().st_size <= GRID_PAGE:
-            raise Unreadable("it is damaged or cut off")
-        for piece in pieces_of(tracker, 4, end):
-            for used, first_page, block, length in GRID_POINTER.iter_unpack(piece):
-                start = (first_page - number) * size + block * config["block_size_bytes"]
-                if used and -length < start < size:
-                    spans[start] = start + length
-    return spans
+@contextmanager
+def pypdf_complaints(reader: Reader, place: Place) -> Iterator[None]:
+    """pypdf passes over much that it cannot decode, and logs it. Only a mended index is harmless."""
+    import logging
+
+    class Listener(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if record.name not in ("pypdf._reader", "pypdf.generic._data_structures"):
+                reader.blind(place, OPAQUE, "PDF: pypdf could not decode a part of it")
+
+    logger, listener = logging.getLogger("pypdf"), Listener(logging.WARNING)
+    logger.addHandler(listener)
+    try:
+        yield
+    finally:
+        logger.removeHandler(listener)
 
 
-def has_leftovers(page: Path) -> bool:
-    """Whether any byte of a page is neither zero nor part of a live value."""
-    with open_file(page) as file:
-        data, at = written_part(file), 0
-    for start, end in sorted([*live_spans(page).items(), (len(data), len(data))]):
-        if start > at and data.count(0, at, start) < min(start, len(data)) - at:
-            return True
-        at = max(at, end)
-    return False
+def page_text(page: Any) -> Iterator[bytes]:
+    runs = []
+    text = page.extract_text(visitor_text=lambda text, _, __, font, ___: runs.append((text, font)))
+    yield text.encode("utf-8", "replace") + b"\n"
+    pictures = (item.get_object() for item in resolved(resolved(page, "/Resources"), "/XObject").values())
+    is_scan = any(item["/Width"] * item["/Height"] > SCAN_PIXELS for item in pictures if "/Width" in item)
+    if len(text.strip()) < (STAMP_LETTERS if is_scan else 1):
+        raise Unreadable("a page has no text, and may be a picture of some; look at it", OPAQUE)
+    if not all(names_its_letters(font) for text, font in runs if font and text.strip()):
+        raise Unreadable("a font does not say which letters it draws; look at the pages", OPAQUE)
 
 
-def payload_at(data: bytes, at: int) -> LZ4Block:
-    """A payload is its size, and one LZ4 block of JSON. Another's size in its midst would show as a zero."""
-    payload = lz4_block(data, int.from_bytes(data[at : at + 4], "little"), at + 4)
-    return payload._replace(whole=payload.whole and payload.text.endswith(b"}") and 0 not in payload.text)
+def resolved(item: Any, key: str) -> Any:
+    return item[key] if key in item else {}  # noqa: SIM401  # `get` would not follow a reference
 
 
-def freed_payloads(page: Path) -> int:
-    """The whole payloads in a page at which nothing points."""
-    data, live = file_bytes(page, 0, GRID_PAGE), live_spans(page)
-    starts = (
-        at for at in range(0, len(data), GRID_BLOCK) if at not in live and PAYLOAD_START.match(data, at)
-    )
-    return sum(payload_at(data, at).whole for at in starts)
+def names_its_letters(font: Any) -> bool:
+    """Otherwise pypdf returns the numbers of its glyphs, as if they were text."""
+    encoding = resolved(font, "/Encoding")
+    is_numbered = "Identity" in str(encoding) if encoding else font["/Subtype"] != "/Type1"
+    return "/ToUnicode" in font or not (is_numbered or font["/Subtype"] == "/Type3")
 
 
-def overhang(page: Path) -> int:
-    """How many bytes at the start of a page belong to a payload of the page before."""
-    if not page_beside(page, -1).exists():
-        return 0
-    data = file_bytes(page_beside(page, -1), GRID_PAGE - GRID_MARGIN, GRID_MARGIN)
-    data += file_bytes(page, 0, GRID_MARGIN)
-    starts = (at for at in reversed(range(0, GRID_MARGIN, GRID_BLOCK)) if PAYLOAD_START.match(data, at))
-    ends = (payload.end for at in starts if (payload := payload_at(data, at)).whole)
-    return max(0, next(ends, 0) - GRID_MARGIN)
+def object_text(reader: Reader, item: Any, place: Place) -> Iterator[bytes]:
+    """The strings in an object, and its stream unless that is a picture. An attachment is a member."""
+    if isinstance(item, (str, bytes)):
+        yield item if isinstance(item, bytes) else item.encode("utf-8", "replace")
+    elif isinstance(item, (list, dict)):
+        for part in item.values() if isinstance(item, dict) else item:
+            yield from object_text(reader, part, place)
+    if isinstance(item, dict):
+        for attached in resolved(item, "/EF").values():
+            member = enter_member(reader, place, str(resolved(item, "/UF") or resolved(item, "/F")).encode())
+            reader.nested([attached.get_object().get_data()], member, member.file)
+        if hasattr(item, "get_data") and item.get("/Subtype") != "/Image":
+            yield item.get_data()
 
 
-def page_payloads(file: IO[bytes], page: Path | None) -> Iterator[tuple[int | None, bytes]]:
-    """Every byte of a page, decoded: each whole payload with its offset, and all else with None."""
-    data, done = written_part(file), overhang(page) if page else 0
-    end = len(data)
-    if page and page_beside(page, 1).exists():
-        data = data.ljust(GRID_PAGE, b"\0") + file_bytes(page_beside(page, 1), 0, GRID_MARGIN)
-    for at in range(0, end, GRID_BLOCK):
-        if at >= done and PAYLOAD_START.match(data, at):
-            if (payload := payload_at(data, at)).whole:
-                yield from payload_tails(data[done:at])
-                done = payload.end
-            yield at if payload.whole else None, payload.text
-    yield from payload_tails(data[done:end])
+# ==== formats/pickles =============================================================================
+# The plain data in a pickle. Nothing that it names is imported or called.
+
+class Inert(dict[Any, Any]):
+    """Stands in for every class and function that a pickle names."""
+
+    state: Any = None
+
+    def __init__(self, *_: Any, **__: Any) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
 
 
-def payload_tails(data: bytes) -> Iterator[tuple[None, bytes]]:
-    """Bytes whose start a later write took. Begun at a wrong place, LZ4 soon falls into step by itself."""
-    for match in WRITTEN_BYTES.finditer(data) if data.count(0) < len(data) else ():
-        tail, at = match[0], 0
-        yield None, tail
-        while at < len(tail):
-            block = lz4_block(tail, min(8 * len(tail), GRID_MARGIN), at, LZ4_WINDOW)
-            at = block.end
-            yield None, block.text
+def plain_unpickle(data: bytes) -> Any:
+    import pickle
+
+    class Powerless(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> type:
+            return Inert
+
+    try:
+        return Powerless(io.BytesIO(data)).load()
+    except Exception:  # damage can raise anything, and its message may quote the data
+        raise Unreadable("a pickle cannot be read") from None
 
 
-def qdrant_log_entries(file: IO[bytes]) -> Iterator[bytes]:
-    """Each entry is a length, an operation in CBOR, and a checksum that ends on a multiple of 8."""
-    if read_at(file, 0, 4) != b"wal\0":
-        raise Unreadable("it has a layout that is not known", OPAQUE)
-    at, size = 8, file.seek(0, 2)
-    while length := int.from_bytes(read_at(file, at, 8), "little"):
-        start, at = at + 8, at + 8 + (length + 4 + 7) // 8 * 8
-        if at > size:
-            raise Unreadable("it is damaged or cut off")
-        for offset in range(0, length, GRID_MARGIN):  # a whole import may be one operation
-            yield read_at(file, start + offset, min(length - offset, GRID_MARGIN))
-
-
-def logged_changes(logs: Iterable[Path]) -> int:
-    """The operations that remove or replace something. What they did it to may be earlier in the log."""
-    changes, seen = 0, set[bytes]()
-    for path in logs:
-        with open_file(path) as file:
-            for entry in qdrant_log_entries(file):
-                points = LOGGED_POINT.findall(entry)
-                changes += bool(LOGGED_CHANGE.match(entry)) or len(set(points) - seen) < len(points)
-                seen.update(points if len(seen) < REMEMBERED_IDS else ())
-    return changes
-
-
-def point_slots(segment: Path) -> int:
-    return sum(path.stat().st_size // 8 for path in segment.glob("*id_tracker.versions"))
-
-
-def flagged_slots(segment: Path, name: str, header: int = 0) -> Iterator[int]:
-    flags = file_bytes(segment / name, header)
-    return (n for n in range(min(point_slots(segment), 8 * len(flags))) if flags[n // 8] >> n % 8 & 1)
-
-
-def deleted_points(segment: Path) -> int:
-    """The slots of a segment whose point was deleted, or was changed and so moved to another."""
-    if (segment / "id_tracker.deleted").exists():
-        return sum(1 for _ in flagged_slots(segment, "id_tracker.deleted"))
-    logs = segment.glob("mutable_id_tracker.mappings")  # the first write makes it
-    return sum(bool(change[1]) for log in logs for change in ID_CHANGE.finditer(file_bytes(log)))
-
-
-def deleted_vectors(segment: Path) -> Iterator[bool]:
-    """A dense vector can be deleted without its point. One that was never given is flagged, and all ones."""
-    for name, config in json.loads(file_bytes(segment / "segment.json"))["config"]["vector_data"].items():
-        width = {None: 4, "float32": 4, "float16": 2, "uint8": 1}.get(config.get("datatype"))
-        folder = f"vector_storage-{name}" if name else "vector_storage"  # a later name may have none
-        if width and not config.get("multivector_config") and (segment / folder).exists():
-            size, frozen = width * config["size"], (segment / folder / "matrix.dat").exists()
-            flags = (f"{folder}/deleted.dat", 8) if frozen else (f"{folder}/deleted/flags_a.dat", 0)
-            for slot in flagged_slots(segment, *flags):
-                chunk, row = divmod(slot, GRID_PAGE // size)
-                file = "matrix.dat" if frozen else f"vectors/chunk_{chunk}.mmap"
-                vector = file_bytes(segment / folder / file, 4 + slot * size if frozen else row * size, size)
-                yield vector != vector[:width] * config["size"]
-
-
-# ==== parse/sqlite_pages ==========================================================================
+# ==== formats/sqlite/pages ========================================================================
 # Every page image of a SQLite database, its -wal and its journal.
 #
 # https://www.sqlite.org/fileformat2.html
@@ -2296,7 +3078,7 @@ class Pages:
 LOG_SUFFIXES = ("-wal", "-journal")
 
 
-# ==== parse/sqlite ================================================================================
+# ==== formats/sqlite/tables =======================================================================
 # SQLite's tables, rows and leftover bytes.
 #
 # https://www.sqlite.org/fileformat2.html#b_tree_pages
@@ -2545,7 +3327,1147 @@ def has_columns(db: Database, name: str, columns: str) -> bool:
     return table is not None and set(columns.split()) <= {"rowid", *re.findall(r"\w+", table.sql)}
 
 
-# ==== parse/fts5 ==================================================================================
+# ==== formats/postgres/pages ======================================================================
+# PostgreSQL's pages and compressed values, after its bufpage.h, htup_details.h and varatt.h.
+
+PG_PAGE, PG_PAGE_HEADER, PG_LAYOUT = 8192, 24, 0x2004  # the last: that page size, and layout version 4
+PG_ZERO_PAGE = bytes(PG_PAGE)
+POINTER_IN_USE, POINTER_DEAD = 1, 3
+PGLZ_WINDOW = 4096
+LONGEST_DATUM = 24 << 20  # bytes that are joined or decoded as one value
+
+# For each control byte of pglz: how many literals come before each match, and after the last.
+PGLZ_RUNS = ([len(zeros) for zeros in f"{control:08b}"[::-1].split("1")] for control in range(256))
+PGLZ_PLANS = [(runs[:-1], runs[-1]) for runs in PGLZ_RUNS]
+PGLZ_TAGS = [((tag & 15) + 3, tag >> 4 << 8) for tag in range(256)]  # a match's length, and far distance
+# A value compressed in line: a length whose low bits are 10, then its raw size and method.
+# The patterns start at the length's last byte. Only a row that is logged whole outgrows a page.
+DATUM_LENGTH = b"[%s]" % re.escape(bytes(range(2, 256, 4)))
+# pglz starts with a literal, and with two more unless the first repeats. LZ4 starts with some too.
+DATUM_DATA = rb"(?:\0(?:[%s]|[%s].[\0-\x0f]\x01|[%s]..[\0-\x0f][\1\2])|@[\x10-\xff])" % tuple(
+    re.escape(bytes(range(first, 256, step))) for first, step in ((0, 8), (2, 4), (4, 8))
+)
+INLINE_DATUM = rb"\0(?<=%s[\0-\x7f]\0\0)(?![\0-\x17]\0\0)(?=..[\0-\x1f]%s)" % (DATUM_LENGTH, DATUM_DATA)
+LOGGED_DATUM = rb"\0(?<=%s..\0)(?=...%s)" % (DATUM_LENGTH, DATUM_DATA)
+# Up to the next row's header, which has its count of columns, its hints and its length at offset 18.
+UNTIL_A_ROW = rb"(?:.{8})*?(?=.{18}[^\0][\0 @`\x80\xa0\xc0\xe0]..[\x18 (0]|.{0,23}\Z)"
+# A TOAST row from that offset on, as a WAL record has it too: three columns, no nulls, and
+# then the value's id, the chunk's number and its length.
+TOAST_ROW = rb"\x03[\0 ][\2\x12B\x82\x92\xc2].\x18\0(?=.{7}\0.[\0-\x1f]\0\0)"
+ROW_FIELDS, TOAST_HEADER, TOAST_CHUNK = 18, 18, 1996  # bytes before that pattern, from it on, of data
+ToastChunk = tuple[int, int, int, int]  # the value's id, and the chunk's number, offset and size
+
+# A page's checksum is 32 sums side by side (checksum_impl.h). Here each has 64 bits of one integer.
+CHECKSUM_SEEDS = bytes.fromhex(
+    "e9361f5b605952b8aa50ab022a6de61d7a46ff79a3f8b99bd27c7e212c3de1834f47d4f870b99ee316aec642fa163299"
+    "5d3b097b3cffda982a9018f7db9c1c0b4b768fe5bc367618b13b7b5ddee73de779c9be92b2c0a6cc79094a30d443aa85"
+    "bb253178a2eaa86cc6ea07e43efc5c4b768cbf9fbe20ca15d39fcaf256d79b95"
+)
+CHECKSUM_LANES, FNV_PRIME = int.from_bytes(b"\xff\xff\xff\xff\0\0\0\0" * 32, "little"), 16777619
+
+
+def pg_checksum(data: bytes, block: int) -> bytes:
+    """The seeds are mixed in with the first round, and two rounds of zeros follow the page."""
+    sums, data = 0, CHECKSUM_SEEDS + data[:8] + b"\0\0" + data[10:] + bytes(256)
+    for at in range(0, len(data), 128):
+        words = int.from_bytes(data[at : at + 128], "little")
+        sums = (sums ^ words ^ words << 992) & CHECKSUM_LANES  # the odd words follow the even ones
+        sums = sums * FNV_PRIME ^ sums >> 17 if at else sums
+    lanes = struct.unpack("<32Q", (sums & CHECKSUM_LANES).to_bytes(256, "little"))
+    return struct.pack("<H", functools.reduce(operator.xor, lanes, block) % 65535 + 1)
+
+
+def written_pages(file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
+    return (page for page in enumerate(iter(lambda: file.read(PG_PAGE), b"")) if page[1] != PG_ZERO_PAGE)
+
+
+def toast_chunk(data: bytes, at: int) -> ToastChunk | None:
+    if not compiled(TOAST_ROW).match(data, at):
+        return None
+    value, number, length = struct.unpack_from("<6x3I", data, at)
+    size = (length >> 2) - 4
+    return (value, number, at + TOAST_HEADER, size) if not length & 3 and 0 < size <= TOAST_CHUNK else None
+
+
+class PgPage:
+    """Free space lies between `lower` and `upper`. An index keeps its own fields from `special` on."""
+
+    def __init__(self, data: bytes) -> None:
+        self.lower, self.upper, self.special, layout = struct.unpack("<12x4H8172x", data)
+        if layout != PG_LAYOUT or not PG_PAGE_HEADER <= self.lower <= self.upper <= self.special <= PG_PAGE:
+            raise Unreadable("a page is damaged")
+        self.data = data
+        self.pointers = memoryview(data)[PG_PAGE_HEADER : self.lower & ~3].cast("I")
+
+    def rows(self) -> list[tuple[int, int]]:
+        """The start and end of each row, live or dead. Padded to 8 bytes, they fill the page's end."""
+        used = (pointer for pointer in self.pointers if pointer >> 15 & 3 == POINTER_IN_USE)
+        rows = sorted((pointer & 0x7FFF, (pointer & 0x7FFF) + (pointer >> 17)) for pointer in used)
+        if [*(start for start, _ in rows), self.special] != [self.upper, *(end + 7 & ~7 for _, end in rows)]:
+            raise Unreadable("a page is damaged")
+        return rows
+
+    def freed_chunks(self) -> Iterator[ToastChunk]:
+        """Rows are written from the end of a page down, so a later one takes the tail of an earlier."""
+        end = self.upper
+        for match in reversed(list(compiled(TOAST_ROW).finditer(self.data, self.lower, self.upper))):
+            if (chunk := toast_chunk(self.data, match.start())) and chunk[2] < end:
+                yield (*chunk[:3], min(chunk[3], end - chunk[2]))
+                end = match.start() - ROW_FIELDS
+
+    def beheaded(self) -> bytes:
+        """What is left of a freed row into which the line pointers have grown."""
+        until = compiled(UNTIL_A_ROW).match(self.data, self.lower - ROW_FIELDS + 7 & ~7, self.upper)
+        return self.data[self.lower : until.end() if until else self.upper].strip(b"\0")
+
+
+def pglz_block(data: bytes, size: int, at: int = 0, lost: int = 0) -> LZ4Block:
+    """Like `lz4_block`, for PostgreSQL's own method (pg_lzcompress.c)."""
+    out, end, size = bytearray(lost), len(data), size + lost
+    try:
+        while at < end and len(out) < size:
+            runs, last = PGLZ_PLANS[data[at]]
+            at += 1
+            for literals in runs:
+                if literals:
+                    out += data[at : (at := at + literals)]
+                length, distance = PGLZ_TAGS[data[at]]
+                distance += data[at + 1]
+                at += 2
+                if length == 18:
+                    length += data[at]
+                    at += 1
+                if (start := len(out) - distance) < 0 or not distance:
+                    return LZ4Block(bytes(out[lost:]), at, False)
+                if length <= distance:
+                    out += out[start : start + length]
+                else:  # the match runs into its own output
+                    out += (out[start:] * (length // distance + 1))[:length]
+            if last:
+                out += data[at : (at := at + last)]
+    except IndexError:
+        at = end
+    return LZ4Block(bytes(out[lost:]), min(at, end), len(out) == size)
+
+
+PG_DECODERS = {"pglz": pglz_block, "lz4": lz4_block}
+
+
+def pg_datum(data: bytes) -> tuple[int, LZ4Block]:
+    """Try bytes as a compressed value. The first word has 2 bits of method and 30 of its raw size.
+
+    That size is returned too, or 0 if they cannot be one.
+    """
+    method, size = divmod(int.from_bytes(data[:4], "little"), 1 << 30)
+    if method > 1 or size <= len(data) - 4:
+        return 0, LZ4Block(b"", 0, False)
+    return size, PG_DECODERS["lz4" if method else "pglz"](data, min(size, LONGEST_DATUM), 4)
+
+
+def with_datums_unpacked(data: bytes, pattern: bytes = INLINE_DATUM) -> Iterator[bytes]:
+    """Some rows in pieces. A compressed value that is whole is replaced, and of others both forms come.
+
+    They are carved, so neither column types nor line pointers are needed. Most starts are false.
+    """
+    done = 0
+    for match in compiled(pattern).finditer(data):
+        start = match.end()
+        size = (int.from_bytes(data[start - 4 : start], "little") >> 2) - 4
+        if start >= done and 8 < size < int.from_bytes(data[start : start + 3], "little") < 256 * size:
+            text, end, whole = pg_datum(data[start : start + size])[1]
+            if whole and end == size:
+                yield data[done:start]
+                done = start + size
+            if len(text) > 16:
+                yield text
+    yield data[done:]
+
+
+def jsonb_numerics(data: bytes) -> Iterator[float]:
+    """jsonb has numbers in base 10,000, after a word with their sign and weight (numeric.c)."""
+    for match in compiled(rb"[\x18 (08@HPX]\0\0\0.[\x80-\xbf](?=.{16})").finditer(data + bytes(16)):
+        head, *digits = struct.unpack_from(f"<{match[0][0] // 8 - 2}H", match.string, match.start() + 4)
+        weight, sign = (head & 63) - (head & 64), -1 if head & 0x2000 else 1
+        yield sign * sum(digit * 1e4 ** (weight - place) for place, digit in enumerate(digits))
+
+
+def picked_up_midway(data: bytes) -> Iterator[bytes]:
+    """Compressed bytes without their start, by both methods. A decoder soon falls into step."""
+    for decode, window in ((pglz_block, PGLZ_WINDOW), (lz4_block, LZ4_WINDOW)):
+        at = 0
+        for _ in range(8):
+            block = decode(data, min(16 * len(data), LONGEST_DATUM), at, window)
+            yield block.text
+            if (at := block.end + 1) >= len(data):
+                break
+
+
+# ==== formats/postgres/cluster ====================================================================
+# A PostgreSQL data folder: its version, which rows are dead, and what each file belongs to.
+
+PG_CONTROL = "global/pg_control"
+PG_VERSIONS = ("9.5", "9.6", *map(str, range(10, 19)))
+PG_SEGMENT_PAGES = 131072  # a relation goes on in a new file after 1 GB
+FSM_SLOTS = 4069
+# In pg_control: a test number, which also shows the byte order, and the sizes it was built with.
+PG_USUAL_BUILD = struct.pack("<d3I", 1234567.0, PG_PAGE, PG_SEGMENT_PAGES, PG_PAGE)
+
+PG_TYPE, PG_ATTRIBUTE, PG_CLASS, PG_AM, PG_INDEX = 1247, 1249, 1259, 2601, 2610
+PG_LARGEOBJECT, PG_NAMESPACE, PG_OPCLASS, FIRST_USER_OID = 2613, 2615, 2616, 16384
+PG_STATISTICS = ("pg_statistic", "pg_statistic_ext_data")
+PG_READ_KINDS = ("heap", "toast", "btree", "hash", "gist", "brin", "hnsw", "ivfflat", "gin", "trigram gin")
+
+# Hints in a row's header, and the states in pg_xact.
+HAS_OID, ONLY_LOCKED, XMIN_COMMITTED, XMIN_ABORTED = 0x8, 0x80, 0x100, 0x200
+XMAX_COMMITTED, XMAX_INVALID, XMAX_IS_MULTI = 0x400, 0x800, 0x1000
+XACT_COMMITTED, XACT_ABORTED = 1, 2
+
+
+class Relation(NamedTuple):
+    """What one file number stands for. The default is one that the catalog does not list."""
+
+    table: str | None = None  # the table itself, also for its TOAST rows and its indexes
+    kind: str = ""  # toast, or its access method: heap, btree, gin and so on
+    builtin: bool = False  # a catalog that holds no copies of users' rows
+    table_oid: int = 0
+
+
+def usual_schema(table: str) -> str:
+    return "pg_catalog" if table.startswith("pg_") else "public"
+
+
+def catalog_name(row: bytes, at: int = 4) -> str:
+    return row[at : at + 64].split(b"\0")[0].decode("utf-8", "replace")
+
+
+def small_file(path: Path) -> bytes:
+    if not path.exists():
+        raise Unreadable(f"its file {path.name} is missing", UNAVAILABLE)
+    return file_bytes(path, 0, 1 << 18)
+
+
+class PgCluster:
+    """It can be made only of a build whose files are understood, with all its folders there."""
+
+    def __init__(self, root: Path) -> None:
+        self.root, version = root, small_file(root / "PG_VERSION").decode().strip()
+        if version not in PG_VERSIONS:
+            raise Unreadable(f"only versions {PG_VERSIONS[0]} to {PG_VERSIONS[-1]} are read", OPAQUE)
+        sizes = small_file(root / PG_CONTROL).partition(PG_USUAL_BUILD)[2]
+        if sizes[12:16] != struct.pack("<I", TOAST_CHUNK):
+            raise Unreadable("its page size or byte order is unusual, or pg_control is damaged", OPAQUE)
+        log, self.xact = ("pg_xlog", "pg_clog") if version.startswith("9") else ("pg_wal", "pg_xact")
+        if not all(map(Path.is_dir, (root / "base", root / log, *(root / "pg_tblspc").glob("*")))):
+            raise Unreadable(f"its base, {log} or a tablespace is missing", UNAVAILABLE)
+        self.has_checksums = sizes[24] == 1
+        self.commits = functools.lru_cache(64)(lambda number: small_file(root / self.xact / f"{number:04X}"))
+        self.nodes: dict[int, dict[int, int]] = {}  # database -> oid -> file number
+        self.relations = functools.cache(self.read_catalog)
+        self.tables_with_vectors = functools.cache(self.read_columns)
+
+    def state_of(self, transaction: int) -> int:
+        number, index = divmod(transaction, 1 << 20)
+        return sum(self.commits(number)[index // 4 : index // 4 + 1]) >> index % 4 * 2 & 3
+
+    def is_dead(self, page: bytes, at: int) -> bool:
+        """Deleted, replaced or rolled back."""
+        inserter, deleter, hints = struct.unpack_from("<II12xH", page, at)
+        if not hints & XMIN_COMMITTED and (
+            hints & XMIN_ABORTED or not inserter or (inserter > 2 and self.state_of(inserter) == XACT_ABORTED)
+        ):
+            return True
+        if not deleter or hints & (XMAX_INVALID | ONLY_LOCKED):
+            return False
+        return bool(hints & (XMAX_COMMITTED | XMAX_IS_MULTI)) or self.state_of(deleter) == XACT_COMMITTED
+
+    def find(self, database: int | str, name: int | str = "") -> list[Path]:
+        """A database's files of this name, in whichever tablespace."""
+        folders = ("base", "pg_tblspc/*/PG_*")
+        return [path for folder in folders for path in self.root.glob(f"{folder}/{database}/{name}")]
+
+    def page(self, database: int, node: int | str, block: int) -> bytes:
+        segment, number = divmod(block, PG_SEGMENT_PAGES)
+        for path in self.find(database, f"{node}.{segment}" if segment else node):
+            with open_file(path) as file:
+                return read_at(file, number * PG_PAGE, PG_PAGE)
+        return b""
+
+    def had_more_pages(self, database: int, node: int, pages: int) -> bool:
+        """By its free space map, whose leaves have a byte for each page, under two levels of parents."""
+        leaf, slot = divmod(pages, FSM_SLOTS)
+        return any(self.page(database, f"{node}_fsm", leaf + leaf // FSM_SLOTS + 2)[slot - FSM_SLOTS :])
+
+    def pages(self, database: int, node: int) -> Iterator[PgPage]:
+        for path in self.find(database, node):
+            for segment in (path, *path.parent.glob(f"{node}.*")):
+                with open_file(segment) as file:
+                    yield from (PgPage(data) for _, data in written_pages(file))
+
+    def dead_rows(self, page: PgPage) -> int:
+        """With those that were pruned: their bytes stay, and a dead pointer until the next VACUUM."""
+        pruned = sum(pointer >> 15 & 3 == POINTER_DEAD for pointer in page.pointers)
+        return pruned + sum(self.is_dead(page.data, start) for start, _ in page.rows())
+
+    def catalog(self, database: int, table: int) -> Iterator[tuple[int, bytes]]:
+        """Live rows and the oids they start with. Before version 12 that is the end of the header."""
+        for page in self.pages(database, self.nodes[database][table]):
+            for start, end in (row for row in page.rows() if not self.is_dead(page.data, row[0])):
+                row = page.data[
+                    start + page.data[start + 22] - 4 * bool(page.data[start + 20] & HAS_OID) : end
+                ]
+                yield int.from_bytes(row[:4], "little"), row
+
+    def read_columns(self, database: int) -> set[int]:
+        names = ("vector", "halfvec", "sparsevec", "_float4", "_float8")
+        types = {row[:4] for _, row in self.catalog(database, PG_TYPE) if catalog_name(row) in names}
+        return {table for table, row in self.catalog(database, PG_ATTRIBUTE) if row[68:72] in types}
+
+    def read_catalog(self, database: int) -> dict[int, Relation]:
+        """By file number. Empty for a database that was dropped, and for the shared catalogs."""
+        if not self.find(database):
+            return {}
+        listed = small_file(self.find(database, "pg_filenode.map")[0])
+        nodes = self.nodes[database] = dict(struct.iter_unpack("<II", listed[8 : 8 + 8 * listed[4]]))
+        classes = dict(self.catalog(database, PG_CLASS))
+        fields = {oid: struct.unpack_from("<68xI12xII", row) for oid, row in classes.items()}
+        nodes.update((oid, node) for oid, (_, _, node) in fields.items() if node)
+        schemas, methods, indexes, operators = (
+            dict(self.catalog(database, table)) for table in (PG_NAMESPACE, PG_AM, PG_INDEX, PG_OPCLASS)
+        )
+        trigrams = [row[:4] for row in operators.values() if "_trgm_" in catalog_name(row, 8)]
+        relations = {}
+        for oid in nodes.keys() & classes.keys():
+            owner = int.from_bytes(indexes[oid][4:8], "little") if oid in indexes else oid
+            kind = catalog_name(methods[fields[oid][1]]) if fields[oid][1] else "heap"
+            if toast := re.fullmatch(r"pg_toast_(\d+)", catalog_name(classes[owner])):
+                owner, kind = int(toast[1]), "toast" if owner == oid else kind
+            if any(operator in indexes.get(oid, b"")[8:] for operator in trigrams):
+                kind = f"trigram {kind}"
+            if owner in classes:  # or a rewrite was under way
+                schema, name = catalog_name(schemas[fields[owner][0]]), catalog_name(classes[owner])
+                plain = schema == usual_schema(name) and re.fullmatch(r"\w+", name)
+                builtin = owner < FIRST_USER_OID and name not in PG_STATISTICS
+                kind = "large object" if oid == PG_LARGEOBJECT else kind
+                relations[nodes[oid]] = Relation(
+                    name if plain else sql_name(schema, name), kind, builtin, owner
+                )
+        return relations
+
+
+# ==== formats/postgres/gin ========================================================================
+# Tell which values the keys of a PostgreSQL GIN index may add up to.
+
+GIN_LEAF = b"\2\0"  # a page's flags, where it has keys with their lists of rows
+SHORTEST_KEY = 3
+# An e-mail address that the server keeps as one word. It splits others, as at a plus sign.
+ONE_KEY = r"(?ai)[a-z][a-z\d]*(?:[._-][a-z][a-z\d]*)*(?:\.\d+)?@(?:[a-z][a-z\d]*[.-])*[a-z]+\.[a-z]{2,}"
+
+
+def stemmer_letters(data: bytes) -> bytes:
+    """The English stemmer writes Andy as andi."""
+    return data.lower().replace(b"y", b"i")
+
+
+class GinKeys:
+    """A GIN index keeps each word apart, often as a stem, and keeps it when its last row is gone."""
+
+    def __init__(self, texts: dict[int, str]) -> None:
+        self.texts, self.emptied = texts, False
+        self.words = {
+            needle: {stemmer_letters(word.encode()) for word in re.findall(r"[^\W_]{3,}", text)}
+            for needle, text in texts.items()
+        }
+        # A dictionary may respell any other letter, so a word that has one is never ruled out.
+        self.unseen = {word for words in self.words.values() for word in words if word.isascii()}
+        self.words_of_stem: dict[bytes, set[bytes]] = defaultdict(set)
+        for word in self.unseen:
+            for length in range(SHORTEST_KEY, len(word) + 1):
+                for ending in (b"", b"e"):  # Harding is kept as hard, and Waring as ware
+                    self.words_of_stem[word[:length] + ending].add(word)
+
+    def add(self, page: PgPage) -> None:
+        if not self.texts:
+            return
+        data = stemmer_letters(page.data)
+        keys = set(re.findall(rb"[a-z\d]{3,}", data))
+        for stem in keys & self.words_of_stem.keys():
+            self.unseen -= self.words_of_stem[stem]
+        starts = {key[:4] for key in keys}  # for a key with another ending than the word's
+        self.unseen -= {w for w in self.unseen if w[:4] in starts and w[: max(4, len(w) - 3)] in data}
+        if data[-2:] == GIN_LEAF:
+            self.emptied |= any(data.startswith(b"\0\0", (at & 0x7FFF) + 4) for at in page.pointers)
+
+    def matches(self, has_words: bool) -> list[int]:
+        """Trigrams may add up to anything."""
+        return [needle for needle in self.texts if not has_words or self.has_most_words(needle)]
+
+    def has_most_words(self, needle: int) -> bool:
+        """Most, since an index leaves out stop words. A value that is one key is found as it is."""
+        if re.fullmatch(ONE_KEY, self.texts[needle]):
+            return False
+        words = self.words[needle]
+        return not words or 2 * len(words & self.unseen) < len(words)
+
+
+# ==== formats/postgres/names ======================================================================
+# The names of a PostgreSQL cluster's files, and which of them are read together.
+
+PG_DATABASE = r"(?:base|(?:pg_tblspc/\d+/)?PG_[\d.]+_\d+)/(?P<database>\d+)"
+PG_LOG = r"0000[\dA-F]{12}00000[\dA-F]{3}(?:\.partial)?"
+# A cluster's folder, and then a file of a relation, of the log, or one that says what it is.
+PG_PART = (
+    rf"(?s)(?P<folder>(?:[^/]*/)*?)(?:(?P<relation>(?:global|{PG_DATABASE})/(?:t\d+_)?(?P<node>\d+)"
+    rf"(?P<fork>_fsm|_vm|_init)?)(?:\.\d+)?|(?:pg_wal/|pg_xlog/)?(?P<log>{PG_LOG})"
+    rf"|(?:base/\d+/)?PG_VERSION|{PG_CONTROL})"
+)
+PG_PATH = rf"base/\d+/\d+(?:\.\d+)?|{PG_LOG}|PG_VERSION"
+# The header of a relation's page of 1 to 32 KB, or of a log segment. A page's special space starts at or
+# just before its end. Without that test, a long number with many zeros would pass once it is read as hex.
+PG_PAGE_ENDS = b"|".join(rb"(?:\0\x%02x|.\x%02x)\x04\x%02x" % (n, n - 1, n) for n in (4, 8, 16, 32, 64, 128))
+PG_FIRST_PAGE = rb".{10}[\0-\7]\0.{3}[\0-\x80](?:%s)|.[\xd0\xd1].\0.{28}\0\0..\0 \0\0" % PG_PAGE_ENDS
+PG_CONTROL_SIGN = {b"\x87\xd62A": rb"\0[\4-\x80]\0\0"}  # its test number, and the page size
+# What is cut off the name of a file that is met without its cluster, to name them all in one line.
+PG_INSIDE = r"(?:^|[/!])(?:(?:base|global|pg_\w+|PG_[\d._]+|\d+)/)*(?:PG_VERSION|pg_control|\d[\w.]*)$"
+
+
+def pg_parts(names: Collection[str]) -> Iterator[list[str]]:
+    """The files that a long value may be spread over, each time followed by their cluster's pg_control."""
+    parts = defaultdict(list)
+    for match in filter(None, map(re.compile(PG_PART).fullmatch, names)):
+        if match["log"] or match["folder"] + PG_CONTROL in names:
+            parts[match["folder"], match["relation"] or bool(match["log"])].append(match[0])
+    for (folder, _), files in parts.items():
+        files.sort(key=lambda name: name != folder + PG_CONTROL)  # the census looks at the first
+        yield files + [folder + PG_CONTROL] * (folder + PG_CONTROL in names)
+
+
+def read_pg_apart(reader: Reader, source: Source, place: Place) -> None:
+    """A file of a cluster that is in an archive, renamed, or scanned without the rest."""
+    folder = place._replace(file=re.sub(PG_INSIDE, "", place.file) or ".")
+    reader.blind(folder, OPAQUE, "PostgreSQL is read only as a whole data folder on disk; scan that")
+    if not source.position:  # streams in it are cut by its pages, and each would be reported as damaged
+        reader.search_raw(source.take(), place)
+
+
+# ==== formats/postgres/toast ======================================================================
+# Join the TOAST chunks of long values, wherever they lie and in whatever order.
+
+STRAY_TAIL = 40  # an old copy of a chunk may end in what is left of another row's header
+
+
+class Chunk(NamedTuple):
+    """Where one copy of a chunk is."""
+
+    node: int  # the number of its relation's file
+    origin: int  # the caller's number for the place
+    block: int
+    value: int
+    number: int
+    offset: int
+    size: int
+    rank: int  # 0 in a live row, 1 in a dead row, 2 in free space
+
+
+class ChunkIndex:
+    """Sorts chunks in a temporary database, so that memory does not grow with the table."""
+
+    def __init__(self) -> None:
+        import sqlite3
+
+        self.db = sqlite3.connect("")
+        self.db.execute(f"CREATE TABLE chunk({', '.join(Chunk._fields)})")
+
+    def add(self, chunk: Chunk) -> None:
+        self.db.execute("INSERT INTO chunk VALUES (?, ?, ?, ?, ?, ?, ?, ?)", chunk)
+
+    def ownerless(self) -> int:
+        return sum(1 for _ in self.db.execute("SELECT 1 FROM chunk GROUP BY value HAVING min(rank)"))
+
+    def runs(self, read: Callable[[Chunk], bytes]) -> Iterator[tuple[list[Chunk], bytes]]:
+        """Each unbroken stretch of a value. A copy that differs from the best is a stretch of its own."""
+        rows = self.db.execute("SELECT * FROM chunk ORDER BY node, value, number, rank, size DESC")
+        for _, chunks in itertools.groupby(map(Chunk._make, rows), lambda chunk: (chunk.node, chunk.value)):
+            run, parts = list[Chunk](), list[bytes]()
+            for chunk in chunks:
+                if run and chunk.number == run[-1].number:
+                    if not parts[-1].startswith((copy := read(chunk))[:-STRAY_TAIL]):
+                        yield [chunk], copy
+                    continue
+                follows = run and chunk.number == run[-1].number + 1 and run[-1].size == TOAST_CHUNK
+                if run and (not follows or len(run) * TOAST_CHUNK > LONGEST_DATUM):
+                    yield run, b"".join(parts)
+                    run, parts = [], []
+                run.append(chunk)
+                parts.append(read(chunk))
+            yield run, b"".join(parts)
+
+    def close(self) -> None:
+        self.db.close()
+
+
+# ==== formats/postgres/wal ========================================================================
+# PostgreSQL's write-ahead log, after its xlog_internal.h and xlogrecord.h.
+
+XLOG_HEADER = struct.Struct("<HH4xQI")  # magic, flags, the page's address, bytes left of an earlier record
+XLOG_MAGICS, XLOG_MAGIC_15 = range(0xD087, 0xD119), 0xD110  # each version has its own: 9.5 to 18
+XLOG_LONG_HEADER, XLOG_RECORD_HEADER = 2, 24
+XLOG_FIELDS = {255: 1, 254: 4, 253: 2, 252: 4}  # id -> width; the first two give the main data's length
+BLOCK_FORK, BLOCK_HAS_IMAGE, BLOCK_SAME_RELATION, IMAGE_HAS_HOLE = 0xF, 0x10, 0x80, 1
+IMAGE_METHODS, IMAGE_METHODS_BEFORE_15 = {4: "pglz", 8: "lz4", 16: "zstd"}, {2: "pglz"}
+
+
+class XlogImage(NamedTuple):
+    """A page without its free space."""
+
+    data: bytes
+    method: str  # of compression
+    hole_at: int
+    hole: int
+    is_of_rows: bool  # and not of a table's maps
+
+
+XlogBlock = tuple[int, int, int, "XlogImage | None", bytes]  # database, file number, page, its image, data
+
+
+def xlog_order(path: str) -> tuple[str, int]:
+    """By timeline and address: a recycled segment has a future name and old contents."""
+    return os.path.basename(path)[:8], int.from_bytes(file_bytes(path, 8, 8), "little")
+
+
+def xlog_pages(paths: Iterable[str], damaged: set[str]) -> Iterator[tuple[str, bytes]]:
+    for path in sorted(paths, key=xlog_order):
+        with open_file(path) as file:
+            for _, page in written_pages(file):
+                if len(page) == PG_PAGE and XLOG_HEADER.unpack_from(page)[0] in XLOG_MAGICS:
+                    yield path, page
+                else:
+                    damaged.add(path)
+            if file.tell() < 1 << 20 or file.tell() & file.tell() - 1:  # its size is a power of two
+                damaged.add(path)
+
+
+def xlog_records(pages: Iterable[tuple[str, bytes]]) -> Iterator[tuple[str, bytes, int]]:
+    """(file, record, magic), joined across pages and segments. A mere piece of one has no magic."""
+    held, missing, following, first, whole = bytearray(), 0, -1, "", 0
+    for path, page in pages:
+        magic, flags, address, rest = XLOG_HEADER.unpack_from(page)
+        if (address, rest) != (following, missing) or len(held) > LONGEST_DATUM:
+            yield first or path, bytes(held), 0
+            held, missing, first, whole = bytearray(), rest, path, 0
+        following, at = address + PG_PAGE, 40 if flags & XLOG_LONG_HEADER else 24
+        while at < PG_PAGE:
+            if not missing:
+                missing, first, whole = int.from_bytes(page[at : at + 4], "little"), path, magic
+                if not missing:  # the log ends here, or goes on in the next segment
+                    yield path, page[at:], 0
+                    break
+            piece = page[at : at + missing]
+            missing, at = missing - len(piece), at + len(piece) + 7 & ~7
+            if missing or held:
+                held += piece
+            if not missing:
+                yield first, bytes(held) or piece, whole
+                held.clear()
+    if held:
+        yield first, bytes(held), 0
+
+
+def xlog_parts(record: bytes, magic: int) -> tuple[list[XlogBlock], bytes]:
+    """What a record says of each page, and its main data. All headers come first, and have to add up."""
+    at, end, relation, headers, blocks = XLOG_RECORD_HEADER, len(record), (0, 0), [], list[XlogBlock]()
+    while at < end:
+        if width := XLOG_FIELDS.get(record[at]):
+            end -= int.from_bytes(record[at + 1 : at + 1 + width], "little") if record[at] >= 254 else 0
+            at += 1 + width
+            continue
+        flags, size = struct.unpack_from("<xBH", record, at)
+        at, stored, image = at + 4, 0, None
+        if flags & BLOCK_HAS_IMAGE:
+            stored, hole_at, info, hole = struct.unpack_from("<HHBH", record, at)
+            methods = IMAGE_METHODS if magic >= XLOG_MAGIC_15 else IMAGE_METHODS_BEFORE_15
+            method = next((name for flag, name in methods.items() if info & flag), "")
+            stated = bool(method and info & IMAGE_HAS_HOLE)
+            image = method, hole_at, hole * stated if method else PG_PAGE - stored, not flags & BLOCK_FORK
+            at += 5 + 2 * stated
+        if not flags & BLOCK_SAME_RELATION:
+            at, relation = at + 12, struct.unpack_from("<4xII", record, at)
+        headers.append((relation, struct.unpack_from("<I", record, at)[0], image, stored, size))
+        at, end = at + 4, end - stored - size
+    if at != end:
+        raise Unreadable("a record is damaged")
+    for relation, page, image, stored, size in headers:
+        start, at = at, at + stored + size
+        found = XlogImage(record[start : start + stored], *image) if image else None
+        blocks.append((*relation, page, found, record[start + stored : at]))
+    return blocks, record[at:]
+
+
+# ==== formats/postgres/reader =====================================================================
+# Search PostgreSQL's relations and log, naming the table and region of each hit.
+
+IN_WAL, IN_INDEX = "WAL", "index"
+OLD_ROWS, INDEX_KEYS, SAMPLES = "old rows", "index keys", "statistics"  # roles, which pick a cause
+PG_ROLES = {DEAD_ROW: OLD_ROWS, FREED_ROW: OLD_ROWS, IN_INDEX: INDEX_KEYS}
+SHORTEST_PIECE = 16  # bytes; no value hides in fewer compressed ones
+CONVINCING = 300  # bytes that other data hardly ever yield when they are decoded by mistake
+PLAIN_PIECE = rb"[^\0-\x08\x0e-\x1f]*\Z"  # compressed bytes are full of control characters
+NO_SPECIAL_SPACE = PG_PAGE.to_bytes(2, "little")  # in a page's header: it is no index
+PIECES_LEFT = "pieces of old rows are left that may be compressed, and cannot be decoded"
+
+
+class ClusterReader:
+    """Searches one part of a cluster. A long value may lie in any of the part's files."""
+
+    def __init__(self, reader: Reader, folder: str, names: dict[str, str], chunks: ChunkIndex) -> None:
+        """`names` says how each path is shown."""
+        self.reader, self.names, self.chunks, self.folder = reader, names, chunks, Place(folder or ".")
+        self.batches: dict[Place, bytearray] = defaultdict(bytearray)
+        self.damaged: set[str] = set()
+
+    def place(self, path: str, region: str = "", table: str | None = None) -> Place:
+        role = SAMPLES if table in PG_STATISTICS else PG_ROLES.get(region, "") if table else ""
+        return Place(self.names[path], region, table, store="postgres", root=self.folder.file, role=role)
+
+    def doubt(self, reason: str = PIECES_LEFT, needle: int | None = None) -> None:
+        """One line for a database's folder, or for the log."""
+        folder = next(iter(self.names.values())).rpartition("/")[0] or "."
+        reason = f"PostgreSQL: {reason}; run the statements in docs/servers.md, and scan again"
+        self.reader.reading.blind.add(Blind(folder, IN_DOUBT, reason, needle=needle))
+
+    def read_relation(self, cluster: PgCluster, database: int, node: int, fork: bool) -> None:
+        """A `fork` is one of the maps beside a table or an index."""
+        relation, paths = cluster.relations(database).get(node, Relation()), list(self.names)
+        regions = (LIVE_ROW, DEAD_ROW, FREED_ROW, "" if fork else IN_INDEX)  # by a chunk's rank, and the rest
+        places = [[self.place(path, region, relation.table) for region in regions] for path in paths]
+        keys = GinKeys(self.reader.matcher.texts if relation.kind.endswith("gin") and not fork else {})
+        with ExitStack() as stack:
+            files = [stack.enter_context(open_file(path)) for path in paths]
+            for origin, path in enumerate(paths):
+                first = PG_SEGMENT_PAGES * int(Path(self.names[path]).suffix[1:] or 0)
+                for number, data in written_pages(files[origin]):
+                    try:
+                        page, source = PgPage(data), (node, origin, number)
+                        if fork or page.special < PG_PAGE:
+                            self.add(places[origin][-1], data)
+                            keys.add(page)
+                        else:
+                            for rank, chunk in self.read_rows(page, relation, places[origin], cluster):
+                                self.chunks.add(Chunk(*source, *chunk, rank))
+                        if cluster.has_checksums and data[8:10] != pg_checksum(data, first + number):
+                            self.damaged.add(path)
+                    except DAMAGE:
+                        self.damaged.add(path)
+            pages = sum(file.tell() for file in files) // PG_PAGE
+            runs = self.chunks.runs(lambda c: read_at(files[c.origin], c.block * PG_PAGE + c.offset, c.size))
+            for (start, *_), data in runs:
+                if not self.read_value(data, start.number == 0, places[start.origin][start.rank]):
+                    if not start.rank:
+                        self.damaged.add(paths[start.origin])
+                    elif not relation.builtin:
+                        self.doubt()
+        if not (fork or relation.builtin) and cluster.had_more_pages(database, node, pages):
+            self.damaged.add(paths[-1])
+        needles = keys.matches(relation.kind == "gin")
+        rows = cluster.pages(database, cluster.nodes[database][relation.table_oid]) if needles else ()
+        for needle in needles if keys.emptied or any(map(cluster.dead_rows, rows)) else ():
+            self.doubt(
+                f"an index of {relation.table} has words of deleted rows that may add up to it", needle
+            )
+        if pages and relation.kind not in ("", *PG_READ_KINDS):
+            raise Unreadable(f"the {relation.kind} storage of {relation.table} is not decoded", OPAQUE)
+
+    def read_rows(
+        self, page: PgPage, relation: Relation, places: list[Place], cluster: PgCluster | None = None
+    ) -> Iterator[tuple[int, ToastChunk]]:
+        """Search a table's page, but yield its TOAST chunks, each with its rank."""
+        data, may_be_toast, rows = page.data, relation.kind in ("toast", ""), (list[bytes](), list[bytes]())
+        for start, end in page.rows():
+            dead = cluster.is_dead(data, start) if cluster else False
+            if may_be_toast and (chunk := toast_chunk(data, start + ROW_FIELDS)) and sum(chunk[2:]) == end:
+                yield dead, chunk
+            elif relation.kind == "toast":
+                raise Unreadable("a row of a TOAST table is damaged")
+            else:
+                rows[dead].append(data[start:end])
+        for place, found in zip(places, rows):
+            self.add(place, SEPARATOR.join(found))
+        if not PG_ZERO_PAGE.startswith(free := data[page.lower : page.upper]):
+            self.add(places[2], free)
+            yield from ((2, chunk) for chunk in page.freed_chunks() if may_be_toast)
+            if not self.read_value(page.beheaded(), False, places[2]) and not relation.builtin:
+                self.doubt()
+
+    def read_log(self, cluster: PgCluster | None, spool: IO[bytes]) -> None:
+        """Without its cluster it is read all the same, and no table is named."""
+        origins: dict[tuple[Place, int], int] = {}  # each with its database
+
+        @functools.lru_cache(256)
+        def described(path: str, database: int, node: int) -> tuple[Relation, Place]:
+            relation = cluster.relations(database).get(node, Relation()) if cluster else Relation()
+            return relation, self.place(path, IN_WAL, relation.table)
+
+        for path, record, magic in xlog_records(xlog_pages(self.names, self.damaged)):
+            try:
+                blocks, main = xlog_parts(record, magic) if magic else ([], b"")
+                for database, node, block, image, data in blocks:
+                    relation, place = described(path, database, node)
+                    for source, (value, number, at, size) in self.read_block(image, data, relation, place):
+                        origin = origins.setdefault((place, database), len(origins))
+                        self.chunks.add(Chunk(node, origin, block, value, number, spool.tell(), size, 0))
+                        spool.write(source[at : at + size])
+                place = place if blocks else described(path, 0, 0)[1]
+                for piece in with_datums_unpacked(main, LOGGED_DATUM) if len(main) > PG_PAGE else [main]:
+                    self.add(place, piece)
+                if not magic and not self.read_value(record.strip(b"\0"), False, place):
+                    self.doubt()
+            except DAMAGE:
+                self.damaged.add(path)
+        places = list(origins)
+
+        def read(chunk: Chunk) -> bytes:
+            return read_at(spool, chunk.offset, chunk.size)
+
+        for run, data in self.chunks.runs(read):
+            place, database = places[run[0].origin]
+            # A page's image has parts of values. They are decoded in the table, if it still has them.
+            kept = (cluster and read(c) in cluster.page(database, c.node, c.block) for c in run)
+            if not self.read_value(data, run[0].number == 0, place) and not all(kept):
+                self.doubt()
+
+    def read_block(
+        self, image: XlogImage | None, data: bytes, relation: Relation, place: Place
+    ) -> Iterator[tuple[bytes, ToastChunk]]:
+        """Search what a record says of one page, but yield its TOAST chunks, each with its source."""
+        may_be_toast, page = relation.kind in ("toast", ""), self.unpacked(image) if image else b""
+        if may_be_toast and image and image.is_of_rows and page[16:18] == NO_SPECIAL_SPACE:
+            yield from ((page, chunk) for _, chunk in self.read_rows(PgPage(page), relation, [place] * 3))
+        else:
+            self.add(place, page)
+        if may_be_toast and (chunk := toast_chunk(data, 0)) and sum(chunk[2:]) == len(data):
+            yield data, chunk
+        else:
+            self.add(place, data)
+
+    def unpacked(self, image: XlogImage) -> bytes:
+        data = image.data
+        if image.method == "zstd":
+            data = Stream(decompressed(self.reader, Stream([data]), self.folder, "zstd")).read(PG_PAGE)
+        elif image.method:
+            data, _, whole = PG_DECODERS[image.method](data, PG_PAGE - image.hole)
+            if not whole:
+                raise Unreadable("a page's image is damaged")
+        return data[: image.hole_at] + bytes(image.hole) + data[image.hole_at :]
+
+    def read_value(self, data: bytes, has_start: bool, place: Place) -> bool:
+        """Search a long value, or a piece of one. Returns whether it can hide nothing more."""
+        size, (text, end, whole) = pg_datum(data if has_start else b"")
+        compressed = 0 < size < 16 * len(data) or len(text) - text.count(0) > CONVINCING
+        self.reader.spend(len(text))
+        self.add(place, text)
+        if max(len(data), size * compressed) > LONGEST_DATUM:
+            self.reader.blind(
+                self.folder, PAST_LIMIT, f"PostgreSQL: a value is over {LONGEST_DATUM >> 20} MB"
+            )
+        elif not (whole and end == len(data)):
+            self.add(place, data)
+            if has_start or len(data) < SHORTEST_PIECE or compiled(PLAIN_PIECE).match(data):
+                return not compressed
+            self.reader.search_raw(picked_up_midway(data), place)
+            return False
+        return True
+
+    def add(self, place: Place, data: bytes) -> None:
+        """Small pieces are searched together."""
+        if data:
+            batch = self.batches[place]
+            batch += data + SEPARATOR
+            if len(batch) > CHUNK or len(self.batches) > 64:
+                self.flush()
+
+    def flush(self) -> None:
+        def pieces(data: bytes) -> Iterator[bytes]:
+            for piece in self.reader.metered(with_datums_unpacked(data)):
+                yield from (piece, SEPARATOR)
+                if (
+                    self.reader.matcher.vectors
+                    and len(numbers := array.array("d", jsonb_numerics(piece))) > 3
+                ):
+                    yield numbers.tobytes()
+
+        while self.batches:
+            place, batch = self.batches.popitem()
+            self.reader.search_and_open(pieces(bytes(batch)), place)
+
+
+# ==== formats/qdrant/files ========================================================================
+# Qdrant's segments and write-ahead log.
+#
+# The layouts are those of lib/blobstore, lib/segment and lib/wal in https://github.com/qdrant/qdrant.
+# Payloads, and the indexes of a segment that takes writes, are kept in a "Gridstore": pages of
+# blocks, and a tracker that points at each live value. A delete clears the pointer and no byte.
+
+GRID_POINTER = struct.Struct("<4I")  # in use, page, block, length
+GRID_PAGE, GRID_BLOCK = 32 << 20, 128  # those of payloads. An index may have smaller ones
+GRID_MARGIN = 8 << 20  # how far a payload is followed into the next page
+PAYLOAD_START = re.compile(rb'...[\0\1](?:[\x20-\xef]|[\xf0-\xff]\xff*[^\xff])\{["}]', re.S)
+WRITTEN_BYTES = re.compile(rb"[^\0]+(?:\0{1,7}[^\0]+){0,4096}")  # LZ4 has no long run of zeros
+# In a segment that takes writes: a number or a UUID gets a slot (1, 2), or is deleted (3, 4).
+ID_CHANGE = re.compile(rb"\x01.{12}|\x02.{20}|(\x03.{8}|\x04.{16})", re.S)
+LOGGED_CHANGE = re.compile(rb".{2,3}(?:delete|clear|set|overwrite|update|sync)_(?!index)", re.S)
+LOGGED_POINT = re.compile(rb"\xa3bid(.{1,38}?)fvector", re.S)
+REMEMBERED_IDS = 500_000
+
+
+def written_part(file: IO[bytes]) -> bytes:
+    """A page without the zeros at its end, which are nearly all of most pages."""
+    ends = (file.tell() for piece in pieces_of(file, 0, GRID_PAGE, skip_holes=True) if piece != bytes(CHUNK))
+    return read_at(file, 0, max(ends, default=0))
+
+
+def page_beside(page: Path, step: int) -> Path:
+    return page.with_name(f"page_{int(page.stem.rpartition('_')[2]) + step}.dat")
+
+
+def live_spans(page: Path) -> dict[int, int]:
+    """Start -> end of each live value in a page. One may begin in an earlier page, or end in a later one."""
+    config, spans = json.loads(file_bytes(page.with_name("config.json"))), {}
+    size, number = config["page_size_bytes"], int(page.stem.removeprefix("page_"))
+    with open_file(str(page.with_name("tracker.dat"))) as tracker:
+        end = 4 + struct.unpack("<I", tracker.read(4))[0] * GRID_POINTER.size
+        if end > tracker.seek(0, 2) or not size == page.stat().st_size <= GRID_PAGE:
+            raise Unreadable("it is damaged or cut off")
+        for piece in pieces_of(tracker, 4, end):
+            for used, first_page, block, length in GRID_POINTER.iter_unpack(piece):
+                start = (first_page - number) * size + block * config["block_size_bytes"]
+                if used and -length < start < size:
+                    spans[start] = start + length
+    return spans
+
+
+def has_leftovers(page: Path) -> bool:
+    """Whether any byte of a page is neither zero nor part of a live value."""
+    with open_file(page) as file:
+        data, at = written_part(file), 0
+    for start, end in sorted([*live_spans(page).items(), (len(data), len(data))]):
+        if start > at and data.count(0, at, start) < min(start, len(data)) - at:
+            return True
+        at = max(at, end)
+    return False
+
+
+def payload_at(data: bytes, at: int) -> LZ4Block:
+    """A payload is its size, and one LZ4 block of JSON. Another's size in its midst would show as a zero."""
+    payload = lz4_block(data, int.from_bytes(data[at : at + 4], "little"), at + 4)
+    return payload._replace(whole=payload.whole and payload.text.endswith(b"}") and 0 not in payload.text)
+
+
+def freed_payloads(page: Path) -> int:
+    """The whole payloads in a page at which nothing points."""
+    data, live = file_bytes(page, 0, GRID_PAGE), live_spans(page)
+    starts = (
+        at for at in range(0, len(data), GRID_BLOCK) if at not in live and PAYLOAD_START.match(data, at)
+    )
+    return sum(payload_at(data, at).whole for at in starts)
+
+
+def overhang(page: Path) -> int:
+    """How many bytes at the start of a page belong to a payload of the page before."""
+    if not page_beside(page, -1).exists():
+        return 0
+    data = file_bytes(page_beside(page, -1), GRID_PAGE - GRID_MARGIN, GRID_MARGIN)
+    data += file_bytes(page, 0, GRID_MARGIN)
+    starts = (at for at in reversed(range(0, GRID_MARGIN, GRID_BLOCK)) if PAYLOAD_START.match(data, at))
+    ends = (payload.end for at in starts if (payload := payload_at(data, at)).whole)
+    return max(0, next(ends, 0) - GRID_MARGIN)
+
+
+def page_payloads(file: IO[bytes], page: Path | None) -> Iterator[tuple[int | None, bytes]]:
+    """Every byte of a page, decoded: each whole payload with its offset, and all else with None."""
+    data, done = written_part(file), overhang(page) if page else 0
+    end = len(data)
+    if page and page_beside(page, 1).exists():
+        data = data.ljust(GRID_PAGE, b"\0") + file_bytes(page_beside(page, 1), 0, GRID_MARGIN)
+    for at in range(0, end, GRID_BLOCK):
+        if at >= done and PAYLOAD_START.match(data, at):
+            if (payload := payload_at(data, at)).whole:
+                yield from payload_tails(data[done:at])
+                done = payload.end
+            yield at if payload.whole else None, payload.text
+    yield from payload_tails(data[done:end])
+
+
+def payload_tails(data: bytes) -> Iterator[tuple[None, bytes]]:
+    """Bytes whose start a later write took. Begun at a wrong place, LZ4 soon falls into step by itself."""
+    for match in WRITTEN_BYTES.finditer(data) if data.count(0) < len(data) else ():
+        tail, at = match[0], 0
+        yield None, tail
+        while at < len(tail):
+            block = lz4_block(tail, min(8 * len(tail), GRID_MARGIN), at, LZ4_WINDOW)
+            at = block.end
+            yield None, block.text
+
+
+def qdrant_log_entries(file: IO[bytes]) -> Iterator[bytes]:
+    """Each entry is a length, an operation in CBOR, and a checksum that ends on a multiple of 8."""
+    if read_at(file, 0, 4) != b"wal\0":
+        raise Unreadable("it has a layout that is not known", OPAQUE)
+    at, size = 8, file.seek(0, 2)
+    while length := int.from_bytes(read_at(file, at, 8), "little"):
+        start, at = at + 8, at + 8 + (length + 4 + 7) // 8 * 8
+        if at > size:
+            raise Unreadable("it is damaged or cut off")
+        for offset in range(0, length, GRID_MARGIN):  # a whole import may be one operation
+            yield read_at(file, start + offset, min(length - offset, GRID_MARGIN))
+
+
+def logged_changes(logs: Iterable[Path]) -> int:
+    """The operations that remove or replace something. What they did it to may be earlier in the log."""
+    changes, seen = 0, set[bytes]()
+    for path in logs:
+        with open_file(path) as file:
+            for entry in qdrant_log_entries(file):
+                points = LOGGED_POINT.findall(entry)
+                changes += bool(LOGGED_CHANGE.match(entry)) or len(set(points) - seen) < len(points)
+                seen.update(points if len(seen) < REMEMBERED_IDS else ())
+    return changes
+
+
+def point_slots(segment: Path) -> int:
+    return sum(path.stat().st_size // 8 for path in segment.glob("*id_tracker.versions"))
+
+
+def flagged_slots(segment: Path, name: str, header: int = 0) -> Iterator[int]:
+    flags = file_bytes(segment / name, header)
+    return (n for n in range(min(point_slots(segment), 8 * len(flags))) if flags[n // 8] >> n % 8 & 1)
+
+
+def deleted_points(segment: Path) -> int:
+    """The slots of a segment whose point was deleted, or was changed and so moved to another."""
+    if (segment / "id_tracker.deleted").exists():
+        return sum(1 for _ in flagged_slots(segment, "id_tracker.deleted"))
+    logs = segment.glob("mutable_id_tracker.mappings")  # the first write makes it
+    return sum(bool(change[1]) for log in logs for change in ID_CHANGE.finditer(file_bytes(log)))
+
+
+def deleted_vectors(segment: Path) -> Iterator[bool]:
+    """A dense vector can be deleted without its point. One that was never given is flagged, and all ones."""
+    for name, config in json.loads(file_bytes(segment / "segment.json"))["config"]["vector_data"].items():
+        width = {None: 4, "float32": 4, "float16": 2, "uint8": 1}.get(config.get("datatype"))
+        folder = f"vector_storage-{name}" if name else "vector_storage"  # a later name may have none
+        if width and not config.get("multivector_config") and (segment / folder).exists():
+            size, frozen = width * config["size"], (segment / folder / "matrix.dat").exists()
+            flags = (f"{folder}/deleted.dat", 8) if frozen else (f"{folder}/deleted/flags_a.dat", 0)
+            for slot in flagged_slots(segment, *flags):
+                chunk, row = divmod(slot, GRID_PAGE // size)
+                file = "matrix.dat" if frozen else f"vectors/chunk_{chunk}.mmap"
+                vector = file_bytes(segment / folder / file, 4 + slot * size if frozen else row * size, size)
+                yield vector != vector[:width] * config["size"]
+
+
+# ==== formats/qdrant/reader =======================================================================
+# Search a Qdrant shard: its payloads, indexes and log, and what its configuration says may be hidden.
+
+QDRANT_INDEX = r"payload_index/[^/]+/(?:(?:log_)?page_\d+\.dat|vocab\.dat|point_to_values\.bin)"
+QDRANT_SCRAPS = "parts of deleted records cannot be decoded; rebuild the shard, and scan it again"
+QDRANT_STALE = "an index may keep words or numbers of deleted records; rebuild the shard, and scan it again"
+NUMERIC_VALUE = re.compile(r"[\W\da-fA-FTZ]+")  # a number, date or UUID, which an index keeps in binary
+CBOR_FLOATS = re.compile(rb"(?:\xfa.{4})+|\xf9(..)", re.S)
+CBOR_WORD = re.compile(b"|".join([b"\\x%x(.{%d})" % (0x60 + n, n) for n in range(1, 24)]), re.S)
+
+
+def shard_of(place: Place) -> Place:
+    """What is unread is named once for its shard, and not for each file."""
+    inside = re.match(r"(.*)(?:^|[/!])(?:segments|wal)/", place.file)
+    return place._replace(file=inside[1] or ".") if inside else place
+
+
+def hide_in_shard(reader: Reader, place: Place, reason: str, needles: Iterable[int | None] = (None,)) -> None:
+    reader.reading.blind.update(
+        Blind(shard_of(place).file, OPAQUE, f"Qdrant: {reason}", needle=needle) for needle in needles
+    )
+
+
+def read_qdrant_payloads(reader: Reader, source: Source, place: Place) -> bool:
+    """A payload needs no other file to be decoded. Only the tracker beside it says whether it is live."""
+    named, full = re.search(r"page_\d+\.dat$", source.name), source.file.seek(0, 2) == GRID_PAGE
+    if not (named or full):  # other data may start as a payload does
+        return False
+    page, live, regions = Path(source.path) if source.path and named else None, dict[int, int](), ("", "")
+    with reader.guard(shard_of(place), "Qdrant"):
+        if page:
+            live, regions = live_spans(page), (FREED_PAYLOAD, LIVE_PAYLOAD)
+        elif not full:
+            raise Unreadable("a page is cut off, or was archived without its holes; unpack it first")
+    whole = set[object]()
+    for batch in batches_of(page_payloads(source.file, page)):
+        for is_live, region in enumerate(regions):
+            texts = (text + SEPARATOR for at, text in batch if (at in live) == is_live)
+            reader.search_raw(reader.metered(texts), place._replace(region=region))
+        whole.update(at for at, _ in batch)
+    if any(start >= 0 and start not in whole for start in live):
+        reader.blind(shard_of(place), DAMAGED, "Qdrant: it is damaged or cut off")
+    elif None in whole and (page or full):
+        hide_in_shard(reader, place, QDRANT_SCRAPS)
+    return True
+
+
+def read_qdrant_index(reader: Reader, source: Source, place: Place) -> None:
+    """An index is made from payloads, and is judged by those unless its entries may outlast theirs."""
+    folder, name = source.name.split("/")[-2:]
+    of_words, stale = folder.endswith("-text"), True
+    if of_words and name != "vocab.dat":  # in their order only if it matches phrases
+        words = (b"".join(word.groups(b"")) + b" " for word in CBOR_WORD.finditer(written_part(source.file)))
+        reader.search_raw(words, place._replace(region=INDEX, table=folder.partition("-")[2], kind="index"))
+    if source.path and "/payload_index/" in place.file:  # or its payloads are not among what is scanned
+        with reader.guard(shard_of(place), "Qdrant"):
+            path = Path(source.path)
+            stale = has_leftovers(path) if "page" in name else deleted_points(path.parents[2]) > 0
+            stale |= not (path.parents[2] / "payload_storage/page_0.dat").exists()
+    hidden = [n for n, text in reader.matcher.texts.items() if of_words or NUMERIC_VALUE.fullmatch(text)]
+    hide_in_shard(reader, place, QDRANT_STALE, hidden if stale else ())
+
+
+def read_qdrant_log(reader: Reader, source: Source, place: Place) -> bool:
+    """CBOR has text as it is. It stores a float in 16 bits where that loses nothing, even amid others."""
+
+    def widened(floats: re.Match[bytes]) -> bytes:
+        return b"\xfa" + struct.pack(">f", *struct.unpack(">e", floats[1])) if floats[1] else floats[0]
+
+    reader.search_raw(pieces_of(source.file, skip_holes=True), place)
+    with reader.guard(shard_of(place), "Qdrant"):
+        entries = qdrant_log_entries(source.file)
+        reader.search_raw((CBOR_FLOATS.sub(widened, e) for e in entries if reader.matcher.vectors), place)
+    return True
+
+
+def read_qdrant_segment(reader: Reader, source: Source, place: Place) -> bool:
+    reader.search_raw(pieces_of(source.file), place)
+    sought = reader.matcher.vectors.vectors if reader.matcher.vectors else ()
+    with reader.guard(shard_of(place), "Qdrant"):
+        config = json.loads(source.read(GRID_PAGE))["config"]
+        if config.get("payload_storage_type", {}).get("type") not in ("mmap", "in_ram_mmap"):
+            hide_in_shard(reader, place, "its payloads are in RocksDB, or another storage that is not read")
+        for vectors in config["vector_data"].values():
+            packed = vectors.get("quantization_config") or vectors.get("storage_type") == "Memory"
+            if packed or vectors.get("datatype") not in (None, "float32", "float16"):
+                hide_in_shard(reader, place, "its vectors are quantised, or in RocksDB", sought)
+    return True
+
+
+# ==== formats/rdb =================================================================================
+# Redis snapshots, which are also the base of its log.
+#
+# https://github.com/redis/redis/blob/unstable/src/rdb.h
+
+# The layout of what follows each type byte: s is a string, p one that packs several entries, i a set
+# of integers, n a number and m a module's data. An int is so many bytes; a list is a count and items.
+RDB_GROUP = (*"snnn", [16, 8, "n"], ["s", 16, [16]])
+RDB_PRODUCERS = (*"nn", ["s", [*"snn"]], *"nn")
+RDB_VALUES: dict[int, Sequence[Any]] = {
+    0: "s", 1: (["s"],), 2: (["s"],), 3: ([*"ss"],), 4: ([*"ss"],), 5: (["s", 8],), 7: "m", 9: "p", 10: "p",
+    11: "i", 12: "p", 13: "p", 14: (["p"],), 16: "p", 17: "p", 18: ([*"np"],), 20: "p",
+    24: (8, [*"nss"]), 25: (8, "p"),
+    15: ([*"sp"], *"nnn", [*"snn", [16, 8, "n"], ["s", 8, [16]]]),  # streams
+    19: ([*"sp"], *"n" * 8, [*"snnn", [16, 8, "n"], ["s", 8, [16]]]),
+    21: ([*"sp"], *"n" * 8, [*RDB_GROUP]),
+    26: ([*"sp"], *"n" * 8, [*RDB_GROUP], *RDB_PRODUCERS),
+    27: ([*"sp"], *"n" * 8, [*RDB_GROUP, [16]], *RDB_PRODUCERS),
+}  # fmt: skip
+RDB_RECORDS: dict[int, Sequence[Any]] = {
+    **{type: ("s", *layout) for type, layout in RDB_VALUES.items()},  # a key, and its value
+    244: "nnn", 245: "s", 247: "nM", 248: "n", 249: (1,), 250: "ss", 251: "nn", 252: (8,), 253: (4,),
+    254: "n",
+}  # fmt: skip
+MODULE_FIELDS: dict[int, Sequence[Any]] = {1: "n", 2: "n", 3: (4,), 4: (8,), 5: "s"}
+JSON_MODULE = 0x45E25238DF912C00 >> 10  # "ReJSON-RL", which saves plain text
+RDB_END, LZF_STRING = b"\xff", 0xC3
+# An integer of six digits or more in a listpack or ziplist. A chance match only adds a number to search.
+PACKED_INTEGER = re.compile(b"[\xd0\xe0\xf0-\xf4](?=(?<=[\xf0\xf2])(...)|(?<=[\xd0\xf3])(....)|(.{8}))", re.S)
+
+
+def lzf(data: bytes, size: int) -> bytes:
+    out, at = bytearray(), 0
+    while at < len(data) and len(out) <= size:
+        length, low = divmod(data[at], 32)
+        if not length:
+            out += data[at + 1 : at + low + 2]
+            at += low + 2
+            continue
+        length, at = (length + 2, at + 2) if length < 7 else (9 + data[at + 1], at + 3)
+        distance = (low << 8 | data[at - 1]) + 1
+        if distance > len(out):
+            break
+        start = len(out) - distance
+        out += (out[start : start + length] * -(-length // distance))[:length]  # it may reach its own output
+    if len(out) != size:
+        raise Unreadable("a compressed string is damaged")
+    return bytes(out)
+
+
+class Snapshot:
+    """Walks a snapshot, and yields all that it holds, uncompressed."""
+
+    def __init__(self, reader: Reader, stream: Stream, place: Place) -> None:
+        self.reader, self.stream, self.place = reader, stream, place
+
+    def contents(self) -> Iterator[bytes]:
+        with self.reader.guard(self.place, "Redis"):
+            self.stream.read(len("REDIS0011"))
+            while (type := self.stream.exactly(1)) != RDB_END:
+                if type[0] not in RDB_RECORDS:
+                    raise Unreadable("it is damaged, or has a type of value that is not known here", OPAQUE)
+                yield from self.fields(RDB_RECORDS[type[0]])
+
+    def fields(self, layout: Sequence[Any]) -> Iterator[bytes]:
+        for field in layout:
+            if isinstance(field, list):
+                for _ in range(self.number()):
+                    yield from self.fields(field)
+            elif isinstance(field, int):
+                yield b"\0" + self.stream.exactly(field)  # a module may save a vector number by number
+            elif field == "n":
+                self.number()
+            elif field in "mM":
+                if field == "m" and self.number() >> 10 != JSON_MODULE:
+                    self.reader.blind(self.place, OPAQUE, "Redis: a module may encode its values in any way")
+                while opcode := self.number():
+                    yield from self.fields(MODULE_FIELDS[opcode])
+            else:
+                yield SEPARATOR + (data := self.string()) + SEPARATOR
+                if field == "p":
+                    numbers = [b"".join(groups) for groups in PACKED_INTEGER.findall(data)]
+                    yield SEPARATOR.join(b"%d" % int.from_bytes(raw, "little") for raw in numbers)
+                elif field == "i":
+                    code = {2: "<h", 4: "<i", 8: "<q"}[data[0]]
+                    yield SEPARATOR.join(b"%d" % number for (number,) in struct.iter_unpack(code, data[8:]))
+
+    def number(self) -> int:
+        first = self.stream.exactly(1)[0]
+        if first < 0x80:
+            return first if first < 0x40 else (first & 0x3F) << 8 | self.stream.exactly(1)[0]
+        return big_endian(self.stream.exactly({0x80: 4, 0x81: 8}[first]), 0, 8)
+
+    def size(self) -> int:
+        if (size := self.number()) > 4 * IN_MEMORY:
+            raise Unreadable(f"it is damaged, or has a string of over {4 * IN_MEMORY >> 20} MiB", PAST_LIMIT)
+        return size
+
+    def string(self) -> bytes:
+        if self.stream.peek(1) < b"\xc0":
+            return self.stream.exactly(self.size())
+        if (encoding := self.stream.exactly(1)[0]) == LZF_STRING:
+            packed, size = self.size(), self.size()
+            return lzf(self.stream.exactly(packed), size)
+        width = {0xC0: 1, 0xC1: 2, 0xC2: 4}[encoding]
+        return b"%d" % int.from_bytes(self.stream.exactly(width), "little", signed=True)
+
+
+def read_snapshot(reader: Reader, stream: Stream, place: Place) -> None:
+    """What follows its end, or its damage, is searched as plain bytes. So are the commands of a log."""
+    reader.search_and_open(reader.metered(Snapshot(reader, stream, place).contents()), deeper(place))
+
+
+# ==== formats/sqlite/fts5 =========================================================================
 # The postings of an FTS5 index, and the phrases that they spell.
 #
 # https://www.sqlite.org/fts5.html#fts5_data_structures
@@ -2770,1326 +4692,7 @@ class Postings:
             yield from ((needle, place) for place in places or self.marked_places(terms))
 
 
-# ==== parse/pickles ===============================================================================
-# The plain data in a pickle. Nothing that it names is imported or called.
-
-class Inert(dict[Any, Any]):
-    """Stands in for every class and function that a pickle names."""
-
-    state: Any = None
-
-    def __init__(self, *_: Any, **__: Any) -> None:
-        pass
-
-    def __setstate__(self, state: Any) -> None:
-        self.state = state
-
-
-def plain_unpickle(data: bytes) -> Any:
-    import pickle
-
-    class Powerless(pickle.Unpickler):
-        def find_class(self, module: str, name: str) -> type:
-            return Inert
-
-    try:
-        return Powerless(io.BytesIO(data)).load()
-    except Exception:  # damage can raise anything, and its message may quote the data
-        raise Unreadable("a pickle cannot be read") from None
-
-
-# ==== parse/lance =================================================================================
-# Lance's footers, manifests and FSST pages.
-
-def protobuf(data: bytes) -> dict[int, list[Any]]:
-    """Field number -> its values, each an int or bytes."""
-    fields: dict[int, list[Any]] = defaultdict(list)
-    stream = io.BytesIO(data)
-    while stream.tell() < len(data):
-        number, wire = divmod(leb128(stream), 8)
-        size = leb128(stream) if wire == 2 else {0: 0, 1: 8, 5: 4}[wire]
-        fields[number].append(stream.read(min(size, len(data))) if wire else leb128(stream))
-    return fields
-
-
-def leb128(stream: IO[bytes]) -> int:
-    value = 0
-    for shift in range(0, 70, 7):
-        byte = stream.read(1)[0]
-        value |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            return value
-    raise Unreadable("a number is too long")
-
-
-def packed_numbers(data: bytes) -> Iterator[int]:
-    stream = io.BytesIO(data)
-    while stream.tell() < len(data):
-        yield leb128(stream)
-
-
-def fsst_text(file: IO[bytes]) -> Iterator[bytes]:
-    """The text in the FSST-compressed pages of a Lance data file, deleted rows included."""
-    columns_at, _, _, columns = struct.unpack("<QQII", read_at(file, file.seek(-32, 2), 24))
-    for column in range(columns):
-        offset, size = struct.unpack("<QQ", read_at(file, columns_at + 16 * column, 16))
-        for page in map(protobuf, protobuf(read_at(file, offset, min(size, 4 * IN_MEMORY)))[2]):
-            encoding = b"".join(page[4])
-            buffers = list(zip(*(packed_numbers(b"".join(page[number])) for number in (1, 2))))
-            for table in positions(encoding, b"TSSF"):
-                count, symbols = encoding[table - 4], encoding[table + 4 :]
-                meaning = [symbols[8 * i :][: symbols[8 * count + i]] for i in range(count)]
-                for start, length in buffers:
-                    yield from fsst_decode(pieces_of(file, start, start + length), meaning)
-
-
-def fsst_decode(pieces: Iterable[bytes], symbols: list[bytes]) -> Iterator[bytes]:
-    """Each code stands for a symbol, and 255 for the byte that follows it."""
-    meaning, carried = symbols + [SEPARATOR] * (255 - len(symbols)) + [b""], b""
-    for piece in pieces:
-        parts = re.split(b"(?s)\xff(.)", carried + piece)
-        carried = b"\xff" if parts[-1].endswith(b"\xff") else b""
-        parts[::2] = [b"".join(map(meaning.__getitem__, codes)) for codes in parts[::2]]
-        yield b"".join(parts)
-
-
-# ==== parse/postgres_pages ========================================================================
-# PostgreSQL's pages and compressed values, after its bufpage.h, htup_details.h and varatt.h.
-
-PG_PAGE, PG_PAGE_HEADER, PG_LAYOUT = 8192, 24, 0x2004  # the last: that page size, and layout version 4
-PG_ZERO_PAGE = bytes(PG_PAGE)
-POINTER_IN_USE, POINTER_DEAD = 1, 3
-PGLZ_WINDOW = 4096
-LONGEST_DATUM = 24 << 20  # bytes that are joined or decoded as one value
-
-# For each control byte of pglz: how many literals come before each match, and after the last.
-PGLZ_RUNS = ([len(zeros) for zeros in f"{control:08b}"[::-1].split("1")] for control in range(256))
-PGLZ_PLANS = [(runs[:-1], runs[-1]) for runs in PGLZ_RUNS]
-PGLZ_TAGS = [((tag & 15) + 3, tag >> 4 << 8) for tag in range(256)]  # a match's length, and far distance
-# A value compressed in line: a length whose low bits are 10, then its raw size and method.
-# The patterns start at the length's last byte. Only a row that is logged whole outgrows a page.
-DATUM_LENGTH = b"[%s]" % re.escape(bytes(range(2, 256, 4)))
-# pglz starts with a literal, and with two more unless the first repeats. LZ4 starts with some too.
-DATUM_DATA = rb"(?:\0(?:[%s]|[%s].[\0-\x0f]\x01|[%s]..[\0-\x0f][\1\2])|@[\x10-\xff])" % tuple(
-    re.escape(bytes(range(first, 256, step))) for first, step in ((0, 8), (2, 4), (4, 8))
-)
-INLINE_DATUM = rb"\0(?<=%s[\0-\x7f]\0\0)(?![\0-\x17]\0\0)(?=..[\0-\x1f]%s)" % (DATUM_LENGTH, DATUM_DATA)
-LOGGED_DATUM = rb"\0(?<=%s..\0)(?=...%s)" % (DATUM_LENGTH, DATUM_DATA)
-# Up to the next row's header, which has its count of columns, its hints and its length at offset 18.
-UNTIL_A_ROW = rb"(?:.{8})*?(?=.{18}[^\0][\0 @`\x80\xa0\xc0\xe0]..[\x18 (0]|.{0,23}\Z)"
-# A TOAST row from that offset on, as a WAL record has it too: three columns, no nulls, and
-# then the value's id, the chunk's number and its length.
-TOAST_ROW = rb"\x03[\0 ][\2\x12B\x82\x92\xc2].\x18\0(?=.{7}\0.[\0-\x1f]\0\0)"
-ROW_FIELDS, TOAST_HEADER, TOAST_CHUNK = 18, 18, 1996  # bytes before that pattern, from it on, of data
-ToastChunk = tuple[int, int, int, int]  # the value's id, and the chunk's number, offset and size
-
-# A page's checksum is 32 sums side by side (checksum_impl.h). Here each has 64 bits of one integer.
-CHECKSUM_SEEDS = bytes.fromhex(
-    "e9361f5b605952b8aa50ab022a6de61d7a46ff79a3f8b99bd27c7e212c3de1834f47d4f870b99ee316aec642fa163299"
-    "5d3b097b3cffda982a9018f7db9c1c0b4b768fe5bc367618b13b7b5ddee73de779c9be92b2c0a6cc79094a30d443aa85"
-    "bb253178a2eaa86cc6ea07e43efc5c4b768cbf9fbe20ca15d39fcaf256d79b95"
-)
-CHECKSUM_LANES, FNV_PRIME = int.from_bytes(b"\xff\xff\xff\xff\0\0\0\0" * 32, "little"), 16777619
-
-
-def pg_checksum(data: bytes, block: int) -> bytes:
-    """The seeds are mixed in with the first round, and two rounds of zeros follow the page."""
-    sums, data = 0, CHECKSUM_SEEDS + data[:8] + b"\0\0" + data[10:] + bytes(256)
-    for at in range(0, len(data), 128):
-        words = int.from_bytes(data[at : at + 128], "little")
-        sums = (sums ^ words ^ words << 992) & CHECKSUM_LANES  # the odd words follow the even ones
-        sums = sums * FNV_PRIME ^ sums >> 17 if at else sums
-    lanes = struct.unpack("<32Q", (sums & CHECKSUM_LANES).to_bytes(256, "little"))
-    return struct.pack("<H", functools.reduce(operator.xor, lanes, block) % 65535 + 1)
-
-
-def written_pages(file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
-    return (page for page in enumerate(iter(lambda: file.read(PG_PAGE), b"")) if page[1] != PG_ZERO_PAGE)
-
-
-def toast_chunk(data: bytes, at: int) -> ToastChunk | None:
-    if not compiled(TOAST_ROW).match(data, at):
-        return None
-    value, number, length = struct.unpack_from("<6x3I", data, at)
-    size = (length >> 2) - 4
-    return (value, number, at + TOAST_HEADER, size) if not length & 3 and 0 < size <= TOAST_CHUNK else None
-
-
-class PgPage:
-    """Free space lies between `lower` and `upper`. An index keeps its own fields from `special` on."""
-
-    def __init__(self, data: bytes) -> None:
-        self.lower, self.upper, self.special, layout = struct.unpack("<12x4H8172x", data)
-        if layout != PG_LAYOUT or not PG_PAGE_HEADER <= self.lower <= self.upper <= self.special <= PG_PAGE:
-            raise Unreadable("a page is damaged")
-        self.data = data
-        self.pointers = memoryview(data)[PG_PAGE_HEADER : self.lower & ~3].cast("I")
-
-    def rows(self) -> list[tuple[int, int]]:
-        """The start and end of each row, live or dead. Padded to 8 bytes, they fill the page's end."""
-        used = (pointer for pointer in self.pointers if pointer >> 15 & 3 == POINTER_IN_USE)
-        rows = sorted((pointer & 0x7FFF, (pointer & 0x7FFF) + (pointer >> 17)) for pointer in used)
-        if [*(start for start, _ in rows), self.special] != [self.upper, *(end + 7 & ~7 for _, end in rows)]:
-            raise Unreadable("a page is damaged")
-        return rows
-
-    def freed_chunks(self) -> Iterator[ToastChunk]:
-        """Rows are written from the end of a page down, so a later one takes the tail of an earlier."""
-        end = self.upper
-        for match in reversed(list(compiled(TOAST_ROW).finditer(self.data, self.lower, self.upper))):
-            if (chunk := toast_chunk(self.data, match.start())) and chunk[2] < end:
-                yield (*chunk[:3], min(chunk[3], end - chunk[2]))
-                end = match.start() - ROW_FIELDS
-
-    def beheaded(self) -> bytes:
-        """What is left of a freed row into which the line pointers have grown."""
-        until = compiled(UNTIL_A_ROW).match(self.data, self.lower - ROW_FIELDS + 7 & ~7, self.upper)
-        return self.data[self.lower : until.end() if until else self.upper].strip(b"\0")
-
-
-def pglz_block(data: bytes, size: int, at: int = 0, lost: int = 0) -> LZ4Block:
-    """Like `lz4_block`, for PostgreSQL's own method (pg_lzcompress.c)."""
-    out, end, size = bytearray(lost), len(data), size + lost
-    try:
-        while at < end and len(out) < size:
-            runs, last = PGLZ_PLANS[data[at]]
-            at += 1
-            for literals in runs:
-                if literals:
-                    out += data[at : (at := at + literals)]
-                length, distance = PGLZ_TAGS[data[at]]
-                distance += data[at + 1]
-                at += 2
-                if length == 18:
-                    length += data[at]
-                    at += 1
-                if (start := len(out) - distance) < 0 or not distance:
-                    return LZ4Block(bytes(out[lost:]), at, False)
-                if length <= distance:
-                    out += out[start : start + length]
-                else:  # the match runs into its own output
-                    out += (out[start:] * (length // distance + 1))[:length]
-            if last:
-                out += data[at : (at := at + last)]
-    except IndexError:
-        at = end
-    return LZ4Block(bytes(out[lost:]), min(at, end), len(out) == size)
-
-
-PG_DECODERS = {"pglz": pglz_block, "lz4": lz4_block}
-
-
-def pg_datum(data: bytes) -> tuple[int, LZ4Block]:
-    """Try bytes as a compressed value. The first word has 2 bits of method and 30 of its raw size.
-
-    That size is returned too, or 0 if they cannot be one.
-    """
-    method, size = divmod(int.from_bytes(data[:4], "little"), 1 << 30)
-    if method > 1 or size <= len(data) - 4:
-        return 0, LZ4Block(b"", 0, False)
-    return size, PG_DECODERS["lz4" if method else "pglz"](data, min(size, LONGEST_DATUM), 4)
-
-
-def with_datums_unpacked(data: bytes, pattern: bytes = INLINE_DATUM) -> Iterator[bytes]:
-    """Some rows in pieces. A compressed value that is whole is replaced, and of others both forms come.
-
-    They are carved, so neither column types nor line pointers are needed. Most starts are false.
-    """
-    done = 0
-    for match in compiled(pattern).finditer(data):
-        start = match.end()
-        size = (int.from_bytes(data[start - 4 : start], "little") >> 2) - 4
-        if start >= done and 8 < size < int.from_bytes(data[start : start + 3], "little") < 256 * size:
-            text, end, whole = pg_datum(data[start : start + size])[1]
-            if whole and end == size:
-                yield data[done:start]
-                done = start + size
-            if len(text) > 16:
-                yield text
-    yield data[done:]
-
-
-def jsonb_numerics(data: bytes) -> Iterator[float]:
-    """jsonb has numbers in base 10,000, after a word with their sign and weight (numeric.c)."""
-    for match in compiled(rb"[\x18 (08@HPX]\0\0\0.[\x80-\xbf](?=.{16})").finditer(data + bytes(16)):
-        head, *digits = struct.unpack_from(f"<{match[0][0] // 8 - 2}H", match.string, match.start() + 4)
-        weight, sign = (head & 63) - (head & 64), -1 if head & 0x2000 else 1
-        yield sign * sum(digit * 1e4 ** (weight - place) for place, digit in enumerate(digits))
-
-
-def picked_up_midway(data: bytes) -> Iterator[bytes]:
-    """Compressed bytes without their start, by both methods. A decoder soon falls into step."""
-    for decode, window in ((pglz_block, PGLZ_WINDOW), (lz4_block, LZ4_WINDOW)):
-        at = 0
-        for _ in range(8):
-            block = decode(data, min(16 * len(data), LONGEST_DATUM), at, window)
-            yield block.text
-            if (at := block.end + 1) >= len(data):
-                break
-
-
-# ==== parse/postgres_toast ========================================================================
-# Join the TOAST chunks of long values, wherever they lie and in whatever order.
-
-STRAY_TAIL = 40  # an old copy of a chunk may end in what is left of another row's header
-
-
-class Chunk(NamedTuple):
-    """Where one copy of a chunk is."""
-
-    node: int  # the number of its relation's file
-    origin: int  # the caller's number for the place
-    block: int
-    value: int
-    number: int
-    offset: int
-    size: int
-    rank: int  # 0 in a live row, 1 in a dead row, 2 in free space
-
-
-class ChunkIndex:
-    """Sorts chunks in a temporary database, so that memory does not grow with the table."""
-
-    def __init__(self) -> None:
-        import sqlite3
-
-        self.db = sqlite3.connect("")
-        self.db.execute(f"CREATE TABLE chunk({', '.join(Chunk._fields)})")
-
-    def add(self, chunk: Chunk) -> None:
-        self.db.execute("INSERT INTO chunk VALUES (?, ?, ?, ?, ?, ?, ?, ?)", chunk)
-
-    def ownerless(self) -> int:
-        return sum(1 for _ in self.db.execute("SELECT 1 FROM chunk GROUP BY value HAVING min(rank)"))
-
-    def runs(self, read: Callable[[Chunk], bytes]) -> Iterator[tuple[list[Chunk], bytes]]:
-        """Each unbroken stretch of a value. A copy that differs from the best is a stretch of its own."""
-        rows = self.db.execute("SELECT * FROM chunk ORDER BY node, value, number, rank, size DESC")
-        for _, chunks in itertools.groupby(map(Chunk._make, rows), lambda chunk: (chunk.node, chunk.value)):
-            run, parts = list[Chunk](), list[bytes]()
-            for chunk in chunks:
-                if run and chunk.number == run[-1].number:
-                    if not parts[-1].startswith((copy := read(chunk))[:-STRAY_TAIL]):
-                        yield [chunk], copy
-                    continue
-                follows = run and chunk.number == run[-1].number + 1 and run[-1].size == TOAST_CHUNK
-                if run and (not follows or len(run) * TOAST_CHUNK > LONGEST_DATUM):
-                    yield run, b"".join(parts)
-                    run, parts = [], []
-                run.append(chunk)
-                parts.append(read(chunk))
-            yield run, b"".join(parts)
-
-    def close(self) -> None:
-        self.db.close()
-
-
-# ==== parse/postgres_wal ==========================================================================
-# PostgreSQL's write-ahead log, after its xlog_internal.h and xlogrecord.h.
-
-XLOG_HEADER = struct.Struct("<HH4xQI")  # magic, flags, the page's address, bytes left of an earlier record
-XLOG_MAGICS, XLOG_MAGIC_15 = range(0xD087, 0xD119), 0xD110  # each version has its own: 9.5 to 18
-XLOG_LONG_HEADER, XLOG_RECORD_HEADER = 2, 24
-XLOG_FIELDS = {255: 1, 254: 4, 253: 2, 252: 4}  # id -> width; the first two give the main data's length
-BLOCK_FORK, BLOCK_HAS_IMAGE, BLOCK_SAME_RELATION, IMAGE_HAS_HOLE = 0xF, 0x10, 0x80, 1
-IMAGE_METHODS, IMAGE_METHODS_BEFORE_15 = {4: "pglz", 8: "lz4", 16: "zstd"}, {2: "pglz"}
-
-
-class XlogImage(NamedTuple):
-    """A page without its free space."""
-
-    data: bytes
-    method: str  # of compression
-    hole_at: int
-    hole: int
-    is_of_rows: bool  # and not of a table's maps
-
-
-XlogBlock = tuple[int, int, int, "XlogImage | None", bytes]  # database, file number, page, its image, data
-
-
-def xlog_order(path: str) -> tuple[str, int]:
-    """By timeline and address: a recycled segment has a future name and old contents."""
-    return os.path.basename(path)[:8], int.from_bytes(file_bytes(path, 8, 8), "little")
-
-
-def xlog_pages(paths: Iterable[str], damaged: set[str]) -> Iterator[tuple[str, bytes]]:
-    for path in sorted(paths, key=xlog_order):
-        with open_file(path) as file:
-            for _, page in written_pages(file):
-                if len(page) == PG_PAGE and XLOG_HEADER.unpack_from(page)[0] in XLOG_MAGICS:
-                    yield path, page
-                else:
-                    damaged.add(path)
-            if file.tell() < 1 << 20 or file.tell() & file.tell() - 1:  # its size is a power of two
-                damaged.add(path)
-
-
-def xlog_records(pages: Iterable[tuple[str, bytes]]) -> Iterator[tuple[str, bytes, int]]:
-    """(file, record, magic), joined across pages and segments. A mere piece of one has no magic."""
-    held, missing, following, first, whole = bytearray(), 0, -1, "", 0
-    for path, page in pages:
-        magic, flags, address, rest = XLOG_HEADER.unpack_from(page)
-        if (address, rest) != (following, missing) or len(held) > LONGEST_DATUM:
-            yield first or path, bytes(held), 0
-            held, missing, first, whole = bytearray(), rest, path, 0
-        following, at = address + PG_PAGE, 40 if flags & XLOG_LONG_HEADER else 24
-        while at < PG_PAGE:
-            if not missing:
-                missing, first, whole = int.from_bytes(page[at : at + 4], "little"), path, magic
-                if not missing:  # the log ends here, or goes on in the next segment
-                    yield path, page[at:], 0
-                    break
-            piece = page[at : at + missing]
-            missing, at = missing - len(piece), at + len(piece) + 7 & ~7
-            if missing or held:
-                held += piece
-            if not missing:
-                yield first, bytes(held) or piece, whole
-                held.clear()
-    if held:
-        yield first, bytes(held), 0
-
-
-def xlog_parts(record: bytes, magic: int) -> tuple[list[XlogBlock], bytes]:
-    """What a record says of each page, and its main data. All headers come first, and have to add up."""
-    at, end, relation, headers, blocks = XLOG_RECORD_HEADER, len(record), (0, 0), [], list[XlogBlock]()
-    while at < end:
-        if width := XLOG_FIELDS.get(record[at]):
-            end -= int.from_bytes(record[at + 1 : at + 1 + width], "little") if record[at] >= 254 else 0
-            at += 1 + width
-            continue
-        flags, size = struct.unpack_from("<xBH", record, at)
-        at, stored, image = at + 4, 0, None
-        if flags & BLOCK_HAS_IMAGE:
-            stored, hole_at, info, hole = struct.unpack_from("<HHBH", record, at)
-            methods = IMAGE_METHODS if magic >= XLOG_MAGIC_15 else IMAGE_METHODS_BEFORE_15
-            method = next((name for flag, name in methods.items() if info & flag), "")
-            stated = bool(method and info & IMAGE_HAS_HOLE)
-            image = method, hole_at, hole * stated if method else PG_PAGE - stored, not flags & BLOCK_FORK
-            at += 5 + 2 * stated
-        if not flags & BLOCK_SAME_RELATION:
-            at, relation = at + 12, struct.unpack_from("<4xII", record, at)
-        headers.append((relation, struct.unpack_from("<I", record, at)[0], image, stored, size))
-        at, end = at + 4, end - stored - size
-    if at != end:
-        raise Unreadable("a record is damaged")
-    for relation, page, image, stored, size in headers:
-        start, at = at, at + stored + size
-        found = XlogImage(record[start : start + stored], *image) if image else None
-        blocks.append((*relation, page, found, record[start + stored : at]))
-    return blocks, record[at:]
-
-
-# ==== parse/postgres_cluster ======================================================================
-# A PostgreSQL data folder: its version, which rows are dead, and what each file belongs to.
-
-PG_CONTROL = "global/pg_control"
-PG_VERSIONS = ("9.5", "9.6", *map(str, range(10, 19)))
-PG_SEGMENT_PAGES = 131072  # a relation goes on in a new file after 1 GB
-FSM_SLOTS = 4069
-# In pg_control: a test number, which also shows the byte order, and the sizes it was built with.
-PG_USUAL_BUILD = struct.pack("<d3I", 1234567.0, PG_PAGE, PG_SEGMENT_PAGES, PG_PAGE)
-
-PG_TYPE, PG_ATTRIBUTE, PG_CLASS, PG_AM, PG_INDEX = 1247, 1249, 1259, 2601, 2610
-PG_LARGEOBJECT, PG_NAMESPACE, PG_OPCLASS, FIRST_USER_OID = 2613, 2615, 2616, 16384
-PG_STATISTICS = ("pg_statistic", "pg_statistic_ext_data")
-PG_READ_KINDS = ("heap", "toast", "btree", "hash", "gist", "brin", "hnsw", "ivfflat", "gin", "trigram gin")
-
-# Hints in a row's header, and the states in pg_xact.
-HAS_OID, ONLY_LOCKED, XMIN_COMMITTED, XMIN_ABORTED = 0x8, 0x80, 0x100, 0x200
-XMAX_COMMITTED, XMAX_INVALID, XMAX_IS_MULTI = 0x400, 0x800, 0x1000
-XACT_COMMITTED, XACT_ABORTED = 1, 2
-
-
-class Relation(NamedTuple):
-    """What one file number stands for. The default is one that the catalog does not list."""
-
-    table: str | None = None  # the table itself, also for its TOAST rows and its indexes
-    kind: str = ""  # toast, or its access method: heap, btree, gin and so on
-    builtin: bool = False  # a catalog that holds no copies of users' rows
-    table_oid: int = 0
-
-
-def usual_schema(table: str) -> str:
-    return "pg_catalog" if table.startswith("pg_") else "public"
-
-
-def catalog_name(row: bytes, at: int = 4) -> str:
-    return row[at : at + 64].split(b"\0")[0].decode("utf-8", "replace")
-
-
-def small_file(path: Path) -> bytes:
-    if not path.exists():
-        raise Unreadable(f"its file {path.name} is missing", UNAVAILABLE)
-    return file_bytes(path, 0, 1 << 18)
-
-
-class PgCluster:
-    """It can be made only of a build whose files are understood, with all its folders there."""
-
-    def __init__(self, root: Path) -> None:
-        self.root, version = root, small_file(root / "PG_VERSION").decode().strip()
-        if version not in PG_VERSIONS:
-            raise Unreadable(f"only versions {PG_VERSIONS[0]} to {PG_VERSIONS[-1]} are read", OPAQUE)
-        sizes = small_file(root / PG_CONTROL).partition(PG_USUAL_BUILD)[2]
-        if sizes[12:16] != struct.pack("<I", TOAST_CHUNK):
-            raise Unreadable("its page size or byte order is unusual, or pg_control is damaged", OPAQUE)
-        log, self.xact = ("pg_xlog", "pg_clog") if version.startswith("9") else ("pg_wal", "pg_xact")
-        if not all(map(Path.is_dir, (root / "base", root / log, *(root / "pg_tblspc").glob("*")))):
-            raise Unreadable(f"its base, {log} or a tablespace is missing", UNAVAILABLE)
-        self.has_checksums = sizes[24] == 1
-        self.commits = functools.lru_cache(64)(lambda number: small_file(root / self.xact / f"{number:04X}"))
-        self.nodes: dict[int, dict[int, int]] = {}  # database -> oid -> file number
-        self.relations = functools.cache(self.read_catalog)
-        self.tables_with_vectors = functools.cache(self.read_columns)
-
-    def state_of(self, transaction: int) -> int:
-        number, index = divmod(transaction, 1 << 20)
-        return sum(self.commits(number)[index // 4 : index // 4 + 1]) >> index % 4 * 2 & 3
-
-    def is_dead(self, page: bytes, at: int) -> bool:
-        """Deleted, replaced or rolled back."""
-        inserter, deleter, hints = struct.unpack_from("<II12xH", page, at)
-        if not hints & XMIN_COMMITTED and (
-            hints & XMIN_ABORTED or not inserter or (inserter > 2 and self.state_of(inserter) == XACT_ABORTED)
-        ):
-            return True
-        if not deleter or hints & (XMAX_INVALID | ONLY_LOCKED):
-            return False
-        return bool(hints & (XMAX_COMMITTED | XMAX_IS_MULTI)) or self.state_of(deleter) == XACT_COMMITTED
-
-    def find(self, database: int | str, name: int | str = "") -> list[Path]:
-        """A database's files of this name, in whichever tablespace."""
-        folders = ("base", "pg_tblspc/*/PG_*")
-        return [path for folder in folders for path in self.root.glob(f"{folder}/{database}/{name}")]
-
-    def page(self, database: int, node: int | str, block: int) -> bytes:
-        segment, number = divmod(block, PG_SEGMENT_PAGES)
-        for path in self.find(database, f"{node}.{segment}" if segment else node):
-            with open_file(path) as file:
-                return read_at(file, number * PG_PAGE, PG_PAGE)
-        return b""
-
-    def had_more_pages(self, database: int, node: int, pages: int) -> bool:
-        """By its free space map, whose leaves have a byte for each page, under two levels of parents."""
-        leaf, slot = divmod(pages, FSM_SLOTS)
-        return any(self.page(database, f"{node}_fsm", leaf + leaf // FSM_SLOTS + 2)[slot - FSM_SLOTS :])
-
-    def pages(self, database: int, node: int) -> Iterator[PgPage]:
-        for path in self.find(database, node):
-            for segment in (path, *path.parent.glob(f"{node}.*")):
-                with open_file(segment) as file:
-                    yield from (PgPage(data) for _, data in written_pages(file))
-
-    def dead_rows(self, page: PgPage) -> int:
-        """With those that were pruned: their bytes stay, and a dead pointer until the next VACUUM."""
-        pruned = sum(pointer >> 15 & 3 == POINTER_DEAD for pointer in page.pointers)
-        return pruned + sum(self.is_dead(page.data, start) for start, _ in page.rows())
-
-    def catalog(self, database: int, table: int) -> Iterator[tuple[int, bytes]]:
-        """Live rows and the oids they start with. Before version 12 that is the end of the header."""
-        for page in self.pages(database, self.nodes[database][table]):
-            for start, end in (row for row in page.rows() if not self.is_dead(page.data, row[0])):
-                row = page.data[
-                    start + page.data[start + 22] - 4 * bool(page.data[start + 20] & HAS_OID) : end
-                ]
-                yield int.from_bytes(row[:4], "little"), row
-
-    def read_columns(self, database: int) -> set[int]:
-        names = ("vector", "halfvec", "sparsevec", "_float4", "_float8")
-        types = {row[:4] for _, row in self.catalog(database, PG_TYPE) if catalog_name(row) in names}
-        return {table for table, row in self.catalog(database, PG_ATTRIBUTE) if row[68:72] in types}
-
-    def read_catalog(self, database: int) -> dict[int, Relation]:
-        """By file number. Empty for a database that was dropped, and for the shared catalogs."""
-        if not self.find(database):
-            return {}
-        listed = small_file(self.find(database, "pg_filenode.map")[0])
-        nodes = self.nodes[database] = dict(struct.iter_unpack("<II", listed[8 : 8 + 8 * listed[4]]))
-        classes = dict(self.catalog(database, PG_CLASS))
-        fields = {oid: struct.unpack_from("<68xI12xII", row) for oid, row in classes.items()}
-        nodes.update((oid, node) for oid, (_, _, node) in fields.items() if node)
-        schemas, methods, indexes, operators = (
-            dict(self.catalog(database, table)) for table in (PG_NAMESPACE, PG_AM, PG_INDEX, PG_OPCLASS)
-        )
-        trigrams = [row[:4] for row in operators.values() if "_trgm_" in catalog_name(row, 8)]
-        relations = {}
-        for oid in nodes.keys() & classes.keys():
-            owner = int.from_bytes(indexes[oid][4:8], "little") if oid in indexes else oid
-            kind = catalog_name(methods[fields[oid][1]]) if fields[oid][1] else "heap"
-            if toast := re.fullmatch(r"pg_toast_(\d+)", catalog_name(classes[owner])):
-                owner, kind = int(toast[1]), "toast" if owner == oid else kind
-            if any(operator in indexes.get(oid, b"")[8:] for operator in trigrams):
-                kind = f"trigram {kind}"
-            if owner in classes:  # or a rewrite was under way
-                schema, name = catalog_name(schemas[fields[owner][0]]), catalog_name(classes[owner])
-                plain = schema == usual_schema(name) and re.fullmatch(r"\w+", name)
-                builtin = owner < FIRST_USER_OID and name not in PG_STATISTICS
-                kind = "large object" if oid == PG_LARGEOBJECT else kind
-                relations[nodes[oid]] = Relation(
-                    name if plain else sql_name(schema, name), kind, builtin, owner
-                )
-        return relations
-
-
-# ==== parse/lance_manifest ========================================================================
-# What a Lance manifest or index file says of itself.
-#
-# Field numbers: https://github.com/lance-format/lance/tree/main/protos
-
-ROARING_WITH_RUNS, ROARING_ARRAY_LIMIT = 12347, 4096
-
-
-class Fragment(NamedTuple):
-    """Files are named from the table's root."""
-
-    id: int
-    data: tuple[str, ...]
-    side_files: tuple[str, ...]  # its list of deleted rows, and its row ids
-    rows: int
-    deleted: int
-    is_counted: bool  # early versions wrote no counts, and then 1 stands for each
-    has_dropped_column: bool
-
-
-class LanceIndex(NamedTuple):
-    """One index, or one of the segments that share its name."""
-
-    name: str
-    folder: str
-    fragments: frozenset[int]  # those that it covers
-    is_of_lists: bool  # then it may have several entries for a row
-
-
-class Manifest(NamedTuple):
-    fragments: list[Fragment]
-    indexes: list[LanceIndex]
-    parts: set[str]  # the files and index folders that this version needs
-    features: int  # flags for what a reader or writer has to know
-    has_base_paths: bool  # some of its files may lie in other folders
-    settings: list[Any]  # the schema, the storage version, the configuration and all metadata
-    writer: list[bytes]
-    formats: set[tuple[str, int]]  # of its indexes
-
-
-def lance_message(path: Path) -> bytes:
-    return file_bytes(path, 0, 8 * IN_MEMORY)
-
-
-def read_manifest(path: Path) -> Manifest:
-    data = lance_message(path)
-
-    def section(start: int) -> dict[int, list[Any]]:
-        return protobuf(data[start + 4 :][: struct.unpack_from("<I", data, start)[0]])
-
-    fields = section(struct.unpack("<Q", data[-16:-8])[0])
-    types = {sum(column[3]): b"".join(column[5]) for column in map(protobuf, fields[1])}
-    columns, indexes = frozenset(types), [protobuf(i) for start in fields[6] for i in section(start)[1]]
-    fragments, described = (
-        [lance_fragment(f, columns) for f in fields[2]],
-        [lance_index(i, types) for i in indexes],
-    )
-    parts = {f"_versions/{path.name}", "_transactions/" + b"".join(fields[12]).decode()}
-    parts.update(*(f.data + f.side_files for f in fragments), (index.folder for index in described))
-    schema = [sorted((key, sorted(values)) for key, values in protobuf(field).items()) for field in fields[1]]
-    return Manifest(
-        fragments,
-        described,
-        parts,
-        features=sum(fields[9]) | sum(fields[10]),
-        has_base_paths=bool(fields[18]),
-        settings=[schema, *(sorted(fields[number]) for number in (5, 15, 16, 19))],
-        writer=fields[13],
-        formats={(index[3][0].decode(), sum(index[7])) for index in indexes},
-    )
-
-
-@functools.lru_cache(maxsize=1 << 15)  # each version repeats the fragments of the one before
-def lance_fragment(message: bytes, columns: frozenset[int]) -> Fragment:
-    fields = protobuf(message)
-    id, files, marks = sum(fields[1]), list(map(protobuf, fields[2])), list(map(protobuf, fields[3]))
-    side_files = [f"_deletions/{id}-{sum(m[2])}-{sum(m[3])}.{'bin' if sum(m[1]) else 'arrow'}" for m in marks]
-    side_files += [protobuf(file)[1][0].decode() for file in fields[6] + fields[8] + fields[10]]
-    return Fragment(
-        id=id,
-        data=tuple("data/" + file[1][0].decode() for file in files),
-        side_files=tuple(side_files),
-        rows=sum(fields[4]) or 1,
-        deleted=sum(sum(mark[4]) or 1 for mark in marks),
-        is_counted=bool(fields[4]) and all(mark[4] for mark in marks),
-        has_dropped_column=not all(columns.issuperset(packed_numbers(b"".join(file[2]))) for file in files),
-    )
-
-
-def lance_index(fields: dict[int, list[Any]], types: dict[int, bytes]) -> LanceIndex:
-    import uuid
-
-    return LanceIndex(
-        name=b"".join(fields[3]).decode(),
-        folder=f"_indices/{uuid.UUID(bytes=protobuf(fields[1][0])[1][0])}",
-        fragments=frozenset(number for bitmap in fields[5] for number in roaring_numbers(bitmap)),
-        is_of_lists=any(b"list" in types.get(id, b"")[:10] for id in packed_numbers(b"".join(fields[2]))),
-    )
-
-
-def roaring_numbers(data: bytes) -> Iterator[int]:
-    """https://github.com/RoaringBitmap/RoaringFormatSpec"""
-    cookie, last, count = struct.unpack_from("<HHI", data)
-    runs, at = 0, 8
-    if cookie == ROARING_WITH_RUNS:
-        count, at = last + 1, 5 + last // 8
-        runs = int.from_bytes(data[4:at], "little")
-    containers = list(struct.iter_unpack("<HH", data[at : at + 4 * count]))
-    at += 4 * count * (1 if cookie == ROARING_WITH_RUNS and count < 4 else 2)  # past the offsets too
-    for i, (high, last) in enumerate(containers):
-        if runs >> i & 1:
-            size = 2 + 4 * struct.unpack_from("<H", data, at)[0]
-            spans = struct.iter_unpack("<HH", data[at + 2 : at + size])
-            lows = [low for start, more in spans for low in range(start, start + more + 1)]
-        elif last < ROARING_ARRAY_LIMIT:
-            size, lows = 2 * (last + 1), list(struct.unpack_from(f"<{last + 1}H", data, at))
-        else:
-            size, lows = 1 << 13, [low for low in range(1 << 16) if data[at + low // 8] >> low % 8 & 1]
-        at += size
-        yield from (high << 16 | low for low in lows)
-
-
-def lance_descriptor(path: Path) -> tuple[int, dict[str, bytes]]:
-    """The number of rows and the schema's metadata. Nothing, for a file older than Lance 2.0."""
-    with open_file(path) as file:
-        buffers_at, *version = struct.unpack("<Q8xHH", read_at(file, file.seek(-24, 2), 20))
-        if version <= [0, 2]:
-            return 0, {}
-        offset, size = struct.unpack("<QQ", read_at(file, buffers_at, 16))
-        fields = protobuf(read_at(file, offset, min(size, 8 * IN_MEMORY)))
-    entries = map(protobuf, protobuf(b"".join(fields[1]))[5])
-    return sum(fields[2]), {entry[1][0].decode(): b"".join(entry[2]) for entry in entries}
-
-
-# ==== formats/base ================================================================================
-# What describes a format, and the limits on depth and size.
-
-MAX_DEPTH = 16  # layers of compression, archives and base64
-EXPANSION_FLOOR, EXPANSION_RATIO = 256 << 20, 200  # decoded bytes allowed for a file
-REMNANT = "a stream among leftover bytes"
-
-
-class LimitReached(Exception):
-    """Ends the reading of a whole file, however deep it is raised."""
-
-
-def deeper(place: Place) -> Place:
-    if place.depth >= MAX_DEPTH:
-        raise LimitReached(f"it is nested more than {MAX_DEPTH} deep")
-    return place._replace(depth=place.depth + 1)
-
-
-UNPACK, DECRYPT = "unpack it and scan the result", "scan a decrypted copy"
-NO_READER = "this tool has no reader for it, and an export of it would hide the deleted records"
-
-
-class Source(Stream):
-    """The bytes that a format opens: forwards, or out of order by way of `file`."""
-
-    def __init__(self, pieces: Iterable[bytes], name: str = "", path: str | None = None) -> None:
-        super().__init__(pieces)
-        self.name = name  # of a file or an archive member, with slashes; empty for other bytes
-        self.path = path  # set where the bytes are a file on disk, and so may have siblings
-        self.file: IO[bytes] = io.BytesIO()  # for a format that is read `whole`
-
-
-def ending_in(path: str) -> re.Pattern[str]:
-    return re.compile(rf"(?:^|[/!])(?:{path})$")
-
-
-class Format(NamedTuple):
-    """How a format is known, and how it is read.
-
-    Of `head`, `tail` and `path`, all that are given have to fit. Alternatives are rows of their own.
-    A format is the same format inside other data, so each that has a signature has it in `anywhere`.
-    There it has to be strict enough not to turn up by chance, or in a text about the format.
-
-    A format without `open` is a blind spot. One with it counts as fully read, unless `open` raises
-    `Unreadable` or calls `reader.blind`. Its bytes are also searched as they are, with all that is
-    embedded in them, unless it is read `whole` and `open` returns True to say that it saw to that.
-    """
-
-    name: str
-    head: bytes = b""  # a regular expression for the first bytes
-    anywhere: Mapping[bytes, bytes] = {}  # a magic that counts at any offset -> a pattern for what follows
-    tail: bytes = b""  # one for the last eight bytes
-    path: str = ""  # one for the last parts of the file's path
-    open: Callable[[Reader, Source, Place], bool | None] | None = None
-    whole: bool = False  # `open` needs `source.file`
-    covers: bool = False  # `open` searches all that it takes, so those bytes need no search as they are
-    lead: int = 0  # bytes before the magic
-    hides_text: bool = True  # False for a blind spot that concerns only vectors
-    help: str = NO_READER
-
-    @property
-    def start(self) -> bytes:
-        """A pattern for all that the format may start with."""
-        signs = (b".{%d}%s(?:%s)" % (self.lead, re.escape(m), rest) for m, rest in self.anywhere.items())
-        return b"|".join(filter(None, [self.head, *(() if self.tail else signs)])).replace(b".{0}", b"")
-
-    def fits(self, head: bytes, tail: bytes, name: str) -> bool:
-        return bool(
-            (not self.path or ending_in(self.path).search(name))
-            and (not self.tail or compiled(rb"(?:%s)\Z" % self.tail).search(tail))
-            and compiled(self.start).match(head)
-        )
-
-
-# ==== formats/compressed ==========================================================================
-# Compressed streams: gzip, zlib, bz2, xz, zstd and LZ4.
-
-STREAM_PROOF = 128  # bytes of input; chance does not go so far without an error
-
-
-def decoder_for(name: str) -> Any:
-    """None where only pyarrow can help."""
-    if name == "bz2":
-        import bz2
-
-        return bz2.BZ2Decompressor()
-    if name == "xz":
-        import lzma
-
-        return lzma.LZMADecompressor(memlimit=100 << 20)
-    if name == "zstd" and (
-        zstd := optional_module("compression.zstd", "backports.zstd", "pyzstd", "zstandard")
-    ):
-        decoder = zstd.ZstdDecompressor()
-        return decoder.decompressobj() if zstd.__name__ == "zstandard" else decoder
-    window = {"gzip": 31, "zlib": 15, "deflate": -15}.get(name)
-    return window and zlib.decompressobj(window)
-
-
-def decoded_from(decoder: Any, data: bytes) -> Iterator[bytes]:
-    """What some more input yields, in pieces of bounded size."""
-    if hasattr(decoder, "needs_input"):
-        yield decoder.decompress(data, CHUNK)
-        while not decoder.eof and not decoder.needs_input:
-            yield decoder.decompress(b"", CHUNK)
-        return
-    before = decoder.copy() if hasattr(decoder, "copy") else None
-    try:
-        yield decoder.decompress(data)  # it is fed too little to swell beyond a few megabytes
-    except zlib.error:  # keep what precedes the damage, until the same error comes again
-        yield from (before.decompress(data[at : at + 1]) for at in range(len(data)) if before)
-        raise
-
-
-def decoded_by(decoder: Any, stream: Stream, step: int, start: bytes) -> Iterator[bytes]:
-    decoder.decompress(start)
-    while not decoder.eof:
-        if not (data := stream.peek(step)):
-            raise Unreadable("it is cut off")
-        yield from decoded_from(decoder, data)
-        stream.skip(len(data) - len(decoder.unused_data))
-
-
-def lz4_frame(stream: Stream) -> Iterator[bytes]:
-    flags = stream.peek(5)[4]
-    yield stream.read(7 + (flags & 8) + 4 * (flags & 1))
-    while header := int.from_bytes(stream.peek(4), "little"):
-        yield from stream.take(4 + (header & 0x7FFFFFFF) + (4 if flags & 16 else 0))
-    yield stream.read(4 + (flags & 4))
-
-
-def zstd_frame(stream: Stream) -> Iterator[bytes]:
-    flags, header = stream.peek(5)[4], 0
-    one_segment = flags >> 5 & 1
-    yield stream.read(6 - one_segment + (0, 1, 2, 4)[flags & 3] + (one_segment, 2, 4, 8)[flags >> 6])
-    while not header & 1 and (header := int.from_bytes(stream.peek(3), "little")):
-        yield from stream.take(3 + (1 if header & 6 == 2 else header >> 3))  # 2: one byte, repeated
-    yield stream.read(flags & 4)
-
-
-def decoded_by_arrow(name: str, stream: Stream) -> Iterator[bytes]:
-    """pyarrow does not say where a frame ends, so it is handed exactly one."""
-    if not (arrow := optional_module("pyarrow")):
-        raise Unreadable(f"to read it, pip install {'zstandard' if name == 'zstd' else 'pyarrow'}", OPAQUE)
-    frame = Stream(zstd_frame(stream) if name == "zstd" else lz4_frame(stream))
-    source = arrow.PythonFile(SimpleNamespace(read=frame.read, closed=False, close=lambda: None), "r")
-    with arrow.CompressedInputStream(source, name.lower()) as decoded:
-        yield from iter(lambda: decoded.read_buffer(CHUNK).to_pybytes(), b"")  # read() leaks on damage
-
-
-def decompressed(
-    reader: Reader, stream: Stream, place: Place, name: str, start: bytes = b""
-) -> Iterator[bytes]:
-    """Decode one stream and stop where it ends. Damage ends it too, and is recorded."""
-    remnant = place.live is False and name in ("gzip", "zlib")
-    with reader.guard(place, name, REMNANT if remnant else ""):
-        decoder, step = decoder_for(name), 256 if name == "zstd" else 4096
-        pieces = decoded_by(decoder, stream, step, start) if decoder else decoded_by_arrow(name, stream)
-        yield from reader.metered(pieces)
-
-
-def read_compressed(name: str, reader: Reader, stream: Stream, place: Place) -> None:
-    """Streams in a row are one content: parallel compressors cut it anywhere."""
-
-    def members() -> Iterator[bytes]:
-        magic, before = stream.peek(3), -1
-        while stream.position > before and stream.peek(3) == magic:
-            before = stream.position
-            yield from decompressed(reader, stream, place, name)
-
-    reader.nested(members(), place)
-
-
-def read_zlib(reader: Reader, stream: Stream, place: Place) -> None:
-    """Two bytes of magic turn up by chance, so the stream has to show that it is one."""
-    head = stream.peek(512)
-    has_tables = big_endian(head, 2, 1) & 6 == 4
-    enough = 8 if has_tables else max(8, min(reader.matcher.shortest, 40) - 4)
-    try:  # what fails before it has yielded nearly as much as the shortest needle holds none
-        started = zlib.decompressobj().decompress(head, enough)
-    except zlib.error:
-        return
-    # Chance hardly ever makes valid Huffman tables. Other streams need their checksum, or length.
-    if not (started and has_tables):
-        data, decoder, output = stream.peek(1 << 17), zlib.decompressobj(), bytearray()
-        with suppress(zlib.error):
-            for at in range(0, len(data), 256):
-                if decoder.eof or len(output) >= 1 << 16:
-                    break
-                for piece in decoded_from(decoder, data[at : at + 256]):
-                    output += piece
-        if len(output) < 1 << 16 and not decoder.eof:
-            reader.spend(len(output))
-            reader.search(bytes(output), deeper(place))  # it may be a damaged one
-            return
-    reader.nested(decompressed(reader, stream, place, "zlib"), place)
-
-
-def read_if_proven(name: str, reader: Reader, stream: Stream, place: Place) -> None:
-    """Amid other data, a table of integers can spell the header. So a stream has to go on like one."""
-    decoder, head, output = decoder_for(name), stream.peek(STREAM_PROOF), b""
-    try:
-        for at in range(len(head)):  # byte by byte, to keep what precedes an error
-            output += b"" if decoder.eof else decoder.decompress(head[at : at + 1])
-    except Exception:  # each library has an error of its own
-        reader.search(output, deeper(place))  # it may be a damaged one
-    else:
-        read_compressed(name, reader, stream, place)
-
-
-def check_signature(reader: Reader, stream: Stream, place: Place) -> None:
-    """For a file whose name promises a signature that it does not have."""
-    if looks_random(stream.peek(HEAD)):
-        raise Unreadable(f"it looks encrypted or damaged; {DECRYPT}", OPAQUE)
-
-
-# ==== formats/columnar ============================================================================
-# Lance and Parquet files, by way of their libraries.
-
-END_OF_ROW = "}" + SEPARATOR.decode()  # parts of a value are not joined across a brace
-SHORT_TEXT = 24  # bytes of a cell on average, with its offset
-
-
-def batch_rows(rows: int, size: int) -> int:
-    """How many of these rows make about two megabytes."""
-    return max(1, min(2048, (rows << 21) // max(size, 1)))
-
-
-def lance_batches(library: Any, file: IO[bytes], path: str | None) -> Iterator[Any]:
-    with spooled(() if path else pieces_of(file)) as copy:
-        reader = library.LanceFileReader(path or descriptor_path(copy))
-        rows = reader.num_rows()
-        step = batch_rows(rows, 4 * file.seek(0, 2))
-        for at in range(0, rows, step):
-            yield from reader.read_range(at, min(step, rows - at)).to_batches()
-
-
-def parquet_batches(library: Any, file: IO[bytes], path: str | None) -> Iterator[Any]:
-    reader = library.ParquetFile(file, buffer_size=CHUNK, pre_buffer=False)
-    groups = list(map(reader.metadata.row_group, range(reader.num_row_groups)))
-    step = min((batch_rows(group.num_rows, group.total_byte_size) for group in groups), default=1)
-    yield from reader.iter_batches(step, use_threads=False)
-    for column in (group.column(number) for group in groups for number in range(group.num_columns)):
-        if column.has_dictionary_page and column.compression != "UNCOMPRESSED":
-            yield dictionary_page(file, column)
-
-
-def dictionary_page(file: IO[bytes], column: Any) -> Any:
-    """It may hold values that no row uses. Its header starts with its type and two sizes, each tagged."""
-    arrow, header = optional_module("pyarrow"), read_at(file, column.dictionary_page_offset, 24)
-    _, _, _, size, _, packed, *_ = (number // 2 for number in packed_numbers(header[:-1] + b"\0"))
-    end = column.data_page_offset or column.dictionary_page_offset + column.total_compressed_size
-    codec = "lz4_raw" if "LZ4" in column.compression else column.compression.lower()
-    page = arrow.decompress(read_at(file, end - packed, packed), size, codec, asbytes=True)
-    return arrow.record_batch({"page": [page]})
-
-
-# format -> (module, package, how to read it)
-COLUMNAR_READERS = {
-    "Lance": ("lance.file", "pylance", lance_batches),
-    "Parquet": ("pyarrow.parquet", "pyarrow", parquet_batches),
-}
-
-
-def short_texts_by_row(batch: Any) -> bytes:
-    """A first and a last name lie a whole column apart, so they are put side by side again."""
-    texts = (column for column in batch.columns if str(column.type).endswith("string"))
-    short = [column for column in texts if column.nbytes < SHORT_TEXT * len(column)]
-    if len(short) < 2:
-        return b""
-    join = optional_module("pyarrow.compute").binary_join_element_wise
-    rows = join(*(column.cast("string") for column in short), END_OF_ROW, "\t", null_handling="skip")
-    return SEPARATOR + bytes(rows.buffers()[2])
-
-
-def arrow_bytes(format: str, file: IO[bytes], path: str | None) -> Iterator[bytes]:
-    """The rows of a columnar file, uncompressed, by way of the library that knows it."""
-    module, package, batches = COLUMNAR_READERS[format]
-    library, arrow = optional_module(module), optional_module("pyarrow")
-    if not library or not arrow:
-        raise Unreadable(f"{format} may be compressed; to read it, pip install {package}", OPAQUE)
-    file.seek(0)
-    for batch in batches(library, file, path):
-        # Four bytes among such numbers could be chance, and eight cannot.
-        narrow = (column for column in batch.columns if str(column.type) in ("int32", "uint32"))
-        yield from (column.cast("int64").buffers()[1].to_pybytes() for column in narrow if len(column))
-        yield short_texts_by_row(batch)
-        step = batch_rows(batch.num_rows, batch.nbytes)
-        for at in range(0, batch.num_rows, step):
-            sink = arrow.BufferOutputStream()
-            with arrow.ipc.new_stream(sink, batch.schema) as writer:
-                writer.write_batch(batch.slice(at, step))
-            yield from pieces_of(arrow.BufferReader(sink.getvalue()))
-
-
-def is_plain_lance(file: IO[bytes]) -> bool:
-    """Lance 2.0 compresses only on request."""
-    size = file.seek(0, 2)
-    footer = read_at(file, max(0, size - 40), 40)
-    encodings = int.from_bytes(footer[:8], "little")
-    if not footer.endswith((b"\0\0\3\0LANC", b"\2\0\0\0LANC")) or not 0 < size - encodings < IN_MEMORY:
-        return False
-    return not re.search(b"TSSF|lz4|zstd", read_at(file, encodings, IN_MEMORY))
-
-
-def read_lance(reader: Reader, source: Source, place: Place) -> bool:
-    """A blob column lies in the file as it is, and the library returns only where."""
-    size, is_plain = source.file.seek(0, 2), is_plain_lance(source.file)
-    if is_plain or b"lance-encoding:blob" in read_at(source.file, max(0, size - IN_MEMORY), IN_MEMORY):
-        reader.search_and_open(pieces_of(source.file, 0, size - len("LANC")), place)
-    return is_plain or read_columnar(reader, source, place._replace(format="Lance"))
-
-
-def read_parquet(reader: Reader, source: Source, place: Place) -> bool:
-    return read_columnar(reader, source, place._replace(format="Parquet"))
-
-
-def read_columnar(reader: Reader, source: Source, place: Place) -> bool:
-    file, path = source.file, source.path
-    reader.search_raw(pieces_of(file), place)
-    trouble = f"{place.format} may be compressed"
-    if reader.libraries:
-        try:
-            reader.search_and_open(reader.metered(arrow_bytes(place.format, file, path)), place)
-            return True
-        except Unreadable as error:
-            trouble = str(error)
-        except (LimitReached, KeyboardInterrupt):
-            raise
-        except BaseException:  # a panic in a library written in Rust is not an Exception
-            reader.blind(place, DAMAGED, f"{place.format}: it is damaged, or too new for the library")
-    reader.blind(place, OPAQUE, trouble, place.format)
-    if place.format == "Lance":
-        with reader.guard(place, "Lance"):
-            reader.search_raw(reader.metered(fsst_text(file)), place)
-    return True
-
-
-def check_arrow_end(reader: Reader, source: Source, place: Place) -> None:
-    """An Arrow file is plain, but for zstd or LZ4 frames, and those are found anywhere."""
-    if not ends_of(source.file, source.file.seek(0, 2))[1].endswith(b"ARROW1"):
-        raise Unreadable("it is cut off")
-
-
-def read_row_numbers(reader: Reader, source: Source, place: Place) -> bool:
-    """The frames in a Lance deletion list hold only numbers, so they need no library."""
-    reader.search_raw(pieces_of(source.file), place)
-    return True
-
-
-# ==== formats/lance_terms =========================================================================
-# The words in a Lance full-text index. They are lower-cased, stemmed, and kept as an FST.
-#
-# https://github.com/lance-format/lance (rust/lance-index) and https://github.com/BurntSushi/fst
-
-LANCE_TERMS = "a Lance full-text index"
-UNKNOWN_LAYOUT = "its layout is not known here; drop it, and prune the old versions"
-FST_START = b"\3".ljust(16, b"\0")
-FST_COMMON = b"te/oasripcnw.hlm-du012g=:bf3y5&_4v9678k%?xCDASFIBEjPTzRNM+LOqHG"  # named by six bits
-FST_FINAL, FST_ONE_EDGE, FST_EDGE_TO_NEXT = 1, 2, 3
-POSTING_BLOCK = 128
-ENGLISH_ENDING = "(?:[esyl]|.?ed|.?ing|er|a[lt]|i[cvzt]|[ae]n[ct]|[ai]bl|ion|is[mt]|i|ment|ous|ful|ness){0,5}"
-
-
-def fst_value(fst: bytes, key: bytes) -> int | None:
-    """A node is read backwards from its last byte, and the value adds up along the way."""
-    at, total = int.from_bytes(fst[-12:-4], "little"), 0
-    for byte in (*key, None):
-        if not at:
-            return total if byte is None else None
-        (kind, short), long = divmod(fst[at], 64), fst[at - 1]
-        at -= 1 if short else 2
-        count = 1 if kind >= FST_ONE_EDGE else short or (256 if long == 1 else long)
-        edges = bytes([FST_COMMON[short - 1] if short else long])
-        if kind == FST_EDGE_TO_NEXT and byte == edges[0]:
-            continue
-        link_size, value_size = divmod(fst[at], 16)
-        if kind < FST_ONE_EDGE:
-            at -= count + 256 * (count > 32)
-            edges = fst[at : at + count]
-        links = at - count * link_size
-        values = links - count * value_size
-        end = values - value_size * (kind == FST_FINAL)
-        if byte is None or byte not in edges:
-            ends_here = byte is None and kind == FST_FINAL
-            return total + int.from_bytes(fst[end:values], "little") if ends_here else None
-        total += number_at(fst, values, edges.index(byte), value_size)
-        distance = number_at(fst, links, edges.index(byte), link_size)
-        at = distance and end - distance
-    return None
-
-
-def number_at(data: bytes, start: int, index: int, size: int) -> int:
-    return int.from_bytes(data[start + index * size : start + (index + 1) * size], "little")
-
-
-def posted_rows(blocks: Sequence[bytes], count: int, are_varints: bool) -> Iterator[int]:
-    """A block starts with a score. A full one packs the steps between its rows into four lanes."""
-    full, rest = divmod(count, POSTING_BLOCK)
-    for block in blocks[:full]:
-        first, bits = struct.unpack_from("<4xIB", block)
-        words = struct.unpack_from(f"<{4 * bits}I", block, 9)
-        lanes = [sum(word << 32 * n for n, word in enumerate(words[lane::4])) for lane in range(4)]
-        steps = (lane >> bits * n & (1 << bits) - 1 for n in range(POSTING_BLOCK // 4) for lane in lanes)
-        yield from itertools.accumulate(steps, initial=first)
-    if rest and are_varints:
-        yield from itertools.accumulate(map(leb128, itertools.repeat(io.BytesIO(blocks[full][4:]), rest)))
-    elif rest:
-        yield from struct.unpack_from(f"<{rest}I", blocks[full], 4)
-
-
-def index_of(lance: Any, paths: Sequence[str]) -> tuple[Callable[[str], Any], Callable[[int], set[int]]]:
-    """The index's own tokenizer, and the rows that have a word."""
-    settings, postings = map(lance.file.LanceFileReader, paths)
-    params = json.loads(settings.metadata().schema.metadata[b"params"])
-    codec = (postings.metadata().schema.metadata or {}).get(b"posting_tail_codec", b"fixed32_v1")
-    layout = params.get("block_size", POSTING_BLOCK), params.get("lance_tokenizer") or "text"
-    if layout != (POSTING_BLOCK, "text") or codec not in (b"fixed32_v1", b"varint_delta_v1"):
-        raise Unreadable(UNKNOWN_LAYOUT, OPAQUE)
-
-    def rows(word: int) -> set[int]:
-        (row,) = postings.take_rows([word]).to_table().select(["_posting", "_length"]).to_pylist()
-        return set(posted_rows(row["_posting"], row["_length"], codec.startswith(b"varint")))
-
-    options = {name: params[name] for name in params if f" {name}=" in lance.tokenize.__text_signature__}
-    return functools.partial(lance.tokenize, **options), functools.lru_cache(64)(rows)
-
-
-def came_together(fst: bytes, text: str) -> bool:
-    """Without pylance. Words are numbered as they first turn up, so the newest has to follow another."""
-    numbers, plain = set(), re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text.lower()))
-    for word in re.findall(r"[^\W_]+", plain):
-        lengths = range(len(word), min(len(word), 4) - 1, -1)
-        cuts = [n for n in lengths if re.fullmatch(ENGLISH_ENDING, word[n:])]
-        known = (fst_value(fst, (word[:n] + end).encode()) for n in cuts for end in ("", "i", "e"))
-        numbers.add(next((number for number in known if number is not None), -2))
-    return min(numbers, default=-2) >= 0 and (len(numbers) == 1 or max(numbers) - 1 in numbers)
-
-
-def partners_of(tokens: str) -> list[str]:
-    stem = tokens.removesuffix("tokens.lance")
-    return [re.sub(r"part_\d+_$", "", stem) + "metadata.lance", stem + "invert.lance"]
-
-
-def read_lance_terms(reader: Reader, source: Source, place: Place) -> bool:
-    """One of the index's three files. In an archive they are kept until the last has come."""
-    read_lance(reader, source, place)
-    place = place._replace(kind="index", format=LANCE_TERMS)
-    if reader.matcher.texts and source.path and source.name.endswith("tokens.lance"):
-        search_terms(reader, fst_in(source.file), partners_of(source.path), place)
-    elif reader.matcher.texts and not source.path:
-        reader.recent.append((place.file, spooled(pieces_of(source.file))))
-        for name, file in (files := dict(reader.recent)).items():
-            if name.endswith("tokens.lance") and place.file in (name, *partners_of(name)):
-                kept = [descriptor_path(files[partner]) for partner in partners_of(name) if partner in files]
-                search_terms(reader, fst_in(file), kept, place._replace(file=name))
-    return True
-
-
-def fst_in(file: IO[bytes]) -> bytes:
-    """It lies uncompressed near the start, after its size, and ends with the address of its root."""
-    start = read_at(file, 0, 80).find(FST_START, 8)
-    size = number_at(read_at(file, 0, 80), 0 if start == 64 else start - 8, 0, 8)
-    fst = read_at(file, start, size) if start > 0 and size < 8 * IN_MEMORY else b""
-    if not fst or number_at(fst, size - 12, 0, 8) != size - 21:
-        raise Unreadable(UNKNOWN_LAYOUT, OPAQUE)
-    return fst
-
-
-def search_terms(reader: Reader, fst: bytes, partners: Sequence[str], place: Place) -> None:
-    """A value counts where one row has all its words."""
-    spellings = [
-        (needle, one) for needle, text in reader.matcher.texts.items() for one in word_spellings(text)
-    ]
-    lance = reader.libraries and optional_module("lance")
-    if not hasattr(lance, "tokenize"):
-        reader.blind(place, OPAQUE, f"{LANCE_TERMS} is not read; pip install -U pylance", LANCE_TERMS)
-        for needle in (needle for needle, text in spellings if came_together(fst, text)):
-            reader.hit(needle, place)
-        return
-    reader.reading.blind.add(waiting := Blind(place.file, OPAQUE, f"{LANCE_TERMS} lacks its other files"))
-    if len(partners) < 2:
-        return
-    tokenize, rows = index_of(lance, partners)
-    for needle, text in spellings:
-        words = {fst_value(fst, token.text.encode()) for token in tokenize(text)}
-        if words and None not in words and set.intersection(*map(rows, words)):  # type: ignore[arg-type]
-            if len(words) > 1 or len(text.split()) == 1:
-                reader.hit(needle, place)
-            else:
-                reason = f"{LANCE_TERMS} has one of its words, and never keeps the others"
-                reader.reading.blind.add(Blind(place.file, IN_DOUBT, reason, needle=needle))
-    reader.reading.blind.remove(waiting)
-
-
-# ==== formats/archives ============================================================================
-# Zip and tar archives, mail attachments and old pickles, read forwards only.
-
-TEXTS_AT_ONCE = 64
-ZIP_END = re.compile(b".*PK\5\6\0{4}..(..).{10}", re.S)
-# A sparse member's `path` is made up, so its other name comes first.
-PAX_NAME = rb" (?:GNU\.sparse\.name|path(?!(?s:.*) GNU\.sparse\.name=))=(.*)"
-
-
-def read_zip_member(reader: Reader, stream: Source, place: Place) -> None:
-    """Goes by local headers, so a member that was dropped from the directory is still read."""
-    flags, method, size, name_size, extra_size = struct.unpack("<6xHH8xI4xHH", stream.read(30))
-    name, extra = stream.read(name_size), stream.read(extra_size)
-    member = enter_member(reader, place, name)
-    reader.members += 1
-    codec = {0: "", 8: "deflate", 12: "bz2", 14: "xz", 93: "zstd", 95: "xz"}.get(method)
-    if flags & 1 or codec is None:
-        raise Unreadable("a member is encrypted or has an unknown compression; unpack it first", OPAQUE)
-    if codec:
-        start = stream.read(9)[4:] + b"\xff" * 8 if method == 14 else b""  # as an .lzma header
-        reader.nested(decompressed(reader, stream, member, codec, start), member, member.file)
-        return
-    if size == 0xFFFFFFFF:
-        size = struct.unpack_from("<Q", extra, extra.index(b"\1\0") + 4)[0]
-    if flags & 8 and not size:  # its end is not known, so it is read as part of the outer bytes
-        reader.open_head(stream, member, member.file)
-    reader.nested(stream.take(size), member, member.file)
-
-
-def check_zip_end(reader: Reader, head: bytes, tail: bytes, members: int, place: Place) -> None:
-    listed = ZIP_END.match(tail) if b"PK\5\6" in tail else None
-    if listed and int.from_bytes(listed[1], "little") > members:
-        reader.blind(place, DAMAGED, "zip: a member that it lists was not found")
-    if not listed and head.startswith(b"PK\3\4"):
-        reader.blind(place, DAMAGED, "zip: it is cut off")
-
-
-def read_tars(reader: Reader, stream: Stream, place: Place) -> None:
-    reader.search_raw(tar_framing(reader, stream, place), place)
-
-
-def tar_framing(reader: Reader, stream: Stream, place: Place) -> Iterator[bytes]:
-    """Read the members, and yield the bytes between them. One archive may be appended to another."""
-    texts: list[tuple[bytes, bytes]] = []
-    with reader.guard(place, "tar"):
-        while stream.peek(512)[257:262] == b"ustar":
-            yield from read_tar(reader, stream, place, texts)
-    read_small_members(reader, texts, place)
-
-
-def read_small_members(reader: Reader, texts: list[tuple[bytes, bytes]], place: Place) -> None:
-    """(name, text). Only those that show something when searched together are read singly."""
-    for (name, text), _ in reader.sift([(one, name_variants(one[0]) + SEPARATOR + one[1]) for one in texts]):
-        reader.nested([text], enter_member(reader, place, name), cost=0)
-    texts.clear()
-
-
-def read_tar(
-    reader: Reader, stream: Stream, place: Place, texts: list[tuple[bytes, bytes]]
-) -> Iterator[bytes]:
-    """A pax or GNU header may hold the name of the next member."""
-    import tarfile
-
-    long_name = b""
-    while (header := stream.peek(512)).strip(b"\0"):
-        info = tarfile.TarInfo.frombuf(header, "utf-8", "surrogateescape")
-        yield stream.read(512)
-        more_holes = info.type == b"S" and header[482]
-        while more_holes:
-            yield (holes := stream.read(512))
-            more_holes = holes[504]
-        size, start = 0 if info.type in b"123456" else info.size, stream.position
-        name, long_name = long_name or info.name.encode("utf-8", "surrogateescape"), b""
-        if pattern := {b"L": b"^([^\0]+)", b"x": PAX_NAME}.get(info.type):
-            long_name = b"".join(re.findall(pattern, stream.peek(min(size, 8192)))[:1])
-            yield from stream.take(size)
-        elif info.isdir() or reader.can_batch(stream.peek(min(size, SMALL_FILE)), name.decode("latin-1")):
-            texts.append((name, stream.read(size)))
-            if len(texts) == TEXTS_AT_ONCE:
-                read_small_members(reader, texts, place)
-        else:
-            member = enter_member(reader, place, name)
-            reader.nested(stream.take(size), member, member.file, cost=0)
-        if stream.position - start < size:
-            raise Unreadable("it is cut off")
-        yield stream.read(-size % 512)
-    if len(header) < 512:
-        raise Unreadable("it is cut off")
-    while stream.peek(512) == bytes(512):
-        stream.skip(512)
-
-
-def read_attachment(reader: Reader, stream: Stream, place: Place) -> None:
-    """Its name may be all that tells its format. Its body is not taken: the end of that is a guess."""
-    import email
-
-    size = HEAD
-    while len(data := stream.peek(size)) == size < 4 * IN_MEMORY and b"\n--" not in data:
-        size *= 8
-    part = email.message_from_bytes(data[1:].partition(b"\n--")[0])
-    if re.match("(?i)base64|quoted", str(part["Content-Transfer-Encoding"])):
-        stream.skip(len(re.split(b"\n\r?\n", data, maxsplit=1)[0]))
-        member = enter_member(reader, place, part.get_filename("").encode("utf-8", "replace"))
-        reader.nested([cast(bytes, part.get_payload(decode=True) or b"")], member, member.file)
-
-
-def read_old_pickle(reader: Reader, stream: Stream, place: Place) -> None:
-    """Before protocol 3, bytes are kept as text. The opcodes are only listed, and nothing is run."""
-    import pickletools
-
-    file: Any = SimpleNamespace(read=stream.read, readline=lambda: b"".join(stream.until(b"\n")))
-    texts = (text for _, text, _ in pickletools.genops(file) if isinstance(text, str))
-    with spooled(text.encode("latin-1", "replace") + SEPARATOR for text in texts) as strings:
-        reader.nested(pieces_of(strings), place)
-
-
-def enter_member(reader: Reader, archive: Place, name: bytes) -> Place:
-    member = archive._replace(file=f"{archive.file}!{name.decode('utf-8', 'replace')}")
-    reader.search(name_variants(name), member._replace(region=FILE_NAME))
-    return member
-
-
-def name_variants(name: bytes) -> bytes:
-    """A file name, and the same with spaces where names usually have _ . or -."""
-    return name + SEPARATOR + re.sub(b"[_.-]", b" ", name)
-
-
-# ==== formats/rows ================================================================================
+# ==== formats/sqlite/rows =========================================================================
 # Rows that hold a value in another shape: a row for each word, an id as an integer, a vector as JSONB.
 
 WORD_COLUMN = r"(?i)[(,]\s*\W?(?:term|(?:key)?word|token|lemma|stem)\b"
@@ -4153,7 +4756,7 @@ def stems_of(word: str) -> set[str]:
     return {word, *(word[:-cut] for cut in cuts if len(word) - cut > LONGEST_ENDING + 1)}
 
 
-# ==== formats/database ============================================================================
+# ==== formats/sqlite/reader =======================================================================
 # Search a SQLite file, table by table.
 
 class DatabaseReader:
@@ -4334,357 +4937,6 @@ def read_sqlite_member(reader: Reader, pieces: Iterable[bytes], place: Place) ->
         DatabaseReader(reader, Database(None, [file]), [place, place]).read()
 
 
-# ==== formats/rdb =================================================================================
-# Redis snapshots, which are also the base of its log.
-#
-# https://github.com/redis/redis/blob/unstable/src/rdb.h
-
-# The layout of what follows each type byte: s is a string, p one that packs several entries, i a set
-# of integers, n a number and m a module's data. An int is so many bytes; a list is a count and items.
-RDB_GROUP = (*"snnn", [16, 8, "n"], ["s", 16, [16]])
-RDB_PRODUCERS = (*"nn", ["s", [*"snn"]], *"nn")
-RDB_VALUES: dict[int, Sequence[Any]] = {
-    0: "s", 1: (["s"],), 2: (["s"],), 3: ([*"ss"],), 4: ([*"ss"],), 5: (["s", 8],), 7: "m", 9: "p", 10: "p",
-    11: "i", 12: "p", 13: "p", 14: (["p"],), 16: "p", 17: "p", 18: ([*"np"],), 20: "p",
-    24: (8, [*"nss"]), 25: (8, "p"),
-    15: ([*"sp"], *"nnn", [*"snn", [16, 8, "n"], ["s", 8, [16]]]),  # streams
-    19: ([*"sp"], *"n" * 8, [*"snnn", [16, 8, "n"], ["s", 8, [16]]]),
-    21: ([*"sp"], *"n" * 8, [*RDB_GROUP]),
-    26: ([*"sp"], *"n" * 8, [*RDB_GROUP], *RDB_PRODUCERS),
-    27: ([*"sp"], *"n" * 8, [*RDB_GROUP, [16]], *RDB_PRODUCERS),
-}  # fmt: skip
-RDB_RECORDS: dict[int, Sequence[Any]] = {
-    **{type: ("s", *layout) for type, layout in RDB_VALUES.items()},  # a key, and its value
-    244: "nnn", 245: "s", 247: "nM", 248: "n", 249: (1,), 250: "ss", 251: "nn", 252: (8,), 253: (4,),
-    254: "n",
-}  # fmt: skip
-MODULE_FIELDS: dict[int, Sequence[Any]] = {1: "n", 2: "n", 3: (4,), 4: (8,), 5: "s"}
-JSON_MODULE = 0x45E25238DF912C00 >> 10  # "ReJSON-RL", which saves plain text
-RDB_END, LZF_STRING = b"\xff", 0xC3
-# An integer of six digits or more in a listpack or ziplist. A chance match only adds a number to search.
-PACKED_INTEGER = re.compile(b"[\xd0\xe0\xf0-\xf4](?=(?<=[\xf0\xf2])(...)|(?<=[\xd0\xf3])(....)|(.{8}))", re.S)
-
-
-def lzf(data: bytes, size: int) -> bytes:
-    out, at = bytearray(), 0
-    while at < len(data) and len(out) <= size:
-        length, low = divmod(data[at], 32)
-        if not length:
-            out += data[at + 1 : at + low + 2]
-            at += low + 2
-            continue
-        length, at = (length + 2, at + 2) if length < 7 else (9 + data[at + 1], at + 3)
-        distance = (low << 8 | data[at - 1]) + 1
-        if distance > len(out):
-            break
-        start = len(out) - distance
-        out += (out[start : start + length] * -(-length // distance))[:length]  # it may reach its own output
-    if len(out) != size:
-        raise Unreadable("a compressed string is damaged")
-    return bytes(out)
-
-
-class Snapshot:
-    """Walks a snapshot, and yields all that it holds, uncompressed."""
-
-    def __init__(self, reader: Reader, stream: Stream, place: Place) -> None:
-        self.reader, self.stream, self.place = reader, stream, place
-
-    def contents(self) -> Iterator[bytes]:
-        with self.reader.guard(self.place, "Redis"):
-            self.stream.read(len("REDIS0011"))
-            while (type := self.stream.exactly(1)) != RDB_END:
-                if type[0] not in RDB_RECORDS:
-                    raise Unreadable("it is damaged, or has a type of value that is not known here", OPAQUE)
-                yield from self.fields(RDB_RECORDS[type[0]])
-
-    def fields(self, layout: Sequence[Any]) -> Iterator[bytes]:
-        for field in layout:
-            if isinstance(field, list):
-                for _ in range(self.number()):
-                    yield from self.fields(field)
-            elif isinstance(field, int):
-                yield b"\0" + self.stream.exactly(field)  # a module may save a vector number by number
-            elif field == "n":
-                self.number()
-            elif field in "mM":
-                if field == "m" and self.number() >> 10 != JSON_MODULE:
-                    self.reader.blind(self.place, OPAQUE, "Redis: a module may encode its values in any way")
-                while opcode := self.number():
-                    yield from self.fields(MODULE_FIELDS[opcode])
-            else:
-                yield SEPARATOR + (data := self.string()) + SEPARATOR
-                if field == "p":
-                    numbers = [b"".join(groups) for groups in PACKED_INTEGER.findall(data)]
-                    yield SEPARATOR.join(b"%d" % int.from_bytes(raw, "little") for raw in numbers)
-                elif field == "i":
-                    code = {2: "<h", 4: "<i", 8: "<q"}[data[0]]
-                    yield SEPARATOR.join(b"%d" % number for (number,) in struct.iter_unpack(code, data[8:]))
-
-    def number(self) -> int:
-        first = self.stream.exactly(1)[0]
-        if first < 0x80:
-            return first if first < 0x40 else (first & 0x3F) << 8 | self.stream.exactly(1)[0]
-        return big_endian(self.stream.exactly({0x80: 4, 0x81: 8}[first]), 0, 8)
-
-    def size(self) -> int:
-        if (size := self.number()) > 4 * IN_MEMORY:
-            raise Unreadable(f"it is damaged, or has a string of over {4 * IN_MEMORY >> 20} MiB", PAST_LIMIT)
-        return size
-
-    def string(self) -> bytes:
-        if self.stream.peek(1) < b"\xc0":
-            return self.stream.exactly(self.size())
-        if (encoding := self.stream.exactly(1)[0]) == LZF_STRING:
-            packed, size = self.size(), self.size()
-            return lzf(self.stream.exactly(packed), size)
-        width = {0xC0: 1, 0xC1: 2, 0xC2: 4}[encoding]
-        return b"%d" % int.from_bytes(self.stream.exactly(width), "little", signed=True)
-
-
-def read_snapshot(reader: Reader, stream: Stream, place: Place) -> None:
-    """What follows its end, or its damage, is searched as plain bytes. So are the commands of a log."""
-    reader.search_and_open(reader.metered(Snapshot(reader, stream, place).contents()), deeper(place))
-
-
-# ==== formats/pdf =================================================================================
-# PDF documents, by way of pypdf.
-
-PDF_END = b"%%EOF"
-PDF_GOES_ON = re.compile(rb"\s*(?:\d+\s+\d+\s+obj|xref|endstream|%(?!PDF))")
-SCAN_PIXELS, STAMP_LETTERS = 500_000, 200  # a picture this large with so little text is a stamped scan
-
-
-def read_pdf(reader: Reader, stream: Stream, place: Place) -> None:
-    """An edit is appended to a PDF, so each earlier revision is read too."""
-    with spooled() as file:
-        ends: list[int] = []
-        while not ends or PDF_GOES_ON.match(stream.peek(HEAD)):
-            for piece in stream.until(PDF_END):
-                file.write(piece)
-            # Neither the end of an attached PDF, nor that of the first page's index, ends a revision.
-            early = re.search(rb"startxref\s+0\s+%%EOF", read_at(file, max(0, file.tell() - 32), 32))
-            if not (early or re.match(rb"\s*endstream", stream.peek(64))) or not stream.peek(1):
-                ends.append(file.tell())
-        reader.search_and_open(pieces_of(file, 1), deeper(place))  # also streams that no index lists
-        if not (pypdf := reader.libraries and optional_module("pypdf")):
-            raise Unreadable("to read it, pip install pypdf", OPAQUE)
-        for end in reversed(ends):
-            file.truncate(end)
-            reader.spend(end)
-            reader.search_and_open(reader.metered(pdf_contents(reader, pypdf, file, place)), deeper(place))
-
-
-def pdf_contents(reader: Reader, pypdf: Any, file: IO[bytes], place: Place) -> Iterator[bytes]:
-    """The text of the pages, then every object: metadata, form fields, notes and attachments."""
-    with reader.guard(place, "PDF"), pypdf_complaints(reader, place):
-        document = pypdf.PdfReader(file)
-        if document.is_encrypted and not document.decrypt(""):
-            raise Unreadable("it has a password; scan a decrypted copy", OPAQUE)
-        shown: set[int] = set()
-        for page in document.pages:
-            parts = resolved(page, "/Contents")
-            shown.update(
-                [id(part.get_object()) for part in parts] if isinstance(parts, list) else [id(parts)]
-            )
-            with reader.guard(place, "PDF"):
-                yield from page_text(page)
-        listed = ((number, age) for age, numbers in document.xref.items() for number in numbers if number)
-        for number, age in [*listed, *zip(document.xref_objStm, itertools.repeat(0))]:
-            with reader.guard(place, "PDF"):
-                item = document.get_object(pypdf.generic.IndirectObject(number, age, document))
-                yield from (SEPARATOR + text for text in object_text(reader, item, place))
-                is_bare = hasattr(item, "get_data") and {"/Filter", "/Length", "/DecodeParms"} >= set(item)
-                if is_bare and id(item) not in shown and re.search(rb"[>)\]]\s*T[jJ]\s", item.get_data()):
-                    raise Unreadable("it keeps text that no page shows, so its font is not known", OPAQUE)
-
-
-@contextmanager
-def pypdf_complaints(reader: Reader, place: Place) -> Iterator[None]:
-    """pypdf passes over much that it cannot decode, and logs it. Only a mended index is harmless."""
-    import logging
-
-    class Listener(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            if record.name not in ("pypdf._reader", "pypdf.generic._data_structures"):
-                reader.blind(place, OPAQUE, "PDF: pypdf could not decode a part of it")
-
-    logger, listener = logging.getLogger("pypdf"), Listener(logging.WARNING)
-    logger.addHandler(listener)
-    try:
-        yield
-    finally:
-        logger.removeHandler(listener)
-
-
-def page_text(page: Any) -> Iterator[bytes]:
-    runs = []
-    text = page.extract_text(visitor_text=lambda text, _, __, font, ___: runs.append((text, font)))
-    yield text.encode("utf-8", "replace") + b"\n"
-    pictures = (item.get_object() for item in resolved(resolved(page, "/Resources"), "/XObject").values())
-    is_scan = any(item["/Width"] * item["/Height"] > SCAN_PIXELS for item in pictures if "/Width" in item)
-    if len(text.strip()) < (STAMP_LETTERS if is_scan else 1):
-        raise Unreadable("a page has no text, and may be a picture of some; look at it", OPAQUE)
-    if not all(names_its_letters(font) for text, font in runs if font and text.strip()):
-        raise Unreadable("a font does not say which letters it draws; look at the pages", OPAQUE)
-
-
-def resolved(item: Any, key: str) -> Any:
-    return item[key] if key in item else {}  # noqa: SIM401  # `get` would not follow a reference
-
-
-def names_its_letters(font: Any) -> bool:
-    """Otherwise pypdf returns the numbers of its glyphs, as if they were text."""
-    encoding = resolved(font, "/Encoding")
-    is_numbered = "Identity" in str(encoding) if encoding else font["/Subtype"] != "/Type1"
-    return "/ToUnicode" in font or not (is_numbered or font["/Subtype"] == "/Type3")
-
-
-def object_text(reader: Reader, item: Any, place: Place) -> Iterator[bytes]:
-    """The strings in an object, and its stream unless that is a picture. An attachment is a member."""
-    if isinstance(item, (str, bytes)):
-        yield item if isinstance(item, bytes) else item.encode("utf-8", "replace")
-    elif isinstance(item, (list, dict)):
-        for part in item.values() if isinstance(item, dict) else item:
-            yield from object_text(reader, part, place)
-    if isinstance(item, dict):
-        for attached in resolved(item, "/EF").values():
-            member = enter_member(reader, place, str(resolved(item, "/UF") or resolved(item, "/F")).encode())
-            reader.nested([attached.get_object().get_data()], member, member.file)
-        if hasattr(item, "get_data") and item.get("/Subtype") != "/Image":
-            yield item.get_data()
-
-
-# ==== formats/qdrant ==============================================================================
-# Search a Qdrant shard: its payloads, indexes and log, and what its configuration says may be hidden.
-
-QDRANT_INDEX = r"payload_index/[^/]+/(?:(?:log_)?page_\d+\.dat|vocab\.dat|point_to_values\.bin)"
-QDRANT_SCRAPS = "parts of deleted records cannot be decoded; rebuild the shard, and scan it again"
-QDRANT_STALE = "an index may keep words or numbers of deleted records; rebuild the shard, and scan it again"
-NUMERIC_VALUE = re.compile(r"[\W\da-fA-FTZ]+")  # a number, date or UUID, which an index keeps in binary
-CBOR_FLOATS = re.compile(rb"(?:\xfa.{4})+|\xf9(..)", re.S)
-CBOR_WORD = re.compile(b"|".join([b"\\x%x(.{%d})" % (0x60 + n, n) for n in range(1, 24)]), re.S)
-
-
-def shard_of(place: Place) -> Place:
-    """What is unread is named once for its shard, and not for each file."""
-    inside = re.match(r"(.*)(?:^|[/!])(?:segments|wal)/", place.file)
-    return place._replace(file=inside[1] or ".") if inside else place
-
-
-def hide_in_shard(reader: Reader, place: Place, reason: str, needles: Iterable[int | None] = (None,)) -> None:
-    reader.reading.blind.update(
-        Blind(shard_of(place).file, OPAQUE, f"Qdrant: {reason}", needle=needle) for needle in needles
-    )
-
-
-def read_qdrant_payloads(reader: Reader, source: Source, place: Place) -> bool:
-    """A payload needs no other file to be decoded. Only the tracker beside it says whether it is live."""
-    named, full = re.search(r"page_\d+\.dat$", source.name), source.file.seek(0, 2) == GRID_PAGE
-    if not (named or full):  # other data may start as a payload does
-        return False
-    page, live, regions = Path(source.path) if source.path and named else None, dict[int, int](), ("", "")
-    with reader.guard(shard_of(place), "Qdrant"):
-        if page:
-            live, regions = live_spans(page), (FREED_PAYLOAD, LIVE_PAYLOAD)
-        elif not full:
-            raise Unreadable("a page is cut off, or was archived without its holes; unpack it first")
-    whole = set[object]()
-    for batch in batches_of(page_payloads(source.file, page)):
-        for is_live, region in enumerate(regions):
-            texts = (text + SEPARATOR for at, text in batch if (at in live) == is_live)
-            reader.search_raw(reader.metered(texts), place._replace(region=region))
-        whole.update(at for at, _ in batch)
-    if any(start >= 0 and start not in whole for start in live):
-        reader.blind(shard_of(place), DAMAGED, "Qdrant: it is damaged or cut off")
-    elif None in whole and (page or full):
-        hide_in_shard(reader, place, QDRANT_SCRAPS)
-    return True
-
-
-def read_qdrant_index(reader: Reader, source: Source, place: Place) -> None:
-    """An index is made from payloads, and is judged by those unless its entries may outlast theirs."""
-    folder, name = source.name.split("/")[-2:]
-    of_words, stale = folder.endswith("-text"), True
-    if of_words and name != "vocab.dat":  # in their order only if it matches phrases
-        words = (b"".join(word.groups(b"")) + b" " for word in CBOR_WORD.finditer(written_part(source.file)))
-        reader.search_raw(words, place._replace(region=INDEX, table=folder.partition("-")[2], kind="index"))
-    if source.path and "/payload_index/" in place.file:  # or its payloads are not among what is scanned
-        with reader.guard(shard_of(place), "Qdrant"):
-            path = Path(source.path)
-            stale = has_leftovers(path) if "page" in name else deleted_points(path.parents[2]) > 0
-            stale |= not (path.parents[2] / "payload_storage/page_0.dat").exists()
-    hidden = [n for n, text in reader.matcher.texts.items() if of_words or NUMERIC_VALUE.fullmatch(text)]
-    hide_in_shard(reader, place, QDRANT_STALE, hidden if stale else ())
-
-
-def read_qdrant_log(reader: Reader, source: Source, place: Place) -> bool:
-    """CBOR has text as it is. It stores a float in 16 bits where that loses nothing, even amid others."""
-
-    def widened(floats: re.Match[bytes]) -> bytes:
-        return b"\xfa" + struct.pack(">f", *struct.unpack(">e", floats[1])) if floats[1] else floats[0]
-
-    reader.search_raw(pieces_of(source.file, skip_holes=True), place)
-    with reader.guard(shard_of(place), "Qdrant"):
-        entries = qdrant_log_entries(source.file)
-        reader.search_raw((CBOR_FLOATS.sub(widened, e) for e in entries if reader.matcher.vectors), place)
-    return True
-
-
-def read_qdrant_segment(reader: Reader, source: Source, place: Place) -> bool:
-    reader.search_raw(pieces_of(source.file), place)
-    sought = reader.matcher.vectors.vectors if reader.matcher.vectors else ()
-    with reader.guard(shard_of(place), "Qdrant"):
-        config = json.loads(source.read(GRID_PAGE))["config"]
-        if config.get("payload_storage_type", {}).get("type") not in ("mmap", "in_ram_mmap"):
-            hide_in_shard(reader, place, "its payloads are in RocksDB, or another storage that is not read")
-        for vectors in config["vector_data"].values():
-            packed = vectors.get("quantization_config") or vectors.get("storage_type") == "Memory"
-            if packed or vectors.get("datatype") not in (None, "float32", "float16"):
-                hide_in_shard(reader, place, "its vectors are quantised, or in RocksDB", sought)
-    return True
-
-
-# ==== formats/postgres ============================================================================
-# The names of a PostgreSQL cluster's files, and which of them are read together.
-
-PG_DATABASE = r"(?:base|(?:pg_tblspc/\d+/)?PG_[\d.]+_\d+)/(?P<database>\d+)"
-PG_LOG = r"0000[\dA-F]{12}00000[\dA-F]{3}(?:\.partial)?"
-# A cluster's folder, and then a file of a relation, of the log, or one that says what it is.
-PG_PART = (
-    rf"(?s)(?P<folder>(?:[^/]*/)*?)(?:(?P<relation>(?:global|{PG_DATABASE})/(?:t\d+_)?(?P<node>\d+)"
-    rf"(?P<fork>_fsm|_vm|_init)?)(?:\.\d+)?|(?:pg_wal/|pg_xlog/)?(?P<log>{PG_LOG})"
-    rf"|(?:base/\d+/)?PG_VERSION|{PG_CONTROL})"
-)
-PG_PATH = rf"base/\d+/\d+(?:\.\d+)?|{PG_LOG}|PG_VERSION"
-# The header of a relation's page of 1 to 32 KB, or of a log segment. A page's special space starts at or
-# just before its end. Without that test, a long number with many zeros would pass once it is read as hex.
-PG_PAGE_ENDS = b"|".join(rb"(?:\0\x%02x|.\x%02x)\x04\x%02x" % (n, n - 1, n) for n in (4, 8, 16, 32, 64, 128))
-PG_FIRST_PAGE = rb".{10}[\0-\7]\0.{3}[\0-\x80](?:%s)|.[\xd0\xd1].\0.{28}\0\0..\0 \0\0" % PG_PAGE_ENDS
-PG_CONTROL_SIGN = {b"\x87\xd62A": rb"\0[\4-\x80]\0\0"}  # its test number, and the page size
-# What is cut off the name of a file that is met without its cluster, to name them all in one line.
-PG_INSIDE = r"(?:^|[/!])(?:(?:base|global|pg_\w+|PG_[\d._]+|\d+)/)*(?:PG_VERSION|pg_control|\d[\w.]*)$"
-
-
-def pg_parts(names: Collection[str]) -> Iterator[list[str]]:
-    """The files that a long value may be spread over, each time followed by their cluster's pg_control."""
-    parts = defaultdict(list)
-    for match in filter(None, map(re.compile(PG_PART).fullmatch, names)):
-        if match["log"] or match["folder"] + PG_CONTROL in names:
-            parts[match["folder"], match["relation"] or bool(match["log"])].append(match[0])
-    for (folder, _), files in parts.items():
-        files.sort(key=lambda name: name != folder + PG_CONTROL)  # the census looks at the first
-        yield files + [folder + PG_CONTROL] * (folder + PG_CONTROL in names)
-
-
-def read_pg_apart(reader: Reader, source: Source, place: Place) -> None:
-    """A file of a cluster that is in an archive, renamed, or scanned without the rest."""
-    folder = place._replace(file=re.sub(PG_INSIDE, "", place.file) or ".")
-    reader.blind(folder, OPAQUE, "PostgreSQL is read only as a whole data folder on disk; scan that")
-    if not source.position:  # streams in it are cut by its pages, and each would be reported as damaged
-        reader.search_raw(source.take(), place)
-
-
 # ==== formats/table ===============================================================================
 # All formats in one list, opaque ones too, and their recognition.
 
@@ -4815,6 +5067,318 @@ def formats_by_name(name: str) -> set[str]:
     if not any_format()[2].search(name):
         return set()
     return {format.name for format in FORMATS if format.path and ending_in(format.path).search(name)}
+
+
+# ==== read/listing ================================================================================
+# List the files under some paths.
+
+class Entry(NamedTuple):
+    """A regular file, as the walk found it."""
+
+    path: str
+    name: str  # as reports show it
+    size: int
+    used: int  # bytes on disk, which is less for a sparse file
+    stamp: int
+
+    @property
+    def telling_name(self) -> str:
+        """For formats known by name: the real path, unless a link's name tells more."""
+        path = self.path.replace(os.sep, "/")
+        return self.name if formats_by_name(self.name) - formats_by_name(path) else path
+
+
+def logs_of(path: str, name: str) -> list[tuple[str, str]]:
+    """A database is not whole without its logs, even where they lie outside the paths given."""
+    return [(path + suffix, name + suffix) for suffix in LOG_SUFFIXES if os.path.exists(path + suffix)]
+
+
+def any_fits(names: Iterable[str], globs: Sequence[str]) -> bool:
+    from fnmatch import fnmatchcase
+
+    return any(fnmatchcase(name, glob) or name == glob for name in names for glob in globs)
+
+
+class Listing:
+    """Every file under some paths. Links are followed, and nothing is listed twice."""
+
+    def __init__(self, roots: dict[str, str], exclude: Sequence[str] = ()) -> None:
+        """`roots` maps each path to the name under which it is shown. `exclude` has globs."""
+        self.roots, self.exclude = roots, exclude
+        self.left_out: set[str] = set()
+        self.folders: set[str] = set()
+        self.blind: set[Blind] = set()
+        self.passed_over: set[str] = set()
+        self.other_names: set[tuple[str, str]] = set()  # (entry, its name or its link's target)
+        self.files = list(self.walk())
+
+    def walk(self) -> Iterator[Entry]:
+        waiting: list[tuple[str, str]] = []
+        for root, name in reversed(self.roots.items()):
+            waiting += [(root, name), *(logs_of(root, name) if os.path.isfile(root) else ())]
+        seen: set[int] = set()
+        while waiting:
+            path, name = waiting.pop()
+            if self.exclude and self.excludes(name):
+                self.left_out.add(name)
+                continue
+            try:
+                if entry := self.visit(path, name, seen, waiting):
+                    yield entry
+                    continue
+            except OSError as error:
+                self.blind.add(Blind(name or ".", UNAVAILABLE, describe(error)))
+            self.other_names.add((name, name))
+
+    def excludes(self, name: str) -> bool:
+        """Among several paths, a glob may start with the name of one, or inside it."""
+        names = {name, name if "" in self.roots.values() else name.partition("/")[2]} - {""}
+        return any_fits(names, self.exclude)
+
+    def visit(self, path: str, name: str, seen: set[int], waiting: list[tuple[str, str]]) -> Entry | None:
+        info = os.lstat(path)
+        if stat.S_ISLNK(info.st_mode):
+            self.other_names.add((name, os.readlink(path)))
+            info, path = link_target(path) or info, os.path.realpath(path)
+            waiting += logs_of(path, name) if stat.S_ISREG(info.st_mode) else ()
+        identity = info.st_dev << 128 | info.st_ino
+        # A second name for a file matters only if it tells what the first did not.
+        if info.st_ino and identity in seen and not (stat.S_ISREG(info.st_mode) and formats_by_name(name)):
+            return None
+        seen.add(identity)
+        if stat.S_ISREG(info.st_mode):
+            used = min(info.st_size, getattr(info, "st_blocks", info.st_size) * 512)
+            return Entry(path, name, info.st_size, used, info.st_mtime_ns)
+        if stat.S_ISDIR(info.st_mode):
+            self.folders.add(path)
+            for child in sorted(os.listdir(path), reverse=True):
+                waiting.append((os.path.join(path, child), f"{name}/{child}" if name else child))
+        else:
+            self.passed_over.add(name)
+        return None
+
+    def names(self) -> Iterator[tuple[str, str]]:
+        yield from ((entry.name, entry.name) for entry in self.files)
+        yield from sorted(self.other_names)
+
+    def reaches(self, root: str) -> bool:
+        """Whether a path has a file in it. Its files may be listed under another path."""
+        inside = os.path.join(root, "")
+        listed = any(entry.path.startswith(inside) for entry in self.files)
+        return listed or bool(Listing({root: self.roots[root]}, self.exclude).files)
+
+    def groups(self) -> Iterator[list[Entry]]:
+        """Each file with the -wal and -journal beside it, and PostgreSQL's files by relation."""
+        named = {entry.name: entry for entry in self.files}
+        parts = [[named[name] for name in names] for names in pg_parts(named)]
+        yield from parts
+        taken = {entry for part in parts for entry in part}
+        logs = {entry.path: entry for entry in self.files if entry.path.endswith(LOG_SUFFIXES)}
+        for entry in self.files:
+            if not entry.path.endswith(LOG_SUFFIXES) and entry not in taken:
+                paths = [entry.path + suffix for suffix in LOG_SUFFIXES]
+                yield [entry, *(logs.pop(path) for path in paths if path in logs)]
+        yield from ([log] for log in logs.values())
+
+    def changes(self) -> set[Blind]:
+        """Walk again, and name the files that came, went or changed."""
+        changed = set(self.files)
+        for entry in self.walk():
+            changed ^= {entry}
+        reason = "it changed while being read; stop the writer, or scan a snapshot"
+        return {
+            Blind(entry.name, UNAVAILABLE, reason) for entry in changed if not entry.name.endswith("-shm")
+        }  # locks
+
+
+def link_target(path: str) -> os.stat_result | None:
+    try:
+        return os.stat(path)
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+            return None  # a link to nothing holds nothing
+        raise  # its target may be there, on a failing disk or a stale mount
+
+
+# ==== read/postgres_parts =========================================================================
+# Hand each part of a PostgreSQL cluster to its reader, and search what that cannot parse.
+
+@functools.lru_cache(1)
+def cluster_at(control: str, reader: Reader) -> PgCluster:
+    """Its catalogs are read once for each reader."""
+    return PgCluster(Path(control).parents[1])
+
+
+def pg_part_of(group: Sequence[Entry]) -> re.Match[str] | None:
+    part = re.fullmatch(PG_PART, group[0].name)
+    return part if part and (part["log"] or group[-1].name == part["folder"] + PG_CONTROL) else None
+
+
+def read_cluster_part(reader: Reader, group: Sequence[Entry], part: re.Match[str]) -> None:
+    """Read one of `pg_parts`. Each database copies the catalogs, and a clear one is read only once."""
+    import hashlib
+
+    node, reading = int(part["node"] or FIRST_USER_OID), reader.reading
+    if node >= FIRST_USER_OID or len(group) != 2 or group[0].size > IN_MEMORY:
+        return parse_cluster_part(reader, group, part)
+    contents = node, hashlib.sha256(file_bytes(group[0].path)).digest()
+    if contents not in (clear := clear_catalogs(reader.matcher)):
+        reader.reading = own = Reading()
+        try:
+            parse_cluster_part(reader, group, part)
+        finally:
+            reader.reading = reading
+            reading.hits |= own.hits
+            reading.blind |= own.blind
+        clear.update(() if own.hits or own.blind else [contents])
+
+
+@functools.lru_cache(1)
+def clear_catalogs(matcher: AnyMatcher) -> set[tuple[int, bytes]]:
+    """The file numbers and hashes of those in which a matcher has found nothing."""
+    return set()
+
+
+def parse_cluster_part(reader: Reader, group: Sequence[Entry], part: re.Match[str]) -> None:
+    """What cannot be parsed is searched as it is."""
+    has_control = group[-1].name == part["folder"] + PG_CONTROL
+    names = {entry.path: entry.name for entry in (group[:-1] if has_control else group)}
+    with closing(ChunkIndex()) as chunks, spooled() as spool:
+        pg, unparsed = ClusterReader(reader, part["folder"].rstrip("/"), names, chunks), set(names)
+        with reader.guard(pg.folder, "PostgreSQL"):
+            if reader.matcher.literal:
+                raise Unreadable("--literal does not decode it", OPAQUE)
+            cluster = cluster_at(group[-1].path, reader) if has_control else None
+            if part["log"]:
+                pg.read_log(cluster, spool)
+            elif part["relation"] and cluster:
+                pg.read_relation(cluster, int(part["database"] or 0), int(part["node"]), bool(part["fork"]))
+            unparsed = pg.damaged if part["log"] or part["relation"] else unparsed
+    pg.flush()
+    for path in unparsed:
+        with open_file(path) as file:
+            search = reader.search_and_open if path in pg.damaged else reader.search_raw
+            search(pieces_of(file, skip_holes=True), pg.place(path))
+    for path in pg.damaged:
+        reader.blind(pg.place(path), DAMAGED, "PostgreSQL: it is damaged or cut off")
+
+
+# ==== read/files ==================================================================================
+# Read a file, a share of one, or the names of many.
+
+ARROW_STREAM = b"\xff{4}[^\xff]..\0\x10\0\0\0"
+
+
+class Share(NamedTuple):
+    """One of several equal parts of a file. What cannot be split is read with the first."""
+
+    number: int = 0
+    of: int = 1
+
+    def bounds(self, size: int, overlap: int) -> tuple[int, float]:
+        """The last share is open-ended: some file systems understate a size."""
+        start, end = size * self.number // self.of, size * (self.number + 1) // self.of
+        return max(0, start - overlap), end if self.number + 1 < self.of else math.inf
+
+
+WHOLE = Share()
+
+
+def read_group(reader: Reader, group: Sequence[Entry], share: Share = WHOLE) -> None:
+    """Read a file with its SQLite logs, or one share of a large file."""
+    reader.allowance = EXPANSION_FLOOR + EXPANSION_RATIO * sum(entry.used for entry in group)
+    place = Place(group[0].name)
+    try:
+        with ExitStack() as stack, reader.guard(place, "not read"):
+            if part := pg_part_of(group):
+                return None if share.number else read_cluster_part(reader, group, part)
+            files = [stack.enter_context(open_file(entry.path)) for entry in group]
+            if read_at(files[0], 0, 16) == SQLITE_MAGIC and not reader.matcher.literal:
+                if share.number == 0:
+                    read_sqlite(reader, files, [Place(entry.name) for entry in group])
+            else:
+                for file, entry in zip(files, group):
+                    (read_literally if reader.matcher.literal else read_share)(reader, file, entry, share)
+    except LimitReached as error:
+        reader.blind(place, PAST_LIMIT, str(error))
+    while reader.recent:
+        reader.recent.pop()[1].close()
+
+
+def read_share(reader: Reader, file: IO[bytes], entry: Entry, share: Share) -> None:
+    place, name, (head, tail) = Place(entry.name), entry.telling_name, ends_of(file, entry.size)
+    start, end = share.bounds(entry.size, reader.matcher.overlap)
+    pieces, formats = pieces_of(file, start, end, skip_holes=True), formats_of(head, tail, name)
+    if any(format.open for format in formats):
+        if share.number == 0:
+            reader.read(file, place, name, entry.path)
+    elif not formats and reader.known.holds_stray_memory(entry.path):
+        reader.search_raw(pieces, place)
+    elif end < math.inf:
+        reader.search_and_open(pieces, reader.mark_opaque(formats, place), more=pieces_of(file, int(end)))
+    else:
+        reader.read_plain(head, pieces, place, formats)
+
+
+def read_literally(reader: Reader, file: IO[bytes], entry: Entry, share: Share) -> None:
+    head, tail = ends_of(file, entry.size)
+    formats = formats_of(head, tail, entry.telling_name)
+    place = reader.mark_opaque(formats, Place(entry.name))
+    first = next((format for format in formats if format.open), None)
+    if first and first.open is check_signature:
+        reader.open(first, Source([head]), place)
+    elif (first and not first.name.startswith("SQLite")) or compiled(ARROW_STREAM).match(head):
+        reader.blind(place, OPAQUE, "--literal does not open archives or compressed formats")
+    start, end = share.bounds(entry.size, reader.matcher.overlap)
+    if len(reader.matcher.texts) <= FEW_ANCHORS and (data := mapped(file, entry)):
+        with data:
+            for needle, text in reader.matcher.texts.items():
+                if data.find(text.encode(), start, int(min(end, len(data)))) >= 0:
+                    reader.hit(needle, place)
+    else:
+        reader.search_raw(pieces_of(file, start, end, skip_holes=True), place)
+
+
+def mapped(file: IO[bytes], entry: Entry) -> mmap.mmap | None:
+    """A file to search in place, which halves the time of a plain search.
+
+    Not a sparse one; not on Windows, where a mapping blocks its writer; and not before
+    Python 3.11, whose search of a mapping is slow.
+    """
+    if entry.used == entry.size and os.name == "posix" and sys.version_info >= (3, 11):
+        with suppress(OSError, ValueError):  # an empty file, or a file system that cannot
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return None
+
+
+def worth_reading(reader: Reader, groups: Sequence[list[Entry]]) -> Iterator[list[Entry]]:
+    """Leaves out the small text files that show nothing when they are searched together."""
+    texts = []
+    for group in groups:
+        if (text := small_text(reader, group)) is None:
+            yield group
+        else:
+            texts.append((group, text))
+    for batch in batches_of(texts):
+        yield from (group for group, _ in reader.sift(batch))
+
+
+def small_text(reader: Reader, group: Sequence[Entry]) -> bytes | None:
+    if len(group) == 1 and group[0].size < SMALL_FILE:
+        with suppress(OSError), open_file(group[0].path) as file:  # it is reported when read singly
+            text = file.read(SMALL_FILE)
+            return text if reader.can_batch(text, group[0].telling_name) else None
+    return None
+
+
+def read_names(reader: Reader, names: Sequence[tuple[str, str]]) -> None:
+    """(file, a name that it has or points to)."""
+    spell = bytes if reader.matcher.literal else name_variants
+    spelled = [(file, spell(name.encode("utf-8", "surrogateescape"))) for file, name in names]
+    for file, seen in reader.sift(spelled):
+        for needle, place in seen.hits:
+            reader.hit(needle, Place(file, FILE_NAME, spelling=place.spelling))
+        reader.reading.blind |= {spot._replace(file=file) for spot in seen.blind}
 
 
 # ==== read/signs ==================================================================================
@@ -5165,570 +5729,6 @@ class Reader:
         for format in opaque:
             self.open(format, Source([]), place)
         return place._replace(format=opaque[0].name) if opaque else place
-
-
-# ==== read/listing ================================================================================
-# List the files under some paths.
-
-class Entry(NamedTuple):
-    """A regular file, as the walk found it."""
-
-    path: str
-    name: str  # as reports show it
-    size: int
-    used: int  # bytes on disk, which is less for a sparse file
-    stamp: int
-
-    @property
-    def telling_name(self) -> str:
-        """For formats known by name: the real path, unless a link's name tells more."""
-        path = self.path.replace(os.sep, "/")
-        return self.name if formats_by_name(self.name) - formats_by_name(path) else path
-
-
-def logs_of(path: str, name: str) -> list[tuple[str, str]]:
-    """A database is not whole without its logs, even where they lie outside the paths given."""
-    return [(path + suffix, name + suffix) for suffix in LOG_SUFFIXES if os.path.exists(path + suffix)]
-
-
-def any_fits(names: Iterable[str], globs: Sequence[str]) -> bool:
-    from fnmatch import fnmatchcase
-
-    return any(fnmatchcase(name, glob) or name == glob for name in names for glob in globs)
-
-
-class Listing:
-    """Every file under some paths. Links are followed, and nothing is listed twice."""
-
-    def __init__(self, roots: dict[str, str], exclude: Sequence[str] = ()) -> None:
-        """`roots` maps each path to the name under which it is shown. `exclude` has globs."""
-        self.roots, self.exclude = roots, exclude
-        self.left_out: set[str] = set()
-        self.folders: set[str] = set()
-        self.blind: set[Blind] = set()
-        self.passed_over: set[str] = set()
-        self.other_names: set[tuple[str, str]] = set()  # (entry, its name or its link's target)
-        self.files = list(self.walk())
-
-    def walk(self) -> Iterator[Entry]:
-        waiting: list[tuple[str, str]] = []
-        for root, name in reversed(self.roots.items()):
-            waiting += [(root, name), *(logs_of(root, name) if os.path.isfile(root) else ())]
-        seen: set[int] = set()
-        while waiting:
-            path, name = waiting.pop()
-            if self.exclude and self.excludes(name):
-                self.left_out.add(name)
-                continue
-            try:
-                if entry := self.visit(path, name, seen, waiting):
-                    yield entry
-                    continue
-            except OSError as error:
-                self.blind.add(Blind(name or ".", UNAVAILABLE, describe(error)))
-            self.other_names.add((name, name))
-
-    def excludes(self, name: str) -> bool:
-        """Among several paths, a glob may start with the name of one, or inside it."""
-        names = {name, name if "" in self.roots.values() else name.partition("/")[2]} - {""}
-        return any_fits(names, self.exclude)
-
-    def visit(self, path: str, name: str, seen: set[int], waiting: list[tuple[str, str]]) -> Entry | None:
-        info = os.lstat(path)
-        if stat.S_ISLNK(info.st_mode):
-            self.other_names.add((name, os.readlink(path)))
-            info, path = link_target(path) or info, os.path.realpath(path)
-            waiting += logs_of(path, name) if stat.S_ISREG(info.st_mode) else ()
-        identity = info.st_dev << 128 | info.st_ino
-        # A second name for a file matters only if it tells what the first did not.
-        if info.st_ino and identity in seen and not (stat.S_ISREG(info.st_mode) and formats_by_name(name)):
-            return None
-        seen.add(identity)
-        if stat.S_ISREG(info.st_mode):
-            used = min(info.st_size, getattr(info, "st_blocks", info.st_size) * 512)
-            return Entry(path, name, info.st_size, used, info.st_mtime_ns)
-        if stat.S_ISDIR(info.st_mode):
-            self.folders.add(path)
-            for child in sorted(os.listdir(path), reverse=True):
-                waiting.append((os.path.join(path, child), f"{name}/{child}" if name else child))
-        else:
-            self.passed_over.add(name)
-        return None
-
-    def names(self) -> Iterator[tuple[str, str]]:
-        yield from ((entry.name, entry.name) for entry in self.files)
-        yield from sorted(self.other_names)
-
-    def reaches(self, root: str) -> bool:
-        """Whether a path has a file in it. Its files may be listed under another path."""
-        inside = os.path.join(root, "")
-        listed = any(entry.path.startswith(inside) for entry in self.files)
-        return listed or bool(Listing({root: self.roots[root]}, self.exclude).files)
-
-    def groups(self) -> Iterator[list[Entry]]:
-        """Each file with the -wal and -journal beside it, and PostgreSQL's files by relation."""
-        named = {entry.name: entry for entry in self.files}
-        parts = [[named[name] for name in names] for names in pg_parts(named)]
-        yield from parts
-        taken = {entry for part in parts for entry in part}
-        logs = {entry.path: entry for entry in self.files if entry.path.endswith(LOG_SUFFIXES)}
-        for entry in self.files:
-            if not entry.path.endswith(LOG_SUFFIXES) and entry not in taken:
-                paths = [entry.path + suffix for suffix in LOG_SUFFIXES]
-                yield [entry, *(logs.pop(path) for path in paths if path in logs)]
-        yield from ([log] for log in logs.values())
-
-    def changes(self) -> set[Blind]:
-        """Walk again, and name the files that came, went or changed."""
-        changed = set(self.files)
-        for entry in self.walk():
-            changed ^= {entry}
-        reason = "it changed while being read; stop the writer, or scan a snapshot"
-        return {
-            Blind(entry.name, UNAVAILABLE, reason) for entry in changed if not entry.name.endswith("-shm")
-        }  # locks
-
-
-def link_target(path: str) -> os.stat_result | None:
-    try:
-        return os.stat(path)
-    except OSError as error:
-        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
-            return None  # a link to nothing holds nothing
-        raise  # its target may be there, on a failing disk or a stale mount
-
-
-# ==== read/postgres_gin ===========================================================================
-# Tell which values the keys of a PostgreSQL GIN index may add up to.
-
-GIN_LEAF = b"\2\0"  # a page's flags, where it has keys with their lists of rows
-SHORTEST_KEY = 3
-# An e-mail address that the server keeps as one word. It splits others, as at a plus sign.
-ONE_KEY = r"(?ai)[a-z][a-z\d]*(?:[._-][a-z][a-z\d]*)*(?:\.\d+)?@(?:[a-z][a-z\d]*[.-])*[a-z]+\.[a-z]{2,}"
-
-
-def stemmer_letters(data: bytes) -> bytes:
-    """The English stemmer writes Andy as andi."""
-    return data.lower().replace(b"y", b"i")
-
-
-class GinKeys:
-    """A GIN index keeps each word apart, often as a stem, and keeps it when its last row is gone."""
-
-    def __init__(self, texts: dict[int, str]) -> None:
-        self.texts, self.emptied = texts, False
-        self.words = {
-            needle: {stemmer_letters(word.encode()) for word in re.findall(r"[^\W_]{3,}", text)}
-            for needle, text in texts.items()
-        }
-        # A dictionary may respell any other letter, so a word that has one is never ruled out.
-        self.unseen = {word for words in self.words.values() for word in words if word.isascii()}
-        self.words_of_stem: dict[bytes, set[bytes]] = defaultdict(set)
-        for word in self.unseen:
-            for length in range(SHORTEST_KEY, len(word) + 1):
-                for ending in (b"", b"e"):  # Harding is kept as hard, and Waring as ware
-                    self.words_of_stem[word[:length] + ending].add(word)
-
-    def add(self, page: PgPage) -> None:
-        if not self.texts:
-            return
-        data = stemmer_letters(page.data)
-        keys = set(re.findall(rb"[a-z\d]{3,}", data))
-        for stem in keys & self.words_of_stem.keys():
-            self.unseen -= self.words_of_stem[stem]
-        starts = {key[:4] for key in keys}  # for a key with another ending than the word's
-        self.unseen -= {w for w in self.unseen if w[:4] in starts and w[: max(4, len(w) - 3)] in data}
-        if data[-2:] == GIN_LEAF:
-            self.emptied |= any(data.startswith(b"\0\0", (at & 0x7FFF) + 4) for at in page.pointers)
-
-    def matches(self, has_words: bool) -> list[int]:
-        """Trigrams may add up to anything."""
-        return [needle for needle in self.texts if not has_words or self.has_most_words(needle)]
-
-    def has_most_words(self, needle: int) -> bool:
-        """Most, since an index leaves out stop words. A value that is one key is found as it is."""
-        if re.fullmatch(ONE_KEY, self.texts[needle]):
-            return False
-        words = self.words[needle]
-        return not words or 2 * len(words & self.unseen) < len(words)
-
-
-# ==== read/postgres ===============================================================================
-# Search PostgreSQL's relations and log, naming the table and region of each hit.
-
-IN_WAL, IN_INDEX = "WAL", "index"
-OLD_ROWS, INDEX_KEYS, SAMPLES = "old rows", "index keys", "statistics"  # roles, which pick a cause
-PG_ROLES = {DEAD_ROW: OLD_ROWS, FREED_ROW: OLD_ROWS, IN_INDEX: INDEX_KEYS}
-SHORTEST_PIECE = 16  # bytes; no value hides in fewer compressed ones
-CONVINCING = 300  # bytes that other data hardly ever yield when they are decoded by mistake
-PLAIN_PIECE = rb"[^\0-\x08\x0e-\x1f]*\Z"  # compressed bytes are full of control characters
-NO_SPECIAL_SPACE = PG_PAGE.to_bytes(2, "little")  # in a page's header: it is no index
-PIECES_LEFT = "pieces of old rows are left that may be compressed, and cannot be decoded"
-
-
-class ClusterReader:
-    """Searches one part of a cluster. A long value may lie in any of the part's files."""
-
-    def __init__(self, reader: Reader, folder: str, names: dict[str, str], chunks: ChunkIndex) -> None:
-        """`names` says how each path is shown."""
-        self.reader, self.names, self.chunks, self.folder = reader, names, chunks, Place(folder or ".")
-        self.batches: dict[Place, bytearray] = defaultdict(bytearray)
-        self.damaged: set[str] = set()
-
-    def place(self, path: str, region: str = "", table: str | None = None) -> Place:
-        role = SAMPLES if table in PG_STATISTICS else PG_ROLES.get(region, "") if table else ""
-        return Place(self.names[path], region, table, store="postgres", root=self.folder.file, role=role)
-
-    def doubt(self, reason: str = PIECES_LEFT, needle: int | None = None) -> None:
-        """One line for a database's folder, or for the log."""
-        folder = next(iter(self.names.values())).rpartition("/")[0] or "."
-        reason = f"PostgreSQL: {reason}; run the statements in docs/servers.md, and scan again"
-        self.reader.reading.blind.add(Blind(folder, IN_DOUBT, reason, needle=needle))
-
-    def read_relation(self, cluster: PgCluster, database: int, node: int, fork: bool) -> None:
-        """A `fork` is one of the maps beside a table or an index."""
-        relation, paths = cluster.relations(database).get(node, Relation()), list(self.names)
-        regions = (LIVE_ROW, DEAD_ROW, FREED_ROW, "" if fork else IN_INDEX)  # by a chunk's rank, and the rest
-        places = [[self.place(path, region, relation.table) for region in regions] for path in paths]
-        keys = GinKeys(self.reader.matcher.texts if relation.kind.endswith("gin") and not fork else {})
-        with ExitStack() as stack:
-            files = [stack.enter_context(open_file(path)) for path in paths]
-            for origin, path in enumerate(paths):
-                first = PG_SEGMENT_PAGES * int(Path(self.names[path]).suffix[1:] or 0)
-                for number, data in written_pages(files[origin]):
-                    try:
-                        page, source = PgPage(data), (node, origin, number)
-                        if fork or page.special < PG_PAGE:
-                            self.add(places[origin][-1], data)
-                            keys.add(page)
-                        else:
-                            for rank, chunk in self.read_rows(page, relation, places[origin], cluster):
-                                self.chunks.add(Chunk(*source, *chunk, rank))
-                        if cluster.has_checksums and data[8:10] != pg_checksum(data, first + number):
-                            self.damaged.add(path)
-                    except DAMAGE:
-                        self.damaged.add(path)
-            pages = sum(file.tell() for file in files) // PG_PAGE
-            runs = self.chunks.runs(lambda c: read_at(files[c.origin], c.block * PG_PAGE + c.offset, c.size))
-            for (start, *_), data in runs:
-                if not self.read_value(data, start.number == 0, places[start.origin][start.rank]):
-                    if not start.rank:
-                        self.damaged.add(paths[start.origin])
-                    elif not relation.builtin:
-                        self.doubt()
-        if not (fork or relation.builtin) and cluster.had_more_pages(database, node, pages):
-            self.damaged.add(paths[-1])
-        needles = keys.matches(relation.kind == "gin")
-        rows = cluster.pages(database, cluster.nodes[database][relation.table_oid]) if needles else ()
-        for needle in needles if keys.emptied or any(map(cluster.dead_rows, rows)) else ():
-            self.doubt(
-                f"an index of {relation.table} has words of deleted rows that may add up to it", needle
-            )
-        if pages and relation.kind not in ("", *PG_READ_KINDS):
-            raise Unreadable(f"the {relation.kind} storage of {relation.table} is not decoded", OPAQUE)
-
-    def read_rows(
-        self, page: PgPage, relation: Relation, places: list[Place], cluster: PgCluster | None = None
-    ) -> Iterator[tuple[int, ToastChunk]]:
-        """Search a table's page, but yield its TOAST chunks, each with its rank."""
-        data, may_be_toast, rows = page.data, relation.kind in ("toast", ""), (list[bytes](), list[bytes]())
-        for start, end in page.rows():
-            dead = cluster.is_dead(data, start) if cluster else False
-            if may_be_toast and (chunk := toast_chunk(data, start + ROW_FIELDS)) and sum(chunk[2:]) == end:
-                yield dead, chunk
-            elif relation.kind == "toast":
-                raise Unreadable("a row of a TOAST table is damaged")
-            else:
-                rows[dead].append(data[start:end])
-        for place, found in zip(places, rows):
-            self.add(place, SEPARATOR.join(found))
-        if not PG_ZERO_PAGE.startswith(free := data[page.lower : page.upper]):
-            self.add(places[2], free)
-            yield from ((2, chunk) for chunk in page.freed_chunks() if may_be_toast)
-            if not self.read_value(page.beheaded(), False, places[2]) and not relation.builtin:
-                self.doubt()
-
-    def read_log(self, cluster: PgCluster | None, spool: IO[bytes]) -> None:
-        """Without its cluster it is read all the same, and no table is named."""
-        origins: dict[tuple[Place, int], int] = {}  # each with its database
-
-        @functools.lru_cache(256)
-        def described(path: str, database: int, node: int) -> tuple[Relation, Place]:
-            relation = cluster.relations(database).get(node, Relation()) if cluster else Relation()
-            return relation, self.place(path, IN_WAL, relation.table)
-
-        for path, record, magic in xlog_records(xlog_pages(self.names, self.damaged)):
-            try:
-                blocks, main = xlog_parts(record, magic) if magic else ([], b"")
-                for database, node, block, image, data in blocks:
-                    relation, place = described(path, database, node)
-                    for source, (value, number, at, size) in self.read_block(image, data, relation, place):
-                        origin = origins.setdefault((place, database), len(origins))
-                        self.chunks.add(Chunk(node, origin, block, value, number, spool.tell(), size, 0))
-                        spool.write(source[at : at + size])
-                place = place if blocks else described(path, 0, 0)[1]
-                for piece in with_datums_unpacked(main, LOGGED_DATUM) if len(main) > PG_PAGE else [main]:
-                    self.add(place, piece)
-                if not magic and not self.read_value(record.strip(b"\0"), False, place):
-                    self.doubt()
-            except DAMAGE:
-                self.damaged.add(path)
-        places = list(origins)
-
-        def read(chunk: Chunk) -> bytes:
-            return read_at(spool, chunk.offset, chunk.size)
-
-        for run, data in self.chunks.runs(read):
-            place, database = places[run[0].origin]
-            # A page's image has parts of values. They are decoded in the table, if it still has them.
-            kept = (cluster and read(c) in cluster.page(database, c.node, c.block) for c in run)
-            if not self.read_value(data, run[0].number == 0, place) and not all(kept):
-                self.doubt()
-
-    def read_block(
-        self, image: XlogImage | None, data: bytes, relation: Relation, place: Place
-    ) -> Iterator[tuple[bytes, ToastChunk]]:
-        """Search what a record says of one page, but yield its TOAST chunks, each with its source."""
-        may_be_toast, page = relation.kind in ("toast", ""), self.unpacked(image) if image else b""
-        if may_be_toast and image and image.is_of_rows and page[16:18] == NO_SPECIAL_SPACE:
-            yield from ((page, chunk) for _, chunk in self.read_rows(PgPage(page), relation, [place] * 3))
-        else:
-            self.add(place, page)
-        if may_be_toast and (chunk := toast_chunk(data, 0)) and sum(chunk[2:]) == len(data):
-            yield data, chunk
-        else:
-            self.add(place, data)
-
-    def unpacked(self, image: XlogImage) -> bytes:
-        data = image.data
-        if image.method == "zstd":
-            data = Stream(decompressed(self.reader, Stream([data]), self.folder, "zstd")).read(PG_PAGE)
-        elif image.method:
-            data, _, whole = PG_DECODERS[image.method](data, PG_PAGE - image.hole)
-            if not whole:
-                raise Unreadable("a page's image is damaged")
-        return data[: image.hole_at] + bytes(image.hole) + data[image.hole_at :]
-
-    def read_value(self, data: bytes, has_start: bool, place: Place) -> bool:
-        """Search a long value, or a piece of one. Returns whether it can hide nothing more."""
-        size, (text, end, whole) = pg_datum(data if has_start else b"")
-        compressed = 0 < size < 16 * len(data) or len(text) - text.count(0) > CONVINCING
-        self.reader.spend(len(text))
-        self.add(place, text)
-        if max(len(data), size * compressed) > LONGEST_DATUM:
-            self.reader.blind(
-                self.folder, PAST_LIMIT, f"PostgreSQL: a value is over {LONGEST_DATUM >> 20} MB"
-            )
-        elif not (whole and end == len(data)):
-            self.add(place, data)
-            if has_start or len(data) < SHORTEST_PIECE or compiled(PLAIN_PIECE).match(data):
-                return not compressed
-            self.reader.search_raw(picked_up_midway(data), place)
-            return False
-        return True
-
-    def add(self, place: Place, data: bytes) -> None:
-        """Small pieces are searched together."""
-        if data:
-            batch = self.batches[place]
-            batch += data + SEPARATOR
-            if len(batch) > CHUNK or len(self.batches) > 64:
-                self.flush()
-
-    def flush(self) -> None:
-        def pieces(data: bytes) -> Iterator[bytes]:
-            for piece in self.reader.metered(with_datums_unpacked(data)):
-                yield from (piece, SEPARATOR)
-                if (
-                    self.reader.matcher.vectors
-                    and len(numbers := array.array("d", jsonb_numerics(piece))) > 3
-                ):
-                    yield numbers.tobytes()
-
-        while self.batches:
-            place, batch = self.batches.popitem()
-            self.reader.search_and_open(pieces(bytes(batch)), place)
-
-
-# ==== read/postgres_parts =========================================================================
-# Hand each part of a PostgreSQL cluster to its reader, and search what that cannot parse.
-
-@functools.lru_cache(1)
-def cluster_at(control: str, reader: Reader) -> PgCluster:
-    """Its catalogs are read once for each reader."""
-    return PgCluster(Path(control).parents[1])
-
-
-def pg_part_of(group: Sequence[Entry]) -> re.Match[str] | None:
-    part = re.fullmatch(PG_PART, group[0].name)
-    return part if part and (part["log"] or group[-1].name == part["folder"] + PG_CONTROL) else None
-
-
-def read_cluster_part(reader: Reader, group: Sequence[Entry], part: re.Match[str]) -> None:
-    """Read one of `pg_parts`. Each database copies the catalogs, and a clear one is read only once."""
-    import hashlib
-
-    node, reading = int(part["node"] or FIRST_USER_OID), reader.reading
-    if node >= FIRST_USER_OID or len(group) != 2 or group[0].size > IN_MEMORY:
-        return parse_cluster_part(reader, group, part)
-    contents = node, hashlib.sha256(file_bytes(group[0].path)).digest()
-    if contents not in (clear := clear_catalogs(reader.matcher)):
-        reader.reading = own = Reading()
-        try:
-            parse_cluster_part(reader, group, part)
-        finally:
-            reader.reading = reading
-            reading.hits |= own.hits
-            reading.blind |= own.blind
-        clear.update(() if own.hits or own.blind else [contents])
-
-
-@functools.lru_cache(1)
-def clear_catalogs(matcher: AnyMatcher) -> set[tuple[int, bytes]]:
-    """The file numbers and hashes of those in which a matcher has found nothing."""
-    return set()
-
-
-def parse_cluster_part(reader: Reader, group: Sequence[Entry], part: re.Match[str]) -> None:
-    """What cannot be parsed is searched as it is."""
-    has_control = group[-1].name == part["folder"] + PG_CONTROL
-    names = {entry.path: entry.name for entry in (group[:-1] if has_control else group)}
-    with closing(ChunkIndex()) as chunks, spooled() as spool:
-        pg, unparsed = ClusterReader(reader, part["folder"].rstrip("/"), names, chunks), set(names)
-        with reader.guard(pg.folder, "PostgreSQL"):
-            if reader.matcher.literal:
-                raise Unreadable("--literal does not decode it", OPAQUE)
-            cluster = cluster_at(group[-1].path, reader) if has_control else None
-            if part["log"]:
-                pg.read_log(cluster, spool)
-            elif part["relation"] and cluster:
-                pg.read_relation(cluster, int(part["database"] or 0), int(part["node"]), bool(part["fork"]))
-            unparsed = pg.damaged if part["log"] or part["relation"] else unparsed
-    pg.flush()
-    for path in unparsed:
-        with open_file(path) as file:
-            search = reader.search_and_open if path in pg.damaged else reader.search_raw
-            search(pieces_of(file, skip_holes=True), pg.place(path))
-    for path in pg.damaged:
-        reader.blind(pg.place(path), DAMAGED, "PostgreSQL: it is damaged or cut off")
-
-
-# ==== read/files ==================================================================================
-# Read a file, a share of one, or the names of many.
-
-ARROW_STREAM = b"\xff{4}[^\xff]..\0\x10\0\0\0"
-
-
-class Share(NamedTuple):
-    """One of several equal parts of a file. What cannot be split is read with the first."""
-
-    number: int = 0
-    of: int = 1
-
-    def bounds(self, size: int, overlap: int) -> tuple[int, float]:
-        """The last share is open-ended: some file systems understate a size."""
-        start, end = size * self.number // self.of, size * (self.number + 1) // self.of
-        return max(0, start - overlap), end if self.number + 1 < self.of else math.inf
-
-
-WHOLE = Share()
-
-
-def read_group(reader: Reader, group: Sequence[Entry], share: Share = WHOLE) -> None:
-    """Read a file with its SQLite logs, or one share of a large file."""
-    reader.allowance = EXPANSION_FLOOR + EXPANSION_RATIO * sum(entry.used for entry in group)
-    place = Place(group[0].name)
-    try:
-        with ExitStack() as stack, reader.guard(place, "not read"):
-            if part := pg_part_of(group):
-                return None if share.number else read_cluster_part(reader, group, part)
-            files = [stack.enter_context(open_file(entry.path)) for entry in group]
-            if read_at(files[0], 0, 16) == SQLITE_MAGIC and not reader.matcher.literal:
-                if share.number == 0:
-                    read_sqlite(reader, files, [Place(entry.name) for entry in group])
-            else:
-                for file, entry in zip(files, group):
-                    (read_literally if reader.matcher.literal else read_share)(reader, file, entry, share)
-    except LimitReached as error:
-        reader.blind(place, PAST_LIMIT, str(error))
-    while reader.recent:
-        reader.recent.pop()[1].close()
-
-
-def read_share(reader: Reader, file: IO[bytes], entry: Entry, share: Share) -> None:
-    place, name, (head, tail) = Place(entry.name), entry.telling_name, ends_of(file, entry.size)
-    start, end = share.bounds(entry.size, reader.matcher.overlap)
-    pieces, formats = pieces_of(file, start, end, skip_holes=True), formats_of(head, tail, name)
-    if any(format.open for format in formats):
-        if share.number == 0:
-            reader.read(file, place, name, entry.path)
-    elif not formats and reader.known.holds_stray_memory(entry.path):
-        reader.search_raw(pieces, place)
-    elif end < math.inf:
-        reader.search_and_open(pieces, reader.mark_opaque(formats, place), more=pieces_of(file, int(end)))
-    else:
-        reader.read_plain(head, pieces, place, formats)
-
-
-def read_literally(reader: Reader, file: IO[bytes], entry: Entry, share: Share) -> None:
-    head, tail = ends_of(file, entry.size)
-    formats = formats_of(head, tail, entry.telling_name)
-    place = reader.mark_opaque(formats, Place(entry.name))
-    first = next((format for format in formats if format.open), None)
-    if first and first.open is check_signature:
-        reader.open(first, Source([head]), place)
-    elif (first and not first.name.startswith("SQLite")) or compiled(ARROW_STREAM).match(head):
-        reader.blind(place, OPAQUE, "--literal does not open archives or compressed formats")
-    start, end = share.bounds(entry.size, reader.matcher.overlap)
-    if len(reader.matcher.texts) <= FEW_ANCHORS and (data := mapped(file, entry)):
-        with data:
-            for needle, text in reader.matcher.texts.items():
-                if data.find(text.encode(), start, int(min(end, len(data)))) >= 0:
-                    reader.hit(needle, place)
-    else:
-        reader.search_raw(pieces_of(file, start, end, skip_holes=True), place)
-
-
-def mapped(file: IO[bytes], entry: Entry) -> mmap.mmap | None:
-    """A file to search in place, which halves the time of a plain search.
-
-    Not a sparse one; not on Windows, where a mapping blocks its writer; and not before
-    Python 3.11, whose search of a mapping is slow.
-    """
-    if entry.used == entry.size and os.name == "posix" and sys.version_info >= (3, 11):
-        with suppress(OSError, ValueError):  # an empty file, or a file system that cannot
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    return None
-
-
-def worth_reading(reader: Reader, groups: Sequence[list[Entry]]) -> Iterator[list[Entry]]:
-    """Leaves out the small text files that show nothing when they are searched together."""
-    texts = []
-    for group in groups:
-        if (text := small_text(reader, group)) is None:
-            yield group
-        else:
-            texts.append((group, text))
-    for batch in batches_of(texts):
-        yield from (group for group, _ in reader.sift(batch))
-
-
-def small_text(reader: Reader, group: Sequence[Entry]) -> bytes | None:
-    if len(group) == 1 and group[0].size < SMALL_FILE:
-        with suppress(OSError), open_file(group[0].path) as file:  # it is reported when read singly
-            text = file.read(SMALL_FILE)
-            return text if reader.can_batch(text, group[0].telling_name) else None
-    return None
-
-
-def read_names(reader: Reader, names: Sequence[tuple[str, str]]) -> None:
-    """(file, a name that it has or points to)."""
-    spell = bytes if reader.matcher.literal else name_variants
-    spelled = [(file, spell(name.encode("utf-8", "surrogateescape"))) for file, name in names]
-    for file, seen in reader.sift(spelled):
-        for needle, place in seen.hits:
-            reader.hit(needle, Place(file, FILE_NAME, spelling=place.spelling))
-        reader.reading.blind |= {spot._replace(file=file) for spot in seen.blind}
 
 
 # ==== stores/backend ==============================================================================
@@ -6119,7 +6119,444 @@ def require_same(before: dict[str, int], rebuilt: Iterable[tuple[str, Any]]) -> 
         raise CannotClean(f"its library cannot write it again without changing its {', '.join(parts)}")
 
 
-# ==== stores/sqlite_remedy ========================================================================
+# ==== stores/sqlite/rows ==========================================================================
+# A SQLite store whose library leaves live rows behind for records that it has deleted.
+
+WINDOW = 32  # bytes of a vector, which no other vector has
+MOST_COMPARED = 2000  # of the vectors in freed space; any more count as deleted
+
+
+def text_rows(db: Database, table: str, columns: str) -> Iterator[list[Any]]:
+    """The rowid and some columns that hold text."""
+    for row in select(db, table, "rowid", *columns.split()):
+        yield [v.decode(db.codec, "surrogateescape") if isinstance(v, bytes) else v for v in row]
+
+
+def freed_vectors(db: Database, table: str, column: str, floats: bytes) -> int:
+    """Runs of floats in freed space that no live row has. SQLite also leaves copies of rows that it moves."""
+    regions = itertools.chain(*(db.table_regions(t.root) for t in db.tables if t.root), db.unused_regions())
+    freed = (piece for _, live, pieces in regions for piece in pieces if not live)
+    # A run's ends may be overwritten. Of the rest, one window lines up with a live copy's.
+    runs = {run[0][16 : 16 + 2 * WINDOW] for piece in freed for run in compiled(floats).finditer(piece)}
+    compared = itertools.islice(runs, MOST_COMPARED)
+    windows, live = {run: {run[at : at + WINDOW] for at in range(WINDOW)} for run in compared}, set[bytes]()
+    wanted = set().union(*windows.values())
+    for (row,) in select(db, table, column) if runs else ():
+        live |= wanted.intersection(row[at : at + WINDOW] for at in range(0, len(row or b""), WINDOW))
+    return sum(live.isdisjoint(windows.get(run, ())) for run in runs)
+
+
+class RowStore(Store):
+    """One rule, `dead_rows`, says what the census counts, what `clean` removes and what gets a cause."""
+
+    counted: ClassVar[Count]  # what those rows are, and their table
+    vectors: ClassVar[tuple[str, bytes] | None] = None  # their column, and a pattern for 96 bytes or more
+
+    def dead_rows(self, db: Database) -> set[int]:
+        """The rowids of what is left of deleted records. One in doubt stays out of `rows_to_remove`."""
+        raise NotImplementedError
+
+    def dead_in(self, db: Database, table: str) -> set[int]:
+        return self.dead_rows(db) if table == self.counted.table else set()
+
+    def rows_to_remove(self, db: Database, job: Cleaning) -> dict[str, set[int]]:
+        return {str(self.counted.table): self.dead_rows(db)}
+
+    def census(self) -> Iterator[Count]:
+        with open_database(self.root) as db:
+            yield self.counted._replace(number=len(self.dead_rows(db)))
+            if self.vectors:
+                number = freed_vectors(db, str(self.counted.table), *self.vectors)
+                yield Count("", "pieces of vectors in freed space", number, "sqlite.free-space", "vector")
+
+    def residue(self, db: Any, job: Cleaning) -> dict[str, str]:
+        db.execute("PRAGMA schema_version")  # rolls a hot journal back, before the bytes are read
+        with open_database(self.root) as parsed:
+            rows = self.rows_to_remove(parsed, job)
+        return {table: f"rowid IN ({', '.join(map(str, ids))})" for table, ids in rows.items() if ids}
+
+
+# ==== stores/agents ===============================================================================
+# The SQLite sessions of the OpenAI Agents SDK.
+
+class OpenAIAgents(Backend):
+    """Each record is a session of its own. One is never closed, as in a running application."""
+
+    name, package, module = "openai-agents", "openai-agents", "agents.memory"
+    has_vectors = False
+
+    def open(self) -> None:
+        from agents import SQLiteSession
+
+        self.session = functools.partial(SQLiteSession, db_path=self.directory / "sessions.db")
+        self.running = self.session("running")
+        finished(self.running.get_items())
+        self.notes.append("judged while another session is open; closing the last one removes the -wal")
+
+    def call(self, record: Record, method: str, *arguments: Any) -> Any:
+        with closing(self.session(record.id)) as session:
+            return finished(getattr(session, method)(*arguments))
+
+    def write(self, records: Sequence[Record]) -> None:
+        for record in records:
+            self.call(record, "add_items", [{"role": "user", "content": record.text, **record.metadata}])
+
+    def delete(self, records: Sequence[Record]) -> None:
+        for record in records:
+            self.call(record, "clear_session")
+
+    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
+        return {"query": [self.call(record, "get_items") for record in records]}
+
+
+class AgentSessions(RowStore):
+    name, backends, offline = "openai-agents", (OpenAIAgents,), {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
+    tables = {"agent_messages": "id session_id message_data", "agent_sessions": "session_id"}
+    counted = Count("", "messages that no branch lists", 0, "openai-agents.branch", table="agent_messages")
+    cost = "keeps every row but the messages that no branch lists, in the sessions that --user names"
+    causes = (
+        Cause(
+            "openai-agents.branch",
+            "no branch lists it: an older delete_branch() left it, or a plain SQLiteSession wrote it",
+            f"{BY_CLEAN} --user ID, giving the id of each session that no plain SQLiteSession uses",
+            "openai/openai-agents-python#3346",
+            table="agent_messages",
+            role=DEAD_RECORD,
+        ),
+    )
+
+    def dead_rows(self, db: Database) -> set[int]:
+        """Messages from before a session's first listed one are a plain session's, and so are live."""
+        listed = {id for (id,) in select(db, "message_structure", "message_id")}
+        branched, unlisted = set(), set()
+        for rowid, session in select(db, "agent_messages", "rowid", "session_id"):
+            if rowid in listed:
+                branched.add(session)
+            elif session in branched:
+                unlisted.add(rowid)
+        return unlisted
+
+    def user_ids(self) -> Iterator[str]:
+        with open_database(self.root) as db:
+            yield from (id for _, id in text_rows(db, "agent_messages", "session_id"))
+
+    def rows_to_remove(self, db: Database, job: Cleaning) -> dict[str, set[int]]:
+        """A plain session may have written later ones too, and nothing in the file tells those apart."""
+        named = {rowid for rowid, id in text_rows(db, "agent_messages", "session_id") if id in job.users}
+        return {"agent_messages": self.dead_rows(db) & named}
+
+
+# ==== stores/app/watch ============================================================================
+# Watch an application for files that it writes elsewhere, and for threads that may still write.
+
+WRITING = os.O_WRONLY | os.O_RDWR
+PATIENCE = 2  # seconds that threads get, unless Store.settle says otherwise
+WAITING_MODULES = ("threading", "selectors", "concurrent.futures.thread")
+
+
+class FileWatch:
+    """Python's audit events show each file that it opens or renames, and each SQLite database."""
+
+    def __init__(self) -> None:
+        self.paths: set[str] = set()
+        sys.addaudithook(self.hear)
+
+    def hear(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if (event == "open" and arguments[2] & WRITING) or event == "sqlite3.connect":
+            path = arguments[0]
+        elif event == "os.rename":
+            path = arguments[1]
+        else:
+            return
+        if isinstance(path, (str, bytes, os.PathLike)):  # not a descriptor
+            plain = re.sub(r"^file:([^?]*).*", r"\1", os.fsdecode(path))
+            self.paths.add(os.path.abspath(plain))
+
+    def outside(self, folder: Path) -> list[str]:
+        paths = set(map(os.path.realpath, list(self.paths)))
+        return sorted(path for path in paths if folder not in Path(path).parents and os.path.isfile(path))
+
+
+class ThreadWatch:
+    """A thread that waits with no time limit is idle. Any other may be about to write."""
+
+    def __init__(self) -> None:
+        self.ours = set(threading.enumerate())
+        self.before_delete: set[threading.Thread] | None = None
+
+    def mark_delete(self) -> None:
+        self.before_delete = set(threading.enumerate())
+
+    def is_new(self, thread: threading.Thread) -> bool:
+        return self.before_delete is not None and thread not in self.before_delete
+
+    def at_work(self, housekeeping_too: bool) -> list[threading.Thread]:
+        """Housekeeping is a library's daemon from before the delete, such as a progress monitor."""
+        frames, found = sys._current_frames(), []
+        for thread in set(threading.enumerate()) - self.ours:
+            frame = frames.get(thread.ident or 0)
+            if frame and not is_idle(frame):
+                housekeeping = thread.daemon and not self.is_new(thread) and not runs_own_code(frame)
+                found += [thread] if housekeeping_too or not housekeeping else []
+        return found
+
+    def settle(self, given: float | None) -> str:
+        """Wait for the threads, and say so if one may still write. `given` is Store.settle."""
+        seconds = PATIENCE if given is None else given
+        deadline = time.monotonic() + seconds
+        while set(threading.enumerate()) - self.ours:
+            time.sleep(0.05)  # first, so that a thread that was just handed work wakes up
+            busy = self.at_work(housekeeping_too=given is not None)
+            if not busy or time.monotonic() > deadline:
+                # A long-lived thread never ends, so there the application's own word has to do.
+                if any(given is None or self.is_new(thread) for thread in busy):
+                    return (
+                        f"a thread of the application was still running after {seconds:g} s; "
+                        "set Store.settle to the seconds that it needs"
+                    )
+                break
+        return ""
+
+
+def is_idle(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__") in WAITING_MODULES and frame.f_locals.get("timeout") is None
+
+
+def runs_own_code(frame: FrameType) -> bool:
+    import traceback
+
+    installed = re.escape(os.path.dirname(threading.__file__)) + "|<frozen|.*(?:site|dist)-packages"
+    return not all(re.match(installed, each.f_code.co_filename) for each, _ in traceback.walk_stack(frame))
+
+
+# ==== stores/app/backend ==========================================================================
+# The user's own `Store` class as a backend.
+
+class App(Backend):
+    """The `Store` of an --app file, behind the same interface."""
+
+    has_vectors = None
+    needs_readers = True  # calibration cannot vouch for a format that it may use in any way
+    path: ClassVar[Path]
+    user_class: ClassVar[Any]
+    files: ClassVar[FileWatch]
+    threads: ClassVar[ThreadWatch]
+    unsettled = ""
+
+    @classmethod
+    def load(cls) -> None:
+        cls.files, cls.threads = FileWatch(), ThreadWatch()  # an import may open a log already
+        sys.dont_write_bytecode = True
+        sys.path.insert(0, str(cls.path.parent))
+        module = sys.modules["erasure_selfcheck_app"] = ModuleType("erasure_selfcheck_app")
+        module.__file__ = str(cls.path)
+        exec(compile(cls.path.read_bytes(), cls.path, "exec"), vars(module))
+        cls.user_class = getattr(module, "Store", None)
+        if not all(hasattr(cls.user_class, method) for method in ("write", "delete")):
+            raise TypeError("the file has to define a class Store with write() and delete()")
+
+    @classmethod
+    def version(cls) -> None:
+        return None
+
+    @classmethod
+    def ways(cls) -> list[str]:
+        return [way for way, method in WAYS.items() if hasattr(cls.user_class, method)]
+
+    def open(self) -> None:
+        self.store = self.user_class(self.directory)
+        self.compaction = "compact()" if hasattr(self.store, "compact") else ""
+        self.dimensions = getattr(self.store, "dimensions", self.dimensions)
+        if not isinstance(self.dimensions, int) or not 8 <= self.dimensions <= 16384:
+            raise ValueError("Store.dimensions has to be a whole number from 8 to 16384")
+        self.settle = getattr(self.store, "settle", None)
+        if self.settle is not None and not (isinstance(self.settle, (int, float)) and self.settle >= 0):
+            raise ValueError("Store.settle has to be a number of seconds")
+        if not hasattr(self.store, "read"):
+            self.notes.append("the API was not asked: Store has no read()")
+
+    def delete(self, records: Sequence[Record]) -> None:
+        self.erase("delete", records)
+
+    def erase(self, method: str, what: Any) -> None:
+        self.threads.mark_delete()
+        finished(getattr(self.store, method)(what))
+
+    def __getattr__(self, method: str) -> Any:
+        if method not in WAYS.values():
+            raise AttributeError(method)
+        return functools.partial(self.erase, method)
+
+    def write(self, records: Sequence[Record]) -> Any:
+        stored = finished(self.store.write(records))
+        if not stored or not hasattr(stored, "items"):
+            return None
+        vectors = {str(id): list(map(float, vector)) for id, vector in stored.items()}
+        if not vectors.keys() & set(ids_of(records)):
+            raise ValueError("write() has to return None or {record.id: the stored vector}")
+        return vectors
+
+    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
+        if not hasattr(self.store, "read"):
+            return {}
+        return {"query": [record.text for record in records if finished(self.store.read(record))]}
+
+    def mature(self) -> None:
+        finished(getattr(self.store, "mature", lambda: None)())
+
+    def loose_ends(self) -> LooseEnds:
+        return LooseEnds(self.files.outside(self.directory), self.unsettled)
+
+    def compact(self) -> Any:
+        self.threads.settle(self.settle)  # a late write may need the store open
+        return finished(self.store.compact()) if self.compaction else None
+
+    def close(self) -> None:
+        """Also does what a normal exit would, since a log that is flushed only then counts too."""
+        import atexit
+
+        finished(getattr(self.store, "close", lambda: None)())
+        self.unsettled = self.threads.settle(self.settle)
+        atexit._run_exitfuncs()
+        for item in gc.get_objects():
+            if issubclass(type(item), (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)):
+                with suppress(ValueError):  # closed already
+                    item.flush()
+        self.store = None
+        gc.collect()
+
+
+# ==== stores/chroma/files =========================================================================
+# What Chroma's database and index files hold that no record owns any more.
+
+CHROMA_DATABASE, CHROMA_LOG, CHROMA_FTS = "chroma.sqlite3", "embeddings_queue", "embedding_fulltext_search"
+CHROMA_ADD, CHROMA_DELETE = 0, 3  # operations in the log
+HNSW_FILES = ("data_level0.bin", "length.bin", "link_lists.bin")
+HNSW_IDS = "index_metadata.pickle"
+SEGMENT_NAME = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+# Table -> the column that names a row's owner, and the table whose `id` that is. Owners come last.
+CHROMA_OWNERS = {
+    CHROMA_FTS: ("rowid", "embeddings"),
+    "embedding_metadata_array": ("id", "embeddings"),
+    "embedding_metadata": ("id", "embeddings"),
+    "embeddings": ("segment_id", "segments"),
+    "segment_metadata": ("segment_id", "segments"),
+    "segments": ("collection", "collections"),
+    "collection_metadata": ("collection_id", "collections"),
+}
+
+
+def is_hnsw_file(path: str) -> bool:
+    """Chroma's index holds vectors and stray process memory, where scraps of any format turn up."""
+    folder, name = os.path.split(path)
+    return name in HNSW_FILES and os.path.isfile(os.path.join(folder, "header.bin"))
+
+
+def hnsw_elements(folder: Path) -> tuple[int, int]:
+    """How many elements a Chroma index holds, and the size of one."""
+    version, count, size = struct.unpack("<I16xQQ", file_bytes(folder / "header.bin", 0, 36))
+    if version != 1 or not 8 < size < 1 << 20:
+        raise Unreadable("its header is not one that is known")
+    return count, size
+
+
+def log_number(value: Any) -> int:
+    """Versions before 1.0 store it as bytes."""
+    return int.from_bytes(value, "big") if isinstance(value, bytes) else int(value)
+
+
+class LogEntry(NamedTuple):
+    number: int
+    collection: bytes
+    id: bytes
+    operation: int
+    has_vector: bool
+
+
+class ChromaRows:
+    """Tells the rows of a Chroma database that belong to a live record from the others."""
+
+    def __init__(self, db: Database) -> None:
+        self.db, self.collections = db, {id for (id,) in select(db, "collections", "id")}
+        segments = select(db, "segments", "id", "collection")
+        self.segments = {id: collection for id, collection in segments if collection in self.collections}
+        self.applied = {id: log_number(n) for id, n in select(db, "max_seq_id", "segment_id", "seq_id")}
+
+    @functools.cached_property
+    def embeddings(self) -> dict[int, int]:
+        """For each live record's rowid, the number of its last write."""
+        rows = select(self.db, "embeddings", "rowid", "segment_id", "seq_id")
+        return {rowid: log_number(number) for rowid, segment, number in rows if segment in self.segments}
+
+    @functools.cached_property
+    def log(self) -> list[LogEntry]:
+        rows = select(self.db, CHROMA_LOG, "rowid", "topic", "id", "operation", "vector")
+        return [LogEntry(n, topic[-36:], id, op, bool(vector)) for n, topic, id, op, vector in rows]
+
+    def dead_entries(self) -> list[LogEntry]:
+        """All but the last write of each live record, and the last write that is yet to be applied."""
+        applied = dict.fromkeys(self.collections, 0)
+        for segment, collection in self.segments.items():
+            applied[collection] = max(applied[collection], self.applied.get(segment, 0))
+        waiting = {
+            (e.collection, e.id): e for e in self.log if e.number > applied.get(e.collection, e.number)
+        }
+        live = {*self.embeddings.values(), *(entry.number for entry in waiting.values())}
+        return [entry for entry in self.log if entry.number not in live or entry.operation == CHROMA_DELETE]
+
+    def dead_in(self, table: str) -> set[int]:
+        if table == CHROMA_LOG:
+            return {entry.number for entry in self.dead_entries()}
+        table = table.removesuffix("_content")
+        # By far the longest table. Chroma leaves its rows behind only along with those of `embeddings`.
+        if table not in CHROMA_OWNERS or (table == "embedding_metadata" and not self.dead_in("embeddings")):
+            return set()
+        column, owner = CHROMA_OWNERS[table]
+        rows = select(self.db, f"{table}_docsize" if table == CHROMA_FTS else table, "rowid", column)
+        return {rowid for rowid, id in rows if id not in getattr(self, owner)}
+
+    def is_orphan(self, folder: Path) -> bool:
+        is_segment = self.db.table("segments") and SEGMENT_NAME.fullmatch(folder.name)
+        return bool(is_segment) and folder.name.encode() not in self.segments
+
+    def unsynced(self, folder: Path) -> int:
+        """Elements that the log has deleted or replaced, and that the index has yet to hear of."""
+        segment, path = folder.name.encode(), folder / HNSW_IDS
+        own = (entry for entry in self.log if entry.collection == self.segments.get(segment))
+        changes = [
+            e for e in own if e.operation == CHROMA_DELETE or (e.has_vector and e.operation != CHROMA_ADD)
+        ]
+        if not (changes and path.is_file()):
+            return 0
+        loaded = plain_unpickle(file_bytes(path))
+        index = getattr(loaded, "state", loaded)  # before 1.0 it is an object, which also knows its progress
+        synced = self.applied.get(segment) or index.get("max_seq_id") or 0
+        return len({e.id.decode() for e in changes if e.number > synced}.intersection(index["id_to_label"]))
+
+    def counts(self) -> Iterator[Count]:
+        dead = self.dead_entries()
+        records = {(entry.collection, entry.id) for entry in dead if entry.operation != CHROMA_DELETE}
+        what = "deleted records in Chroma's log"
+        yield Count(CHROMA_DATABASE, what, len(records), "chroma.log", table=CHROMA_LOG, with_vectors=True)
+        deletes = sum(entry.operation == CHROMA_DELETE for entry in dead)
+        yield Count(CHROMA_DATABASE, "ids of deletes in Chroma's log", deletes)
+        ownerless = sum(len(self.dead_in(table)) for table in CHROMA_OWNERS)
+        yield Count(CHROMA_DATABASE, "Chroma rows without an owner", ownerless, "chroma.ownerless")
+
+
+def count_in_hnsw(folder: Path, rows: ChromaRows | None) -> Count:
+    name, (count, size) = f"{folder.name}/data_level0.bin", hnsw_elements(folder)
+    if rows and rows.is_orphan(folder):
+        # An index that was never synced is empty, but its vectors may be in space that the log has freed.
+        what = "vectors in an orphaned Chroma segment" if count else "folder of a deleted Chroma collection"
+        return Count(name, what, count or 1, "chroma.orphan", "vector")
+    with open_file(folder / "data_level0.bin") as file:
+        marked = sum(read_at(file, i * size + 2, 1)[0] & 1 for i in range(count))
+    unsynced = rows.unsynced(folder) if rows else 0
+    return Count(name, "deleted HNSW elements", marked + unsynced, "chroma.hnsw", "vector")
+
+
+# ==== stores/sqlite/remedy ========================================================================
 # Rewrite a SQLite database without what was deleted from it, and list what has to survive that.
 
 # The first SQLite whose VACUUM INTO keeps rowids. A plain VACUUM may renumber them.
@@ -6371,7 +6808,452 @@ def rewrite_database(db: sqlite3.Connection, new: Path) -> Iterator[str]:
             copy.execute("PRAGMA journal_mode = WAL")
 
 
-# ==== stores/sqlite ===============================================================================
+# ==== stores/chroma/remedy ========================================================================
+# Empty Chroma's log and vector indexes, and fill them again with the live vectors.
+#
+# Tenants, collections, documents and metadata never leave their tables, so all that they hold is kept.
+
+CHROMA_BATCH, OPEN_INDEXES, SAVED_VECTORS = 2000, 32, "vectors"
+SEGMENT_FILES = (*HNSW_FILES, "header.bin", HNSW_IDS)
+BOOKKEEPING = (CHROMA_LOG, "max_seq_id", "acquire_write", "embeddings")  # these change with any write
+# Chroma keeps a cosine vector as a direction and a length, so each write may round its last bits.
+COSINE_ROUNDING = 5e-7
+
+
+class VectorBatch(NamedTuple):
+    address: dict[str, Any]  # the tenant, database, collection and ids, as Chroma takes them
+    rows: list[Any]  # of `embeddings`, which tie the ids to their documents and metadata
+    vectors: Any
+
+
+def chroma_query(root: Path, query: str, *values: Any) -> list[Any]:
+    """Closed at once: Chroma has a SQLite of its own, which cannot see this one's locks."""
+    with connect(root / CHROMA_DATABASE) as db:
+        return db.execute(query, values).fetchall()
+
+
+def chroma_engine(root: Path) -> Any:
+    """The layer under the client. It reaches every tenant, and loads no stored embedding function."""
+    import chromadb_rust_bindings as rust
+
+    url = root / CHROMA_DATABASE
+    is_sha = url.exists() and chroma_query(root, "SELECT 1 FROM migrations WHERE length(hash) > 32")
+    hashes = rust.MigrationHash.SHA256 if is_sha else rust.MigrationHash.MD5
+    config = rust.SqliteDBConfig(hash_type=hashes, migration_mode=rust.MigrationMode.Apply, url=str(url))
+    return rust.Bindings(False, config, hnsw_cache_size=OPEN_INDEXES, persist_path=str(root))
+
+
+def check_chroma_version(root: Path, work: Path) -> None:
+    """Chroma migrates a store as it opens it, so compare with one that it has just made."""
+    chroma_engine(work)
+    had, wanted = ({*chroma_query(at, "SELECT dir, version FROM migrations")} for at in (root, work))
+    if had != wanted:
+        why = "a newer chromadb wrote it" if had - wanted else "this chromadb would migrate it"
+        raise CannotClean(f"{why}; open it and run clean with one and the same version, 1.0 or later")
+
+
+def live_vectors(root: Path) -> Iterator[VectorBatch]:
+    import numpy
+
+    collections = """SELECT d.tenant_id, d.name, c.id, c.dimension, s.id FROM collections c
+        LEFT JOIN databases d ON d.id = c.database_id
+        LEFT JOIN segments s ON s.collection = c.id AND s.scope = 'METADATA'"""
+    unapplied = f"""SELECT 1 FROM {CHROMA_LOG} WHERE substr(topic, -36) = ?
+        AND seq_id > (SELECT ifnull(max(seq_id), 0) FROM max_seq_id WHERE segment_id = ?)"""
+    records = f"""SELECT embedding_id, id, created_at FROM embeddings
+        WHERE segment_id = ? AND embedding_id >= ? ORDER BY 1 LIMIT {CHROMA_BATCH}"""
+    engine = chroma_engine(root)
+    for tenant, database, collection, dimensions, segment in chroma_query(root, collections):
+        if not (database and segment):
+            raise CannotClean("one of its collections has lost its database or its records")
+        place = {"tenant": tenant, "database": database, "collection_id": collection}
+        engine.get(**place, limit=1, include=["embeddings"])  # applies the writes that are only in the log
+        if chroma_query(root, unapplied, collection, segment):
+            raise CannotClean("its log has writes that Chroma does not apply")
+        start = ""
+        while rows := chroma_query(root, records, segment, start):
+            ids = [row[0] for row in rows]
+            found = engine.get(**place, ids=ids, include=["embeddings"])
+            by_id = dict(zip(found.ids, found.embeddings))
+            if any(len(by_id.get(id, ())) != dimensions for id in ids):
+                raise CannotClean("Chroma does not return every record with its vector")
+            yield VectorBatch({**place, "ids": ids}, rows, numpy.array([by_id[id] for id in ids], "float32"))
+            start = ids[-1] + "\0"
+
+
+def saved_vectors(work: Path) -> Iterator[VectorBatch]:
+    import pickle
+
+    with open(work / SAVED_VECTORS, "a+b") as file:
+        file.seek(0)
+        while file.peek(1):
+            yield VectorBatch(*pickle.load(file))
+
+
+def has_owner(table: str) -> str:
+    """A condition in SQL."""
+    if table not in CHROMA_OWNERS:
+        return "1"
+    column, owner = CHROMA_OWNERS[table]
+    return f"{column} IN (SELECT id FROM {owner} WHERE {has_owner(owner)})"
+
+
+def ownerless_rows(db: Any) -> dict[str, str]:
+    return {table: f"NOT {has_owner(table)}" for table in CHROMA_OWNERS if table in tables_of(db)}
+
+
+def chroma_survivors(root: Path, work: Path) -> Iterator[tuple[str, Any]]:
+    """After the remedy, vectors that differ from the saved ones only by rounding are given as saved."""
+    import hashlib
+
+    import numpy
+
+    check_chroma_version(root, work)
+    saved = saved_vectors(work)
+    for batch in live_vectors(root):
+        old = next(saved, batch)
+        same = old.rows == batch.rows and numpy.allclose(batch.vectors, old.vectors, COSINE_ROUNDING, 1e-30)
+        yield (
+            "vectors",
+            (batch.address, batch.rows, hashlib.sha256((old if same else batch).vectors).digest()),
+        )
+    with connect(root / CHROMA_DATABASE) as db:
+        residue = ownerless_rows(db)
+        for table in tables_of(db):
+            if table not in BOOKKEEPING and not table.startswith(f"{CHROMA_FTS}_"):
+                yield from (
+                    (f"table {table}", row) for row in stored_rows(db, table, not_residue(residue, table))
+                )
+
+
+def is_segment_part(root: Path, path: Path) -> bool:
+    folder = path.parent if path.name in SEGMENT_FILES else path
+    return folder.parent == root and bool(SEGMENT_NAME.fullmatch(folder.name))
+
+
+def index_folders(root: Path) -> list[Path]:
+    return [path.parent for path in root.glob("*/data_level0.bin") if is_segment_part(root, path)]
+
+
+def take_vectors_out(root: Path, work: Path) -> Iterator[str]:
+    import pickle
+
+    with open(work / SAVED_VECTORS, "wb") as file:
+        for batch in live_vectors(root):
+            pickle.dump(tuple(batch), file)
+    for folder in index_folders(root):
+        for name in SEGMENT_FILES:
+            (folder / name).unlink(missing_ok=True)
+        if not any(folder.iterdir()):
+            folder.rmdir()
+    with connect(root / CHROMA_DATABASE) as db:
+        yield from delete_residue(db, ownerless_rows(db))
+        db.executescript(f"DELETE FROM {CHROMA_LOG}; DELETE FROM max_seq_id")
+        # Whatever the next process reads may leak into the new index, so the free space has to go first.
+        (journal,) = first_column(db, "PRAGMA journal_mode")
+        db.execute("VACUUM INTO CAST(? AS TEXT)", [os.fsencode(work / "vacuumed")])
+    (work / "vacuumed").replace(root / CHROMA_DATABASE)
+    chroma_query(root, f"PRAGMA journal_mode = {journal}")
+
+
+def put_vectors_back(root: Path, work: Path) -> None:
+    """An upsert of a vector alone leaves the record's document and metadata as they are."""
+    engine = chroma_engine(root)
+    for batch in saved_vectors(work):
+        engine.upsert(**batch.address, embeddings=list(batch.vectors))
+    del engine
+    for folder in index_folders(root):  # the space past the last element is this process's memory
+        (count, size), path = hnsw_elements(folder), folder / "data_level0.bin"
+        for length in (count * size, path.stat().st_size):
+            os.truncate(path, length)
+
+
+# ==== stores/chroma/store =========================================================================
+# Chroma.
+
+STRAY_MEMORY = "chroma.stray-memory"
+HNSW_INDEX, ORPHANED_INDEX, UNUSED_INDEX_SPACE = "HNSW index", "orphaned HNSW index", "unused index space"
+
+
+class Chroma(Backend):
+    name, package, module, filler = "chroma", "chromadb", "chromadb", 1200
+    settings = {"sync_threshold": number_in(int, 2, 1_000_000)}
+    oldest, compaction = "1.0", "`chroma vacuum`"
+
+    def open(self) -> None:
+        import chromadb
+
+        # Left unset, the implementation could be switched to a server from outside.
+        local = "chromadb.api.rust.RustBindingsAPI"
+        settings = chromadb.Settings(anonymized_telemetry=False, chroma_api_impl=local)
+        self.client = chromadb.PersistentClient(str(self.directory), settings)
+
+    def collection(self, name: str = KEPT) -> Any:
+        configuration = {"hnsw": self.options} if self.options else None
+        return self.client.get_or_create_collection(
+            name, configuration=configuration, embedding_function=None
+        )
+
+    def columns(self, records: Sequence[Record]) -> dict[str, Any]:
+        takes_lists = release_numbers(self.client.get_version()) >= [1, 5]
+        more = [{k: v for k, v in r.metadata.items() if takes_lists or isinstance(v, str)} for r in records]
+        return {
+            "ids": ids_of(records),
+            "documents": [record.text for record in records],
+            "embeddings": [record.vector for record in records],
+            "metadatas": [{"subject": record.subject, **fields} for record, fields in zip(records, more)],
+        }
+
+    def write(self, records: Sequence[Record]) -> None:
+        for name, group in by_collection(records):
+            self.collection(name).add(**self.columns(group))
+
+    def delete(self, records: Sequence[Record]) -> None:
+        self.collection().delete(ids=ids_of(records))
+
+    def delete_subject(self, subjects: Sequence[str]) -> None:
+        self.collection().delete(where={"subject": {"$in": subjects}})
+
+    def drop(self, collection: str) -> None:
+        self.client.delete_collection(collection)
+
+    def overwrite(self, records: Sequence[Record]) -> None:
+        self.collection().update(**self.columns(records))
+
+    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
+        found, listed = [], []
+        for collection in self.client.list_collections():
+            nearest = collection.query([r.vector for r in records[:SEARCHES]], n_results=3)
+            found += [nearest["documents"], collection.get(ids=ids_of(records))["documents"]]
+            listed += collection.get(include=["documents"])["documents"]
+        return {"query": found, "listing": listed}
+
+    def compact(self) -> bool:
+        """The command only prints its errors, but it logs each success."""
+        import chromadb_rust_bindings
+
+        before = chroma_query(self.directory, "SELECT 1 FROM maintenance_log")
+        chromadb_rust_bindings.cli(["chroma", "vacuum", "--path", str(self.directory), "--force"])
+        return chroma_query(self.directory, "SELECT 1 FROM maintenance_log") != before
+
+    def close(self) -> None:
+        if hasattr(self.client, "close"):
+            self.client.close()
+        else:  # before 1.5
+            self.client._system.stop()
+            self.client.clear_system_cache()
+
+
+class ChromaStore(Store):
+    name, backends, offline = "chroma", (Chroma,), {"ANONYMIZED_TELEMETRY": "False"}
+    tables = {CHROMA_LOG: "topic id operation", "collections": "id", "segments": "id collection"}
+    landmarks = (CHROMA_DATABASE, "*/data_level0.bin")
+    holds_stray_memory = staticmethod(is_hnsw_file)
+    cost = "builds the log and the indexes anew; a cosine vector's last bits may round differently"
+    causes = (
+        Cause(
+            "chroma.log",
+            "by design the log keeps writes until sync_threshold (1,000) passes",
+            BY_CLEAN,
+            "chroma-core/chroma#7659",
+            table=CHROMA_LOG,
+            role=DEAD_RECORD,
+        ),
+        Cause(
+            "chroma.ownerless",
+            "a delete left these rows without an owner, and no call reaches them",
+            BY_CLEAN,
+            "chroma-core/chroma#7594",
+            role=DEAD_RECORD,
+        ),
+        Cause(
+            "chroma.fts",
+            "the trigram index keeps deleted terms until a merge reaches them",
+            BY_CLEAN,
+            "chroma-core/chroma#7662",
+            table=CHROMA_FTS,
+            region=INDEX,
+            also_live=True,
+        ),
+        Cause(
+            "chroma.hnsw",
+            "the HNSW index marks a vector deleted and keeps its bytes",
+            BY_CLEAN,
+            "chroma-core/chroma#7662",
+            role=HNSW_INDEX,
+            also_live=True,
+        ),
+        Cause(
+            "chroma.orphan",
+            "delete_collection() leaves the segment folder on disk",
+            BY_CLEAN,
+            "chroma-core/chroma#5520",
+            role=ORPHANED_INDEX,
+        ),
+        Cause(
+            STRAY_MEMORY,
+            "unused index space holds process memory; this varies by run",
+            BY_CLEAN,
+            "chroma-core/chroma#7688",
+            role=UNUSED_INDEX_SPACE,
+            by_chance=True,
+        ),
+    )
+
+    def role_of(self, path: Path, kind: str) -> str:
+        if path.name != HNSW_IDS and not is_hnsw_file(str(path)):
+            return ""
+        is_element = kind == "vector" and path.name == "data_level0.bin" and hnsw_elements(path.parent)[0]
+        if not (is_element or path.name == HNSW_IDS):
+            return UNUSED_INDEX_SPACE
+        with self.rows() as rows:
+            return ORPHANED_INDEX if rows and rows.is_orphan(path.parent) else HNSW_INDEX
+
+    @contextmanager
+    def rows(self) -> Iterator[ChromaRows | None]:
+        """An index folder may have been copied without its database."""
+        path = self.root / CHROMA_DATABASE
+        with open_database(path) if path.is_file() else nullcontext() as db:
+            yield ChromaRows(db) if db else None
+
+    def dead_in(self, db: Database, table: str) -> set[int]:
+        return ChromaRows(db).dead_in(table)
+
+    def census(self) -> Iterator[Count]:
+        with self.rows() as rows:
+            yield from rows.counts() if rows else ()
+            for index in sorted(self.root.glob("*/data_level0.bin")):
+                yield count_in_hnsw(index.parent, rows)
+
+    def owns(self, path: Path) -> bool:
+        is_database = re.sub(SIDE_FILE, "", str(path)) == str(self.root / CHROMA_DATABASE)
+        return is_database or is_segment_part(self.root, path)
+
+    def check_cleanable(self) -> None:
+        if not (self.root / CHROMA_DATABASE).is_file():
+            raise CannotClean(f"it is an index without its {CHROMA_DATABASE}")
+        check_library(Chroma)
+
+    def survivors(self, job: Cleaning) -> Iterator[tuple[str, Any]]:
+        return chroma_survivors(self.root, job.work)
+
+    def steps(self) -> Sequence[Callable[[Cleaning], Any]]:
+        """A process that has opened the old index may leak its memory into the new one."""
+        root = self.root
+        return [lambda job: take_vectors_out(root, job.work), lambda job: put_vectors_back(root, job.work)]
+
+
+# ==== stores/delentia =============================================================================
+# Delentia.
+
+SEALED_EVENTS = ("add", "edit", "revoke")  # the others have no text
+UNSEALED = (
+    "there is no safe remedy: each event is part of a hash chain that the audit trail vouches for. "
+    "Only a new store without that history would be free of them"
+)
+
+
+class Delentia(Backend):
+    """Erases a person by destroying the key that seals their events."""
+
+    name, package, module = "delentia", "delentia-os", "rct_control_plane"
+    has_vectors, compaction, settings = False, "", {"seal": switch}
+
+    def open(self) -> None:
+        from rct_control_plane import memory_erasure, memory_eventlog, persistence
+
+        os.environ["DELENTIA_MEMORY_KEYS_DIR"] = str(self.directory / "memory_keys")
+        if "seal" in self.options:
+            os.environ["DELENTIA_MEMORY_SEAL"] = "on" if self.options["seal"] else "off"
+        self.store = persistence.ControlPlanePersistence(str(self.directory / "memory.db"))
+        self.erasure, self.log = memory_erasure, memory_eventlog.MemoryEventLog(self.store)
+        if not memory_erasure.sealing_enabled():
+            self.notes.append("sealing is off")
+
+    def write(self, records: Sequence[Record]) -> None:
+        for record in records:
+            self.store.save_memory(record.id, record.subject, "fact", record.text, record.metadata)
+        self.subjects = {record.subject for record in records}
+
+    def mature(self) -> None:
+        for subject in self.subjects:
+            self.log.checkpoint(subject)
+
+    def keys(self, records: Sequence[Record]) -> dict[str, str]:
+        sealed = records if self.erasure.sealing_enabled() else ()
+        return {record.id: self.erasure.get_key(record.subject).hex() for record in sealed}
+
+    def delete(self, records: Sequence[Record]) -> None:
+        self.delete_subject([record.subject for record in records])
+
+    def delete_subject(self, subjects: Sequence[str]) -> None:
+        from rct_control_plane import approvals
+
+        key = f"{self.directory}.pem"
+        os.environ["DELENTIA_APPROVER_PUBKEYS"] = approvals.generate_approver_key(key)
+        self.vacuumed = []
+        for subject in subjects:
+            signed = self.erasure.sign_erase(key, subject, self.log.head()["hash"])
+            proof = signed["public_key"], signed["signature"]
+            self.vacuumed.append(self.erasure.erase_person(self.store, subject, "test", *proof)["vacuumed"])
+
+    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
+        subjects = {record.subject for record in records}
+        found = [self.store.list_memories(subject, include_revoked=True) for subject in subjects]
+        return {"query": found, "history": [self.log.fold(s, include_revoked=True) for s in subjects]}
+
+    def compact(self) -> bool:
+        return all(self.vacuumed)  # erase_person() runs its own VACUUM, and says if it could
+
+
+class DelentiaStore(RowStore):
+    name, backends = "delentia", (Delentia,)
+    tables = {
+        "memory_events": "namespace memory_id payload prev_hash event_hash",
+        "memories": "namespace memory_type",
+    }
+    homes, inherited = ("DELENTIA_HOME",), ("DELENTIA_MEMORY_SEAL",)
+    counted = Count("", "unsealed Delentia events of erased people", 0, "delentia.log", table="memory_events")
+    cost = "keeps every row; a log with erased people's events in plain text cannot be cleaned"
+    causes = (
+        Cause(
+            "delentia.log",
+            "the log is append-only: it keeps ids and provenance, and with sealing off the text",
+            UNSEALED,
+            table="memory_events",
+            role=DEAD_RECORD,
+        ),
+        Cause(
+            "delentia.rows",
+            "by design no row is deleted: a revoked memory keeps its text, and an erased person their id",
+            "erase_person() scrubs the text of all that person's memories; nothing removes the id",
+            table="memories",
+            role=DEAD_RECORD,
+        ),
+    )
+
+    def dead_in(self, db: Database, table: str) -> set[int]:
+        if table == "memories":
+            rows = text_rows(db, table, "content revoked_at")
+            return {rowid for rowid, text, revoked in rows if revoked or text == "[erased]"}
+        events = list(text_rows(db, table, "namespace kind")) if table == "memory_events" else []
+        erased = {person: rowid for rowid, person, kind in events if kind == "erase"}
+        return {rowid for rowid, person, _ in events if rowid <= erased.get(person, 0)}
+
+    def dead_rows(self, db: Database) -> set[int]:
+        events = text_rows(db, "memory_events", "kind payload")
+        plain = {n for n, kind, text in events if kind in SEALED_EVENTS and not text.startswith('{"enc":')}
+        return plain and plain & self.dead_in(db, "memory_events")
+
+    def check_cleanable(self) -> None:
+        if any(count.number for count in self.census()):
+            raise CannotClean(f"its log holds erased people's events in plain text, and {UNSEALED}")
+
+    def rows_to_remove(self, db: Database, job: Cleaning) -> dict[str, set[int]]:
+        return {}
+
+
+# ==== stores/sqlite/store =========================================================================
 # Any SQLite database.
 
 CHECKSUM_BYTES = 8  # reserved on each page by SQLite's cksumvfs
@@ -6546,61 +7428,126 @@ class SQLiteStore(Store):
         new.replace(self.root)
 
 
-# ==== stores/rows =================================================================================
-# A SQLite store whose library leaves live rows behind for records that it has deleted.
+# ==== stores/faiss ================================================================================
+# A FAISS index file. The layout is that of faiss/impl/index_write.cpp.
 
-WINDOW = 32  # bytes of a vector, which no other vector has
-MOST_COMPARED = 2000  # of the vectors in freed space; any more count as deleted
-
-
-def text_rows(db: Database, table: str, columns: str) -> Iterator[list[Any]]:
-    """The rowid and some columns that hold text."""
-    for row in select(db, table, "rowid", *columns.split()):
-        yield [v.decode(db.codec, "surrogateescape") if isinstance(v, bytes) else v for v in row]
+FAISS_KINDS = {"flat": "IDMap2,Flat", "ivf": "IVF1,Flat", "hnsw": "IDMap2,HNSW16"}
+FAISS_HEADER = struct.Struct("<4siq")  # the kind of index, dimensions, vectors
+NO_ID = -1  # FAISS's own mark for "no result", which applications give to what they cannot remove
 
 
-def freed_vectors(db: Database, table: str, column: str, floats: bytes) -> int:
-    """Runs of floats in freed space that no live row has. SQLite also leaves copies of rows that it moves."""
-    regions = itertools.chain(*(db.table_regions(t.root) for t in db.tables if t.root), db.unused_regions())
-    freed = (piece for _, live, pieces in regions for piece in pieces if not live)
-    # A run's ends may be overwritten. Of the rest, one window lines up with a live copy's.
-    runs = {run[0][16 : 16 + 2 * WINDOW] for piece in freed for run in compiled(floats).finditer(piece)}
-    compared = itertools.islice(runs, MOST_COMPARED)
-    windows, live = {run: {run[at : at + WINDOW] for at in range(WINDOW)} for run in compared}, set[bytes]()
-    wanted = set().union(*windows.values())
-    for (row,) in select(db, table, column) if runs else ():
-        live |= wanted.intersection(row[at : at + WINDOW] for at in range(0, len(row or b""), WINDOW))
-    return sum(live.isdisjoint(windows.get(run, ())) for run in runs)
+class Faiss(Backend):
+    """FAISS holds only vectors, so the texts go into a file beside it, as in the frameworks that use it."""
+
+    name, package, module, compaction = "faiss", "faiss-cpu", "faiss", ""
+    settings = {"index": one_of(*FAISS_KINDS)}
+
+    def open(self) -> None:
+        import faiss
+        import numpy
+
+        self.faiss, self.array = faiss, numpy.array
+        self.path, self.texts_path = self.directory / "index.faiss", self.directory / "texts.json"
+        if self.path.exists():
+            self.index, self.texts = (
+                faiss.read_index(str(self.path)),
+                json.loads(self.texts_path.read_bytes()),
+            )
+        else:
+            self.index = faiss.index_factory(self.dimensions, FAISS_KINDS[self.options.get("index", "flat")])
+            self.texts = {}
+            self.index.train(numpy.zeros((1, self.dimensions), "float32"))
+        if self.options.get("index") == "hnsw":
+            self.notes.append("HNSW cannot delete, so the targets' ids were set to -1, as applications do")
+
+    def numbers(self, records: Sequence[Record]) -> Any:
+        return self.array([int(record.id[-12:], 16) for record in records], "int64")
+
+    def save(self) -> None:
+        self.faiss.write_index(self.index, str(self.path))
+        self.texts_path.write_text(json.dumps(self.texts))
+
+    def write(self, records: Sequence[Record]) -> None:
+        self.index.add_with_ids(self.array([r.vector for r in records], "float32"), self.numbers(records))
+        self.texts.update((str(n), [r.text, r.metadata]) for n, r in zip(self.numbers(records), records))
+        self.save()
+
+    def delete(self, records: Sequence[Record]) -> None:
+        numbers = self.numbers(records)
+        if self.options.get("index") == "hnsw":  # remove_ids() raises
+            ids = [NO_ID if id in numbers else id for id in self.faiss.vector_to_array(self.index.id_map)]
+            self.faiss.copy_array_to_vector(self.array(ids, "int64"), self.index.id_map)
+        else:
+            self.index.remove_ids(numbers)
+        for number in numbers:
+            del self.texts[str(number)]
+        self.save()
+
+    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
+        _, nearest = self.index.search(self.array([record.vector for record in records], "float32"), 10)
+        return {"query": [r.text for r, id, ids in zip(records, self.numbers(records), nearest) if id in ids]}
 
 
-class RowStore(Store):
-    """One rule, `dead_rows`, says what the census counts, what `clean` removes and what gets a cause."""
+class FaissIndex(Store):
+    name, backends, shows_live = "faiss", (Faiss,), False
+    head = rb"I[A-Za-z][A-Za-z0-9]{2}.{12}(?:\0\0\x10\0{5}){2}[\0\1]"
+    cost = "where vectors have lost their id, builds the index again; the order of near ties may change"
+    causes = (
+        Cause("faiss.hnsw", "by design an HNSW index cannot remove a vector", BY_CLEAN, also_live=True),
+    )
 
-    counted: ClassVar[Count]  # what those rows are, and their table
-    vectors: ClassVar[tuple[str, bytes] | None] = None  # their column, and a pattern for 96 bytes or more
-
-    def dead_rows(self, db: Database) -> set[int]:
-        """The rowids of what is left of deleted records. One in doubt stays out of `rows_to_remove`."""
-        raise NotImplementedError
-
-    def dead_in(self, db: Database, table: str) -> set[int]:
-        return self.dead_rows(db) if table == self.counted.table else set()
-
-    def rows_to_remove(self, db: Database, job: Cleaning) -> dict[str, set[int]]:
-        return {str(self.counted.table): self.dead_rows(db)}
+    def ownerless(self) -> int:
+        """An index that maps ids ends in them."""
+        with open_file(self.root) as file:
+            kind, _, count = FAISS_HEADER.unpack(file.read(FAISS_HEADER.size))
+            if kind not in (b"IxMp", b"IxM2"):
+                return 0
+            start = file.seek(0, 2) - 8 * count
+            if start < 8 or read_at(file, start - 8, 8) != struct.pack("<q", count):
+                raise Unreadable("it is cut off")
+            return sum(memoryview(piece).cast("q").tolist().count(NO_ID) for piece in pieces_of(file, start))
 
     def census(self) -> Iterator[Count]:
-        with open_database(self.root) as db:
-            yield self.counted._replace(number=len(self.dead_rows(db)))
-            if self.vectors:
-                number = freed_vectors(db, str(self.counted.table), *self.vectors)
-                yield Count("", "pieces of vectors in freed space", number, "sqlite.free-space", "vector")
+        yield Count("", "FAISS vectors whose id is -1", self.ownerless(), "faiss.hnsw", "vector")
 
-    def residue(self, db: Any, job: Cleaning) -> dict[str, str]:
-        db.execute("PRAGMA schema_version")  # rolls a hot journal back, before the bytes are read
-        with open_database(self.root) as parsed:
-            rows = self.rows_to_remove(parsed, job)
-        return {table: f"rowid IN ({', '.join(map(str, ids))})" for table, ids in rows.items() if ids}
+    def check_cleanable(self) -> None:
+        if self.ownerless():
+            check_library(Faiss)
+
+    def opened(self) -> tuple[Any, Any, Any]:
+        """The index, the one inside it, and its ids."""
+        import faiss
+
+        index = faiss.read_index(str(self.root))
+        inner = faiss.downcast_index(index.index)
+        if not isinstance(inner, (faiss.IndexHNSWFlat, faiss.IndexFlat)):
+            raise CannotClean("only a flat or HNSW index can be built again without changing its vectors")
+        return index, inner, faiss.vector_to_array(index.id_map)
+
+    def survivors(self, job: Cleaning) -> Iterator[tuple[str, Any]]:
+        if not (job.work / "rebuilt").exists() and not self.ownerless():
+            with open_file(self.root) as file:
+                yield from (("bytes", piece) for piece in enumerate(pieces_of(file)))
+            return
+        index, inner, ids = self.opened()
+        graph = getattr(inner, "hnsw", None)
+        effort = graph and (graph.efSearch, graph.efConstruction, graph.nb_neighbors(0))
+        yield "settings", (type(index), type(inner), index.d, index.metric_type, index.metric_arg, effort)
+        yield from (
+            ("vectors", (id, inner.reconstruct(n).tobytes())) for n, id in enumerate(ids) if id != NO_ID
+        )
+
+    def clean(self, job: Cleaning) -> None:
+        if not self.ownerless():
+            return
+        import faiss
+
+        index, inner, ids = self.opened()
+        vectors = inner.reconstruct_n(0, inner.ntotal)[ids != NO_ID]
+        index.reset()
+        index.add_with_ids(vectors, ids[ids != NO_ID])
+        faiss.write_index(index, str(self.root))
+        (job.work / "rebuilt").touch()
 
 
 # ==== stores/inspeximus ===========================================================================
@@ -6650,197 +7597,240 @@ class InspeximusStore(Store):
     tables = {"records": "id ord doc", "meta": "k v"}
 
 
-# ==== stores/mem0_rules ===========================================================================
-# Whose a mem0 record is, and which entities no memory names, in any of mem0's vector stores.
+# ==== stores/kuzu/graphiti ========================================================================
+# Graphiti on Kuzu.
 
-ENTITIES = "_entities"  # mem0 adds this to the name of its collection
-STEM = 4  # letters; an entity's nouns are lemmas, so their endings may differ from the memory's
-Points = Iterable[tuple[Any, dict[str, Any]]]  # (id, payload)
-
-
-def mem0_owners(ids: dict[str, Any]) -> set[str]:
-    """A memory or message is its user's. Without one, its run or its agent stands for the person."""
-    keys = ["user_id"] if ids.get("user_id") else ["run_id", "agent_id"]
-    return {str(ids[key]) for key in keys if ids.get(key)}
+# Kuzu packs a column of floats as integers, which hides them, unless a quarter of them cannot be packed.
+UNPACKABLE = 1e-30
 
 
-def may_name(memory: dict[str, Any], entity: str) -> bool:
-    """A memory named its entities when it was written. Only an update can have changed that."""
-    text = str(memory.get("data")).casefold()
-    updated = memory.get("updated_at") not in (None, memory.get("created_at"))
-    return not updated or all(
-        word[: min(STEM, len(word) - 1)] in text for word in re.findall(r"\w+", entity.casefold())
-    )
+class Graphiti(Backend):
+    """Each record is an episode with an entity and a fact of its own, so no LLM is asked."""
 
+    name, package, module = "graphiti", "graphiti-core", "graphiti_core"
+    slow = True
+    compaction = "CHECKPOINT"
 
-def unnamed_entities(entities: Points, memories: Points) -> set[Any]:
-    dead, linked = set(), defaultdict(list)
-    for key, entity in entities:
-        links = entity.get("linked_memory_ids")
-        for memory_id in links if {"data", "entity_type"} <= entity.keys() and type(links) is list else ():
-            dead.add(key)
-            linked[memory_id].append((key, str(entity["data"])))
-    for id, memory in memories if dead else ():
-        dead -= {key for key, entity in linked.get(id, ()) if may_name(memory, entity)}
-    return dead
+    @classmethod
+    def install_hint(cls) -> str:
+        return "pip install 'graphiti-core[kuzu]' httpx"
 
+    @classmethod
+    def version(cls) -> str | None:
+        from importlib.util import find_spec
 
-# ==== stores/qdrant ===============================================================================
-# The local mode of qdrant-client, and what mem0 leaves in it.
+        origin = (spec := find_spec(cls.module)) and spec.origin
+        if origin and not Path(origin).with_name("driver").joinpath("kuzu_driver.py").exists():
+            raise Missing("this Graphiti has no Kuzu driver: pip install 'graphiti-core[kuzu]==0.31.2' httpx")
+        return super().version()
 
-UNLISTED = "unlisted collection"  # a role
-
-
-class QdrantLocal(Backend):
-    name, package, module = "qdrant-local", "qdrant-client", "qdrant_client"
+    @classmethod
+    def load(cls) -> None:
+        cls.version()
+        if not (optional_module("kuzu") and optional_module("httpx")):
+            raise Missing(cls.install_hint())
+        super().load()
 
     def open(self) -> None:
-        from qdrant_client import QdrantClient, models
+        import graphiti_core
+        from graphiti_core import cross_encoder, embedder, llm_client
+        from graphiti_core.driver.kuzu_driver import KuzuDriver
 
-        self.client, self.models = QdrantClient(path=str(self.directory)), models
+        def unused(base: type, *arguments: Any) -> Any:
+            return type("Unused", (base,), dict.fromkeys(vars(base)["__abstractmethods__"]))(*arguments)
+
+        self.notes.append("Graphiti has deprecated its Kuzu driver, and says that it will remove it")
+        self.driver = KuzuDriver(str(self.directory / "graph.kuzu"))
+        self.graph = graphiti_core.Graphiti(
+            graph_driver=self.driver,
+            llm_client=unused(llm_client.LLMClient, None),
+            embedder=unused(embedder.EmbedderClient),
+            cross_encoder=unused(cross_encoder.CrossEncoderClient),
+        )
+
+    def query(self, cypher: str) -> Any:
+        return finished(self.driver.execute_query(cypher))[0]
 
     def write(self, records: Sequence[Record]) -> None:
-        for name, group in by_collection(records):
-            if not self.client.collection_exists(name):
-                config = self.models.VectorParams(size=self.dimensions, distance="Cosine")
-                self.client.create_collection(name, config)
-            point = self.models.PointStruct
-            payloads = ({"text": r.text, "subject": r.subject, **r.metadata} for r in group)
-            points = [point(id=r.id, vector=r.vector, payload=p) for r, p in zip(group, payloads)]
-            self.client.upsert(name, points)
+        for record in records:
+            for part in self.episode(record):
+                finished(part.save(self.driver))
+        self.compact()
 
-    overwrite = write
+    @staticmethod
+    def episode(record: Record) -> list[Any]:
+        import datetime
+
+        from graphiti_core.edges import EntityEdge, EpisodicEdge
+        from graphiti_core.nodes import EntityNode, EpisodicNode
+
+        now = datetime.datetime.now(datetime.timezone.utc)
+        common = {"group_id": record.subject, "created_at": now}
+        person = EntityNode(name="person", summary=record.text, attributes=record.metadata, **common)
+        embedding = [*record.vector, *[UNPACKABLE] * len(record.vector)]
+        fact = EntityEdge(
+            source_node_uuid=person.uuid, target_node_uuid=person.uuid, name="SAID",
+            fact=record.text, fact_embedding=embedding, episodes=[record.id], **common,
+        )  # fmt: skip
+        episode = EpisodicNode(
+            uuid=record.id, name="note", source="text", source_description="chat",
+            content=record.text, valid_at=now, entity_edges=[fact.uuid], **common,
+        )  # fmt: skip
+        mention = EpisodicEdge(source_node_uuid=record.id, target_node_uuid=person.uuid, **common)
+        return [episode, person, fact, mention]
+
+    def mature(self) -> None:
+        from graphiti_core.graph_queries import get_fulltext_indices
+
+        for statement in get_fulltext_indices(self.driver.provider):
+            self.query(statement)
+        self.compact()
 
     def delete(self, records: Sequence[Record]) -> None:
-        self.client.delete(KEPT, self.models.PointIdsList(points=ids_of(records)))
-        for record in [record for record in records if record.aged and record.id not in self.ids]:
-            self.ids[record.id] = record.id  # only once: the remedy is to delete it again
-            with suppress(KeyError):  # a late update; some versions write the deleted point back
-                self.client.set_payload(KEPT, {"seen": True}, [record.id])
-
-    def delete_subject(self, subjects: Sequence[str]) -> None:
-        owned = self.models.FieldCondition(key="subject", match=self.models.MatchAny(any=subjects))
-        self.client.delete(KEPT, self.models.Filter(must=[owned]))
-
-    def drop(self, collection: str) -> None:
-        self.client.delete_collection(collection)
+        for record in records:
+            finished(self.graph.remove_episode(record.id))
 
     def ask(self, records: Sequence[Record]) -> dict[str, Any]:
-        found, listed = [], []
-        for name in (collection.name for collection in self.client.get_collections().collections):
-            found += self.client.retrieve(name, ids_of(records))
-            for record in records[:SEARCHES]:
-                found += self.client.query_points(name, record.vector, limit=3).points
-            listed += self.client.scroll(name, limit=10_000)[0]
-        return {"query": [p.payload for p in found], "listing": [p.payload for p in listed]}
+        fields = {"Episodic": "content", "Entity": "summary", "RelatesToNode_": "fact"}
+        return {"query": [self.query(f"MATCH (n:{t}) RETURN n.{f}") for t, f in fields.items()]}
+
+    def compact(self) -> None:
+        self.query("CHECKPOINT")  # closing Kuzu by hand can crash it, so there is no close()
+
+
+# ==== stores/kuzu/store ===========================================================================
+# Any Kuzu database. Its remedy writes the graph to a new file.
+#
+# Kuzu's own EXPORT and IMPORT lose defaults and comments, round some types, and advance an unused
+# sequence. So they give only the outline of the schema here.
+
+NOT_IN_PARQUET = re.compile("DECIMAL|INT128|INTERVAL|TIMESTAMP_|UNION")  # such a column travels as text
+FTS_MACRO = re.compile(r"(?<=^CREATE MACRO `)\d+_(?=.*_TOKENIZE`)")  # an index's own, by its table's number
+
+
+def cypher_text(text: str) -> str:
+    return "'{}'".format(re.sub(r"(['\\])", r"\\\1", text))
+
+
+class KuzuGraph:
+    """An open database. Kuzu can crash if it is closed while a result is still open."""
+
+    def __init__(self, path: Path) -> None:
+        import kuzu
+
+        self.connection = kuzu.Connection(kuzu.Database(path))
+        self.tables = self.run("CALL show_tables() RETURN name, type, comment ORDER BY type, name")
 
     def close(self) -> None:
-        self.client.close()
+        self.connection.close()
+        self.connection.database.close()
+
+    def rows(self, cypher: str) -> Iterator[Any]:
+        with closing(self.connection.execute(cypher)) as result:
+            yield from result
+
+    def run(self, cypher: str) -> list[Any]:
+        return list(self.rows(cypher))
+
+    def answers(self, cypher: str) -> bool:
+        """Some things show only in that a query is refused."""
+        with suppress(RuntimeError):
+            return bool(self.run(cypher))
+        return False
+
+    def columns(self, table: str) -> list[Any]:
+        return self.run(f"CALL table_info({cypher_text(table)}) RETURN name, type, `default expression`")
+
+    def schema(self, folder: Path) -> Iterator[str]:
+        """The statements that make all but the indexes."""
+        outline = folder / os.urandom(8).hex() / "schema.cypher"
+        self.run(f"EXPORT DATABASE {cypher_text(str(outline.parent))} (schema_only=true)")
+        for statement in re.split(r";\n(?=CREATE |DROP |RETURN |$)", outline.read_bytes().decode())[:-1]:
+            if table := re.match(r"CREATE (\w+) TABLE `(.*?)` ", statement):
+                for name, kind, default in self.columns(table[2]):
+                    clause = f" DEFAULT {default}" if default not in ("", "NULL") else ""
+                    statement = statement.replace(f"`{name}` {kind},", f"`{name}` {kind}{clause},")
+                if table[1] == "REL" and not self.answers(f"EXPLAIN MATCH ()-[:`{table[2]}`]-() RETURN 1"):
+                    statement += " WITH (storage_direction='fwd')"
+            if not statement.startswith("RETURN") or self.answers(statement.replace("nextval", "currval", 1)):
+                yield statement
+        yield from (f"COMMENT ON TABLE `{name}` IS {cypher_text(text)}" for name, _, text in self.tables)
+
+    def indexes(self) -> list[str]:
+        return [row[-1] for row in self.rows("CALL show_indexes() RETURN *")]
+
+    def parts(self) -> Iterator[tuple[str, str, list[str], list[str]]]:
+        """For each table and pair of ends: how to copy into it, its MATCH, its values, and tests of those."""
+        for table, kind, _ in self.tables:
+            names, values, tests = [], [], []
+            for name, of_type, _ in self.columns(table):
+                names.append(f"`{name}`")
+                values.append(f"x.`{name}`")
+                if NOT_IN_PARQUET.search(of_type):
+                    values[-1] = f"CAST(x.`{name}` AS STRING)"
+                    tests.append(f"x.`{name}` = CAST({values[-1]} AS {of_type})")  # false if text rounds it
+            copy = f"COPY `{table}`({', '.join(names)}) FROM 'rows.parquet'"
+            if kind == "NODE":
+                yield copy, f"MATCH (x:`{table}`)", values, tests
+                continue
+            for a, b, a_key, b_key in self.run(f"CALL show_connection({cypher_text(table)}) RETURN *"):
+                ends, keys = f"(from={cypher_text(a)}, to={cypher_text(b)})", [f"a.`{a_key}`", f"b.`{b_key}`"]
+                yield f"{copy} {ends}", f"MATCH (a:`{a}`)-[x:`{table}`]->(b:`{b}`)", keys + values, tests
 
 
-def qdrant_points(file: Path, word: bytes = b"") -> Iterator[tuple[int, Any, dict[str, Any]]]:
-    """(rowid, id, payload) for each point of a collection. To save time, those without `word` are skipped."""
-    if Path(f"{file}-journal").exists():
-        raise Unreadable("a Qdrant collection was left in the middle of a write; open it with its client")
-    with open_database(file) as db:
-        for rowid, pickled in select(db, "points", "rowid", "point"):
-            if word in pickled or not pickled.endswith(b"."):  # one that is cut off raises
-                point = getattr(plain_unpickle(pickled), "state", {})["__dict__"]
-                yield rowid, point["id"], point["payload"] or {}
+def returning(match: str, values: list[str]) -> str:
+    return f"{match} RETURN {', '.join(f'{value} AS c{number}' for number, value in enumerate(values))}"
 
 
-def memories_of_users(job: Cleaning) -> dict[str, bool]:
-    """The ids of the named people's memories, and whether each goes.
+class KuzuStore(Store):
+    name, backends, format, shows_live = "kuzu", (Graphiti,), "Kuzu", False
+    offline = {"GRAPHITI_TELEMETRY_ENABLED": "false"}
+    causes = (Cause("kuzu.pages", "Kuzu marks rows deleted, and their bytes stay", BY_CLEAN, also_live=True),)
+    if_live = f"if a query still returns it, delete its node or relationship; then {BY_CLEAN}"
+    cost = "writes the graph to a new file; internal ids, row order and CREATE TYPE names are not kept"
 
-    Expired ones go if the person has no others: get_all() then shows the person as erased.
-    """
-    noted = job.work.with_name("mem0.json")  # the history may be cleaned after the memories have gone
-    if not noted.exists():
-        users, today = set(map(str.strip, job.users)), time.strftime("%Y-%m-%d", time.gmtime())
-        owners, active = {}, set()
-        files = job.top.rglob("collection/*/storage.sqlite") if users else ()
-        for _, id, memory in (point for file in files for point in qdrant_points(file, b"hash")):
-            if {"data", "hash", "created_at"} <= memory.keys() and (named := mem0_owners(memory) & users):
-                owners[id], date = named, str(memory.get("expiration_date"))
-                active |= set() if re.fullmatch(r"\d{4}-\d\d-\d\d", date) and date < today else named
-        noted.write_text(json.dumps({id: not named & active for id, named in owners.items()}))
-    return dict(read_json(noted))
+    def check_cleanable(self) -> None:
+        if not (kuzu := optional_module("kuzu")):
+            raise CannotClean("its library is missing: pip install kuzu")
+        if file_bytes(self.root, 0, 12) != b"KUZU" + struct.pack("<Q", kuzu.storage_version):
+            raise CannotClean("it was written by another version of Kuzu, or by a fork")
+        if Path(f"{self.root}.tmp").exists():
+            raise CannotClean("Kuzu would delete the .tmp file beside it; open and close it once first")
 
+    def survivors(self, job: Cleaning) -> Iterator[tuple[str, Any]]:
+        with closing(KuzuGraph(self.root)) as graph:
+            yield from (("schema", FTS_MACRO.sub("", statement)) for statement in graph.schema(job.work))
+            yield from (("schema", (table, graph.columns(table))) for table, _, _ in graph.tables)
+            yield "indexes", sorted(graph.indexes())
+            for _, match, values, tests in graph.parts():
+                yield from (("rows", (match, row)) for row in graph.rows(returning(match, values + tests)))
 
-class QdrantLocalStore(RowStore):
-    """One collection. Its points are pickles, so the client never opens a user's."""
+    def steps(self) -> Sequence[Callable[[Cleaning], None]]:
+        """The new file is written by a process that never held a page of the old one."""
+        return [self.unload, self.reload]
 
-    name, backends = "qdrant-local", (QdrantLocal,)
-    tables = {"points": "id TEXT point BLOB"}
-    vectors = "point", rb"(?:G[\0\x3b-\x40\xbb-\xc0].{7}){11,}"
-    counted = Count("", "mem0 entities of no memory", 0, "mem0.entities", table="points", with_vectors=True)
-    cost = "keeps every point but mem0's unused entities, and a --user's memories if all have expired"
-    causes = (
-        Cause(
-            "qdrant.orphan",
-            "meta.json does not list this collection: delete_collection() ignores a failure to remove it",
-            "remove the collection's folder, unless you keep it as a backup",
-            table="points",
-            role=UNLISTED,
-        ),
-        Cause(
-            "mem0.entities",
-            "after a restart, mem0 leaves the entities of a memory that it deletes or updates",
-            BY_CLEAN,
-            "mem0ai/mem0#7226",
-            table="points",
-            role=DEAD_RECORD,
-        ),
-        Cause(
-            "qdrant.returns",
-            "an update of a deleted point writes it back, and it returns after a restart",
-            "upgrade qdrant-client (1.21.0 refuses the update), and delete the point again",
-            "qdrant/qdrant-client#1427",
-            table="points",
-            role=RETURNED,
-        ),
-    )
+    def unload(self, job: Cleaning) -> None:
+        os.chdir(job.work)  # Kuzu takes a path as a glob
+        with closing(KuzuGraph(self.root)) as graph:
+            statements = [one for one in graph.schema(job.work) if not FTS_MACRO.search(one)]
+            for number, (copy, match, values, _) in enumerate(graph.parts()):
+                graph.run(f"COPY ({returning(match, values)}) TO '{number}.parquet'")
+                statements.append(copy.replace("FROM 'rows.", f"FROM '{number}."))
+            statements += graph.indexes()
+        Path("plan.json").write_text(json.dumps([statements, digests(self.survivors(job))]))
 
-    def listed(self) -> list[Path] | None:
-        """The files of all its client's collections, if they are known."""
-        folder, meta = self.root.parent.parent, self.root.parent.parent.parent / "meta.json"
-        if folder.name != "collection" or not meta.is_file():
-            return None
-        return [folder / name / self.root.name for name in read_json(meta)["collections"]]
-
-    def role_of(self, path: Path, kind: str) -> str:
-        files = self.listed()
-        return "" if files is None or any(f.exists() and f.samefile(path) for f in files) else UNLISTED
-
-    def unlisted_rows(self, db: Database) -> set[int]:
-        return {rowid for (rowid,) in select(db, "points", "rowid")} if self.role_of(self.root, "") else set()
-
-    def dead_in(self, db: Database, table: str) -> set[int]:
-        return self.unlisted_rows(db) or self.dead_rows(db) if table == "points" else set()
-
-    def census(self) -> Iterator[Count]:
-        yield from super().census()
-        with open_database(self.root) as db:
-            number = len(self.unlisted_rows(db))
-        yield Count("", "points of an unlisted Qdrant collection", number, "qdrant.orphan", with_vectors=True)
-
-    def dead_rows(self, db: Database, going: Container[str] = ()) -> set[int]:
-        """Its memories are sought in every collection, as theirs may have been renamed or dropped."""
-        if not self.root.parent.name.endswith(ENTITIES) or self.root not in (files := self.listed() or ()):
-            return set()
-        memories = (point[1:] for file in files for point in qdrant_points(file) if point[1] not in going)
-        return unnamed_entities((point[::2] for point in qdrant_points(self.root)), memories)
-
-    def user_ids(self) -> Iterable[str]:
-        return (id for _, _, memory in qdrant_points(self.root, b"hash") for id in mem0_owners(memory))
-
-    def rows_to_remove(self, db: Database, job: Cleaning) -> dict[str, set[int]]:
-        going = {id for id, goes in memories_of_users(job).items() if goes}
-        points = qdrant_points(self.root, b"expiration_date") if going else ()
-        return {"points": self.dead_rows(db, going) | {rowid for rowid, id, _ in points if id in going}}
+    def reload(self, job: Cleaning) -> None:
+        os.chdir(job.work)
+        statements, before = read_json(Path("plan.json"))
+        fresh = KuzuStore(job.work / "new.kuzu")
+        with closing(KuzuGraph(fresh.root)) as graph:
+            for statement in (*statements, "CHECKPOINT"):
+                graph.run(statement)
+        require_same(before, fresh.survivors(job))
+        fresh.root.replace(self.root)
 
 
-# ==== stores/lance_history ========================================================================
+# ==== stores/lance/history ========================================================================
 # Which version of a Lance table needs which file, and what of it was deleted.
 
 OLD_VERSION, HELD_VERSION, STRANDED = "old version", "tagged or branched version", "file of no version"
@@ -6973,7 +7963,7 @@ def kept_history(root: Path, *state: object) -> LanceHistory:
     return LanceHistory(root)
 
 
-# ==== stores/lance_remedy =========================================================================
+# ==== stores/lance/remedy =========================================================================
 # Rewrite a Lance table without its deleted rows, and list all that has to survive that.
 
 STABLE_ROW_IDS = 2
@@ -7164,7 +8154,7 @@ def clean_lance(root: Path, work: Path) -> Iterator[str]:
         yield f"tags and branches kept, with all that they hold: {', '.join(sorted(old.refs))}"
 
 
-# ==== stores/lance ================================================================================
+# ==== stores/lance/store ==========================================================================
 # LanceDB.
 
 class LanceDB(Backend):
@@ -7314,751 +8304,6 @@ class LanceStore(Store):
     def clean(self, job: Cleaning) -> Iterator[str]:
         check_no_clone(self.root, job.top)
         return clean_lance(self.root, job.work)
-
-
-# ==== stores/mem0 =================================================================================
-# mem0.
-
-# The owner of messages, as in agent_id=a&user_id=u. Any of the three may be missing.
-MEM0_SCOPE = "(?s)" + "".join(f"(?:(?:^|&){key}_id=(?P<{key}_id>.*?))?" for key in ("agent", "run", "user"))
-
-
-class StandIn:
-    """mem0's embedder, LLM and entity extractor: all answer with the record that is being handled."""
-
-    record: ClassVar[Record]
-
-    def __init__(self, config: Any = None) -> None:
-        self.config = config
-
-    @classmethod
-    def following(cls, records: Iterable[Record]) -> Iterator[Record]:
-        for record in records:
-            cls.record = record
-            yield record
-
-    def embed(self, *_: Any, **__: Any) -> list[float]:
-        return self.record.vector
-
-    def embed_batch(self, texts: Sequence[str], *_: Any, **__: Any) -> list[list[float]]:
-        return [self.record.vector] * len(texts)
-
-    def generate_response(self, *_: Any, **__: Any) -> str:
-        return json.dumps({"memory": [{"text": self.record.text}]})
-
-    @classmethod
-    def entities(cls, _: str) -> list[tuple[str, str]]:
-        return [("PROPER", cls.record.marker)] if cls.record.aged else []
-
-
-class Mem0(Backend):
-    slow, oldest = True, "2.0"
-    name, package, module = "mem0", "mem0ai", "mem0"
-
-    @classmethod
-    def load(cls) -> None:
-        sys.modules.update(dict.fromkeys(["spacy", "fastembed"]))  # type: ignore[arg-type]
-        super().load()  # with either of those, mem0 would download a model
-
-    def open(self) -> None:
-        from mem0 import Memory
-        from mem0.memory import main
-        from mem0.utils.factory import EmbedderFactory, LlmFactory
-
-        # Provider names come from a fixed list, so the stand-in takes over one of them.
-        EmbedderFactory.provider_to_class["openai"] = f"{__name__}.StandIn"
-        LlmFactory.register_provider("openai", f"{__name__}.StandIn")
-        main.extract_entities = StandIn.entities
-        main.extract_entities_batch = lambda texts: list(map(StandIn.entities, texts))
-        path, history = str(self.directory / "qdrant"), str(self.directory / "history.db")
-        qdrant = {"path": path, "on_disk": True, "embedding_model_dims": self.dimensions}
-        store = {"provider": "qdrant", "config": qdrant}
-        self.memory = Memory.from_config({"vector_store": store, "history_db_path": history})
-
-    def write(self, records: Sequence[Record]) -> None:
-        for record in StandIn.following(records):
-            added = self.memory.add(record.text, user_id=record.subject, metadata=record.metadata)
-            self.ids[record.id] = added["results"][0]["id"]
-
-    def delete(self, records: Sequence[Record]) -> None:
-        for record in records:
-            self.memory.delete(self.ids[record.id])
-
-    def delete_subject(self, subjects: Sequence[str]) -> None:
-        for subject in subjects:
-            self.memory.delete_all(user_id=subject)
-
-    def overwrite(self, records: Sequence[Record]) -> None:
-        for record in StandIn.following(records):
-            self.memory.update(self.ids[record.id], record.text, metadata=record.metadata)
-
-    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
-        ids = [self.ids[record.id] for record in records]
-        found, listed = list(map(self.memory.get, ids)), []
-        for record in StandIn.following(records[:SEARCHES]):
-            user = {"user_id": record.subject}
-            found.append(self.memory.search("what is known?", filters=user))
-            listed.append(self.memory.get_all(filters=user))
-        return {"query": found, "listing": listed, "history": list(map(self.memory.history, ids))}
-
-    def close(self) -> None:
-        self.memory.vector_store.client.close()
-        self.memory.close()
-
-
-def spellings_in_scope(user: str) -> set[str]:
-    """mem0 2.2 escapes an id, and 2.0 does not. An id that looks escaped would then be another's."""
-    escaped = user.replace("%", "%25").replace("&", "%26").replace("=", "%3D")
-    return {escaped, user} if re.search("[&=]|%(?!25|26|3D)", user) else {escaped}
-
-
-class Mem0Store(RowStore):
-    """Its history database. Its entities are in its vector store."""
-
-    name, backends = "mem0", (Mem0,)
-    tables = {"history": "memory_id old_memory new_memory event"}
-    offline, homes = {"MEM0_TELEMETRY": "False"}, ("MEM0_DIR",)
-    counted = Count(
-        "", "history rows of deleted mem0 memories", 0, "mem0.history", table="history", nameless=True
-    )
-    cost = "drops deleted memories' history and entities; with --user, messages and earlier wordings"
-    causes = (
-        Cause(
-            "mem0.history",
-            "by design history keeps the text of every add, update and delete",
-            f"{BY_CLEAN}. For an updated memory's old wording, first delete the memory and add it again",
-            table="history",
-            role=DEAD_RECORD,
-        ),
-        Cause(
-            "mem0.messages",
-            "a user's last 10 messages are kept for the next LLM prompt",
-            f"{BY_CLEAN} --user ID",
-            table="messages",
-            region=LIVE_ROW,
-        ),
-    )
-
-    def census(self) -> Iterator[Count]:
-        yield from super().census()
-        with open_database(self.root) as db:
-            yield Count(
-                "", "mem0 messages (of live and erased users alike)", len(list(select(db, "messages")))
-            )
-
-    def history_of(self, db: Database, memories: set[str]) -> set[int]:
-        return {rowid for rowid, id in text_rows(db, "history", "memory_id") if id in memories}
-
-    def updated(self, db: Database) -> set[str]:
-        events = text_rows(db, "history", "memory_id event old_memory new_memory")
-        return {id for _, id, event, old, new in events if event == "UPDATE" and old != new}
-
-    def dead_rows(self, db: Database) -> set[int]:
-        events = text_rows(db, "history", "memory_id event")
-        return self.history_of(db, {id for _, id, event in events if id and event == "DELETE"})
-
-    def dead_in(self, db: Database, table: str) -> set[int]:
-        return self.dead_rows(db) | self.history_of(db, self.updated(db)) if table == "history" else set()
-
-    def message_owners(self, db: Database) -> Iterator[tuple[int, set[str]]]:
-        for rowid, text in text_rows(db, "messages", "session_scope"):
-            scope = re.fullmatch(MEM0_SCOPE, str(text))
-            yield rowid, mem0_owners(scope.groupdict() if scope else {})
-
-    def user_ids(self) -> Iterator[str]:
-        from urllib.parse import unquote
-
-        with open_database(self.root) as db:
-            for id in set[str]().union(*(owners for _, owners in self.message_owners(db))):
-                yield from (id, unquote(id))
-
-    def rows_to_remove(self, db: Database, job: Cleaning) -> dict[str, set[int]]:
-        """Only the vector store knows whose a memory is."""
-        memories, updated = memories_of_users(job), self.updated(db)
-        named = self.history_of(db, {id for id, goes in memories.items() if goes or id in updated})
-        users = {spelling for user in job.users for spelling in spellings_in_scope(user.strip())}
-        messages = {rowid for rowid, owners in self.message_owners(db) if owners & users}
-        return {"history": self.dead_rows(db) | named, "messages": messages}
-
-
-# ==== stores/chroma_files =========================================================================
-# What Chroma's database and index files hold that no record owns any more.
-
-CHROMA_DATABASE, CHROMA_LOG, CHROMA_FTS = "chroma.sqlite3", "embeddings_queue", "embedding_fulltext_search"
-CHROMA_ADD, CHROMA_DELETE = 0, 3  # operations in the log
-HNSW_FILES = ("data_level0.bin", "length.bin", "link_lists.bin")
-HNSW_IDS = "index_metadata.pickle"
-SEGMENT_NAME = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-# Table -> the column that names a row's owner, and the table whose `id` that is. Owners come last.
-CHROMA_OWNERS = {
-    CHROMA_FTS: ("rowid", "embeddings"),
-    "embedding_metadata_array": ("id", "embeddings"),
-    "embedding_metadata": ("id", "embeddings"),
-    "embeddings": ("segment_id", "segments"),
-    "segment_metadata": ("segment_id", "segments"),
-    "segments": ("collection", "collections"),
-    "collection_metadata": ("collection_id", "collections"),
-}
-
-
-def is_hnsw_file(path: str) -> bool:
-    """Chroma's index holds vectors and stray process memory, where scraps of any format turn up."""
-    folder, name = os.path.split(path)
-    return name in HNSW_FILES and os.path.isfile(os.path.join(folder, "header.bin"))
-
-
-def hnsw_elements(folder: Path) -> tuple[int, int]:
-    """How many elements a Chroma index holds, and the size of one."""
-    version, count, size = struct.unpack("<I16xQQ", file_bytes(folder / "header.bin", 0, 36))
-    if version != 1 or not 8 < size < 1 << 20:
-        raise Unreadable("its header is not one that is known")
-    return count, size
-
-
-def log_number(value: Any) -> int:
-    """Versions before 1.0 store it as bytes."""
-    return int.from_bytes(value, "big") if isinstance(value, bytes) else int(value)
-
-
-class LogEntry(NamedTuple):
-    number: int
-    collection: bytes
-    id: bytes
-    operation: int
-    has_vector: bool
-
-
-class ChromaRows:
-    """Tells the rows of a Chroma database that belong to a live record from the others."""
-
-    def __init__(self, db: Database) -> None:
-        self.db, self.collections = db, {id for (id,) in select(db, "collections", "id")}
-        segments = select(db, "segments", "id", "collection")
-        self.segments = {id: collection for id, collection in segments if collection in self.collections}
-        self.applied = {id: log_number(n) for id, n in select(db, "max_seq_id", "segment_id", "seq_id")}
-
-    @functools.cached_property
-    def embeddings(self) -> dict[int, int]:
-        """For each live record's rowid, the number of its last write."""
-        rows = select(self.db, "embeddings", "rowid", "segment_id", "seq_id")
-        return {rowid: log_number(number) for rowid, segment, number in rows if segment in self.segments}
-
-    @functools.cached_property
-    def log(self) -> list[LogEntry]:
-        rows = select(self.db, CHROMA_LOG, "rowid", "topic", "id", "operation", "vector")
-        return [LogEntry(n, topic[-36:], id, op, bool(vector)) for n, topic, id, op, vector in rows]
-
-    def dead_entries(self) -> list[LogEntry]:
-        """All but the last write of each live record, and the last write that is yet to be applied."""
-        applied = dict.fromkeys(self.collections, 0)
-        for segment, collection in self.segments.items():
-            applied[collection] = max(applied[collection], self.applied.get(segment, 0))
-        waiting = {
-            (e.collection, e.id): e for e in self.log if e.number > applied.get(e.collection, e.number)
-        }
-        live = {*self.embeddings.values(), *(entry.number for entry in waiting.values())}
-        return [entry for entry in self.log if entry.number not in live or entry.operation == CHROMA_DELETE]
-
-    def dead_in(self, table: str) -> set[int]:
-        if table == CHROMA_LOG:
-            return {entry.number for entry in self.dead_entries()}
-        table = table.removesuffix("_content")
-        # By far the longest table. Chroma leaves its rows behind only along with those of `embeddings`.
-        if table not in CHROMA_OWNERS or (table == "embedding_metadata" and not self.dead_in("embeddings")):
-            return set()
-        column, owner = CHROMA_OWNERS[table]
-        rows = select(self.db, f"{table}_docsize" if table == CHROMA_FTS else table, "rowid", column)
-        return {rowid for rowid, id in rows if id not in getattr(self, owner)}
-
-    def is_orphan(self, folder: Path) -> bool:
-        is_segment = self.db.table("segments") and SEGMENT_NAME.fullmatch(folder.name)
-        return bool(is_segment) and folder.name.encode() not in self.segments
-
-    def unsynced(self, folder: Path) -> int:
-        """Elements that the log has deleted or replaced, and that the index has yet to hear of."""
-        segment, path = folder.name.encode(), folder / HNSW_IDS
-        own = (entry for entry in self.log if entry.collection == self.segments.get(segment))
-        changes = [
-            e for e in own if e.operation == CHROMA_DELETE or (e.has_vector and e.operation != CHROMA_ADD)
-        ]
-        if not (changes and path.is_file()):
-            return 0
-        loaded = plain_unpickle(file_bytes(path))
-        index = getattr(loaded, "state", loaded)  # before 1.0 it is an object, which also knows its progress
-        synced = self.applied.get(segment) or index.get("max_seq_id") or 0
-        return len({e.id.decode() for e in changes if e.number > synced}.intersection(index["id_to_label"]))
-
-    def counts(self) -> Iterator[Count]:
-        dead = self.dead_entries()
-        records = {(entry.collection, entry.id) for entry in dead if entry.operation != CHROMA_DELETE}
-        what = "deleted records in Chroma's log"
-        yield Count(CHROMA_DATABASE, what, len(records), "chroma.log", table=CHROMA_LOG, with_vectors=True)
-        deletes = sum(entry.operation == CHROMA_DELETE for entry in dead)
-        yield Count(CHROMA_DATABASE, "ids of deletes in Chroma's log", deletes)
-        ownerless = sum(len(self.dead_in(table)) for table in CHROMA_OWNERS)
-        yield Count(CHROMA_DATABASE, "Chroma rows without an owner", ownerless, "chroma.ownerless")
-
-
-def count_in_hnsw(folder: Path, rows: ChromaRows | None) -> Count:
-    name, (count, size) = f"{folder.name}/data_level0.bin", hnsw_elements(folder)
-    if rows and rows.is_orphan(folder):
-        # An index that was never synced is empty, but its vectors may be in space that the log has freed.
-        what = "vectors in an orphaned Chroma segment" if count else "folder of a deleted Chroma collection"
-        return Count(name, what, count or 1, "chroma.orphan", "vector")
-    with open_file(folder / "data_level0.bin") as file:
-        marked = sum(read_at(file, i * size + 2, 1)[0] & 1 for i in range(count))
-    unsynced = rows.unsynced(folder) if rows else 0
-    return Count(name, "deleted HNSW elements", marked + unsynced, "chroma.hnsw", "vector")
-
-
-# ==== stores/chroma_remedy ========================================================================
-# Empty Chroma's log and vector indexes, and fill them again with the live vectors.
-#
-# Tenants, collections, documents and metadata never leave their tables, so all that they hold is kept.
-
-CHROMA_BATCH, OPEN_INDEXES, SAVED_VECTORS = 2000, 32, "vectors"
-SEGMENT_FILES = (*HNSW_FILES, "header.bin", HNSW_IDS)
-BOOKKEEPING = (CHROMA_LOG, "max_seq_id", "acquire_write", "embeddings")  # these change with any write
-# Chroma keeps a cosine vector as a direction and a length, so each write may round its last bits.
-COSINE_ROUNDING = 5e-7
-
-
-class VectorBatch(NamedTuple):
-    address: dict[str, Any]  # the tenant, database, collection and ids, as Chroma takes them
-    rows: list[Any]  # of `embeddings`, which tie the ids to their documents and metadata
-    vectors: Any
-
-
-def chroma_query(root: Path, query: str, *values: Any) -> list[Any]:
-    """Closed at once: Chroma has a SQLite of its own, which cannot see this one's locks."""
-    with connect(root / CHROMA_DATABASE) as db:
-        return db.execute(query, values).fetchall()
-
-
-def chroma_engine(root: Path) -> Any:
-    """The layer under the client. It reaches every tenant, and loads no stored embedding function."""
-    import chromadb_rust_bindings as rust
-
-    url = root / CHROMA_DATABASE
-    is_sha = url.exists() and chroma_query(root, "SELECT 1 FROM migrations WHERE length(hash) > 32")
-    hashes = rust.MigrationHash.SHA256 if is_sha else rust.MigrationHash.MD5
-    config = rust.SqliteDBConfig(hash_type=hashes, migration_mode=rust.MigrationMode.Apply, url=str(url))
-    return rust.Bindings(False, config, hnsw_cache_size=OPEN_INDEXES, persist_path=str(root))
-
-
-def check_chroma_version(root: Path, work: Path) -> None:
-    """Chroma migrates a store as it opens it, so compare with one that it has just made."""
-    chroma_engine(work)
-    had, wanted = ({*chroma_query(at, "SELECT dir, version FROM migrations")} for at in (root, work))
-    if had != wanted:
-        why = "a newer chromadb wrote it" if had - wanted else "this chromadb would migrate it"
-        raise CannotClean(f"{why}; open it and run clean with one and the same version, 1.0 or later")
-
-
-def live_vectors(root: Path) -> Iterator[VectorBatch]:
-    import numpy
-
-    collections = """SELECT d.tenant_id, d.name, c.id, c.dimension, s.id FROM collections c
-        LEFT JOIN databases d ON d.id = c.database_id
-        LEFT JOIN segments s ON s.collection = c.id AND s.scope = 'METADATA'"""
-    unapplied = f"""SELECT 1 FROM {CHROMA_LOG} WHERE substr(topic, -36) = ?
-        AND seq_id > (SELECT ifnull(max(seq_id), 0) FROM max_seq_id WHERE segment_id = ?)"""
-    records = f"""SELECT embedding_id, id, created_at FROM embeddings
-        WHERE segment_id = ? AND embedding_id >= ? ORDER BY 1 LIMIT {CHROMA_BATCH}"""
-    engine = chroma_engine(root)
-    for tenant, database, collection, dimensions, segment in chroma_query(root, collections):
-        if not (database and segment):
-            raise CannotClean("one of its collections has lost its database or its records")
-        place = {"tenant": tenant, "database": database, "collection_id": collection}
-        engine.get(**place, limit=1, include=["embeddings"])  # applies the writes that are only in the log
-        if chroma_query(root, unapplied, collection, segment):
-            raise CannotClean("its log has writes that Chroma does not apply")
-        start = ""
-        while rows := chroma_query(root, records, segment, start):
-            ids = [row[0] for row in rows]
-            found = engine.get(**place, ids=ids, include=["embeddings"])
-            by_id = dict(zip(found.ids, found.embeddings))
-            if any(len(by_id.get(id, ())) != dimensions for id in ids):
-                raise CannotClean("Chroma does not return every record with its vector")
-            yield VectorBatch({**place, "ids": ids}, rows, numpy.array([by_id[id] for id in ids], "float32"))
-            start = ids[-1] + "\0"
-
-
-def saved_vectors(work: Path) -> Iterator[VectorBatch]:
-    import pickle
-
-    with open(work / SAVED_VECTORS, "a+b") as file:
-        file.seek(0)
-        while file.peek(1):
-            yield VectorBatch(*pickle.load(file))
-
-
-def has_owner(table: str) -> str:
-    """A condition in SQL."""
-    if table not in CHROMA_OWNERS:
-        return "1"
-    column, owner = CHROMA_OWNERS[table]
-    return f"{column} IN (SELECT id FROM {owner} WHERE {has_owner(owner)})"
-
-
-def ownerless_rows(db: Any) -> dict[str, str]:
-    return {table: f"NOT {has_owner(table)}" for table in CHROMA_OWNERS if table in tables_of(db)}
-
-
-def chroma_survivors(root: Path, work: Path) -> Iterator[tuple[str, Any]]:
-    """After the remedy, vectors that differ from the saved ones only by rounding are given as saved."""
-    import hashlib
-
-    import numpy
-
-    check_chroma_version(root, work)
-    saved = saved_vectors(work)
-    for batch in live_vectors(root):
-        old = next(saved, batch)
-        same = old.rows == batch.rows and numpy.allclose(batch.vectors, old.vectors, COSINE_ROUNDING, 1e-30)
-        yield (
-            "vectors",
-            (batch.address, batch.rows, hashlib.sha256((old if same else batch).vectors).digest()),
-        )
-    with connect(root / CHROMA_DATABASE) as db:
-        residue = ownerless_rows(db)
-        for table in tables_of(db):
-            if table not in BOOKKEEPING and not table.startswith(f"{CHROMA_FTS}_"):
-                yield from (
-                    (f"table {table}", row) for row in stored_rows(db, table, not_residue(residue, table))
-                )
-
-
-def is_segment_part(root: Path, path: Path) -> bool:
-    folder = path.parent if path.name in SEGMENT_FILES else path
-    return folder.parent == root and bool(SEGMENT_NAME.fullmatch(folder.name))
-
-
-def index_folders(root: Path) -> list[Path]:
-    return [path.parent for path in root.glob("*/data_level0.bin") if is_segment_part(root, path)]
-
-
-def take_vectors_out(root: Path, work: Path) -> Iterator[str]:
-    import pickle
-
-    with open(work / SAVED_VECTORS, "wb") as file:
-        for batch in live_vectors(root):
-            pickle.dump(tuple(batch), file)
-    for folder in index_folders(root):
-        for name in SEGMENT_FILES:
-            (folder / name).unlink(missing_ok=True)
-        if not any(folder.iterdir()):
-            folder.rmdir()
-    with connect(root / CHROMA_DATABASE) as db:
-        yield from delete_residue(db, ownerless_rows(db))
-        db.executescript(f"DELETE FROM {CHROMA_LOG}; DELETE FROM max_seq_id")
-        # Whatever the next process reads may leak into the new index, so the free space has to go first.
-        (journal,) = first_column(db, "PRAGMA journal_mode")
-        db.execute("VACUUM INTO CAST(? AS TEXT)", [os.fsencode(work / "vacuumed")])
-    (work / "vacuumed").replace(root / CHROMA_DATABASE)
-    chroma_query(root, f"PRAGMA journal_mode = {journal}")
-
-
-def put_vectors_back(root: Path, work: Path) -> None:
-    """An upsert of a vector alone leaves the record's document and metadata as they are."""
-    engine = chroma_engine(root)
-    for batch in saved_vectors(work):
-        engine.upsert(**batch.address, embeddings=list(batch.vectors))
-    del engine
-    for folder in index_folders(root):  # the space past the last element is this process's memory
-        (count, size), path = hnsw_elements(folder), folder / "data_level0.bin"
-        for length in (count * size, path.stat().st_size):
-            os.truncate(path, length)
-
-
-# ==== stores/mem0_faiss ===========================================================================
-# mem0's FAISS store: for each collection a flat index, and a docstore in JSON or, in mem0 1, a pickle.
-
-FLAT_HEADER = struct.Struct("<4siq21sq")  # the kind of index, dimensions, vectors, the metric, floats
-DOCSTORE_ENDS = rb'\{\s*"docstore":.*|\x80.\x95.{8}\}.*\x86\x94\.'  # the pickle is a pair of dicts
-
-
-def is_docstore(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with open_file(path) as file:
-        ends = file.read(32) + read_at(file, max(0, file.seek(0, 2) - 3), 3)
-    return bool(compiled(DOCSTORE_ENDS).fullmatch(ends))
-
-
-def read_docstore(path: Path) -> tuple[dict[str, Any], dict[int, str]]:
-    """Id -> payload, and position in the index -> id."""
-    if path.suffix == ".json":
-        payloads, ids = map(read_json(path).__getitem__, ("docstore", "index_to_id"))
-    else:
-        payloads, ids = plain_unpickle(file_bytes(path))
-    if not all(isinstance(payload, dict) for payload in payloads.values()):
-        raise Unreadable("the docstore of a FAISS index is not as mem0 writes it")
-    return payloads, {int(position): id for position, id in ids.items()}
-
-
-class FaissCollection:
-    """What is live in one collection, and what is left of the rest."""
-
-    def __init__(self, docstore: Path) -> None:
-        self.docstore, self.index, self.pickle = docstore, *map(docstore.with_suffix, (".faiss", ".pkl"))
-        payloads, ids = read_docstore(docstore)
-        memories, dead = docstore.with_stem(docstore.stem.removesuffix(ENTITIES)), set()
-        if memories != docstore and is_docstore(memories):
-            dead = unnamed_entities(payloads.items(), read_docstore(memories)[0].items())
-        self.payloads = {id: payload for id, payload in payloads.items() if id not in dead}
-        self.ids = {position: ids[position] for position in sorted(ids) if ids[position] not in dead}
-        old = read_docstore(self.pickle)[0] if self.pickle != docstore and is_docstore(self.pickle) else {}
-        self.outdated = sum(self.payloads.get(id) != payload for id, payload in old.items())
-        with open_file(self.index) as file:
-            self.header = kind, width, count, _, _ = FLAT_HEADER.unpack(file.read(FLAT_HEADER.size))
-            if kind not in (b"IxF2", b"IxFI") or file.seek(0, 2) != FLAT_HEADER.size + 4 * width * count:
-                raise Unreadable("a FAISS index is cut off, or is not the flat one that mem0 writes")
-        self.ownerless = count - len(self.ids)
-        # After a delete, mem0 1 maps each new memory to an earlier position, so never to the last.
-        self.is_in_step = not ids or max(ids) == count - 1
-
-    def vectors(self) -> Iterator[bytes]:
-        size = 4 * self.header[1]
-        with open_file(self.index) as file:
-            yield from (read_at(file, FLAT_HEADER.size + size * position, size) for position in self.ids)
-
-    def rewrite(self, new: Path) -> None:
-        import pickle
-
-        (kind, width, _, metric, _), ids = self.header, dict(enumerate(self.ids.values()))
-        with open(new, "wb") as file:
-            file.write(FLAT_HEADER.pack(kind, width, len(ids), metric, width * len(ids)))
-            file.writelines(self.vectors())
-        new.replace(self.index)
-        if self.docstore == self.pickle:
-            marshal.dumps(self.payloads)  # raises on an object of a class, which was not really read
-            self.docstore.write_bytes(pickle.dumps((self.payloads, ids), 4))
-        else:
-            self.docstore.write_text(json.dumps({"docstore": self.payloads, "index_to_id": ids}, indent=2))
-
-
-class Mem0Faiss(Store):
-    name, landmarks, shows_live = "mem0-faiss", ("*.faiss",), False
-    cost = "drops the vectors and entities that no memory has, and a .pkl that a .json has replaced"
-    causes = (
-        Cause(
-            "mem0.faiss",
-            "mem0 1 leaves a deleted memory's vector in FAISS, and after a restart mem0 2 its entities",
-            f"{BY_CLEAN}. If that refuses the index, add the live memories to a new store",
-            file=rf"\.faiss|{ENTITIES}\.json",
-            also_live=True,
-        ),
-        Cause("mem0.pickle", "mem0 keeps the .pkl that it migrated", BY_CLEAN, file=r"\.pkl", also_live=True),
-    )
-
-    @classmethod
-    def is_at(cls, folder: Path) -> bool:
-        return any(cls(folder).docstores())
-
-    def docstores(self) -> Iterator[Path]:
-        for index in self.root.glob(self.landmarks[0]):
-            yield from list(filter(is_docstore, map(index.with_suffix, (".json", ".pkl"))))[:1]
-
-    def owns(self, path: Path) -> bool:
-        is_beside = path.parent == self.root and path.suffix in (".faiss", ".json", ".pkl")
-        return is_beside and any(path.stem == docstore.stem for docstore in self.docstores())
-
-    def census(self) -> Iterator[Count]:
-        for part in map(FaissCollection, self.docstores()):
-            yield Count(part.index.name, "vectors of no mem0 memory", part.ownerless, "mem0.faiss", "vector")
-            yield Count(part.pickle.name, "outdated mem0 memories", part.outdated, "mem0.pickle")
-
-    def check_cleanable(self) -> None:
-        if not all(part.is_in_step for part in map(FaissCollection, self.docstores())):
-            raise CannotClean("mem0 1 may have given a deleted memory's vector to a later one")
-
-    def survivors(self, job: Cleaning) -> Iterator[tuple[str, Any]]:
-        for part in map(FaissCollection, self.docstores()):
-            yield from ((part.docstore.name, item) for item in enumerate(part.payloads.items()))
-            yield from ((part.index.name, item) for item in zip(part.ids.values(), part.vectors()))
-
-    def clean(self, job: Cleaning) -> None:
-        for part in map(FaissCollection, self.docstores()):
-            if part.ownerless:
-                part.rewrite(job.work / "index")
-            if part.outdated:
-                part.pickle.unlink()
-
-
-# ==== stores/chroma ===============================================================================
-# Chroma.
-
-STRAY_MEMORY = "chroma.stray-memory"
-HNSW_INDEX, ORPHANED_INDEX, UNUSED_INDEX_SPACE = "HNSW index", "orphaned HNSW index", "unused index space"
-
-
-class Chroma(Backend):
-    name, package, module, filler = "chroma", "chromadb", "chromadb", 1200
-    settings = {"sync_threshold": number_in(int, 2, 1_000_000)}
-    oldest, compaction = "1.0", "`chroma vacuum`"
-
-    def open(self) -> None:
-        import chromadb
-
-        # Left unset, the implementation could be switched to a server from outside.
-        local = "chromadb.api.rust.RustBindingsAPI"
-        settings = chromadb.Settings(anonymized_telemetry=False, chroma_api_impl=local)
-        self.client = chromadb.PersistentClient(str(self.directory), settings)
-
-    def collection(self, name: str = KEPT) -> Any:
-        configuration = {"hnsw": self.options} if self.options else None
-        return self.client.get_or_create_collection(
-            name, configuration=configuration, embedding_function=None
-        )
-
-    def columns(self, records: Sequence[Record]) -> dict[str, Any]:
-        takes_lists = release_numbers(self.client.get_version()) >= [1, 5]
-        more = [{k: v for k, v in r.metadata.items() if takes_lists or isinstance(v, str)} for r in records]
-        return {
-            "ids": ids_of(records),
-            "documents": [record.text for record in records],
-            "embeddings": [record.vector for record in records],
-            "metadatas": [{"subject": record.subject, **fields} for record, fields in zip(records, more)],
-        }
-
-    def write(self, records: Sequence[Record]) -> None:
-        for name, group in by_collection(records):
-            self.collection(name).add(**self.columns(group))
-
-    def delete(self, records: Sequence[Record]) -> None:
-        self.collection().delete(ids=ids_of(records))
-
-    def delete_subject(self, subjects: Sequence[str]) -> None:
-        self.collection().delete(where={"subject": {"$in": subjects}})
-
-    def drop(self, collection: str) -> None:
-        self.client.delete_collection(collection)
-
-    def overwrite(self, records: Sequence[Record]) -> None:
-        self.collection().update(**self.columns(records))
-
-    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
-        found, listed = [], []
-        for collection in self.client.list_collections():
-            nearest = collection.query([r.vector for r in records[:SEARCHES]], n_results=3)
-            found += [nearest["documents"], collection.get(ids=ids_of(records))["documents"]]
-            listed += collection.get(include=["documents"])["documents"]
-        return {"query": found, "listing": listed}
-
-    def compact(self) -> bool:
-        """The command only prints its errors, but it logs each success."""
-        import chromadb_rust_bindings
-
-        before = chroma_query(self.directory, "SELECT 1 FROM maintenance_log")
-        chromadb_rust_bindings.cli(["chroma", "vacuum", "--path", str(self.directory), "--force"])
-        return chroma_query(self.directory, "SELECT 1 FROM maintenance_log") != before
-
-    def close(self) -> None:
-        if hasattr(self.client, "close"):
-            self.client.close()
-        else:  # before 1.5
-            self.client._system.stop()
-            self.client.clear_system_cache()
-
-
-class ChromaStore(Store):
-    name, backends, offline = "chroma", (Chroma,), {"ANONYMIZED_TELEMETRY": "False"}
-    tables = {CHROMA_LOG: "topic id operation", "collections": "id", "segments": "id collection"}
-    landmarks = (CHROMA_DATABASE, "*/data_level0.bin")
-    holds_stray_memory = staticmethod(is_hnsw_file)
-    cost = "builds the log and the indexes anew; a cosine vector's last bits may round differently"
-    causes = (
-        Cause(
-            "chroma.log",
-            "by design the log keeps writes until sync_threshold (1,000) passes",
-            BY_CLEAN,
-            "chroma-core/chroma#7659",
-            table=CHROMA_LOG,
-            role=DEAD_RECORD,
-        ),
-        Cause(
-            "chroma.ownerless",
-            "a delete left these rows without an owner, and no call reaches them",
-            BY_CLEAN,
-            "chroma-core/chroma#7594",
-            role=DEAD_RECORD,
-        ),
-        Cause(
-            "chroma.fts",
-            "the trigram index keeps deleted terms until a merge reaches them",
-            BY_CLEAN,
-            "chroma-core/chroma#7662",
-            table=CHROMA_FTS,
-            region=INDEX,
-            also_live=True,
-        ),
-        Cause(
-            "chroma.hnsw",
-            "the HNSW index marks a vector deleted and keeps its bytes",
-            BY_CLEAN,
-            "chroma-core/chroma#7662",
-            role=HNSW_INDEX,
-            also_live=True,
-        ),
-        Cause(
-            "chroma.orphan",
-            "delete_collection() leaves the segment folder on disk",
-            BY_CLEAN,
-            "chroma-core/chroma#5520",
-            role=ORPHANED_INDEX,
-        ),
-        Cause(
-            STRAY_MEMORY,
-            "unused index space holds process memory; this varies by run",
-            BY_CLEAN,
-            "chroma-core/chroma#7688",
-            role=UNUSED_INDEX_SPACE,
-            by_chance=True,
-        ),
-    )
-
-    def role_of(self, path: Path, kind: str) -> str:
-        if path.name != HNSW_IDS and not is_hnsw_file(str(path)):
-            return ""
-        is_element = kind == "vector" and path.name == "data_level0.bin" and hnsw_elements(path.parent)[0]
-        if not (is_element or path.name == HNSW_IDS):
-            return UNUSED_INDEX_SPACE
-        with self.rows() as rows:
-            return ORPHANED_INDEX if rows and rows.is_orphan(path.parent) else HNSW_INDEX
-
-    @contextmanager
-    def rows(self) -> Iterator[ChromaRows | None]:
-        """An index folder may have been copied without its database."""
-        path = self.root / CHROMA_DATABASE
-        with open_database(path) if path.is_file() else nullcontext() as db:
-            yield ChromaRows(db) if db else None
-
-    def dead_in(self, db: Database, table: str) -> set[int]:
-        return ChromaRows(db).dead_in(table)
-
-    def census(self) -> Iterator[Count]:
-        with self.rows() as rows:
-            yield from rows.counts() if rows else ()
-            for index in sorted(self.root.glob("*/data_level0.bin")):
-                yield count_in_hnsw(index.parent, rows)
-
-    def owns(self, path: Path) -> bool:
-        is_database = re.sub(SIDE_FILE, "", str(path)) == str(self.root / CHROMA_DATABASE)
-        return is_database or is_segment_part(self.root, path)
-
-    def check_cleanable(self) -> None:
-        if not (self.root / CHROMA_DATABASE).is_file():
-            raise CannotClean(f"it is an index without its {CHROMA_DATABASE}")
-        check_library(Chroma)
-
-    def survivors(self, job: Cleaning) -> Iterator[tuple[str, Any]]:
-        return chroma_survivors(self.root, job.work)
-
-    def steps(self) -> Sequence[Callable[[Cleaning], Any]]:
-        """A process that has opened the old index may leak its memory into the new one."""
-        root = self.root
-        return [lambda job: take_vectors_out(root, job.work), lambda job: put_vectors_back(root, job.work)]
 
 
 # ==== stores/langgraph ============================================================================
@@ -8237,51 +8482,799 @@ class LangGraphItems(RowStore):
         return stale.union(rowid for ownerless in fields.values() for rowid, _ in ownerless)
 
 
-# ==== stores/ragleap ==============================================================================
-# ragleap-memory.
+# ==== stores/llama_index ==========================================================================
+# LlamaIndex's persisted docstore.
+#
+# A node that no index beside it holds was deleted, or is live for a keyword retriever or an index that is
+# kept elsewhere. The files cannot say which, so the census counts them all and `clean` takes the named ones.
 
-class Ragleap(Backend):
-    name, package, module = "ragleap", "ragleap-memory", "ragleap_memory"
-    has_vectors, compaction = False, "compact()"
+NODES, NODE_HASHES, DOCUMENTS = "docstore/data", "docstore/metadata", "docstore/ref_doc_info"
+LISTING_INDEXES = ("vector_store", "list", "keyword_table")  # those that name each of their nodes
+LOCAL_VECTORS = ("default__vector_store.json", "vector_store.json")
+
+
+class LlamaIndex(Backend):
+    name, package, module, compaction = "llama-index", "llama-index-core", "llama_index.core", ""
+    slow = True
 
     def open(self) -> None:
-        from ragleap_memory import SQLiteStore
-        from ragleap_security import Scope
+        from llama_index.core import MockEmbedding, StorageContext, VectorStoreIndex, load_index_from_storage
 
-        self.store = SQLiteStore(str(self.directory / "memory.db"))
-        self.scope: Callable[[str], Any] = lambda subject: Scope("tenant", subject=subject)
+        # Each record brings its vector and is one node, so nothing is embedded and no tokenizer is loaded.
+        how = {"embed_model": MockEmbedding(embed_dim=self.dimensions), "transformations": [self.as_nodes]}
+        if (self.directory / "docstore.json").exists():
+            storage = StorageContext.from_defaults(persist_dir=str(self.directory))
+            self.index = load_index_from_storage(storage, **how)
+        else:
+            self.index = VectorStoreIndex([], **how)
+
+    @staticmethod
+    def as_nodes(documents: Sequence[Any], **_: Any) -> list[Any]:
+        from llama_index.core.node_parser.node_utils import build_nodes_from_splits
+
+        return [node for document in documents for node in build_nodes_from_splits([document.text], document)]
+
+    def each(self, action: Callable[[Any], Any], records: Sequence[Record]) -> None:
+        from llama_index.core import Document
+
+        for record in records:
+            action(
+                Document(id_=record.id, text=record.text, embedding=record.vector, metadata=record.metadata)
+            )
+        self.index.storage_context.persist(str(self.directory))
 
     def write(self, records: Sequence[Record]) -> None:
+        self.each(self.index.insert, records)
+
+    def overwrite(self, records: Sequence[Record]) -> None:
+        self.each(self.index.update_ref_doc, records)
+
+    def delete(self, records: Sequence[Record]) -> None:
+        self.each(lambda document: self.index.delete_ref_doc(document.id_), records)
+
+    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
+        from llama_index.core import QueryBundle
+
+        everything = self.index.as_retriever(similarity_top_k=10_000)
+        found = everything.retrieve(QueryBundle("", embedding=records[0].vector))
+        return {
+            "query": [hit.text for hit in found],
+            "docstore": [n.text for n in self.index.docstore.docs.values()],
+        }
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    """Every key and text, however deep."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, (dict, list, tuple)):
+        for item in value.items() if isinstance(value, dict) else value:
+            yield from strings_in(item)
+
+
+class LlamaDocstore(Store):
+    name, backends, head, shows_live = "llama-index", (LlamaIndex,), rb'\{\s*"docstore/', False
+    cost = "keeps every node but those that no index holds, of the documents that --user names"
+    causes = (
+        Cause(
+            "llama-index.docstore",
+            "by default delete_ref_doc() leaves the nodes in the docstore",
+            f"{BY_CLEAN} --user ID, giving the id of each document that you deleted; "
+            "in future, pass delete_from_docstore=True",
+            "run-llama/llama_index#15529",
+            also_live=True,
+        ),
+    )
+
+    def held(self) -> set[str] | None:
+        """Every id that an index beside the docstore names. None where no index lists its nodes there."""
+        path = self.root.with_name("index_store.json")
+        rows = read_json(path).get("index_store/data", {}).values() if path.is_file() else ()
+        indexes = [json.loads(row["__data__"]) for row in rows]
+        vectors = [read_json(path) for path in self.root.parent.glob("*vector_store.json")]
+        is_local = any(self.root.with_name(name).exists() for name in LOCAL_VECTORS)
+        if not indexes or not is_local or any(row["__type__"] not in LISTING_INDEXES for row in rows):
+            return None
+        return set(strings_in([indexes, vectors]))
+
+    def unheld(self, store: dict[str, Any]) -> dict[str, list[str]]:
+        """Document -> those of its nodes that no index holds, and that no live node leads to."""
+        held, nodes = self.held(), store.get(NODES, {})
+        if held is None:
+            return {}
+        documents = {id: info["node_ids"] for id, info in store.get(DOCUMENTS, {}).items()}
+        loose = {node for ids in documents.values() for node in ids if node in nodes} - held
+        reached = nodes.keys() - loose
+        while reached:
+            links = [
+                nodes[id]["__data__"].get(key) for id in reached for key in ("relationships", "index_id")
+            ]
+            reached = loose.intersection(strings_in(links))
+            loose -= reached
+        return {id: own for id, ids in documents.items() if (own := [n for n in ids if n in loose])}
+
+    def census(self) -> Iterator[Count]:
+        number = sum(map(len, self.unheld(read_json(self.root)).values()))
+        yield Count("", "LlamaIndex nodes that no index holds", number, "llama-index.docstore")
+
+    def user_ids(self) -> Iterable[str]:
+        return list(read_json(self.root).get(DOCUMENTS, ()))
+
+    def without_residue(self, job: Cleaning) -> dict[str, Any]:
+        store = read_json(self.root)
+        for document, nodes in self.unheld(store).items():
+            if document in job.users:
+                info = store[DOCUMENTS][document]  # it stays if the id was inserted again
+                info["node_ids"] = [node for node in info["node_ids"] if node not in nodes]
+                going = [*nodes, *[document] * (not info["node_ids"] and document not in store[NODES])]
+                for part, id in itertools.product((NODES, NODE_HASHES, DOCUMENTS), going):
+                    store.get(part, {}).pop(id, None)
+        return dict(store)
+
+    def survivors(self, job: Cleaning) -> Iterator[tuple[str, Any]]:
+        """What the indexes hold is listed apart, so that the proof does not rest on our own choice."""
+        nodes = read_json(self.root).get(NODES, {})
+        yield from (("indexed nodes", nodes[id]) for id in self.held() or () if id in nodes)
+        yield from (
+            (part, item) for part, items in self.without_residue(job).items() for item in items.items()
+        )
+
+    def clean(self, job: Cleaning) -> Iterator[str]:
+        before, store = read_json(self.root), self.without_residue(job)
+        if store != before:
+            self.root.write_text(json.dumps(store), "utf-8")
+            yield f"nodes removed: {len(before[NODES]) - len(store[NODES]):,}"
+        if kept := list(self.unheld(store)):
+            more = f" and {len(kept) - 1:,} more" * (len(kept) > 1)
+            yield f"kept, as a retriever or an index elsewhere may use it: document {kept[0]}{more}"
+
+
+# ==== stores/mem0/rules ===========================================================================
+# Whose a mem0 record is, and which entities no memory names, in any of mem0's vector stores.
+
+ENTITIES = "_entities"  # mem0 adds this to the name of its collection
+STEM = 4  # letters; an entity's nouns are lemmas, so their endings may differ from the memory's
+Points = Iterable[tuple[Any, dict[str, Any]]]  # (id, payload)
+
+
+def mem0_owners(ids: dict[str, Any]) -> set[str]:
+    """A memory or message is its user's. Without one, its run or its agent stands for the person."""
+    keys = ["user_id"] if ids.get("user_id") else ["run_id", "agent_id"]
+    return {str(ids[key]) for key in keys if ids.get(key)}
+
+
+def may_name(memory: dict[str, Any], entity: str) -> bool:
+    """A memory named its entities when it was written. Only an update can have changed that."""
+    text = str(memory.get("data")).casefold()
+    updated = memory.get("updated_at") not in (None, memory.get("created_at"))
+    return not updated or all(
+        word[: min(STEM, len(word) - 1)] in text for word in re.findall(r"\w+", entity.casefold())
+    )
+
+
+def unnamed_entities(entities: Points, memories: Points) -> set[Any]:
+    dead, linked = set(), defaultdict(list)
+    for key, entity in entities:
+        links = entity.get("linked_memory_ids")
+        for memory_id in links if {"data", "entity_type"} <= entity.keys() and type(links) is list else ():
+            dead.add(key)
+            linked[memory_id].append((key, str(entity["data"])))
+    for id, memory in memories if dead else ():
+        dead -= {key for key, entity in linked.get(id, ()) if may_name(memory, entity)}
+    return dead
+
+
+# ==== stores/mem0/faiss ===========================================================================
+# mem0's FAISS store: for each collection a flat index, and a docstore in JSON or, in mem0 1, a pickle.
+
+FLAT_HEADER = struct.Struct("<4siq21sq")  # the kind of index, dimensions, vectors, the metric, floats
+DOCSTORE_ENDS = rb'\{\s*"docstore":.*|\x80.\x95.{8}\}.*\x86\x94\.'  # the pickle is a pair of dicts
+
+
+def is_docstore(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with open_file(path) as file:
+        ends = file.read(32) + read_at(file, max(0, file.seek(0, 2) - 3), 3)
+    return bool(compiled(DOCSTORE_ENDS).fullmatch(ends))
+
+
+def read_docstore(path: Path) -> tuple[dict[str, Any], dict[int, str]]:
+    """Id -> payload, and position in the index -> id."""
+    if path.suffix == ".json":
+        payloads, ids = map(read_json(path).__getitem__, ("docstore", "index_to_id"))
+    else:
+        payloads, ids = plain_unpickle(file_bytes(path))
+    if not all(isinstance(payload, dict) for payload in payloads.values()):
+        raise Unreadable("the docstore of a FAISS index is not as mem0 writes it")
+    return payloads, {int(position): id for position, id in ids.items()}
+
+
+class FaissCollection:
+    """What is live in one collection, and what is left of the rest."""
+
+    def __init__(self, docstore: Path) -> None:
+        self.docstore, self.index, self.pickle = docstore, *map(docstore.with_suffix, (".faiss", ".pkl"))
+        payloads, ids = read_docstore(docstore)
+        memories, dead = docstore.with_stem(docstore.stem.removesuffix(ENTITIES)), set()
+        if memories != docstore and is_docstore(memories):
+            dead = unnamed_entities(payloads.items(), read_docstore(memories)[0].items())
+        self.payloads = {id: payload for id, payload in payloads.items() if id not in dead}
+        self.ids = {position: ids[position] for position in sorted(ids) if ids[position] not in dead}
+        old = read_docstore(self.pickle)[0] if self.pickle != docstore and is_docstore(self.pickle) else {}
+        self.outdated = sum(self.payloads.get(id) != payload for id, payload in old.items())
+        with open_file(self.index) as file:
+            self.header = kind, width, count, _, _ = FLAT_HEADER.unpack(file.read(FLAT_HEADER.size))
+            if kind not in (b"IxF2", b"IxFI") or file.seek(0, 2) != FLAT_HEADER.size + 4 * width * count:
+                raise Unreadable("a FAISS index is cut off, or is not the flat one that mem0 writes")
+        self.ownerless = count - len(self.ids)
+        # After a delete, mem0 1 maps each new memory to an earlier position, so never to the last.
+        self.is_in_step = not ids or max(ids) == count - 1
+
+    def vectors(self) -> Iterator[bytes]:
+        size = 4 * self.header[1]
+        with open_file(self.index) as file:
+            yield from (read_at(file, FLAT_HEADER.size + size * position, size) for position in self.ids)
+
+    def rewrite(self, new: Path) -> None:
+        import pickle
+
+        (kind, width, _, metric, _), ids = self.header, dict(enumerate(self.ids.values()))
+        with open(new, "wb") as file:
+            file.write(FLAT_HEADER.pack(kind, width, len(ids), metric, width * len(ids)))
+            file.writelines(self.vectors())
+        new.replace(self.index)
+        if self.docstore == self.pickle:
+            marshal.dumps(self.payloads)  # raises on an object of a class, which was not really read
+            self.docstore.write_bytes(pickle.dumps((self.payloads, ids), 4))
+        else:
+            self.docstore.write_text(json.dumps({"docstore": self.payloads, "index_to_id": ids}, indent=2))
+
+
+class Mem0Faiss(Store):
+    name, landmarks, shows_live = "mem0-faiss", ("*.faiss",), False
+    cost = "drops the vectors and entities that no memory has, and a .pkl that a .json has replaced"
+    causes = (
+        Cause(
+            "mem0.faiss",
+            "mem0 1 leaves a deleted memory's vector in FAISS, and after a restart mem0 2 its entities",
+            f"{BY_CLEAN}. If that refuses the index, add the live memories to a new store",
+            file=rf"\.faiss|{ENTITIES}\.json",
+            also_live=True,
+        ),
+        Cause("mem0.pickle", "mem0 keeps the .pkl that it migrated", BY_CLEAN, file=r"\.pkl", also_live=True),
+    )
+
+    @classmethod
+    def is_at(cls, folder: Path) -> bool:
+        return any(cls(folder).docstores())
+
+    def docstores(self) -> Iterator[Path]:
+        for index in self.root.glob(self.landmarks[0]):
+            yield from list(filter(is_docstore, map(index.with_suffix, (".json", ".pkl"))))[:1]
+
+    def owns(self, path: Path) -> bool:
+        is_beside = path.parent == self.root and path.suffix in (".faiss", ".json", ".pkl")
+        return is_beside and any(path.stem == docstore.stem for docstore in self.docstores())
+
+    def census(self) -> Iterator[Count]:
+        for part in map(FaissCollection, self.docstores()):
+            yield Count(part.index.name, "vectors of no mem0 memory", part.ownerless, "mem0.faiss", "vector")
+            yield Count(part.pickle.name, "outdated mem0 memories", part.outdated, "mem0.pickle")
+
+    def check_cleanable(self) -> None:
+        if not all(part.is_in_step for part in map(FaissCollection, self.docstores())):
+            raise CannotClean("mem0 1 may have given a deleted memory's vector to a later one")
+
+    def survivors(self, job: Cleaning) -> Iterator[tuple[str, Any]]:
+        for part in map(FaissCollection, self.docstores()):
+            yield from ((part.docstore.name, item) for item in enumerate(part.payloads.items()))
+            yield from ((part.index.name, item) for item in zip(part.ids.values(), part.vectors()))
+
+    def clean(self, job: Cleaning) -> None:
+        for part in map(FaissCollection, self.docstores()):
+            if part.ownerless:
+                part.rewrite(job.work / "index")
+            if part.outdated:
+                part.pickle.unlink()
+
+
+# ==== stores/qdrant/local =========================================================================
+# The local mode of qdrant-client, and what mem0 leaves in it.
+
+UNLISTED = "unlisted collection"  # a role
+
+
+class QdrantLocal(Backend):
+    name, package, module = "qdrant-local", "qdrant-client", "qdrant_client"
+
+    def open(self) -> None:
+        from qdrant_client import QdrantClient, models
+
+        self.client, self.models = QdrantClient(path=str(self.directory)), models
+
+    def write(self, records: Sequence[Record]) -> None:
+        for name, group in by_collection(records):
+            if not self.client.collection_exists(name):
+                config = self.models.VectorParams(size=self.dimensions, distance="Cosine")
+                self.client.create_collection(name, config)
+            point = self.models.PointStruct
+            payloads = ({"text": r.text, "subject": r.subject, **r.metadata} for r in group)
+            points = [point(id=r.id, vector=r.vector, payload=p) for r, p in zip(group, payloads)]
+            self.client.upsert(name, points)
+
+    overwrite = write
+
+    def delete(self, records: Sequence[Record]) -> None:
+        self.client.delete(KEPT, self.models.PointIdsList(points=ids_of(records)))
+        for record in [record for record in records if record.aged and record.id not in self.ids]:
+            self.ids[record.id] = record.id  # only once: the remedy is to delete it again
+            with suppress(KeyError):  # a late update; some versions write the deleted point back
+                self.client.set_payload(KEPT, {"seen": True}, [record.id])
+
+    def delete_subject(self, subjects: Sequence[str]) -> None:
+        owned = self.models.FieldCondition(key="subject", match=self.models.MatchAny(any=subjects))
+        self.client.delete(KEPT, self.models.Filter(must=[owned]))
+
+    def drop(self, collection: str) -> None:
+        self.client.delete_collection(collection)
+
+    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
+        found, listed = [], []
+        for name in (collection.name for collection in self.client.get_collections().collections):
+            found += self.client.retrieve(name, ids_of(records))
+            for record in records[:SEARCHES]:
+                found += self.client.query_points(name, record.vector, limit=3).points
+            listed += self.client.scroll(name, limit=10_000)[0]
+        return {"query": [p.payload for p in found], "listing": [p.payload for p in listed]}
+
+    def close(self) -> None:
+        self.client.close()
+
+
+def qdrant_points(file: Path, word: bytes = b"") -> Iterator[tuple[int, Any, dict[str, Any]]]:
+    """(rowid, id, payload) for each point of a collection. To save time, those without `word` are skipped."""
+    if Path(f"{file}-journal").exists():
+        raise Unreadable("a Qdrant collection was left in the middle of a write; open it with its client")
+    with open_database(file) as db:
+        for rowid, pickled in select(db, "points", "rowid", "point"):
+            if word in pickled or not pickled.endswith(b"."):  # one that is cut off raises
+                point = getattr(plain_unpickle(pickled), "state", {})["__dict__"]
+                yield rowid, point["id"], point["payload"] or {}
+
+
+def memories_of_users(job: Cleaning) -> dict[str, bool]:
+    """The ids of the named people's memories, and whether each goes.
+
+    Expired ones go if the person has no others: get_all() then shows the person as erased.
+    """
+    noted = job.work.with_name("mem0.json")  # the history may be cleaned after the memories have gone
+    if not noted.exists():
+        users, today = set(map(str.strip, job.users)), time.strftime("%Y-%m-%d", time.gmtime())
+        owners, active = {}, set()
+        files = job.top.rglob("collection/*/storage.sqlite") if users else ()
+        for _, id, memory in (point for file in files for point in qdrant_points(file, b"hash")):
+            if {"data", "hash", "created_at"} <= memory.keys() and (named := mem0_owners(memory) & users):
+                owners[id], date = named, str(memory.get("expiration_date"))
+                active |= set() if re.fullmatch(r"\d{4}-\d\d-\d\d", date) and date < today else named
+        noted.write_text(json.dumps({id: not named & active for id, named in owners.items()}))
+    return dict(read_json(noted))
+
+
+class QdrantLocalStore(RowStore):
+    """One collection. Its points are pickles, so the client never opens a user's."""
+
+    name, backends = "qdrant-local", (QdrantLocal,)
+    tables = {"points": "id TEXT point BLOB"}
+    vectors = "point", rb"(?:G[\0\x3b-\x40\xbb-\xc0].{7}){11,}"
+    counted = Count("", "mem0 entities of no memory", 0, "mem0.entities", table="points", with_vectors=True)
+    cost = "keeps every point but mem0's unused entities, and a --user's memories if all have expired"
+    causes = (
+        Cause(
+            "qdrant.orphan",
+            "meta.json does not list this collection: delete_collection() ignores a failure to remove it",
+            "remove the collection's folder, unless you keep it as a backup",
+            table="points",
+            role=UNLISTED,
+        ),
+        Cause(
+            "mem0.entities",
+            "after a restart, mem0 leaves the entities of a memory that it deletes or updates",
+            BY_CLEAN,
+            "mem0ai/mem0#7226",
+            table="points",
+            role=DEAD_RECORD,
+        ),
+        Cause(
+            "qdrant.returns",
+            "an update of a deleted point writes it back, and it returns after a restart",
+            "upgrade qdrant-client (1.21.0 refuses the update), and delete the point again",
+            "qdrant/qdrant-client#1427",
+            table="points",
+            role=RETURNED,
+        ),
+    )
+
+    def listed(self) -> list[Path] | None:
+        """The files of all its client's collections, if they are known."""
+        folder, meta = self.root.parent.parent, self.root.parent.parent.parent / "meta.json"
+        if folder.name != "collection" or not meta.is_file():
+            return None
+        return [folder / name / self.root.name for name in read_json(meta)["collections"]]
+
+    def role_of(self, path: Path, kind: str) -> str:
+        files = self.listed()
+        return "" if files is None or any(f.exists() and f.samefile(path) for f in files) else UNLISTED
+
+    def unlisted_rows(self, db: Database) -> set[int]:
+        return {rowid for (rowid,) in select(db, "points", "rowid")} if self.role_of(self.root, "") else set()
+
+    def dead_in(self, db: Database, table: str) -> set[int]:
+        return self.unlisted_rows(db) or self.dead_rows(db) if table == "points" else set()
+
+    def census(self) -> Iterator[Count]:
+        yield from super().census()
+        with open_database(self.root) as db:
+            number = len(self.unlisted_rows(db))
+        yield Count("", "points of an unlisted Qdrant collection", number, "qdrant.orphan", with_vectors=True)
+
+    def dead_rows(self, db: Database, going: Container[str] = ()) -> set[int]:
+        """Its memories are sought in every collection, as theirs may have been renamed or dropped."""
+        if not self.root.parent.name.endswith(ENTITIES) or self.root not in (files := self.listed() or ()):
+            return set()
+        memories = (point[1:] for file in files for point in qdrant_points(file) if point[1] not in going)
+        return unnamed_entities((point[::2] for point in qdrant_points(self.root)), memories)
+
+    def user_ids(self) -> Iterable[str]:
+        return (id for _, _, memory in qdrant_points(self.root, b"hash") for id in mem0_owners(memory))
+
+    def rows_to_remove(self, db: Database, job: Cleaning) -> dict[str, set[int]]:
+        going = {id for id, goes in memories_of_users(job).items() if goes}
+        points = qdrant_points(self.root, b"expiration_date") if going else ()
+        return {"points": self.dead_rows(db, going) | {rowid for rowid, id, _ in points if id in going}}
+
+
+# ==== stores/mem0/store ===========================================================================
+# mem0.
+
+# The owner of messages, as in agent_id=a&user_id=u. Any of the three may be missing.
+MEM0_SCOPE = "(?s)" + "".join(f"(?:(?:^|&){key}_id=(?P<{key}_id>.*?))?" for key in ("agent", "run", "user"))
+
+
+class StandIn:
+    """mem0's embedder, LLM and entity extractor: all answer with the record that is being handled."""
+
+    record: ClassVar[Record]
+
+    def __init__(self, config: Any = None) -> None:
+        self.config = config
+
+    @classmethod
+    def following(cls, records: Iterable[Record]) -> Iterator[Record]:
         for record in records:
-            entry = self.store.add(self.scope(record.subject), record.text, metadata=record.metadata)
-            self.ids[record.id] = entry.id
+            cls.record = record
+            yield record
+
+    def embed(self, *_: Any, **__: Any) -> list[float]:
+        return self.record.vector
+
+    def embed_batch(self, texts: Sequence[str], *_: Any, **__: Any) -> list[list[float]]:
+        return [self.record.vector] * len(texts)
+
+    def generate_response(self, *_: Any, **__: Any) -> str:
+        return json.dumps({"memory": [{"text": self.record.text}]})
+
+    @classmethod
+    def entities(cls, _: str) -> list[tuple[str, str]]:
+        return [("PROPER", cls.record.marker)] if cls.record.aged else []
+
+
+class Mem0(Backend):
+    slow, oldest = True, "2.0"
+    name, package, module = "mem0", "mem0ai", "mem0"
+
+    @classmethod
+    def load(cls) -> None:
+        sys.modules.update(dict.fromkeys(["spacy", "fastembed"]))  # type: ignore[arg-type]
+        super().load()  # with either of those, mem0 would download a model
+
+    def open(self) -> None:
+        from mem0 import Memory
+        from mem0.memory import main
+        from mem0.utils.factory import EmbedderFactory, LlmFactory
+
+        # Provider names come from a fixed list, so the stand-in takes over one of them.
+        EmbedderFactory.provider_to_class["openai"] = f"{__name__}.StandIn"
+        LlmFactory.register_provider("openai", f"{__name__}.StandIn")
+        main.extract_entities = StandIn.entities
+        main.extract_entities_batch = lambda texts: list(map(StandIn.entities, texts))
+        path, history = str(self.directory / "qdrant"), str(self.directory / "history.db")
+        qdrant = {"path": path, "on_disk": True, "embedding_model_dims": self.dimensions}
+        store = {"provider": "qdrant", "config": qdrant}
+        self.memory = Memory.from_config({"vector_store": store, "history_db_path": history})
+
+    def write(self, records: Sequence[Record]) -> None:
+        for record in StandIn.following(records):
+            added = self.memory.add(record.text, user_id=record.subject, metadata=record.metadata)
+            self.ids[record.id] = added["results"][0]["id"]
 
     def delete(self, records: Sequence[Record]) -> None:
         for record in records:
-            self.store.forget(self.scope(record.subject), [self.ids[record.id]])
+            self.memory.delete(self.ids[record.id])
 
     def delete_subject(self, subjects: Sequence[str]) -> None:
         for subject in subjects:
-            self.store.erase(self.scope(subject))
+            self.memory.delete_all(user_id=subject)
+
+    def overwrite(self, records: Sequence[Record]) -> None:
+        for record in StandIn.following(records):
+            self.memory.update(self.ids[record.id], record.text, metadata=record.metadata)
 
     def ask(self, records: Sequence[Record]) -> dict[str, Any]:
-        found = [self.store.search(self.scope(r.subject), r.marker) for r in records]
-        listed = [self.store.export(self.scope(s)) for s in {r.subject for r in records}]
-        return {"query": [hit.entry.text for hits in found for hit in hits], "listing": listed}
-
-    def compact(self) -> None:
-        self.store.compact()
+        ids = [self.ids[record.id] for record in records]
+        found, listed = list(map(self.memory.get, ids)), []
+        for record in StandIn.following(records[:SEARCHES]):
+            user = {"user_id": record.subject}
+            found.append(self.memory.search("what is known?", filters=user))
+            listed.append(self.memory.get_all(filters=user))
+        return {"query": found, "listing": listed, "history": list(map(self.memory.history, ids))}
 
     def close(self) -> None:
-        self.store.close()
+        self.memory.vector_store.client.close()
+        self.memory.close()
 
 
-class RagleapStore(Store):
-    name, backends = "ragleap", (Ragleap,)
-    tables = {"memories": "tenant subject superseded_by derived_from"}
+def spellings_in_scope(user: str) -> set[str]:
+    """mem0 2.2 escapes an id, and 2.0 does not. An id that looks escaped would then be another's."""
+    escaped = user.replace("%", "%25").replace("&", "%26").replace("=", "%3D")
+    return {escaped, user} if re.search("[&=]|%(?!25|26|3D)", user) else {escaped}
 
 
-# ==== stores/postgres_remedy ======================================================================
+class Mem0Store(RowStore):
+    """Its history database. Its entities are in its vector store."""
+
+    name, backends = "mem0", (Mem0,)
+    tables = {"history": "memory_id old_memory new_memory event"}
+    offline, homes = {"MEM0_TELEMETRY": "False"}, ("MEM0_DIR",)
+    counted = Count(
+        "", "history rows of deleted mem0 memories", 0, "mem0.history", table="history", nameless=True
+    )
+    cost = "drops deleted memories' history and entities; with --user, messages and earlier wordings"
+    causes = (
+        Cause(
+            "mem0.history",
+            "by design history keeps the text of every add, update and delete",
+            f"{BY_CLEAN}. For an updated memory's old wording, first delete the memory and add it again",
+            table="history",
+            role=DEAD_RECORD,
+        ),
+        Cause(
+            "mem0.messages",
+            "a user's last 10 messages are kept for the next LLM prompt",
+            f"{BY_CLEAN} --user ID",
+            table="messages",
+            region=LIVE_ROW,
+        ),
+    )
+
+    def census(self) -> Iterator[Count]:
+        yield from super().census()
+        with open_database(self.root) as db:
+            yield Count(
+                "", "mem0 messages (of live and erased users alike)", len(list(select(db, "messages")))
+            )
+
+    def history_of(self, db: Database, memories: set[str]) -> set[int]:
+        return {rowid for rowid, id in text_rows(db, "history", "memory_id") if id in memories}
+
+    def updated(self, db: Database) -> set[str]:
+        events = text_rows(db, "history", "memory_id event old_memory new_memory")
+        return {id for _, id, event, old, new in events if event == "UPDATE" and old != new}
+
+    def dead_rows(self, db: Database) -> set[int]:
+        events = text_rows(db, "history", "memory_id event")
+        return self.history_of(db, {id for _, id, event in events if id and event == "DELETE"})
+
+    def dead_in(self, db: Database, table: str) -> set[int]:
+        return self.dead_rows(db) | self.history_of(db, self.updated(db)) if table == "history" else set()
+
+    def message_owners(self, db: Database) -> Iterator[tuple[int, set[str]]]:
+        for rowid, text in text_rows(db, "messages", "session_scope"):
+            scope = re.fullmatch(MEM0_SCOPE, str(text))
+            yield rowid, mem0_owners(scope.groupdict() if scope else {})
+
+    def user_ids(self) -> Iterator[str]:
+        from urllib.parse import unquote
+
+        with open_database(self.root) as db:
+            for id in set[str]().union(*(owners for _, owners in self.message_owners(db))):
+                yield from (id, unquote(id))
+
+    def rows_to_remove(self, db: Database, job: Cleaning) -> dict[str, set[int]]:
+        """Only the vector store knows whose a memory is."""
+        memories, updated = memories_of_users(job), self.updated(db)
+        named = self.history_of(db, {id for id, goes in memories.items() if goes or id in updated})
+        users = {spelling for user in job.users for spelling in spellings_in_scope(user.strip())}
+        messages = {rowid for rowid, owners in self.message_owners(db) if owners & users}
+        return {"history": self.dead_rows(db) | named, "messages": messages}
+
+
+# ==== stores/milvus ===============================================================================
+# A collection of Milvus Lite 3.
+#
+# Rows stand in Parquet files that never change. Each has a sequence number, and a later row or a later
+# entry of a delta file with the same key ends it.
+
+SEQUENCE, PARTITION = "_seq", "_partition"
+
+
+class MilvusLite(Backend):
+    name, package, module, oldest = "milvus-lite", "milvus-lite", "milvus_lite", "3"
+    compaction, needs_readers = "flush() and compact()", True
+
+    @classmethod
+    def install_hint(cls) -> str:
+        return "pip install milvus-lite pymilvus"
+
+    @classmethod
+    def load(cls) -> None:
+        super().load()
+        if not optional_module("pymilvus"):
+            raise Missing(cls.install_hint())
+
+    def open(self) -> None:
+        from pymilvus import MilvusClient
+
+        self.path = str(self.directory / "memory.db")
+        self.client = MilvusClient(self.path)
+        for name in self.client.list_collections():
+            self.client.load_collection(name)
+
+    def write(self, records: Sequence[Record]) -> None:
+        for name, group in by_collection(records):
+            if not self.client.has_collection(name):
+                self.client.create_collection(name, self.dimensions, id_type="string", max_length=36)
+            fields = ("id", "subject", "text", "vector")
+            self.client.upsert(name, [{**{key: vars(r)[key] for key in fields}, **r.metadata} for r in group])
+            self.client.flush(name)
+        self.close()  # which waits for the index, built in the background
+        self.open()
+
+    overwrite = write
+
+    def delete(self, records: Sequence[Record]) -> None:
+        self.client.delete(KEPT, ids=ids_of(records))
+
+    def delete_subject(self, subjects: Sequence[str]) -> None:
+        self.client.delete(KEPT, filter=f"subject in {json.dumps(subjects)}")
+
+    def drop(self, collection: str) -> None:
+        self.client.drop_collection(collection)
+
+    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
+        found = []
+        for name in self.client.list_collections():
+            nearest = self.client.search(
+                name, [r.vector for r in records[:SEARCHES]], limit=3, output_fields=["text"]
+            )
+            found += [hit["entity"] for hits in nearest for hit in hits]
+            found += self.client.get(name, ids_of(records), output_fields=["text"])
+        return {"query": found}
+
+    def compact(self) -> None:
+        self.client.flush(KEPT)
+        self.client.compact(KEPT)
+
+    def close(self) -> None:
+        from milvus_lite.server_manager import server_manager_instance
+
+        self.client.close()
+        server_manager_instance.release_server(self.path)
+
+
+class MilvusCollection(Store):
+    name, backends, shows_live = "milvus-lite", (MilvusLite,), False
+    landmarks = ("partitions/*/data/*.parquet", "wal/wal_data_*.arrow")
+    cost = "builds the indexes of the rewritten segments again"
+    causes = (
+        Cause(
+            "milvus-lite.segment",
+            "by design a segment and its index are rewritten only when four or more are merged",
+            BY_CLEAN,
+            "milvus-io/milvus-lite#288",
+            file="partitions/.*|wal/.*",
+            also_live=True,
+        ),
+    )
+
+    @classmethod
+    def is_at(cls, folder: Path) -> bool:
+        return (folder / "schema.json").is_file() and super().is_at(folder)
+
+    def owns(self, path: Path) -> bool:
+        ours = ("partitions", "wal", "manifest.json", "manifest.json.prev")
+        return any(self.root / name in (path, *path.parents) for name in ours)
+
+    def rows_in(self, path: Path, key: str) -> list[tuple[Any, int, str]]:
+        """(key, sequence number, partition) for each row of a Parquet file or a log."""
+        arrow, parquet = optional_module("pyarrow"), optional_module("pyarrow.parquet")
+        if not parquet:
+            raise Unreadable("to count the rows of Milvus Lite, pip install pyarrow", OPAQUE)
+        with open_file(path) as file:
+            if path.suffix == ".arrow":
+                rows = arrow.ipc.open_stream(file).read_all()
+                partitions = rows[PARTITION].to_pylist()
+            else:
+                rows = parquet.ParquetFile(file).read([key, SEQUENCE])
+                partitions = [path.parents[1].name] * len(rows)
+        return list(zip(rows[key].to_pylist(), rows[SEQUENCE].to_pylist(), partitions))
+
+    def liveness(self) -> dict[Path, list[bool]]:
+        """For each file of rows, which of them are live. A key may be live once in each partition."""
+        key = next(f["name"] for f in read_json(self.root / "schema.json")["fields"] if f["is_primary"])
+        data = {
+            path: self.rows_in(path, key) for pattern in self.landmarks for path in self.root.glob(pattern)
+        }
+        deltas = [*self.root.glob("partitions/*/delta/*.parquet"), *self.root.glob("wal/wal_delta_*.arrow")]
+        deleted = dict(sorted(row[:2] for path in deltas for row in self.rows_in(path, key)))
+        newest = dict(sorted(((part, id), at) for rows in data.values() for id, at, part in rows))
+        return {
+            path: [newest[part, id] == at >= deleted.get(id, 0) for id, at, part in rows]
+            for path, rows in data.items()
+        }
+
+    def census(self) -> Iterator[Count]:
+        number = sum(live.count(False) for live in self.liveness().values())
+        yield Count("", "deleted or replaced Milvus rows", number, "milvus-lite.segment", with_vectors=True)
+
+    def check_cleanable(self) -> None:
+        check_library(MilvusLite)
+        if any(self.root.glob("snapshots/metadata/*")):
+            raise CannotClean("a snapshot shares its files; drop the snapshots first")
+
+    @contextmanager
+    def opened(self) -> Iterator[Any]:
+        """By the engine itself, which replays the log and builds each index that is missing."""
+        from milvus_lite.engine.collection import Collection
+        from milvus_lite.schema.persistence import load_schema
+
+        name, schema = load_schema(str(self.root / "schema.json"))
+        with closing(Collection(name, str(self.root), schema)) as collection:
+            collection.flush()
+            collection.load()
+            yield collection
+
+    def survivors(self, job: Cleaning) -> Iterator[tuple[str, Any]]:
+        with self.opened() as collection:
+            yield from (("indexes", collection.get_index_info(field)) for field in collection.list_indexes())
+            for partition in [None, *collection.list_partitions()]:
+                yield "partitions", partition
+                rows = collection.query(partition_names=partition and [partition])
+                yield from (("rows", (partition, sorted(row.items()))) for row in rows)
+
+    def clean(self, job: Cleaning) -> None:
+        from milvus_lite.storage.manifest import Manifest
+        from pyarrow import parquet
+
+        with self.opened():
+            pass
+        manifest = Manifest.load(str(self.root))
+        for path, live in self.liveness().items():
+            if not any(live):
+                manifest.remove_data_files(path.parents[1].name, [f"data/{path.name}"])
+            elif not all(live):
+                parquet.write_table(parquet.ParquetFile(path).read().filter(live), path)
+                for index in path.parents[1].glob(f"indexes/{path.stem}.*"):
+                    index.unlink()
+        for partition, deltas in manifest.get_all_delta_files().items():
+            manifest.remove_delta_files(partition, deltas)  # they hold the deleted keys
+        manifest.save()
+        manifest.save()  # the one before is kept to fall back on
+        with self.opened():  # removes the files that the manifest no longer names
+            pass
+
+
+# ==== stores/postgres/remedy ======================================================================
 # The statements with which a PostgreSQL server rids its files of old rows.
 
 # The remedy, as psql runs it on any version from 9.5. It changes no setting.
@@ -8347,7 +9340,7 @@ def pg_statements(tables: Mapping[str, Iterable[str]]) -> str:
     return script + USE_UP_WAL
 
 
-# ==== stores/postgres =============================================================================
+# ==== stores/postgres/store =======================================================================
 # PostgreSQL with pgvector.
 
 # The templates and initdb's log would be most of what each look at a scratch cluster has to read.
@@ -8553,7 +9546,7 @@ class PostgresStore(Store):
         raise CannotClean("only its server can rewrite it; `scan` prints the statements for that")
 
 
-# ==== stores/qdrant_edge ==========================================================================
+# ==== stores/qdrant/edge ==========================================================================
 # Qdrant's segment engine: a shard of Qdrant Edge, or of the server.
 
 class QdrantEdge(Backend):
@@ -8766,861 +9759,48 @@ class QdrantServerShard(QdrantShard):
         raise CannotClean(f"it is a server's shard: {ON_A_SERVER}")
 
 
-# ==== stores/graphiti =============================================================================
-# Graphiti on Kuzu.
+# ==== stores/ragleap ==============================================================================
+# ragleap-memory.
 
-# Kuzu packs a column of floats as integers, which hides them, unless a quarter of them cannot be packed.
-UNPACKABLE = 1e-30
-
-
-class Graphiti(Backend):
-    """Each record is an episode with an entity and a fact of its own, so no LLM is asked."""
-
-    name, package, module = "graphiti", "graphiti-core", "graphiti_core"
-    slow = True
-    compaction = "CHECKPOINT"
-
-    @classmethod
-    def install_hint(cls) -> str:
-        return "pip install 'graphiti-core[kuzu]' httpx"
-
-    @classmethod
-    def version(cls) -> str | None:
-        from importlib.util import find_spec
-
-        origin = (spec := find_spec(cls.module)) and spec.origin
-        if origin and not Path(origin).with_name("driver").joinpath("kuzu_driver.py").exists():
-            raise Missing("this Graphiti has no Kuzu driver: pip install 'graphiti-core[kuzu]==0.31.2' httpx")
-        return super().version()
-
-    @classmethod
-    def load(cls) -> None:
-        cls.version()
-        if not (optional_module("kuzu") and optional_module("httpx")):
-            raise Missing(cls.install_hint())
-        super().load()
+class Ragleap(Backend):
+    name, package, module = "ragleap", "ragleap-memory", "ragleap_memory"
+    has_vectors, compaction = False, "compact()"
 
     def open(self) -> None:
-        import graphiti_core
-        from graphiti_core import cross_encoder, embedder, llm_client
-        from graphiti_core.driver.kuzu_driver import KuzuDriver
+        from ragleap_memory import SQLiteStore
+        from ragleap_security import Scope
 
-        def unused(base: type, *arguments: Any) -> Any:
-            return type("Unused", (base,), dict.fromkeys(vars(base)["__abstractmethods__"]))(*arguments)
-
-        self.notes.append("Graphiti has deprecated its Kuzu driver, and says that it will remove it")
-        self.driver = KuzuDriver(str(self.directory / "graph.kuzu"))
-        self.graph = graphiti_core.Graphiti(
-            graph_driver=self.driver,
-            llm_client=unused(llm_client.LLMClient, None),
-            embedder=unused(embedder.EmbedderClient),
-            cross_encoder=unused(cross_encoder.CrossEncoderClient),
-        )
-
-    def query(self, cypher: str) -> Any:
-        return finished(self.driver.execute_query(cypher))[0]
+        self.store = SQLiteStore(str(self.directory / "memory.db"))
+        self.scope: Callable[[str], Any] = lambda subject: Scope("tenant", subject=subject)
 
     def write(self, records: Sequence[Record]) -> None:
         for record in records:
-            for part in self.episode(record):
-                finished(part.save(self.driver))
-        self.compact()
-
-    @staticmethod
-    def episode(record: Record) -> list[Any]:
-        import datetime
-
-        from graphiti_core.edges import EntityEdge, EpisodicEdge
-        from graphiti_core.nodes import EntityNode, EpisodicNode
-
-        now = datetime.datetime.now(datetime.timezone.utc)
-        common = {"group_id": record.subject, "created_at": now}
-        person = EntityNode(name="person", summary=record.text, attributes=record.metadata, **common)
-        embedding = [*record.vector, *[UNPACKABLE] * len(record.vector)]
-        fact = EntityEdge(
-            source_node_uuid=person.uuid, target_node_uuid=person.uuid, name="SAID",
-            fact=record.text, fact_embedding=embedding, episodes=[record.id], **common,
-        )  # fmt: skip
-        episode = EpisodicNode(
-            uuid=record.id, name="note", source="text", source_description="chat",
-            content=record.text, valid_at=now, entity_edges=[fact.uuid], **common,
-        )  # fmt: skip
-        mention = EpisodicEdge(source_node_uuid=record.id, target_node_uuid=person.uuid, **common)
-        return [episode, person, fact, mention]
-
-    def mature(self) -> None:
-        from graphiti_core.graph_queries import get_fulltext_indices
-
-        for statement in get_fulltext_indices(self.driver.provider):
-            self.query(statement)
-        self.compact()
+            entry = self.store.add(self.scope(record.subject), record.text, metadata=record.metadata)
+            self.ids[record.id] = entry.id
 
     def delete(self, records: Sequence[Record]) -> None:
         for record in records:
-            finished(self.graph.remove_episode(record.id))
-
-    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
-        fields = {"Episodic": "content", "Entity": "summary", "RelatesToNode_": "fact"}
-        return {"query": [self.query(f"MATCH (n:{t}) RETURN n.{f}") for t, f in fields.items()]}
-
-    def compact(self) -> None:
-        self.query("CHECKPOINT")  # closing Kuzu by hand can crash it, so there is no close()
-
-
-# ==== stores/kuzu =================================================================================
-# Any Kuzu database. Its remedy writes the graph to a new file.
-#
-# Kuzu's own EXPORT and IMPORT lose defaults and comments, round some types, and advance an unused
-# sequence. So they give only the outline of the schema here.
-
-NOT_IN_PARQUET = re.compile("DECIMAL|INT128|INTERVAL|TIMESTAMP_|UNION")  # such a column travels as text
-FTS_MACRO = re.compile(r"(?<=^CREATE MACRO `)\d+_(?=.*_TOKENIZE`)")  # an index's own, by its table's number
-
-
-def cypher_text(text: str) -> str:
-    return "'{}'".format(re.sub(r"(['\\])", r"\\\1", text))
-
-
-class KuzuGraph:
-    """An open database. Kuzu can crash if it is closed while a result is still open."""
-
-    def __init__(self, path: Path) -> None:
-        import kuzu
-
-        self.connection = kuzu.Connection(kuzu.Database(path))
-        self.tables = self.run("CALL show_tables() RETURN name, type, comment ORDER BY type, name")
-
-    def close(self) -> None:
-        self.connection.close()
-        self.connection.database.close()
-
-    def rows(self, cypher: str) -> Iterator[Any]:
-        with closing(self.connection.execute(cypher)) as result:
-            yield from result
-
-    def run(self, cypher: str) -> list[Any]:
-        return list(self.rows(cypher))
-
-    def answers(self, cypher: str) -> bool:
-        """Some things show only in that a query is refused."""
-        with suppress(RuntimeError):
-            return bool(self.run(cypher))
-        return False
-
-    def columns(self, table: str) -> list[Any]:
-        return self.run(f"CALL table_info({cypher_text(table)}) RETURN name, type, `default expression`")
-
-    def schema(self, folder: Path) -> Iterator[str]:
-        """The statements that make all but the indexes."""
-        outline = folder / os.urandom(8).hex() / "schema.cypher"
-        self.run(f"EXPORT DATABASE {cypher_text(str(outline.parent))} (schema_only=true)")
-        for statement in re.split(r";\n(?=CREATE |DROP |RETURN |$)", outline.read_bytes().decode())[:-1]:
-            if table := re.match(r"CREATE (\w+) TABLE `(.*?)` ", statement):
-                for name, kind, default in self.columns(table[2]):
-                    clause = f" DEFAULT {default}" if default not in ("", "NULL") else ""
-                    statement = statement.replace(f"`{name}` {kind},", f"`{name}` {kind}{clause},")
-                if table[1] == "REL" and not self.answers(f"EXPLAIN MATCH ()-[:`{table[2]}`]-() RETURN 1"):
-                    statement += " WITH (storage_direction='fwd')"
-            if not statement.startswith("RETURN") or self.answers(statement.replace("nextval", "currval", 1)):
-                yield statement
-        yield from (f"COMMENT ON TABLE `{name}` IS {cypher_text(text)}" for name, _, text in self.tables)
-
-    def indexes(self) -> list[str]:
-        return [row[-1] for row in self.rows("CALL show_indexes() RETURN *")]
-
-    def parts(self) -> Iterator[tuple[str, str, list[str], list[str]]]:
-        """For each table and pair of ends: how to copy into it, its MATCH, its values, and tests of those."""
-        for table, kind, _ in self.tables:
-            names, values, tests = [], [], []
-            for name, of_type, _ in self.columns(table):
-                names.append(f"`{name}`")
-                values.append(f"x.`{name}`")
-                if NOT_IN_PARQUET.search(of_type):
-                    values[-1] = f"CAST(x.`{name}` AS STRING)"
-                    tests.append(f"x.`{name}` = CAST({values[-1]} AS {of_type})")  # false if text rounds it
-            copy = f"COPY `{table}`({', '.join(names)}) FROM 'rows.parquet'"
-            if kind == "NODE":
-                yield copy, f"MATCH (x:`{table}`)", values, tests
-                continue
-            for a, b, a_key, b_key in self.run(f"CALL show_connection({cypher_text(table)}) RETURN *"):
-                ends, keys = f"(from={cypher_text(a)}, to={cypher_text(b)})", [f"a.`{a_key}`", f"b.`{b_key}`"]
-                yield f"{copy} {ends}", f"MATCH (a:`{a}`)-[x:`{table}`]->(b:`{b}`)", keys + values, tests
-
-
-def returning(match: str, values: list[str]) -> str:
-    return f"{match} RETURN {', '.join(f'{value} AS c{number}' for number, value in enumerate(values))}"
-
-
-class KuzuStore(Store):
-    name, backends, format, shows_live = "kuzu", (Graphiti,), "Kuzu", False
-    offline = {"GRAPHITI_TELEMETRY_ENABLED": "false"}
-    causes = (Cause("kuzu.pages", "Kuzu marks rows deleted, and their bytes stay", BY_CLEAN, also_live=True),)
-    if_live = f"if a query still returns it, delete its node or relationship; then {BY_CLEAN}"
-    cost = "writes the graph to a new file; internal ids, row order and CREATE TYPE names are not kept"
-
-    def check_cleanable(self) -> None:
-        if not (kuzu := optional_module("kuzu")):
-            raise CannotClean("its library is missing: pip install kuzu")
-        if file_bytes(self.root, 0, 12) != b"KUZU" + struct.pack("<Q", kuzu.storage_version):
-            raise CannotClean("it was written by another version of Kuzu, or by a fork")
-        if Path(f"{self.root}.tmp").exists():
-            raise CannotClean("Kuzu would delete the .tmp file beside it; open and close it once first")
-
-    def survivors(self, job: Cleaning) -> Iterator[tuple[str, Any]]:
-        with closing(KuzuGraph(self.root)) as graph:
-            yield from (("schema", FTS_MACRO.sub("", statement)) for statement in graph.schema(job.work))
-            yield from (("schema", (table, graph.columns(table))) for table, _, _ in graph.tables)
-            yield "indexes", sorted(graph.indexes())
-            for _, match, values, tests in graph.parts():
-                yield from (("rows", (match, row)) for row in graph.rows(returning(match, values + tests)))
-
-    def steps(self) -> Sequence[Callable[[Cleaning], None]]:
-        """The new file is written by a process that never held a page of the old one."""
-        return [self.unload, self.reload]
-
-    def unload(self, job: Cleaning) -> None:
-        os.chdir(job.work)  # Kuzu takes a path as a glob
-        with closing(KuzuGraph(self.root)) as graph:
-            statements = [one for one in graph.schema(job.work) if not FTS_MACRO.search(one)]
-            for number, (copy, match, values, _) in enumerate(graph.parts()):
-                graph.run(f"COPY ({returning(match, values)}) TO '{number}.parquet'")
-                statements.append(copy.replace("FROM 'rows.", f"FROM '{number}."))
-            statements += graph.indexes()
-        Path("plan.json").write_text(json.dumps([statements, digests(self.survivors(job))]))
-
-    def reload(self, job: Cleaning) -> None:
-        os.chdir(job.work)
-        statements, before = read_json(Path("plan.json"))
-        fresh = KuzuStore(job.work / "new.kuzu")
-        with closing(KuzuGraph(fresh.root)) as graph:
-            for statement in (*statements, "CHECKPOINT"):
-                graph.run(statement)
-        require_same(before, fresh.survivors(job))
-        fresh.root.replace(self.root)
-
-
-# ==== stores/delentia =============================================================================
-# Delentia.
-
-SEALED_EVENTS = ("add", "edit", "revoke")  # the others have no text
-UNSEALED = (
-    "there is no safe remedy: each event is part of a hash chain that the audit trail vouches for. "
-    "Only a new store without that history would be free of them"
-)
-
-
-class Delentia(Backend):
-    """Erases a person by destroying the key that seals their events."""
-
-    name, package, module = "delentia", "delentia-os", "rct_control_plane"
-    has_vectors, compaction, settings = False, "", {"seal": switch}
-
-    def open(self) -> None:
-        from rct_control_plane import memory_erasure, memory_eventlog, persistence
-
-        os.environ["DELENTIA_MEMORY_KEYS_DIR"] = str(self.directory / "memory_keys")
-        if "seal" in self.options:
-            os.environ["DELENTIA_MEMORY_SEAL"] = "on" if self.options["seal"] else "off"
-        self.store = persistence.ControlPlanePersistence(str(self.directory / "memory.db"))
-        self.erasure, self.log = memory_erasure, memory_eventlog.MemoryEventLog(self.store)
-        if not memory_erasure.sealing_enabled():
-            self.notes.append("sealing is off")
-
-    def write(self, records: Sequence[Record]) -> None:
-        for record in records:
-            self.store.save_memory(record.id, record.subject, "fact", record.text, record.metadata)
-        self.subjects = {record.subject for record in records}
-
-    def mature(self) -> None:
-        for subject in self.subjects:
-            self.log.checkpoint(subject)
-
-    def keys(self, records: Sequence[Record]) -> dict[str, str]:
-        sealed = records if self.erasure.sealing_enabled() else ()
-        return {record.id: self.erasure.get_key(record.subject).hex() for record in sealed}
-
-    def delete(self, records: Sequence[Record]) -> None:
-        self.delete_subject([record.subject for record in records])
+            self.store.forget(self.scope(record.subject), [self.ids[record.id]])
 
     def delete_subject(self, subjects: Sequence[str]) -> None:
-        from rct_control_plane import approvals
-
-        key = f"{self.directory}.pem"
-        os.environ["DELENTIA_APPROVER_PUBKEYS"] = approvals.generate_approver_key(key)
-        self.vacuumed = []
         for subject in subjects:
-            signed = self.erasure.sign_erase(key, subject, self.log.head()["hash"])
-            proof = signed["public_key"], signed["signature"]
-            self.vacuumed.append(self.erasure.erase_person(self.store, subject, "test", *proof)["vacuumed"])
+            self.store.erase(self.scope(subject))
 
     def ask(self, records: Sequence[Record]) -> dict[str, Any]:
-        subjects = {record.subject for record in records}
-        found = [self.store.list_memories(subject, include_revoked=True) for subject in subjects]
-        return {"query": found, "history": [self.log.fold(s, include_revoked=True) for s in subjects]}
-
-    def compact(self) -> bool:
-        return all(self.vacuumed)  # erase_person() runs its own VACUUM, and says if it could
-
-
-class DelentiaStore(RowStore):
-    name, backends = "delentia", (Delentia,)
-    tables = {
-        "memory_events": "namespace memory_id payload prev_hash event_hash",
-        "memories": "namespace memory_type",
-    }
-    homes, inherited = ("DELENTIA_HOME",), ("DELENTIA_MEMORY_SEAL",)
-    counted = Count("", "unsealed Delentia events of erased people", 0, "delentia.log", table="memory_events")
-    cost = "keeps every row; a log with erased people's events in plain text cannot be cleaned"
-    causes = (
-        Cause(
-            "delentia.log",
-            "the log is append-only: it keeps ids and provenance, and with sealing off the text",
-            UNSEALED,
-            table="memory_events",
-            role=DEAD_RECORD,
-        ),
-        Cause(
-            "delentia.rows",
-            "by design no row is deleted: a revoked memory keeps its text, and an erased person their id",
-            "erase_person() scrubs the text of all that person's memories; nothing removes the id",
-            table="memories",
-            role=DEAD_RECORD,
-        ),
-    )
-
-    def dead_in(self, db: Database, table: str) -> set[int]:
-        if table == "memories":
-            rows = text_rows(db, table, "content revoked_at")
-            return {rowid for rowid, text, revoked in rows if revoked or text == "[erased]"}
-        events = list(text_rows(db, table, "namespace kind")) if table == "memory_events" else []
-        erased = {person: rowid for rowid, person, kind in events if kind == "erase"}
-        return {rowid for rowid, person, _ in events if rowid <= erased.get(person, 0)}
-
-    def dead_rows(self, db: Database) -> set[int]:
-        events = text_rows(db, "memory_events", "kind payload")
-        plain = {n for n, kind, text in events if kind in SEALED_EVENTS and not text.startswith('{"enc":')}
-        return plain and plain & self.dead_in(db, "memory_events")
-
-    def check_cleanable(self) -> None:
-        if any(count.number for count in self.census()):
-            raise CannotClean(f"its log holds erased people's events in plain text, and {UNSEALED}")
-
-    def rows_to_remove(self, db: Database, job: Cleaning) -> dict[str, set[int]]:
-        return {}
-
-
-# ==== stores/agents ===============================================================================
-# The SQLite sessions of the OpenAI Agents SDK.
-
-class OpenAIAgents(Backend):
-    """Each record is a session of its own. One is never closed, as in a running application."""
-
-    name, package, module = "openai-agents", "openai-agents", "agents.memory"
-    has_vectors = False
-
-    def open(self) -> None:
-        from agents import SQLiteSession
-
-        self.session = functools.partial(SQLiteSession, db_path=self.directory / "sessions.db")
-        self.running = self.session("running")
-        finished(self.running.get_items())
-        self.notes.append("judged while another session is open; closing the last one removes the -wal")
-
-    def call(self, record: Record, method: str, *arguments: Any) -> Any:
-        with closing(self.session(record.id)) as session:
-            return finished(getattr(session, method)(*arguments))
-
-    def write(self, records: Sequence[Record]) -> None:
-        for record in records:
-            self.call(record, "add_items", [{"role": "user", "content": record.text, **record.metadata}])
-
-    def delete(self, records: Sequence[Record]) -> None:
-        for record in records:
-            self.call(record, "clear_session")
-
-    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
-        return {"query": [self.call(record, "get_items") for record in records]}
-
-
-class AgentSessions(RowStore):
-    name, backends, offline = "openai-agents", (OpenAIAgents,), {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
-    tables = {"agent_messages": "id session_id message_data", "agent_sessions": "session_id"}
-    counted = Count("", "messages that no branch lists", 0, "openai-agents.branch", table="agent_messages")
-    cost = "keeps every row but the messages that no branch lists, in the sessions that --user names"
-    causes = (
-        Cause(
-            "openai-agents.branch",
-            "no branch lists it: an older delete_branch() left it, or a plain SQLiteSession wrote it",
-            f"{BY_CLEAN} --user ID, giving the id of each session that no plain SQLiteSession uses",
-            "openai/openai-agents-python#3346",
-            table="agent_messages",
-            role=DEAD_RECORD,
-        ),
-    )
-
-    def dead_rows(self, db: Database) -> set[int]:
-        """Messages from before a session's first listed one are a plain session's, and so are live."""
-        listed = {id for (id,) in select(db, "message_structure", "message_id")}
-        branched, unlisted = set(), set()
-        for rowid, session in select(db, "agent_messages", "rowid", "session_id"):
-            if rowid in listed:
-                branched.add(session)
-            elif session in branched:
-                unlisted.add(rowid)
-        return unlisted
-
-    def user_ids(self) -> Iterator[str]:
-        with open_database(self.root) as db:
-            yield from (id for _, id in text_rows(db, "agent_messages", "session_id"))
-
-    def rows_to_remove(self, db: Database, job: Cleaning) -> dict[str, set[int]]:
-        """A plain session may have written later ones too, and nothing in the file tells those apart."""
-        named = {rowid for rowid, id in text_rows(db, "agent_messages", "session_id") if id in job.users}
-        return {"agent_messages": self.dead_rows(db) & named}
-
-
-# ==== stores/llama_index ==========================================================================
-# LlamaIndex's persisted docstore.
-#
-# A node that no index beside it holds was deleted, or is live for a keyword retriever or an index that is
-# kept elsewhere. The files cannot say which, so the census counts them all and `clean` takes the named ones.
-
-NODES, NODE_HASHES, DOCUMENTS = "docstore/data", "docstore/metadata", "docstore/ref_doc_info"
-LISTING_INDEXES = ("vector_store", "list", "keyword_table")  # those that name each of their nodes
-LOCAL_VECTORS = ("default__vector_store.json", "vector_store.json")
-
-
-class LlamaIndex(Backend):
-    name, package, module, compaction = "llama-index", "llama-index-core", "llama_index.core", ""
-    slow = True
-
-    def open(self) -> None:
-        from llama_index.core import MockEmbedding, StorageContext, VectorStoreIndex, load_index_from_storage
-
-        # Each record brings its vector and is one node, so nothing is embedded and no tokenizer is loaded.
-        how = {"embed_model": MockEmbedding(embed_dim=self.dimensions), "transformations": [self.as_nodes]}
-        if (self.directory / "docstore.json").exists():
-            storage = StorageContext.from_defaults(persist_dir=str(self.directory))
-            self.index = load_index_from_storage(storage, **how)
-        else:
-            self.index = VectorStoreIndex([], **how)
-
-    @staticmethod
-    def as_nodes(documents: Sequence[Any], **_: Any) -> list[Any]:
-        from llama_index.core.node_parser.node_utils import build_nodes_from_splits
-
-        return [node for document in documents for node in build_nodes_from_splits([document.text], document)]
-
-    def each(self, action: Callable[[Any], Any], records: Sequence[Record]) -> None:
-        from llama_index.core import Document
-
-        for record in records:
-            action(
-                Document(id_=record.id, text=record.text, embedding=record.vector, metadata=record.metadata)
-            )
-        self.index.storage_context.persist(str(self.directory))
-
-    def write(self, records: Sequence[Record]) -> None:
-        self.each(self.index.insert, records)
-
-    def overwrite(self, records: Sequence[Record]) -> None:
-        self.each(self.index.update_ref_doc, records)
-
-    def delete(self, records: Sequence[Record]) -> None:
-        self.each(lambda document: self.index.delete_ref_doc(document.id_), records)
-
-    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
-        from llama_index.core import QueryBundle
-
-        everything = self.index.as_retriever(similarity_top_k=10_000)
-        found = everything.retrieve(QueryBundle("", embedding=records[0].vector))
-        return {
-            "query": [hit.text for hit in found],
-            "docstore": [n.text for n in self.index.docstore.docs.values()],
-        }
-
-
-def strings_in(value: Any) -> Iterator[str]:
-    """Every key and text, however deep."""
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, (dict, list, tuple)):
-        for item in value.items() if isinstance(value, dict) else value:
-            yield from strings_in(item)
-
-
-class LlamaDocstore(Store):
-    name, backends, head, shows_live = "llama-index", (LlamaIndex,), rb'\{\s*"docstore/', False
-    cost = "keeps every node but those that no index holds, of the documents that --user names"
-    causes = (
-        Cause(
-            "llama-index.docstore",
-            "by default delete_ref_doc() leaves the nodes in the docstore",
-            f"{BY_CLEAN} --user ID, giving the id of each document that you deleted; "
-            "in future, pass delete_from_docstore=True",
-            "run-llama/llama_index#15529",
-            also_live=True,
-        ),
-    )
-
-    def held(self) -> set[str] | None:
-        """Every id that an index beside the docstore names. None where no index lists its nodes there."""
-        path = self.root.with_name("index_store.json")
-        rows = read_json(path).get("index_store/data", {}).values() if path.is_file() else ()
-        indexes = [json.loads(row["__data__"]) for row in rows]
-        vectors = [read_json(path) for path in self.root.parent.glob("*vector_store.json")]
-        is_local = any(self.root.with_name(name).exists() for name in LOCAL_VECTORS)
-        if not indexes or not is_local or any(row["__type__"] not in LISTING_INDEXES for row in rows):
-            return None
-        return set(strings_in([indexes, vectors]))
-
-    def unheld(self, store: dict[str, Any]) -> dict[str, list[str]]:
-        """Document -> those of its nodes that no index holds, and that no live node leads to."""
-        held, nodes = self.held(), store.get(NODES, {})
-        if held is None:
-            return {}
-        documents = {id: info["node_ids"] for id, info in store.get(DOCUMENTS, {}).items()}
-        loose = {node for ids in documents.values() for node in ids if node in nodes} - held
-        reached = nodes.keys() - loose
-        while reached:
-            links = [
-                nodes[id]["__data__"].get(key) for id in reached for key in ("relationships", "index_id")
-            ]
-            reached = loose.intersection(strings_in(links))
-            loose -= reached
-        return {id: own for id, ids in documents.items() if (own := [n for n in ids if n in loose])}
-
-    def census(self) -> Iterator[Count]:
-        number = sum(map(len, self.unheld(read_json(self.root)).values()))
-        yield Count("", "LlamaIndex nodes that no index holds", number, "llama-index.docstore")
-
-    def user_ids(self) -> Iterable[str]:
-        return list(read_json(self.root).get(DOCUMENTS, ()))
-
-    def without_residue(self, job: Cleaning) -> dict[str, Any]:
-        store = read_json(self.root)
-        for document, nodes in self.unheld(store).items():
-            if document in job.users:
-                info = store[DOCUMENTS][document]  # it stays if the id was inserted again
-                info["node_ids"] = [node for node in info["node_ids"] if node not in nodes]
-                going = [*nodes, *[document] * (not info["node_ids"] and document not in store[NODES])]
-                for part, id in itertools.product((NODES, NODE_HASHES, DOCUMENTS), going):
-                    store.get(part, {}).pop(id, None)
-        return dict(store)
-
-    def survivors(self, job: Cleaning) -> Iterator[tuple[str, Any]]:
-        """What the indexes hold is listed apart, so that the proof does not rest on our own choice."""
-        nodes = read_json(self.root).get(NODES, {})
-        yield from (("indexed nodes", nodes[id]) for id in self.held() or () if id in nodes)
-        yield from (
-            (part, item) for part, items in self.without_residue(job).items() for item in items.items()
-        )
-
-    def clean(self, job: Cleaning) -> Iterator[str]:
-        before, store = read_json(self.root), self.without_residue(job)
-        if store != before:
-            self.root.write_text(json.dumps(store), "utf-8")
-            yield f"nodes removed: {len(before[NODES]) - len(store[NODES]):,}"
-        if kept := list(self.unheld(store)):
-            more = f" and {len(kept) - 1:,} more" * (len(kept) > 1)
-            yield f"kept, as a retriever or an index elsewhere may use it: document {kept[0]}{more}"
-
-
-# ==== stores/faiss ================================================================================
-# A FAISS index file. The layout is that of faiss/impl/index_write.cpp.
-
-FAISS_KINDS = {"flat": "IDMap2,Flat", "ivf": "IVF1,Flat", "hnsw": "IDMap2,HNSW16"}
-FAISS_HEADER = struct.Struct("<4siq")  # the kind of index, dimensions, vectors
-NO_ID = -1  # FAISS's own mark for "no result", which applications give to what they cannot remove
-
-
-class Faiss(Backend):
-    """FAISS holds only vectors, so the texts go into a file beside it, as in the frameworks that use it."""
-
-    name, package, module, compaction = "faiss", "faiss-cpu", "faiss", ""
-    settings = {"index": one_of(*FAISS_KINDS)}
-
-    def open(self) -> None:
-        import faiss
-        import numpy
-
-        self.faiss, self.array = faiss, numpy.array
-        self.path, self.texts_path = self.directory / "index.faiss", self.directory / "texts.json"
-        if self.path.exists():
-            self.index, self.texts = (
-                faiss.read_index(str(self.path)),
-                json.loads(self.texts_path.read_bytes()),
-            )
-        else:
-            self.index = faiss.index_factory(self.dimensions, FAISS_KINDS[self.options.get("index", "flat")])
-            self.texts = {}
-            self.index.train(numpy.zeros((1, self.dimensions), "float32"))
-        if self.options.get("index") == "hnsw":
-            self.notes.append("HNSW cannot delete, so the targets' ids were set to -1, as applications do")
-
-    def numbers(self, records: Sequence[Record]) -> Any:
-        return self.array([int(record.id[-12:], 16) for record in records], "int64")
-
-    def save(self) -> None:
-        self.faiss.write_index(self.index, str(self.path))
-        self.texts_path.write_text(json.dumps(self.texts))
-
-    def write(self, records: Sequence[Record]) -> None:
-        self.index.add_with_ids(self.array([r.vector for r in records], "float32"), self.numbers(records))
-        self.texts.update((str(n), [r.text, r.metadata]) for n, r in zip(self.numbers(records), records))
-        self.save()
-
-    def delete(self, records: Sequence[Record]) -> None:
-        numbers = self.numbers(records)
-        if self.options.get("index") == "hnsw":  # remove_ids() raises
-            ids = [NO_ID if id in numbers else id for id in self.faiss.vector_to_array(self.index.id_map)]
-            self.faiss.copy_array_to_vector(self.array(ids, "int64"), self.index.id_map)
-        else:
-            self.index.remove_ids(numbers)
-        for number in numbers:
-            del self.texts[str(number)]
-        self.save()
-
-    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
-        _, nearest = self.index.search(self.array([record.vector for record in records], "float32"), 10)
-        return {"query": [r.text for r, id, ids in zip(records, self.numbers(records), nearest) if id in ids]}
-
-
-class FaissIndex(Store):
-    name, backends, shows_live = "faiss", (Faiss,), False
-    head = rb"I[A-Za-z][A-Za-z0-9]{2}.{12}(?:\0\0\x10\0{5}){2}[\0\1]"
-    cost = "where vectors have lost their id, builds the index again; the order of near ties may change"
-    causes = (
-        Cause("faiss.hnsw", "by design an HNSW index cannot remove a vector", BY_CLEAN, also_live=True),
-    )
-
-    def ownerless(self) -> int:
-        """An index that maps ids ends in them."""
-        with open_file(self.root) as file:
-            kind, _, count = FAISS_HEADER.unpack(file.read(FAISS_HEADER.size))
-            if kind not in (b"IxMp", b"IxM2"):
-                return 0
-            start = file.seek(0, 2) - 8 * count
-            if start < 8 or read_at(file, start - 8, 8) != struct.pack("<q", count):
-                raise Unreadable("it is cut off")
-            return sum(memoryview(piece).cast("q").tolist().count(NO_ID) for piece in pieces_of(file, start))
-
-    def census(self) -> Iterator[Count]:
-        yield Count("", "FAISS vectors whose id is -1", self.ownerless(), "faiss.hnsw", "vector")
-
-    def check_cleanable(self) -> None:
-        if self.ownerless():
-            check_library(Faiss)
-
-    def opened(self) -> tuple[Any, Any, Any]:
-        """The index, the one inside it, and its ids."""
-        import faiss
-
-        index = faiss.read_index(str(self.root))
-        inner = faiss.downcast_index(index.index)
-        if not isinstance(inner, (faiss.IndexHNSWFlat, faiss.IndexFlat)):
-            raise CannotClean("only a flat or HNSW index can be built again without changing its vectors")
-        return index, inner, faiss.vector_to_array(index.id_map)
-
-    def survivors(self, job: Cleaning) -> Iterator[tuple[str, Any]]:
-        if not (job.work / "rebuilt").exists() and not self.ownerless():
-            with open_file(self.root) as file:
-                yield from (("bytes", piece) for piece in enumerate(pieces_of(file)))
-            return
-        index, inner, ids = self.opened()
-        graph = getattr(inner, "hnsw", None)
-        effort = graph and (graph.efSearch, graph.efConstruction, graph.nb_neighbors(0))
-        yield "settings", (type(index), type(inner), index.d, index.metric_type, index.metric_arg, effort)
-        yield from (
-            ("vectors", (id, inner.reconstruct(n).tobytes())) for n, id in enumerate(ids) if id != NO_ID
-        )
-
-    def clean(self, job: Cleaning) -> None:
-        if not self.ownerless():
-            return
-        import faiss
-
-        index, inner, ids = self.opened()
-        vectors = inner.reconstruct_n(0, inner.ntotal)[ids != NO_ID]
-        index.reset()
-        index.add_with_ids(vectors, ids[ids != NO_ID])
-        faiss.write_index(index, str(self.root))
-        (job.work / "rebuilt").touch()
-
-
-# ==== stores/milvus ===============================================================================
-# A collection of Milvus Lite 3.
-#
-# Rows stand in Parquet files that never change. Each has a sequence number, and a later row or a later
-# entry of a delta file with the same key ends it.
-
-SEQUENCE, PARTITION = "_seq", "_partition"
-
-
-class MilvusLite(Backend):
-    name, package, module, oldest = "milvus-lite", "milvus-lite", "milvus_lite", "3"
-    compaction, needs_readers = "flush() and compact()", True
-
-    @classmethod
-    def install_hint(cls) -> str:
-        return "pip install milvus-lite pymilvus"
-
-    @classmethod
-    def load(cls) -> None:
-        super().load()
-        if not optional_module("pymilvus"):
-            raise Missing(cls.install_hint())
-
-    def open(self) -> None:
-        from pymilvus import MilvusClient
-
-        self.path = str(self.directory / "memory.db")
-        self.client = MilvusClient(self.path)
-        for name in self.client.list_collections():
-            self.client.load_collection(name)
-
-    def write(self, records: Sequence[Record]) -> None:
-        for name, group in by_collection(records):
-            if not self.client.has_collection(name):
-                self.client.create_collection(name, self.dimensions, id_type="string", max_length=36)
-            fields = ("id", "subject", "text", "vector")
-            self.client.upsert(name, [{**{key: vars(r)[key] for key in fields}, **r.metadata} for r in group])
-            self.client.flush(name)
-        self.close()  # which waits for the index, built in the background
-        self.open()
-
-    overwrite = write
-
-    def delete(self, records: Sequence[Record]) -> None:
-        self.client.delete(KEPT, ids=ids_of(records))
-
-    def delete_subject(self, subjects: Sequence[str]) -> None:
-        self.client.delete(KEPT, filter=f"subject in {json.dumps(subjects)}")
-
-    def drop(self, collection: str) -> None:
-        self.client.drop_collection(collection)
-
-    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
-        found = []
-        for name in self.client.list_collections():
-            nearest = self.client.search(
-                name, [r.vector for r in records[:SEARCHES]], limit=3, output_fields=["text"]
-            )
-            found += [hit["entity"] for hits in nearest for hit in hits]
-            found += self.client.get(name, ids_of(records), output_fields=["text"])
-        return {"query": found}
+        found = [self.store.search(self.scope(r.subject), r.marker) for r in records]
+        listed = [self.store.export(self.scope(s)) for s in {r.subject for r in records}]
+        return {"query": [hit.entry.text for hits in found for hit in hits], "listing": listed}
 
     def compact(self) -> None:
-        self.client.flush(KEPT)
-        self.client.compact(KEPT)
+        self.store.compact()
 
     def close(self) -> None:
-        from milvus_lite.server_manager import server_manager_instance
-
-        self.client.close()
-        server_manager_instance.release_server(self.path)
+        self.store.close()
 
 
-class MilvusCollection(Store):
-    name, backends, shows_live = "milvus-lite", (MilvusLite,), False
-    landmarks = ("partitions/*/data/*.parquet", "wal/wal_data_*.arrow")
-    cost = "builds the indexes of the rewritten segments again"
-    causes = (
-        Cause(
-            "milvus-lite.segment",
-            "by design a segment and its index are rewritten only when four or more are merged",
-            BY_CLEAN,
-            "milvus-io/milvus-lite#288",
-            file="partitions/.*|wal/.*",
-            also_live=True,
-        ),
-    )
-
-    @classmethod
-    def is_at(cls, folder: Path) -> bool:
-        return (folder / "schema.json").is_file() and super().is_at(folder)
-
-    def owns(self, path: Path) -> bool:
-        ours = ("partitions", "wal", "manifest.json", "manifest.json.prev")
-        return any(self.root / name in (path, *path.parents) for name in ours)
-
-    def rows_in(self, path: Path, key: str) -> list[tuple[Any, int, str]]:
-        """(key, sequence number, partition) for each row of a Parquet file or a log."""
-        arrow, parquet = optional_module("pyarrow"), optional_module("pyarrow.parquet")
-        if not parquet:
-            raise Unreadable("to count the rows of Milvus Lite, pip install pyarrow", OPAQUE)
-        with open_file(path) as file:
-            if path.suffix == ".arrow":
-                rows = arrow.ipc.open_stream(file).read_all()
-                partitions = rows[PARTITION].to_pylist()
-            else:
-                rows = parquet.ParquetFile(file).read([key, SEQUENCE])
-                partitions = [path.parents[1].name] * len(rows)
-        return list(zip(rows[key].to_pylist(), rows[SEQUENCE].to_pylist(), partitions))
-
-    def liveness(self) -> dict[Path, list[bool]]:
-        """For each file of rows, which of them are live. A key may be live once in each partition."""
-        key = next(f["name"] for f in read_json(self.root / "schema.json")["fields"] if f["is_primary"])
-        data = {
-            path: self.rows_in(path, key) for pattern in self.landmarks for path in self.root.glob(pattern)
-        }
-        deltas = [*self.root.glob("partitions/*/delta/*.parquet"), *self.root.glob("wal/wal_delta_*.arrow")]
-        deleted = dict(sorted(row[:2] for path in deltas for row in self.rows_in(path, key)))
-        newest = dict(sorted(((part, id), at) for rows in data.values() for id, at, part in rows))
-        return {
-            path: [newest[part, id] == at >= deleted.get(id, 0) for id, at, part in rows]
-            for path, rows in data.items()
-        }
-
-    def census(self) -> Iterator[Count]:
-        number = sum(live.count(False) for live in self.liveness().values())
-        yield Count("", "deleted or replaced Milvus rows", number, "milvus-lite.segment", with_vectors=True)
-
-    def check_cleanable(self) -> None:
-        check_library(MilvusLite)
-        if any(self.root.glob("snapshots/metadata/*")):
-            raise CannotClean("a snapshot shares its files; drop the snapshots first")
-
-    @contextmanager
-    def opened(self) -> Iterator[Any]:
-        """By the engine itself, which replays the log and builds each index that is missing."""
-        from milvus_lite.engine.collection import Collection
-        from milvus_lite.schema.persistence import load_schema
-
-        name, schema = load_schema(str(self.root / "schema.json"))
-        with closing(Collection(name, str(self.root), schema)) as collection:
-            collection.flush()
-            collection.load()
-            yield collection
-
-    def survivors(self, job: Cleaning) -> Iterator[tuple[str, Any]]:
-        with self.opened() as collection:
-            yield from (("indexes", collection.get_index_info(field)) for field in collection.list_indexes())
-            for partition in [None, *collection.list_partitions()]:
-                yield "partitions", partition
-                rows = collection.query(partition_names=partition and [partition])
-                yield from (("rows", (partition, sorted(row.items()))) for row in rows)
-
-    def clean(self, job: Cleaning) -> None:
-        from milvus_lite.storage.manifest import Manifest
-        from pyarrow import parquet
-
-        with self.opened():
-            pass
-        manifest = Manifest.load(str(self.root))
-        for path, live in self.liveness().items():
-            if not any(live):
-                manifest.remove_data_files(path.parents[1].name, [f"data/{path.name}"])
-            elif not all(live):
-                parquet.write_table(parquet.ParquetFile(path).read().filter(live), path)
-                for index in path.parents[1].glob(f"indexes/{path.stem}.*"):
-                    index.unlink()
-        for partition, deltas in manifest.get_all_delta_files().items():
-            manifest.remove_delta_files(partition, deltas)  # they hold the deleted keys
-        manifest.save()
-        manifest.save()  # the one before is kept to fall back on
-        with self.opened():  # removes the files that the manifest no longer names
-            pass
+class RagleapStore(Store):
+    name, backends = "ragleap", (Ragleap,)
+    tables = {"memories": "tenant subject superseded_by derived_from"}
 
 
 # ==== stores/redis ================================================================================
@@ -9757,186 +9937,6 @@ class RedisFile(Store):
 
     def check_cleanable(self) -> None:
         raise CannotClean("a server rewrites its own files: run SAVE and BGREWRITEAOF there")
-
-
-# ==== stores/app_watch ============================================================================
-# Watch an application for files that it writes elsewhere, and for threads that may still write.
-
-WRITING = os.O_WRONLY | os.O_RDWR
-PATIENCE = 2  # seconds that threads get, unless Store.settle says otherwise
-WAITING_MODULES = ("threading", "selectors", "concurrent.futures.thread")
-
-
-class FileWatch:
-    """Python's audit events show each file that it opens or renames, and each SQLite database."""
-
-    def __init__(self) -> None:
-        self.paths: set[str] = set()
-        sys.addaudithook(self.hear)
-
-    def hear(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if (event == "open" and arguments[2] & WRITING) or event == "sqlite3.connect":
-            path = arguments[0]
-        elif event == "os.rename":
-            path = arguments[1]
-        else:
-            return
-        if isinstance(path, (str, bytes, os.PathLike)):  # not a descriptor
-            plain = re.sub(r"^file:([^?]*).*", r"\1", os.fsdecode(path))
-            self.paths.add(os.path.abspath(plain))
-
-    def outside(self, folder: Path) -> list[str]:
-        paths = set(map(os.path.realpath, list(self.paths)))
-        return sorted(path for path in paths if folder not in Path(path).parents and os.path.isfile(path))
-
-
-class ThreadWatch:
-    """A thread that waits with no time limit is idle. Any other may be about to write."""
-
-    def __init__(self) -> None:
-        self.ours = set(threading.enumerate())
-        self.before_delete: set[threading.Thread] | None = None
-
-    def mark_delete(self) -> None:
-        self.before_delete = set(threading.enumerate())
-
-    def is_new(self, thread: threading.Thread) -> bool:
-        return self.before_delete is not None and thread not in self.before_delete
-
-    def at_work(self, housekeeping_too: bool) -> list[threading.Thread]:
-        """Housekeeping is a library's daemon from before the delete, such as a progress monitor."""
-        frames, found = sys._current_frames(), []
-        for thread in set(threading.enumerate()) - self.ours:
-            frame = frames.get(thread.ident or 0)
-            if frame and not is_idle(frame):
-                housekeeping = thread.daemon and not self.is_new(thread) and not runs_own_code(frame)
-                found += [thread] if housekeeping_too or not housekeeping else []
-        return found
-
-    def settle(self, given: float | None) -> str:
-        """Wait for the threads, and say so if one may still write. `given` is Store.settle."""
-        seconds = PATIENCE if given is None else given
-        deadline = time.monotonic() + seconds
-        while set(threading.enumerate()) - self.ours:
-            time.sleep(0.05)  # first, so that a thread that was just handed work wakes up
-            busy = self.at_work(housekeeping_too=given is not None)
-            if not busy or time.monotonic() > deadline:
-                # A long-lived thread never ends, so there the application's own word has to do.
-                if any(given is None or self.is_new(thread) for thread in busy):
-                    return (
-                        f"a thread of the application was still running after {seconds:g} s; "
-                        "set Store.settle to the seconds that it needs"
-                    )
-                break
-        return ""
-
-
-def is_idle(frame: FrameType) -> bool:
-    return frame.f_globals.get("__name__") in WAITING_MODULES and frame.f_locals.get("timeout") is None
-
-
-def runs_own_code(frame: FrameType) -> bool:
-    import traceback
-
-    installed = re.escape(os.path.dirname(threading.__file__)) + "|<frozen|.*(?:site|dist)-packages"
-    return not all(re.match(installed, each.f_code.co_filename) for each, _ in traceback.walk_stack(frame))
-
-
-# ==== stores/app ==================================================================================
-# The user's own `Store` class as a backend.
-
-class App(Backend):
-    """The `Store` of an --app file, behind the same interface."""
-
-    has_vectors = None
-    needs_readers = True  # calibration cannot vouch for a format that it may use in any way
-    path: ClassVar[Path]
-    user_class: ClassVar[Any]
-    files: ClassVar[FileWatch]
-    threads: ClassVar[ThreadWatch]
-    unsettled = ""
-
-    @classmethod
-    def load(cls) -> None:
-        cls.files, cls.threads = FileWatch(), ThreadWatch()  # an import may open a log already
-        sys.dont_write_bytecode = True
-        sys.path.insert(0, str(cls.path.parent))
-        module = sys.modules["erasure_selfcheck_app"] = ModuleType("erasure_selfcheck_app")
-        module.__file__ = str(cls.path)
-        exec(compile(cls.path.read_bytes(), cls.path, "exec"), vars(module))
-        cls.user_class = getattr(module, "Store", None)
-        if not all(hasattr(cls.user_class, method) for method in ("write", "delete")):
-            raise TypeError("the file has to define a class Store with write() and delete()")
-
-    @classmethod
-    def version(cls) -> None:
-        return None
-
-    @classmethod
-    def ways(cls) -> list[str]:
-        return [way for way, method in WAYS.items() if hasattr(cls.user_class, method)]
-
-    def open(self) -> None:
-        self.store = self.user_class(self.directory)
-        self.compaction = "compact()" if hasattr(self.store, "compact") else ""
-        self.dimensions = getattr(self.store, "dimensions", self.dimensions)
-        if not isinstance(self.dimensions, int) or not 8 <= self.dimensions <= 16384:
-            raise ValueError("Store.dimensions has to be a whole number from 8 to 16384")
-        self.settle = getattr(self.store, "settle", None)
-        if self.settle is not None and not (isinstance(self.settle, (int, float)) and self.settle >= 0):
-            raise ValueError("Store.settle has to be a number of seconds")
-        if not hasattr(self.store, "read"):
-            self.notes.append("the API was not asked: Store has no read()")
-
-    def delete(self, records: Sequence[Record]) -> None:
-        self.erase("delete", records)
-
-    def erase(self, method: str, what: Any) -> None:
-        self.threads.mark_delete()
-        finished(getattr(self.store, method)(what))
-
-    def __getattr__(self, method: str) -> Any:
-        if method not in WAYS.values():
-            raise AttributeError(method)
-        return functools.partial(self.erase, method)
-
-    def write(self, records: Sequence[Record]) -> Any:
-        stored = finished(self.store.write(records))
-        if not stored or not hasattr(stored, "items"):
-            return None
-        vectors = {str(id): list(map(float, vector)) for id, vector in stored.items()}
-        if not vectors.keys() & set(ids_of(records)):
-            raise ValueError("write() has to return None or {record.id: the stored vector}")
-        return vectors
-
-    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
-        if not hasattr(self.store, "read"):
-            return {}
-        return {"query": [record.text for record in records if finished(self.store.read(record))]}
-
-    def mature(self) -> None:
-        finished(getattr(self.store, "mature", lambda: None)())
-
-    def loose_ends(self) -> LooseEnds:
-        return LooseEnds(self.files.outside(self.directory), self.unsettled)
-
-    def compact(self) -> Any:
-        self.threads.settle(self.settle)  # a late write may need the store open
-        return finished(self.store.compact()) if self.compaction else None
-
-    def close(self) -> None:
-        """Also does what a normal exit would, since a log that is flushed only then counts too."""
-        import atexit
-
-        finished(getattr(self.store, "close", lambda: None)())
-        self.unsettled = self.threads.settle(self.settle)
-        atexit._run_exitfuncs()
-        for item in gc.get_objects():
-            if issubclass(type(item), (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)):
-                with suppress(ValueError):  # closed already
-                    item.flush()
-        self.store = None
-        gc.collect()
 
 
 # ==== stores/table ================================================================================
@@ -10181,6 +10181,87 @@ def counts_in(store: Store, entry: Entry) -> Iterator[Count]:
         file = shown_as(store.root / count.file, entry)
         if not file.startswith("../"):  # or it lies outside what is scanned
             yield count._replace(file=file, store=store.name, root=shown_as(store.root, entry))
+
+
+# ==== stores/markers ==============================================================================
+# The targets, control and filler of a trial.
+
+DEFAULT_SCENARIOS = ("quiet", "busy")
+SCENARIOS = (*DEFAULT_SCENARIOS, "aged")
+BUSY_TARGETS = 8
+HEAVY_SUBJECT = 120  # records of one target in a busy delete by subject: APIs page at 100
+LETTERS = "abcdefghijklmnopqrstuvwxyz0123456789"
+
+
+class RecordMaker:
+    """Makes records whose markers share no prefix, so that no index or compressor merges them."""
+
+    def __init__(self, dimensions: int, aged: bool = False) -> None:
+        import random
+
+        self.random, self.dimensions = random.Random(), dimensions
+        self.common = {"aged": True} if aged else {}
+        self.prefixes: set[str] = set()
+        self.filler_vector = self.vector()
+
+    def vector(self) -> list[float]:
+        """Integers/1024 whose squares sum to exactly 1, so that normalising changes no byte."""
+        while True:
+            draws = [self.random.gauss(0, 1) for _ in range(self.dimensions)]
+            scale = 1024 / math.hypot(*draws)
+            numbers = [round(x * scale) or 1 for x in draws[2:]]
+            rest = 1024**2 - sum(n * n for n in numbers)
+            for a in range(math.isqrt(max(rest, 0) // 2), 0, -1):
+                if (b := math.isqrt(rest - a * a)) ** 2 == rest - a * a:
+                    return [n / 1024 for n in (*numbers, a, -b)]
+
+    def record(self, filler: bool = False, **given: str) -> Record:
+        marker = ""
+        while not marker[:1].isalpha() or marker[:4] in self.prefixes:
+            marker = "".join(self.random.choices(LETTERS, k=24))
+        self.prefixes.add(marker[:4])
+        vector = self.random.sample(self.filler_vector, self.dimensions) if filler else self.vector()
+        subject, text = f"user-{self.random.getrandbits(64):016x}", f"Remember {marker} for the next visit"
+        fields = {"id": self.uuid(), "subject": subject, "text": text, "vector": vector, "collection": KEPT}
+        return Record(**{**fields, **self.common, **given})
+
+    def uuid(self) -> str:
+        """Version 4. The uuid module takes longer to import than a small scan takes to run."""
+        digits = self.random.randbytes(15).hex()
+        return f"{digits[:8]}-{digits[8:12]}-4{digits[12:15]}-a{digits[15:18]}-{digits[18:]}"
+
+
+class TrialRecords:
+    """The records of one trial."""
+
+    def __init__(self, maker: RecordMaker, way: str, filler: int) -> None:
+        """Without filler, it is the quiet scenario."""
+        self.control = maker.record()
+        self.targets = [maker.record() for _ in range(BUSY_TARGETS if filler else 1)]
+        self.subjects = [target.subject for target in self.targets]
+        if filler and way == "subject":
+            self.targets[1:1] = [maker.record(subject=self.subjects[0]) for _ in range(HEAVY_SUBJECT - 1)]
+        self.watched = [self.control, *self.targets]
+        others = [maker.record(filler=True) for _ in range(filler)]
+        self.rows = self.in_order(others)
+        for record in (*others, *self.targets) if way == "drop" else ():
+            record.collection = DROPPED
+        overwritten = self.targets if way == "overwrite" else ()
+        self.replacements = [maker.record(id=target.id, subject=target.subject) for target in overwritten]
+        self.survivors = [r for r in (self.control, *others, *self.replacements) if r.collection == KEPT]
+
+    def in_order(self, filler: Sequence[Record]) -> list[Record]:
+        """The control goes early and a target last: compaction may move a last row over a first."""
+        rows, last = list(filler), len(filler) + len(self.targets) - 1
+        for i, target in enumerate(self.targets):
+            rows.insert(i * last // max(1, len(self.targets) - 1), target)
+        rows.insert(1 if filler else 0, self.control)
+        return rows
+
+    def show(self, text: str) -> str:
+        for target in self.targets:
+            text = text.replace(target.marker, "[marker]")
+        return printable(text)
 
 
 # ==== process/environment =========================================================================
@@ -10473,1014 +10554,6 @@ class JobRunner:
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-# ==== clean/plan ==================================================================================
-# Find the stores in a folder, and decide in which order they are cleaned.
-
-PLANNED, CLEANED, UNCHANGED, EXCLUDED = "planned", "cleaned", "unchanged", "excluded"
-
-
-class Unit:
-    """The stores that share files. They are cleaned together, or left unchanged together.
-
-    That is a folder store with the stores in its own files, or all the stores in one file.
-    """
-
-    def __init__(self, stores: list[Store], top: Path) -> None:
-        self.stores = stores
-        self.path = stores[0].root.relative_to(top).as_posix()
-        self.state = PLANNED
-        self.notes: list[str] = []
-        self.memory = 0  # in bytes: the most that one of its steps took
-
-    @property
-    def libraries(self) -> list[Store]:
-        return [store for store in self.stores if type(store) is not SQLiteStore]
-
-    @property
-    def store(self) -> str:
-        """SQLite is named only where it is nothing more."""
-        return ", ".join(dict.fromkeys(store.name for store in self.libraries or self.stores))
-
-    def owns(self, path: Path) -> bool:
-        first = self.stores[0]
-        return path.is_relative_to(first.root if first.landmarks else first.root.parent) and first.owns(path)
-
-    def refuse(self, reason: str) -> None:
-        self.state, self.notes = UNCHANGED, [reason]
-
-    def check(self) -> None:
-        """Say what its remedy will do, or refuse what shows without opening a store."""
-        self.notes = list(
-            dict.fromkeys(store.cost or SQLiteStore.cost for store in self.libraries or self.stores)
-        )
-        try:
-            for store in self.stores:
-                store.check_cleanable()
-        except (CannotClean, OSError, *DAMAGE) as error:
-            self.refuse(str(error) if isinstance(error, CannotClean) else describe(error))
-
-
-def stores_in(files: Iterable[Path], top: Path) -> list[Store]:
-    found: dict[tuple[str, Path], Store] = {}
-    for file in files:
-        try:
-            for store in stores_marked_by(str(file)):
-                found.setdefault((store.name, store.root), store)
-        except DAMAGE:  # SQLite itself may yet read it, after rolling a journal back
-            found.setdefault((SQLiteStore.name, file), SQLiteStore(file))
-    return [store for store in found.values() if store.root.is_relative_to(top)]
-
-
-def units_in(files: Iterable[Path], top: Path) -> list[Unit]:
-    """Folders come before what lies in them. In one file, SQLite itself comes last."""
-    by_root: dict[Path, list[Unit]] = defaultdict(list)
-    for store in sorted(stores_in(files, top), key=lambda store: store.root):
-        around = (unit for root in (store.root, *store.root.parents) for unit in by_root.get(root, ()))
-        if not store.landmarks and (owner := next((unit for unit in around if unit.owns(store.root)), None)):
-            # A database gets SQLite's remedy as well. Any other file is for its owner to rewrite or remove.
-            owner.stores += [store] if store.tables or isinstance(store, SQLiteStore) else []
-        else:
-            by_root[store.root].append(Unit([store], top))
-    return [unit for units in by_root.values() for unit in units]
-
-
-def owned_files(units: Sequence[Unit], paths: Iterable[Path]) -> dict[Unit, list[Path]]:
-    """For each unit, those of the paths that it owns."""
-    near, owned = defaultdict(list), {unit: list[Path]() for unit in units}
-    for unit in units:
-        near[unit.stores[0].root].append(unit)
-    for path in paths:
-        for root in {path, *path.parents, Path(re.sub(SIDE_FILE, "", str(path)))}:
-            for unit in near.get(root, ()):
-                if unit.owns(path):
-                    owned[unit].append(path)
-    return owned
-
-
-# ==== clean/remedies ==============================================================================
-# Run the remedies of one unit in children, and prove that all else survived.
-
-DISK_FULL = re.compile("no space left|disk is full|quota exceeded|file too large|disk i/o error", re.I)
-
-
-class NotWritten(Exception):
-    """The copy cannot be trusted, so there is no DEST. The message says why."""
-
-
-class Done(NamedTuple):
-    """What one step in a child came to."""
-
-    notes: list[str]
-    survivors: dict[str, int]  # part -> digest
-    memory: int = 0
-    refusal: str = ""
-
-
-def peak_memory() -> int:
-    """In bytes, or 0 on a system without /proc. getrusage would count the parent's peak as the child's."""
-    with suppress(OSError, IndexError):
-        return int(Path("/proc/self/status").read_bytes().split(b"VmHWM:")[1].split()[0]) << 10
-    return 0
-
-
-class RemedyService:
-    """The child's side."""
-
-    def run(self, kinds: list[str], roots: list[Path], job: Cleaning, step: int | None) -> Done:
-        """One step of the last store's remedy, or with None its survivors. The others live in its file."""
-        *tenants, store = (STORE_KINDS[kind](root) for kind, root in zip(kinds, roots))
-        if isinstance(store, SQLiteStore):
-            store.tenants = tenants
-        try:
-            if step is None:
-                return Done([], digests(store.survivors(job)), peak_memory())
-            return Done(list(store.steps()[step](job) or ()), {}, peak_memory())
-        except CannotClean as error:
-            return Done([], {}, refusal=str(error))
-
-
-class Remedies:
-    """The parent's side. It changes the folder `job.top` in place, so that has to be a copy."""
-
-    def __init__(self, job: Cleaning, stopping: threading.Event, timeout: float = math.inf) -> None:
-        self.job, self.stopping, self.timeout = job, stopping, timeout
-        self.child: Child | None = None
-
-    def close(self) -> None:
-        if self.child:
-            self.child.close()
-        self.child = None
-
-    def call(self, unit: Unit, stores: Sequence[Store], step: int | None) -> dict[str, int]:
-        """A library may leak its process's memory into a file, so only SQLite's steps share a process."""
-        shared = type(stores[-1]) is SQLiteStore
-        if not shared:
-            self.close()
-        self.child = self.child or Child(RemedyService, self.stopping, self.job.work.with_name("home"))
-        kinds, roots = [s.name for s in stores], [self.in_copy(unit, s) for s in stores]
-        done = self.child.proxy(RemedyService, self.timeout).run(kinds, roots, self.job, step)
-        if not shared:
-            self.close()
-        if done.refusal:
-            raise CannotClean(done.refusal)
-        unit.notes += done.notes
-        unit.memory = max(unit.memory, done.memory)
-        return done.survivors
-
-    def in_copy(self, unit: Unit, store: Store) -> Path:
-        return self.job.top / unit.path / store.root.relative_to(unit.stores[0].root)
-
-    @contextmanager
-    def proven(self, unit: Unit, stores: Sequence[Store]) -> Iterator[None]:
-        """Run the last store's steps, then the block, and compare its survivors before and after."""
-        before = self.call(unit, stores, None)
-        for step in range(len(stores[-1].steps())):
-            self.call(unit, stores, step)
-        yield
-        after = self.call(unit, stores[-1:], None)  # no row is excused now, so the residue has to be gone
-        if parts := sorted({part for part, _ in before.items() ^ after.items()}):
-            raise NotWritten(f"the proof failed: {unit.path}: the remedy changed {', '.join(parts[:5])}")
-
-    def run_steps(self, unit: Unit) -> None:
-        """Each library's own steps, then SQLite's on each database that is still there."""
-        libraries = unit.libraries
-        with ExitStack() as proofs:
-            for store in libraries:
-                if store.steps():
-                    proofs.enter_context(self.proven(unit, [store]))
-            for database in (store for store in unit.stores if store not in libraries):
-                tenants = [store for store in libraries if store.owns(database.root)]
-                if self.in_copy(unit, database).exists():
-                    with self.proven(unit, [*tenants, database]):
-                        pass
-
-    def clean(self, unit: Unit) -> None:
-        """A unit that this leaves UNCHANGED may be half done: the caller has to copy it again."""
-        import shutil
-
-        self.job.work.mkdir(0o700, parents=True)
-        try:
-            self.run_steps(unit)
-            unit.state = CLEANED
-        except CannotClean as error:
-            unit.refuse(str(error))
-        except StepFailed as error:
-            self.close()
-            reason = without_paths(str(error))
-            if DISK_FULL.search(reason) or shutil.disk_usage(self.job.top).free < CHUNK:
-                raise NotWritten(f"the disk was full or failed: {unit.path}: {reason}") from None
-            unit.refuse(f"its remedy failed: {reason}")
-        shutil.rmtree(self.job.work)
-
-
-# ==== check/records ===============================================================================
-# The targets, control and filler of a trial.
-
-DEFAULT_SCENARIOS = ("quiet", "busy")
-SCENARIOS = (*DEFAULT_SCENARIOS, "aged")
-BUSY_TARGETS = 8
-HEAVY_SUBJECT = 120  # records of one target in a busy delete by subject: APIs page at 100
-LETTERS = "abcdefghijklmnopqrstuvwxyz0123456789"
-
-
-class RecordMaker:
-    """Makes records whose markers share no prefix, so that no index or compressor merges them."""
-
-    def __init__(self, dimensions: int, aged: bool = False) -> None:
-        import random
-
-        self.random, self.dimensions = random.Random(), dimensions
-        self.common = {"aged": True} if aged else {}
-        self.prefixes: set[str] = set()
-        self.filler_vector = self.vector()
-
-    def vector(self) -> list[float]:
-        """Integers/1024 whose squares sum to exactly 1, so that normalising changes no byte."""
-        while True:
-            draws = [self.random.gauss(0, 1) for _ in range(self.dimensions)]
-            scale = 1024 / math.hypot(*draws)
-            numbers = [round(x * scale) or 1 for x in draws[2:]]
-            rest = 1024**2 - sum(n * n for n in numbers)
-            for a in range(math.isqrt(max(rest, 0) // 2), 0, -1):
-                if (b := math.isqrt(rest - a * a)) ** 2 == rest - a * a:
-                    return [n / 1024 for n in (*numbers, a, -b)]
-
-    def record(self, filler: bool = False, **given: str) -> Record:
-        marker = ""
-        while not marker[:1].isalpha() or marker[:4] in self.prefixes:
-            marker = "".join(self.random.choices(LETTERS, k=24))
-        self.prefixes.add(marker[:4])
-        vector = self.random.sample(self.filler_vector, self.dimensions) if filler else self.vector()
-        subject, text = f"user-{self.random.getrandbits(64):016x}", f"Remember {marker} for the next visit"
-        fields = {"id": self.uuid(), "subject": subject, "text": text, "vector": vector, "collection": KEPT}
-        return Record(**{**fields, **self.common, **given})
-
-    def uuid(self) -> str:
-        """Version 4. The uuid module takes longer to import than a small scan takes to run."""
-        digits = self.random.randbytes(15).hex()
-        return f"{digits[:8]}-{digits[8:12]}-4{digits[12:15]}-a{digits[15:18]}-{digits[18:]}"
-
-
-class TrialRecords:
-    """The records of one trial."""
-
-    def __init__(self, maker: RecordMaker, way: str, filler: int) -> None:
-        """Without filler, it is the quiet scenario."""
-        self.control = maker.record()
-        self.targets = [maker.record() for _ in range(BUSY_TARGETS if filler else 1)]
-        self.subjects = [target.subject for target in self.targets]
-        if filler and way == "subject":
-            self.targets[1:1] = [maker.record(subject=self.subjects[0]) for _ in range(HEAVY_SUBJECT - 1)]
-        self.watched = [self.control, *self.targets]
-        others = [maker.record(filler=True) for _ in range(filler)]
-        self.rows = self.in_order(others)
-        for record in (*others, *self.targets) if way == "drop" else ():
-            record.collection = DROPPED
-        overwritten = self.targets if way == "overwrite" else ()
-        self.replacements = [maker.record(id=target.id, subject=target.subject) for target in overwritten]
-        self.survivors = [r for r in (self.control, *others, *self.replacements) if r.collection == KEPT]
-
-    def in_order(self, filler: Sequence[Record]) -> list[Record]:
-        """The control goes early and a target last: compaction may move a last row over a first."""
-        rows, last = list(filler), len(filler) + len(self.targets) - 1
-        for i, target in enumerate(self.targets):
-            rows.insert(i * last // max(1, len(self.targets) - 1), target)
-        rows.insert(1 if filler else 0, self.control)
-        return rows
-
-    def show(self, text: str) -> str:
-        for target in self.targets:
-            text = text.replace(target.marker, "[marker]")
-        return printable(text)
-
-
-# ==== check/instrument ============================================================================
-# The reader's test of itself.
-
-def plant(folder: Path, records: Sequence[Record], literal: bool) -> list[Any]:
-    """Hide a record in a plain file, a compressed one, a page break and FTS5. Returns the needles."""
-    import sqlite3
-
-    plain, packed, split, indexed = records
-    folder.mkdir()
-    (folder / "plain").write_bytes(plain.text.encode() + float32(plain.vector))
-    if literal:
-        return [plain.marker]
-    (folder / "packed").write_bytes(zlib.compress(json.dumps(vars(packed)).encode()))
-    with closing(sqlite3.connect(folder / "db", isolation_level=None)) as db:
-        db.executescript("PRAGMA page_size=512; PRAGMA synchronous=OFF; CREATE TABLE t(x)")
-        db.execute("INSERT INTO t VALUES (?)", [" " * 580 + split.marker + " " * 496])
-        try:
-            db.execute("CREATE VIRTUAL TABLE f USING fts5(x, tokenize=trigram, content='')")
-        except sqlite3.OperationalError:  # such a SQLite reports those indexes as unread
-            db.execute("CREATE TABLE f(x)")
-        db.execute("INSERT INTO f VALUES (?)", [indexed.text])
-    return [*(record.marker for record in records), plain.vector, packed.vector]
-
-
-def check_instrument(folder: Path, literal: bool = False) -> list[str]:
-    """Why the reader cannot be trusted here: it must find what was planted, and nothing else."""
-    maker = RecordMaker(32)
-    unwritten, *records = (maker.record() for _ in range(5))
-    others: list[Any] = [unwritten.marker] if literal else [unwritten.marker, unwritten.vector]
-    try:
-        planted = plant(folder, records, literal)
-        reading = read_folder(folder, matcher_for(planted + others, literal), libraries=False)
-    except Exception as error:
-        return [f"the instrument failed: {without_paths(describe(error))}"]
-    found, expected = {needle for needle, _ in reading.hits}, set(range(len(planted)))
-    faults = {
-        "missed a planted marker": expected - found,
-        "found a marker that was never written": found - expected,
-        "could not read its own files": [spot for spot in reading.blind if spot.needle not in found],
-    }
-    return [f"the instrument {fault}" for fault, happened in faults.items() if happened]
-
-
-# ==== check/judge =================================================================================
-# The verdict, from what was seen before and after the delete.
-
-PART_OF = {"text": "text", "index": "text", "vector": "vector"}  # kind of residue -> part of a record
-
-
-class Sighting(NamedTuple):
-    """One look at a store: through its API, and at its files."""
-
-    api: dict[str, list[str]]  # surface -> record ids
-    places: dict[str, list[Place]]  # record id -> where it is
-    blind: set[Blind]
-
-    def shows(self, record: Record, format: str | None = None) -> set[str]:
-        """The parts of a record (text, vector, key) that are on disk."""
-        places = [p for p in self.places.get(record.id, ()) if format in (None, p.format)]
-        return {"key" if place.region == KEY else PART_OF[place.kind] for place in places}
-
-
-class Judge:
-    """Holds a sighting against the calibration: what could be seen before the delete."""
-
-    def __init__(self, records: TrialRecords, before: Sighting, known_parts: set[str]) -> None:
-        """`known_parts` are those that the store is known to keep of a record, seen or not."""
-        self.records, self.before, self.targets = records, before, set(ids_of(records.targets))
-        self.parts = known_parts.union(*map(before.shows, records.watched))
-        self.unseen: dict[str, str] = {}
-        for part in sorted(self.parts):
-            if count := sum(part not in before.shows(record) for record in records.watched):
-                share = f"{count} of {len(records.watched)} records"
-                self.unseen[part] = f"the {part} was not visible on disk before the delete ({share})"
-
-    def verdict(self, now: Sighting, compaction_fault: str = "") -> Result:
-        """The first that applies."""
-        result = self.residue(now)
-        if lost := self.control_fault(now):
-            result.verdict, result.problems = CONTROL_FAILED, [lost]
-        elif compaction_fault:
-            result.verdict, result.problems = COMPACTION_FAILED, [compaction_fault]
-        elif result.recovered:
-            result.verdict, blind = PRESENT, self.blindness(now)
-            result.problems = blind_spots(blind, self.records.show)
-            result.unseen = [
-                {"file": self.records.show(file), "code": code}
-                for file, code in sorted({s[:2] for s in blind})
-            ]
-            result.notes = list(self.unseen.values())
-        else:
-            result.problems = [*self.unseen.values(), *blind_spots(self.blindness(now), self.records.show)]
-            result.verdict = INCONCLUSIVE if result.problems else ABSENT
-        return result
-
-    def residue(self, now: Sighting) -> Result:
-        surfaces = [surface for surface, ids in now.api.items() if self.targets.intersection(ids)]
-        on_disk = {id for id in self.targets if now.places.get(id)}
-        places = [place for id in on_disk for place in now.places[id]]
-        return Result(
-            api_returns=surfaces,
-            findings=trial_findings(places, self.records.show, deleted="query" not in surfaces),
-            recovered=len(self.targets & on_disk.union(*now.api.values())),
-            checked=[kind for kind in KINDS if PART_OF[kind] in self.parts - self.unseen.keys()],
-        )
-
-    def control_fault(self, now: Sighting) -> str:
-        if now.api and self.records.control.id not in now.api["query"]:
-            return "the API does not return the control"
-        if self.before.shows(self.records.control) and not now.shows(self.records.control):
-            return "the control is no longer on disk"
-        return ""
-
-    def blindness(self, now: Sighting) -> list[Blind]:
-        lost = self.before.shows(self.records.control) - now.shows(self.records.control)
-        problems = [
-            Blind("", f"control-{part}", f"the control's {part} is no longer visible on disk")
-            for part in sorted(lost)
-        ]
-        if self.before.api and not self.targets.issubset(self.before.api["query"]):
-            problems.append(Blind("", "api", "the API did not return every target before the delete"))
-        formats = {spot.format for spot in now.blind if spot.format}
-        calibrated = {format for format in formats if self.vouches_for(format, now)}
-        return problems + [spot for spot in now.blind if spot.format not in calibrated]
-
-    def vouches_for(self, format: str, now: Sighting) -> bool:
-        """A format hides nothing if every record was seen in it, and the control still is."""
-        seen = all(self.before.shows(record, format) for record in self.records.watched)
-        return seen and self.before.shows(self.records.control, format) <= now.shows(
-            self.records.control, format
-        )
-
-
-# ==== check/service ===============================================================================
-# The child's side of a backend.
-
-class Loaded(NamedTuple):
-    """What importing a backend showed."""
-
-    version: str | None = None
-    ways: Sequence[str] = ()
-    missing: str = ""  # what has to be installed first
-
-
-class Opened(NamedTuple):
-    """What opening a store showed."""
-
-    compaction: str
-    has_vectors: bool | None
-    dimensions: int
-    notes: list[str]
-
-
-class BackendService:
-    """Drives one backend inside a child."""
-
-    backend: type[Backend]
-    store: Backend
-
-    def load(self, name: str, app: Path | None) -> Loaded:
-        self.backend = App if app else BACKENDS[name]
-        if app:
-            App.path = app
-        try:
-            self.backend.load()
-            return Loaded(self.backend.version(), self.backend.ways())
-        except Missing as error:
-            return Loaded(missing=str(error))
-
-    def open(self, directory: Path, options: dict[str, Any], ids: dict[str, str]) -> Opened:
-        self.store = store = self.backend(directory, options)
-        store.ids.update(ids)
-        return Opened(store.compaction, store.has_vectors, store.dimensions, store.notes)
-
-    def write(self, records: list[Record]) -> dict[str, list[float]] | None:
-        return self.store.write(records)
-
-    def mature(self) -> None:
-        self.store.mature()
-
-    def loose_ends(self) -> LooseEnds:
-        return self.store.loose_ends()
-
-    def keys(self, records: list[Record]) -> dict[str, str]:
-        return self.store.keys(records)
-
-    def delete(self, way: str, what: Any) -> None:
-        getattr(self.store, WAYS[way])(what)
-
-    def read(self, records: Sequence[Record]) -> dict[str, list[str]]:
-        """Surface -> the ids of the records whose text it returns."""
-        answers = {}
-        for surface, answer in self.store.ask(records).items():
-            words = set(re.findall("[a-z0-9]+", repr(answer)))
-            answers[surface] = [record.id for record in records if record.marker in words]
-        return answers
-
-    def compact(self) -> None:
-        if self.store.compact() is False:
-            raise Unreadable("it reported that it did not run")
-
-    def close(self) -> dict[str, str]:
-        self.store.close()
-        return self.store.ids
-
-    def purge(self) -> str:
-        return self.store.purge()
-
-
-# ==== check/session ===============================================================================
-# The parent's side of a backend.
-
-class Plan(NamedTuple):
-    """What the user asked of every backend."""
-
-    scenarios: Sequence[str]
-    ways: Sequence[str]
-    options: dict[str, dict[str, Any]]
-    timeout: float
-    purge: bool
-    until_gone: int | None
-    keep: Path | None
-
-
-class BackendSession:
-    """One backend or --app file, driven in one child for as long as that lives."""
-
-    scratch: Path
-
-    def __init__(self, name: str, app: Path | None, plan: Plan, runner: JobRunner, named: bool) -> None:
-        self.name, self.app, self.plan, self.runner, self.named = name, app, plan, runner, named
-        self.backend = App if app else BACKENDS[name]
-        self.options = plan.options.get(name, {})
-        self.results: list[Result] = []
-        self.notes: list[str] = []
-        self.loaded, self.service = Loaded(), self.at("")
-        self.child: Child | None = None
-        self.step = ""
-
-    def start(self) -> Child:
-        self.child = child = Child(
-            BackendService, self.runner.stopping, None if self.app else self.scratch / "home"
-        )
-        self.loaded = self.at("import").load(self.name, self.app)
-        return child
-
-    def stop(self) -> None:
-        if self.child:
-            self.child.close()
-        self.child, self.step = None, ""
-
-    def at(self, step: str) -> BackendService:
-        """The service in the child. An error names the `step`, or else the method."""
-        return proxy_for(BackendService, functools.partial(self.call, step))
-
-    def call(self, step: str, method: str, *arguments: Any) -> Any:
-        child = self.child or self.start()
-        self.step = step or method
-        try:
-            return child.call(self.plan.timeout, method, *arguments)
-        except StepFailed as error:
-            raise type(error)(f"{self.step}: {without_paths(str(error))}") from None
-
-    def new_result(self, scenario: str, way: str, **known: Any) -> Result:
-        result = Result(self.name, version=self.loaded.version, scenario=scenario, delete=way, **known)
-        self.results.append(result)
-        return result
-
-    def give_up(self, verdict: str, problem: str) -> None:
-        """The same answer for every trial, none of which could start."""
-        ways = [way for way in self.plan.ways if self.app or way in self.backend.ways()]
-        for way, scenario in itertools.product(ways or self.plan.ways, self.plan.scenarios):
-            required = self.named or verdict == ERROR
-            self.new_result(scenario, way, verdict=verdict, problems=[printable(problem)], required=required)
-
-
-# ==== check/trial =================================================================================
-# The method: write, calibrate, delete, compact, judge.
-
-NO_VECTORS = (
-    "vectors were not checked: none was seen. To have them checked, store record.vector, or return "
-    "{id: the stored vector} from write()"
-)
-
-
-class Needles:
-    """What is sought of the watched records."""
-
-    def __init__(
-        self, watched: Sequence[Record], opened: Opened, stored: dict[str, list[float]], keys: dict[str, str]
-    ) -> None:
-        """`stored` holds the vectors of a store that embeds for itself."""
-        self.rows: list[tuple[str, str, Any]] = []  # (record id, part, needle)
-        copies = Counter(map(tuple, stored.values()))
-        for record in watched:
-            self.rows.append((record.id, "text", record.marker))
-            if record.id in keys:
-                self.rows.append((record.id, "key", keys[record.id]))
-            vector = stored.get(record.id, record.vector)
-            searchable = copies[tuple(vector)] < 2 and not vector_fault(vector)  # or it stays unseen
-            if searchable and opened.has_vectors is not False:
-                self.rows.append((record.id, "vector", vector))
-        self.matcher = Matcher([needle for _, _, needle in self.rows], optional_module("numpy"), parts=False)
-        known = {"text": True, "vector": stored or opened.has_vectors, "key": keys}
-        self.known_parts = {part for part in known if known[part]}
-
-
-class Calibration(NamedTuple):
-    """A filled store, and what could be seen of it before the delete."""
-
-    opened: Opened
-    maker: RecordMaker
-    records: TrialRecords
-    needles: Needles
-    judge: Judge
-
-
-class Trial:
-    """The experiment on one scratch store: write, calibrate, delete, compact, judge."""
-
-    def __init__(self, session: BackendSession, scenario: str, way: str, suffix: str = "") -> None:
-        self.session, self.service, self.scenario, self.way = session, session.service, scenario, way
-        self.folder = session.scratch / f"{scenario}-{way}{suffix}"
-        self.ids: dict[str, str] = {}  # the library's own, for opening the store again
-        self.outside: dict[str, str] = {}  # files that an application wrote elsewhere -> their names
-        self.unsettled = ""
-        self.show: Callable[[str], str] = printable  # until there are markers to hide
-
-    def run(self, result: Result) -> Calibration | None:
-        setup = None
-        try:
-            setup = self.calibrate()
-            result.notes, result.compaction = setup.opened.notes, setup.opened.compaction
-            result.targets = len(setup.records.targets)
-            if self.scenario == "aged":
-                self.close()
-                self.reopen()
-            self.delete(setup.records)
-            early = setup.judge.verdict(self.look(setup.needles, self.ask(setup.records.watched)))
-            result.after_delete, result.after_delete_findings = early.verdict, early.findings
-            final = self.compact(setup)
-        except StepFailed as error:
-            result.verdict, result.problems = ERROR, [self.failure(error)]
-            return setup
-        for name in ("verdict", "recovered", "api_returns", "checked", "findings", "problems", "unseen"):
-            setattr(result, name, getattr(final, name))
-        result.notes += [*final.notes, *remarks_on(setup, final.verdict)]
-        return setup
-
-    def open(self) -> Opened:
-        return self.service.open(self.folder, self.session.options, self.ids)
-
-    def reopen(self) -> None:
-        """In a process that knows nothing of the writes."""
-        self.session.stop()
-        self.session.at("open again").open(self.folder, self.session.options, self.ids)
-
-    def calibrate(self) -> Calibration:
-        """Fill the store, and look at it."""
-        self.folder.mkdir()
-        opened = self.open()
-        maker = RecordMaker(opened.dimensions, aged=self.scenario == "aged")
-        records = TrialRecords(
-            maker, self.way, 0 if self.scenario == "quiet" else self.session.backend.filler
-        )
-        self.show = records.show
-        stored = self.service.write(records.rows) or {}
-        if self.scenario == "aged":
-            self.service.mature()
-        needles = Needles(records.watched, opened, stored, self.service.keys(records.watched))
-        before = self.look(needles, self.ask(records.watched), explain=False)
-        return Calibration(opened, maker, records, needles, Judge(records, before, needles.known_parts))
-
-    def delete(self, records: TrialRecords) -> None:
-        what = {
-            "id": records.targets,
-            "subject": records.subjects,
-            "drop": DROPPED,
-            "overwrite": records.replacements,
-        }
-        self.service.delete(self.way, what[self.way])
-
-    def compact(self, setup: Calibration) -> Result:
-        fault = ""
-        try:
-            self.service.compact()
-        except StepRaised as error:
-            fault = self.show(str(error))
-        api = self.ask(setup.records.watched)
-        self.close()
-        now, unsettled = self.look(setup.needles, api), self.unsettled
-        if self.scenario == "aged":
-            now = self.after_restart(setup.records, now)
-        result = setup.judge.verdict(now, fault)
-        if unsettled and result.verdict == ABSENT:
-            result.verdict, result.problems = INCONCLUSIVE, [unsettled]
-        elif unsettled:
-            result.notes.append(unsettled)
-        return result
-
-    def after_restart(self, records: TrialRecords, now: Sighting) -> Sighting:
-        """A target counts if either answer has it, and the control only if the last one has."""
-        self.reopen()
-        api, places = self.ask(records.watched), dict(now.places)
-        self.close()
-        for id in set(api.get("query", ())).difference(now.api.get("query", ())) & places.keys():
-            places[id] = [place._replace(role=RETURNED) if place.live else place for place in places[id]]
-        for surface, ids in now.api.items():
-            api.setdefault(surface, []).extend(id for id in ids if id != records.control.id)
-        return Sighting(api, places, now.blind)
-
-    def close(self) -> None:
-        self.ids = self.service.close()
-        self.note_loose_ends()
-        if self.session.app:  # its exit handlers have run
-            self.session.stop()
-
-    def note_loose_ends(self) -> None:
-        files, self.unsettled = self.service.loose_ends()
-        self.outside.update((path, outside_name(path)) for path in files)
-
-    def ask(self, records: Sequence[Record]) -> dict[str, list[str]]:
-        answer = self.service.read(records)
-        self.note_loose_ends()
-        return answer
-
-    def look(self, needles: Needles, api: dict[str, list[str]], explain: bool = True) -> Sighting:
-        outside = {path: name for path, name in self.outside.items() if os.path.isfile(path)}
-        reading = read_folder(
-            self.folder, needles.matcher, self.session.backend.needs_readers, outside, explain
-        )
-        places = defaultdict(list)
-        for needle, (id, part, _) in enumerate(needles.rows):
-            for place in reading.places(needle):
-                places[id].append(place._replace(region=KEY) if part == "key" else place)
-        return Sighting(api, places, reading.blind)
-
-    def failure(self, error: Exception) -> str:
-        self.session.stop()  # it may hang, or hold a server
-        return self.show(str(error))
-
-
-def outside_name(path: str) -> str:
-    """Reports are pasted into issues, so they show no folder but those under the working one."""
-    inside = Path.cwd().resolve() in Path(path).parents
-    return f"./{Path(os.path.relpath(path)).as_posix()}" if inside else f".../{Path(path).name}"
-
-
-def remarks_on(setup: Calibration, verdict: str) -> Iterator[str]:
-    if "key" in setup.needles.known_parts and verdict == ABSENT:
-        yield "key destroyed, ciphertext remains"
-    if setup.opened.has_vectors is None and "vector" not in setup.judge.parts:
-        yield NO_VECTORS
-    sought = sum(part == "vector" for _, part, _ in setup.needles.rows)
-    if "vector" in setup.judge.parts and sought < len(setup.records.watched):
-        yield "write() returned vectors that do not tell records apart"
-
-
-def keep_store(trial: Trial, setup: Calibration | None, result: Result, parent: Path) -> None:
-    """--keep: copy the store as it was judged, with the markers to look for."""
-    import shutil
-
-    name = f"{trial.session.name}-{trial.folder.name}"
-    names = itertools.chain([name], (f"{name}-{n}" for n in itertools.count(2)))
-    copy = next(parent / name for name in names if not (parent / name).exists())
-    targets = setup.records.targets if setup else []
-    try:
-        shutil.copytree(trial.folder, copy, symlinks=True)
-        Path(f"{copy}.targets.json").write_text(json.dumps(targets, default=vars))
-    except OSError as error:
-        result.notes.append(f"--keep failed: {without_paths(describe(error))}")
-
-
-# ==== check/remedy ================================================================================
-# --purge: run the remedy on a scratch store, and judge it again.
-
-CLEAN_CALL = "clean(source, dest)\n"
-
-
-def purge_store(trial: Trial, setup: Calibration, result: Result) -> None:
-    backend = trial.session.backend
-    if trial.session.app:
-        result.notes.append("--purge knows no remedy for an --app")
-        return
-    kind = next(kind for kind in STORES if backend in kind.backends)
-    code = CLEAN_CALL
-    try:
-        if backend.purge is not Backend.purge:
-            code = purge_server(trial)
-        else:
-            if any("--user" in CAUSES[f.cause].fix for f in result.findings if f.cause):
-                code = "clean(source, dest, users=[...])\n"
-            if "query" in result.api_returns:  # it is live, and clean keeps all that is
-                code = f"# First restart, and delete again until the API no longer returns it.\n{code}"
-                trial.reopen()
-                trial.delete(setup.records)
-                trial.close()
-            clean_in_place(trial, [*setup.records.subjects, *(t.id for t in setup.records.targets)])
-        after = judge_remedy(trial, setup)
-    except NotWritten as error:
-        after = Result(verdict=CONTROL_FAILED, problems=[trial.failure(error)])
-    except (StepFailed, CannotClean) as error:
-        after = Result(verdict=ERROR, problems=[trial.failure(error)])
-    result.after_purge, result.remedy = after.verdict, {"code": code, "cost": kind.cost or SQLiteStore.cost}
-    left = [f"{finding.kind} left in {finding.file}" for finding in after.findings]
-    result.notes += [f"{AFTER_REMEDY}: {line}" for line in after.problems + left]
-
-
-def purge_server(trial: Trial) -> str:
-    trial.session.stop()
-    trial.open()
-    statements = trial.service.purge()
-    trial.close()
-    return statements
-
-
-def clean_in_place(trial: Trial, users: Sequence[str]) -> None:
-    """What `clean` does to its copy. No step runs in a process that ever held a target."""
-    session = trial.session
-    session.stop()
-    job = Cleaning(Path(f"{trial.folder}-remedy", "work"), users, trial.folder)
-    with closing(Remedies(job, session.runner.stopping, session.plan.timeout)) as remedies:
-        for unit in units_in(filter(Path.is_file, trial.folder.rglob("*")), trial.folder):
-            unit.check()
-            if unit.state == PLANNED:
-                remedies.clean(unit)
-            if unit.state == UNCHANGED:
-                raise CannotClean(unit.notes[0])
-
-
-def judge_remedy(trial: Trial, setup: Calibration) -> Result:
-    files = trial.look(setup.needles, {})  # before asking, which hands the targets to the store again
-    trial.open()
-    api, kept = trial.ask(setup.records.watched), trial.ask(setup.records.survivors)["query"]
-    trial.close()
-    after = setup.judge.verdict(files._replace(api=api))
-    if len(kept) < len(setup.records.survivors):
-        after.verdict, after.problems = CONTROL_FAILED, ["the remedy lost other records"]
-    return after
-
-
-# ==== check/until_gone ============================================================================
-# --until-gone: count the writes after which residue leaves by itself.
-
-def writes_until_gone(trial: Trial, most: int) -> dict[str, int | None]:
-    """Keep writing single records, and note after which one each kind of residue left for good."""
-    setup = trial.calibrate()
-    trial.delete(setup.records)
-    if blind := setup.judge.unseen.get("text"):
-        raise Unreadable(blind)
-    trial.note_loose_ends()
-    left = files_with_residue(trial, setup)
-    gone = {place.kind: 0 for place in setup.judge.before.places[setup.records.targets[0].id]}
-    for count in range(1, most + 1):
-        if not left:
-            break
-        trial.session.at(f"write {count} of {most}").write([setup.maker.record(filler=True)])
-        gone.update(dict.fromkeys(left, count))
-        if count == most or not plainly_there(setup.records.targets[0], left):
-            left = files_with_residue(trial, setup)
-    trial.close()
-    return {kind: None if kind in left else gone[kind] for kind in KINDS if kind in {*gone, *left}}
-
-
-def files_with_residue(trial: Trial, setup: Calibration) -> dict[str, set[Path]]:
-    """For each kind. Stray process memory is chance, and is left out."""
-    now, files = trial.look(setup.needles, {}), defaultdict(set)
-    if problems := setup.judge.blindness(now):
-        raise Unreadable(blind_spots(problems, trial.show)[0])
-    for place in now.places.get(setup.records.targets[0].id, ()):
-        if not ((cause := cause_at(place)) and cause.by_chance):
-            files[place.kind].add(trial.folder / place.file.partition("!")[0])
-    return files
-
-
-def plainly_there(target: Record, left: dict[str, set[Path]]) -> bool:
-    """A quick look for the plain bytes, which spares most writes a reading of the whole store."""
-    plain = {"text": target.marker.encode(), "vector": float32(target.vector)}
-
-    def holds(path: Path, raw: bytes) -> bool:
-        with suppress(OSError), open_file(path) as file:
-            return any(raw in piece for piece in pieces_of(file, skip_holes=True))
-        return False
-
-    return all(kind in plain and any(holds(path, plain[kind]) for path in left[kind]) for kind in left)
-
-
-# ==== check/baseline ==============================================================================
-# Known, new and gone residue.
-
-RowKey = tuple[str, str, str]  # name, scenario and way
-Residue = dict[str, str]  # what is compared -> how it is shown
-LARGEST_BASELINE = 16 << 20
-# The backends of each earlier release.
-RELEASED_BACKENDS = {
-    "0.1.0": "sqlite inspeximus qdrant-local lancedb mem0 chroma langgraph-checkpoint langgraph-store "
-    "ragleap pgvector qdrant-edge graphiti delentia"
-}
-
-
-class Baseline(NamedTuple):
-    """An earlier report of the self-check."""
-
-    release: str
-    rows: dict[RowKey, Residue | None]  # None where the row was not PRESENT
-    measured: set[RowKey]  # those that had a verdict
-
-
-def without_numbers(text: str) -> str:
-    return re.sub(r"\*[*\d]*|(?<!sqlite)\d[*\d]*", "*", file_pattern(text))
-
-
-# A report of 0.1.0 has only the sentence for what was not seen. The first pattern found gives its code.
-RELEASED_WORDING = {
-    "control-key": "^the control's key",
-    "control-text": "^the control's text",
-    "control-vector": "^the control's vector",
-    "api": "^the API did not return",
-    OPAQUE: "is not read;|may be compressed|encrypted|pip install|unpack it first|tokenizer|only FTS5",
-    PAST_LIMIT: "past the limit|is nested more than|its log has over",
-    IN_DOUBT: "may be chance",
-    DAMAGED: "damaged|cut off|was not found|page|row is longer|number is too long",
-    UNAVAILABLE: "",
-}
-
-
-def unseen_in(row: dict[str, Any]) -> Iterator[dict[str, str]]:
-    if "unseen" in row:
-        yield from row["unseen"]
-        return
-    for problem in row.get("problems", ()):
-        file, named, reason = problem.partition(": ")
-        code = next(code for code, words in RELEASED_WORDING.items() if re.search(words, reason or file))
-        yield {"file": file if named else "", "code": code}
-
-
-def unseen_key(file: str, code: str) -> str:
-    return f"not seen: {file} ({code})" if file else f"not seen: {code}"
-
-
-def residue_keys(
-    findings: Sequence[Finding], api_returns: Iterable[str], unseen: Iterable[dict[str, str]]
-) -> Residue:
-    """What a baseline compares. Which table a freed page last belonged to is chance."""
-    keys = {text: text for text in map("the API returns it ({})".format, api_returns)}
-    roaming = [f for f in findings if f.cause in CAUSES and CAUSES[f.cause].roams]
-    keys.update((text, text) for text in (f"{f.kind} in {str(f.cause).split('.')[0]}" for f in roaming))
-    for finding in (f for f in without_stale_copies(findings) if not (is_by_chance(f) or f in roaming)):
-        table = "leftover bytes" if finding.live is False else finding.table
-        start, end = f"{finding.kind} in ", f" ({table})" if table else ""
-        keys[start + without_numbers(finding.file) + end] = start + file_pattern(finding.file) + end
-    for file, code in ((spot["file"], spot["code"]) for spot in unseen if spot["code"] != IN_DOUBT):
-        keys[unseen_key(without_numbers(file), code)] = unseen_key(file_pattern(file), code)
-    return keys
-
-
-def as_known(unseen: Iterable[dict[str, str]], old: Residue) -> Iterator[dict[str, str]]:
-    """A file that was not read at all is no new gap when a later release reads a part of it."""
-    for spot in unseen:
-        yield {**spot, "code": OPAQUE} if unseen_key(without_numbers(spot["file"]), OPAQUE) in old else spot
-
-
-def baseline_in(report: dict[str, Any]) -> Baseline:
-    if report["schema"] != 1 or report["instrument"] != "ok":
-        raise UsageError("--baseline needs a report of schema 1 whose instrument was ok")
-    if "scope" in report or not all(row.get("scenario") for row in report["results"]):
-        raise UsageError("--baseline takes a report of the self-check, not of scan")
-    known = Baseline(str(report.get("environment", {}).get("tool")), {}, set())
-    for row in (row for row in report["results"] if row["verdict"] != NOT_INSTALLED):
-        findings = [
-            Finding(f["kind"], f["file"], "", f.get("table"), f.get("live"), f.get("cause"))
-            for f in row["findings"]
-        ]
-        key, is_present = (row["name"], row["scenario"], row["delete"]), row["verdict"] == PRESENT
-        known.rows[key] = residue_keys(findings, row["api_returns"], unseen_in(row)) if is_present else None
-        if is_present or row["verdict"] == ABSENT:
-            known.measured.add(key)
-    return known
-
-
-def load_baseline(path: str | os.PathLike[str]) -> Baseline:
-    try:
-        with open(path, "rb") as file:
-            data = file.read(LARGEST_BASELINE + 1)
-        if len(data) > LARGEST_BASELINE:
-            raise UsageError(f"--baseline {path} is over the limit of {LARGEST_BASELINE >> 20} MiB")
-        return baseline_in(json.loads(data))
-    except OSError as error:
-        raise UsageError(f"--baseline {path}: {describe(error)}") from None
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise UsageError(f"--baseline {path} is not a report made with --format json") from None
-
-
-def sort_residue(result: Result, old: Residue | None) -> dict[str, list[str]]:
-    now = residue_keys(result.findings, result.api_returns, as_known(result.unseen or (), old or {}))
-    if old is None and result.verdict == PRESENT and not now:
-        now = {"": "stray process memory"}
-    old = old or {}
-    return {
-        "known": sorted(now[key] for key in now if key in old),
-        "new": sorted(now[key] for key in now if key not in old),
-        "gone": sorted(old[key] for key in old if key not in now),
-    }
-
-
-def compare(results: list[Result], known: Baseline, sessions: Sequence[BackendSession], plan: Plan) -> None:
-    """Sort each result's residue into known, new and gone, and add the rows that are due and missing."""
-    named, had = sessions[0].named, {name for name, _, _ in known.rows}
-    names = {session.name for session in sessions} if named else had  # a run that names none stands for all
-    due = known.rows.keys() & set(itertools.product(names, plan.scenarios, plan.ways))
-    older = RELEASED_BACKENDS.get(known.release, "").split()
-    for result in results:
-        key = (result.name, result.scenario or "", result.delete or "")
-        result.required |= key in due
-        due.discard(key)
-        if result.required and older and not named and result.name not in (*older, *had):
-            result.required = False
-            result.notes.append(
-                f"newer than the baseline's release {known.release}; name it to make it count"
-            )
-        elif result.verdict in (PRESENT, ABSENT):
-            result.baseline = sort_residue(result, known.rows.get(key))
-    for name, scenario, way in sorted(due):
-        problem = "the baseline has this row, and this run lacks it"
-        results.append(Result(name, scenario=scenario, delete=way, problems=[problem]))
 
 
 # ==== report/lines ================================================================================
@@ -11958,128 +11031,6 @@ def gate_section(report: Report) -> Section:
     return Section(heading.get(report.exit_code, "Baseline FAILED: a row has no verdict"), lines)
 
 
-# ==== report/text =================================================================================
-# The report for a terminal.
-
-WIDTH = 80
-PAGE = 120  # lines; the lists of a longer work list are cut shorter
-FEW_RESULTS = 10  # get a line each, and more are grouped by verdict
-NAME_WIDTH = len("qdrant-local")
-
-
-def wrapped(text: str, first: str = "", rest: int = 0) -> list[str]:
-    """No word is broken, and nothing that `unbroken` marks."""
-    import textwrap
-
-    parts = text.split(VERBATIM)
-    parts[1::2] = [part.replace(" ", VERBATIM) for part in parts[1::2]]
-    wrapper = textwrap.TextWrapper(WIDTH, first, " " * (rest or len(first)))
-    wrapper.break_on_hyphens = wrapper.break_long_words = False
-    return [line.replace(VERBATIM, " ") for line in wrapper.wrap("".join(parts))]
-
-
-def text_sections(sections: Iterable[Section]) -> Iterator[str]:
-    for heading, lines, sql in sections:
-        yield from wrapped(heading, rest=2)
-        for key, text in lines:
-            yield from wrapped(text, f"  {key}: " if key else "  ", 6)
-        yield from (f"    {line}".rstrip() for line in sql.splitlines())
-
-
-def text_trials(results: Sequence[Result]) -> Iterator[str]:
-    earlier: list[str] = []
-    for result in results:
-        lines = list(details(result))
-        again = earlier if earlier and set(earlier) <= set(lines) else []
-        above = "" if not again else "; as above" if len(again) == len(lines) else "; as above, and"
-        yield from wrapped(f"{label(result) + ':':6} {summary(result)}{above}", "    ", 6)
-        yield from (part for line in lines if line not in again for part in wrapped(line, " " * 6, 8))
-        earlier = [line for line in lines if not line.startswith(AFTER_REMEDY)]  # each trial says its own
-
-
-def text_row(name: str, results: Sequence[Result], width: int) -> list[str]:
-    lines = [f"  {name:{width}}  {headline(results):8} {results[0].version or ''}".rstrip()]
-    if all(r.baseline and not r.baseline["new"] and not (r.remedy or r.writes_until_gone) for r in results):
-        return [lines[0] + " (known)" * (headline(results) == PRESENT)]
-    if any(OUR_VACUUM in (result.compaction or "") for result in results):
-        lines[0] += " (our VACUUM; it never runs one)"
-    if headline(results) == NOT_INSTALLED:
-        lines += [line for detail in details(results[0]) for line in wrapped(detail, "    ", 6)]
-    elif any(result.verdict != ABSENT or outcome(result) for result in results):
-        lines += text_trials(results)
-    for heading, text in explanation(results):
-        lines += wrapped(text, f"    {heading + ':':7}")
-    if remedy := remedy_in(results):
-        lines += wrapped(remedy["cost"], "    cost:  ")
-        lines += ["    remedy, as it was run:", *(f"    {line}" for line in remedy["code"].splitlines())]
-    return lines
-
-
-def text_instrument(report: Report, width: int) -> list[str]:
-    return wrapped(INSTRUMENT, f"  {'instrument':{width}}  {report.instrument:8} ")
-
-
-def text_selfcheck(report: Report) -> Iterator[str]:
-    rows = rows_of(report)
-    width = max([NAME_WIDTH, *map(len, rows)])
-    lines = [line for name, results in rows.items() for line in text_row(name, results, width)]
-    yield from [*text_instrument(report, width), *lines, ""]
-    if report.baseline or any(line.startswith("    ") for line in lines):
-        yield from wrapped(scenarios_defined(report), rest=2)
-    missing = {result.name for result in report.results} - rows.keys()
-    if missing and len(rows) > 1:  # or the closing says it
-        yield from wrapped(f"Not installed in {this_python()}: {len(missing)} more (--list)", rest=2)
-
-
-def text_verdicts(report: Report, most: int) -> Iterator[str]:
-    results, names = report.results, defaultdict(list)
-    width = max([NAME_WIDTH, *(len(r.name) for r in results if len(results) <= FEW_RESULTS)])
-    yield from text_instrument(report, width) if report.scope else ()
-    for result in results:
-        names[result.verdict].append(result.name)
-        if len(results) <= FEW_RESULTS:
-            yield from wrapped(unbroken(f"{result.name:{width}}  {result.verdict}"), "  ")
-    for verdict in sorted(names) if len(results) > FEW_RESULTS else ():
-        yield from wrapped(listed(names[verdict], 50 + 5 * most), f"  {verdict:{width}}  ", 6)
-
-
-def text_scan(report: Report, room: int) -> list[str]:
-    work = WorkList(report)
-    for most in (12, 6, 4, 3, 2, 1):
-        opening = [*report.preface, *([scope_section(report.scope, most)] if report.scope else ())]
-        lines = ["", *text_sections(opening), "", *text_verdicts(report, most)]
-        lines += ["", *text_sections(work.sections(most)), ""]
-        if len(lines) <= room:
-            break
-    return [line for line, before in zip(lines, [None, *lines]) if line or before != ""]
-
-
-def text_end(report: Report) -> list[str]:
-    lines = [line for note in notes_of(report) for line in wrapped(note, rest=2)] + wrapped(limits(report))
-    for text in report.closing():
-        lines += wrapped(text, "  " if text.startswith(VERBATIM) else "", 2)
-    return lines
-
-
-def render_text(report: Report) -> str:
-    heading = f"{title(report)}  {about(report)}"
-    lines = [*text_sections([gate_section(report)]), ""] if report.baseline else []
-    lines += [heading] if len(heading) <= WIDTH else [title(report), *wrapped(about(report))]
-    end = text_end(report)
-    lines += (
-        text_selfcheck(report) if report.job == "selfcheck" else text_scan(report, PAGE - len(lines + end))
-    )
-    return "\n".join(lines + end) + "\n"
-
-
-def coloured(text: str) -> str:
-    """Colours the verdict on each headline."""
-    colours = {PRESENT: 31, "BROKEN": 31, ABSENT: 32, "ok": 32}
-    verdicts = r"PRESENT|BROKEN|absent|ok|inconclusive|error|not-installed|\w+-failed"
-    headlines = rf"(?m)^(  (?:\S.*?  +)?)({verdicts})(?!\S)"
-    return re.sub(headlines, lambda m: f"{m[1]}\x1b[{colours.get(m[2], 33)}m{m[2]}\x1b[0m", text)
-
-
 # ==== report/reproductions ========================================================================
 # For each cause in the five core backends, a program short enough for a maintainer to read and run.
 #
@@ -12203,6 +11154,128 @@ def reproduction(backend: str, cause: str) -> str:
     code += OPENINGS[backend] + steps + look
     code += 'print("the deleted bytes are on disk:", any(sought in data for data in found))\n'
     return f"import {', '.join(sorted(set(re.findall(STANDARD_MODULES, code))))}\n{code}"
+
+
+# ==== report/text =================================================================================
+# The report for a terminal.
+
+WIDTH = 80
+PAGE = 120  # lines; the lists of a longer work list are cut shorter
+FEW_RESULTS = 10  # get a line each, and more are grouped by verdict
+NAME_WIDTH = len("qdrant-local")
+
+
+def wrapped(text: str, first: str = "", rest: int = 0) -> list[str]:
+    """No word is broken, and nothing that `unbroken` marks."""
+    import textwrap
+
+    parts = text.split(VERBATIM)
+    parts[1::2] = [part.replace(" ", VERBATIM) for part in parts[1::2]]
+    wrapper = textwrap.TextWrapper(WIDTH, first, " " * (rest or len(first)))
+    wrapper.break_on_hyphens = wrapper.break_long_words = False
+    return [line.replace(VERBATIM, " ") for line in wrapper.wrap("".join(parts))]
+
+
+def text_sections(sections: Iterable[Section]) -> Iterator[str]:
+    for heading, lines, sql in sections:
+        yield from wrapped(heading, rest=2)
+        for key, text in lines:
+            yield from wrapped(text, f"  {key}: " if key else "  ", 6)
+        yield from (f"    {line}".rstrip() for line in sql.splitlines())
+
+
+def text_trials(results: Sequence[Result]) -> Iterator[str]:
+    earlier: list[str] = []
+    for result in results:
+        lines = list(details(result))
+        again = earlier if earlier and set(earlier) <= set(lines) else []
+        above = "" if not again else "; as above" if len(again) == len(lines) else "; as above, and"
+        yield from wrapped(f"{label(result) + ':':6} {summary(result)}{above}", "    ", 6)
+        yield from (part for line in lines if line not in again for part in wrapped(line, " " * 6, 8))
+        earlier = [line for line in lines if not line.startswith(AFTER_REMEDY)]  # each trial says its own
+
+
+def text_row(name: str, results: Sequence[Result], width: int) -> list[str]:
+    lines = [f"  {name:{width}}  {headline(results):8} {results[0].version or ''}".rstrip()]
+    if all(r.baseline and not r.baseline["new"] and not (r.remedy or r.writes_until_gone) for r in results):
+        return [lines[0] + " (known)" * (headline(results) == PRESENT)]
+    if any(OUR_VACUUM in (result.compaction or "") for result in results):
+        lines[0] += " (our VACUUM; it never runs one)"
+    if headline(results) == NOT_INSTALLED:
+        lines += [line for detail in details(results[0]) for line in wrapped(detail, "    ", 6)]
+    elif any(result.verdict != ABSENT or outcome(result) for result in results):
+        lines += text_trials(results)
+    for heading, text in explanation(results):
+        lines += wrapped(text, f"    {heading + ':':7}")
+    if remedy := remedy_in(results):
+        lines += wrapped(remedy["cost"], "    cost:  ")
+        lines += ["    remedy, as it was run:", *(f"    {line}" for line in remedy["code"].splitlines())]
+    return lines
+
+
+def text_instrument(report: Report, width: int) -> list[str]:
+    return wrapped(INSTRUMENT, f"  {'instrument':{width}}  {report.instrument:8} ")
+
+
+def text_selfcheck(report: Report) -> Iterator[str]:
+    rows = rows_of(report)
+    width = max([NAME_WIDTH, *map(len, rows)])
+    lines = [line for name, results in rows.items() for line in text_row(name, results, width)]
+    yield from [*text_instrument(report, width), *lines, ""]
+    if report.baseline or any(line.startswith("    ") for line in lines):
+        yield from wrapped(scenarios_defined(report), rest=2)
+    missing = {result.name for result in report.results} - rows.keys()
+    if missing and len(rows) > 1:  # or the closing says it
+        yield from wrapped(f"Not installed in {this_python()}: {len(missing)} more (--list)", rest=2)
+
+
+def text_verdicts(report: Report, most: int) -> Iterator[str]:
+    results, names = report.results, defaultdict(list)
+    width = max([NAME_WIDTH, *(len(r.name) for r in results if len(results) <= FEW_RESULTS)])
+    yield from text_instrument(report, width) if report.scope else ()
+    for result in results:
+        names[result.verdict].append(result.name)
+        if len(results) <= FEW_RESULTS:
+            yield from wrapped(unbroken(f"{result.name:{width}}  {result.verdict}"), "  ")
+    for verdict in sorted(names) if len(results) > FEW_RESULTS else ():
+        yield from wrapped(listed(names[verdict], 50 + 5 * most), f"  {verdict:{width}}  ", 6)
+
+
+def text_scan(report: Report, room: int) -> list[str]:
+    work = WorkList(report)
+    for most in (12, 6, 4, 3, 2, 1):
+        opening = [*report.preface, *([scope_section(report.scope, most)] if report.scope else ())]
+        lines = ["", *text_sections(opening), "", *text_verdicts(report, most)]
+        lines += ["", *text_sections(work.sections(most)), ""]
+        if len(lines) <= room:
+            break
+    return [line for line, before in zip(lines, [None, *lines]) if line or before != ""]
+
+
+def text_end(report: Report) -> list[str]:
+    lines = [line for note in notes_of(report) for line in wrapped(note, rest=2)] + wrapped(limits(report))
+    for text in report.closing():
+        lines += wrapped(text, "  " if text.startswith(VERBATIM) else "", 2)
+    return lines
+
+
+def render_text(report: Report) -> str:
+    heading = f"{title(report)}  {about(report)}"
+    lines = [*text_sections([gate_section(report)]), ""] if report.baseline else []
+    lines += [heading] if len(heading) <= WIDTH else [title(report), *wrapped(about(report))]
+    end = text_end(report)
+    lines += (
+        text_selfcheck(report) if report.job == "selfcheck" else text_scan(report, PAGE - len(lines + end))
+    )
+    return "\n".join(lines + end) + "\n"
+
+
+def coloured(text: str) -> str:
+    """Colours the verdict on each headline."""
+    colours = {PRESENT: 31, "BROKEN": 31, ABSENT: 32, "ok": 32}
+    verdicts = r"PRESENT|BROKEN|absent|ok|inconclusive|error|not-installed|\w+-failed"
+    headlines = rf"(?m)^(  (?:\S.*?  +)?)({verdicts})(?!\S)"
+    return re.sub(headlines, lambda m: f"{m[1]}\x1b[{colours.get(m[2], 33)}m{m[2]}\x1b[0m", text)
 
 
 # ==== report/markup ===============================================================================
@@ -12618,196 +11691,99 @@ def verify(path: str | os.PathLike[str], head: str | None = None) -> Chain:
         raise UsageError(f"{path}: {describe(error)}") from None
 
 
-# ==== run/selfcheck ===============================================================================
-# The self-check.
+# ==== scan/instrument =============================================================================
+# The reader's test of itself.
 
-LARGEST_APP = 16 << 20
-NOTHING_MEASURED = (
-    "nothing that this run checks was measured in the baseline, so it knows no residue; save it anew"
-)
+def plant(folder: Path, records: Sequence[Record], literal: bool) -> list[Any]:
+    """Hide a record in a plain file, a compressed one, a page break and FTS5. Returns the needles."""
+    import sqlite3
 
-
-def run_session(session: BackendSession) -> None:
-    if not session.app and not is_installed(session.backend):
-        session.give_up(NOT_INSTALLED, session.backend.install_hint())
-        return
-    with scratch_folder(session.backend.scratch_parent()) as scratch:
-        session.scratch = scratch
+    plain, packed, split, indexed = records
+    folder.mkdir()
+    (folder / "plain").write_bytes(plain.text.encode() + float32(plain.vector))
+    if literal:
+        return [plain.marker]
+    (folder / "packed").write_bytes(zlib.compress(json.dumps(vars(packed)).encode()))
+    with closing(sqlite3.connect(folder / "db", isolation_level=None)) as db:
+        db.executescript("PRAGMA page_size=512; PRAGMA synchronous=OFF; CREATE TABLE t(x)")
+        db.execute("INSERT INTO t VALUES (?)", [" " * 580 + split.marker + " " * 496])
         try:
-            session.start()
-            if session.loaded.missing:
-                session.give_up(NOT_INSTALLED, session.loaded.missing)
-            else:
-                run_trials(session)
-        except StepFailed as error:
-            session.loaded = Loaded(session.backend.version() if session.backend.package else None)
-            session.give_up(ERROR, str(error))
-        finally:
-            session.stop()
+            db.execute("CREATE VIRTUAL TABLE f USING fts5(x, tokenize=trigram, content='')")
+        except sqlite3.OperationalError:  # such a SQLite reports those indexes as unread
+            db.execute("CREATE TABLE f(x)")
+        db.execute("INSERT INTO f VALUES (?)", [indexed.text])
+    return [*(record.marker for record in records), plain.vector, packed.vector]
 
 
-def run_trials(session: BackendSession) -> None:
-    plan = session.plan
-    if lacking := [way for way in plan.ways if way not in session.loaded.ways]:
-        session.notes.append(
-            f"{session.name}: left out, as it has no such way to delete: {', '.join(lacking)}"
-        )
-    for way, scenario in itertools.product([w for w in plan.ways if w not in lacking], plan.scenarios):
-        trial, result = Trial(session, scenario, way), session.new_result(scenario, way)
-        setup = trial.run(result)
-        if plan.keep:
-            keep_store(trial, setup, result, plan.keep)
-        if plan.purge and setup and result.verdict == PRESENT:
-            purge_store(trial, setup, result)
-        if plan.until_gone and scenario == "quiet" and result.after_delete:
-            later = Trial(session, scenario, way, "-later")
-            try:
-                result.writes_until_gone = writes_until_gone(later, plan.until_gone)
-            except (StepFailed, Unreadable) as error:
-                result.notes.append(f"--until-gone has no answer: {later.failure(error)}")
-
-
-def backends_named(name: str) -> list[str]:
-    wanted = name.lower().replace("_", "-")
-    names = [b.name for b in BACKENDS.values() if wanted in (b.name, b.package or b.name)]
-    if not names:
-        raise UsageError(
-            f"unknown backend {name!r}; the names are {', '.join(BACKENDS)}. For a folder, use scan"
-        )
-    return names
-
-
-def parse_options(options: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    known = {f"{b.name}.{key}": parse for b in BACKENDS.values() for key, parse in b.settings.items()}
-    parsed: dict[str, dict[str, Any]] = defaultdict(dict)
-    for key, value in options.items():
-        name, _, option = key.partition(".")
-        with suppress(UsageError):
-            name = backends_named(name)[0]
-        if not (parse := known.get(f"{name}.{option}")):
-            raise UsageError(f"--set: unknown option {key!r}; the options are {', '.join(known)}")
-        try:
-            parsed[name][option] = parse({"True": "on", "False": "off"}.get(str(value), str(value)))
-        except ValueError:
-            expected = "on or off" if parse is switch else parse.__name__
-            raise UsageError(f"--set {key} takes {expected}, not {value!r}") from None
-    return dict(parsed)
-
-
-def choose_sessions(
-    names: list[str], apps: list[Path], plan: Plan, runner: JobRunner
-) -> list[BackendSession]:
-    chosen = dict.fromkeys(backend for name in names for backend in backends_named(name))
-    named = bool(names or apps)
-    sessions = [BackendSession(name, None, plan, runner, named) for name in (chosen if named else BACKENDS)]
-    if unused := plan.options.keys() - {session.name for session in sessions}:
-        raise UsageError(f"--set names {min(unused)}, which this run does not check")
-    for app in apps:
-        if not app.is_file():
-            raise UsageError(f"--app {app}: no such file")
-        if app.stat().st_size > LARGEST_APP:
-            raise UsageError(f"--app {app} is over the limit of {LARGEST_APP >> 20} MiB")
-        if app.stem in (session.name for session in sessions):
-            raise UsageError(f"two rows would be named {app.stem!r}; rename the --app file")
-        sessions.append(BackendSession(printable(app.stem), app.absolute(), plan, runner, named))
-    return sessions
-
-
-def check_plan(plan: Plan) -> None:
-    if not set(plan.scenarios) <= set(SCENARIOS) or not set(plan.ways) <= set(WAYS):
-        raise UsageError(
-            f"the scenarios are {', '.join(SCENARIOS)} and all, and the ways {', '.join(WAYS)} and all"
-        )
-    if not plan.timeout > 0:
-        raise UsageError("--timeout has to be more than 0 seconds")
-    if plan.until_gone is not None and (not 0 < plan.until_gone <= 100_000 or "quiet" not in plan.scenarios):
-        raise UsageError("--until-gone needs the quiet scenario, and a MAX from 1 to 100000")
+def check_instrument(folder: Path, literal: bool = False) -> list[str]:
+    """Why the reader cannot be trusted here: it must find what was planted, and nothing else."""
+    maker = RecordMaker(32)
+    unwritten, *records = (maker.record() for _ in range(5))
+    others: list[Any] = [unwritten.marker] if literal else [unwritten.marker, unwritten.vector]
     try:
-        if plan.keep:
-            plan.keep.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UsageError(f"--keep {plan.keep}: {describe(error)}") from None
+        planted = plant(folder, records, literal)
+        reading = read_folder(folder, matcher_for(planted + others, literal), libraries=False)
+    except Exception as error:
+        return [f"the instrument failed: {without_paths(describe(error))}"]
+    found, expected = {needle for needle, _ in reading.hits}, set(range(len(planted)))
+    faults = {
+        "missed a planted marker": expected - found,
+        "found a marker that was never written": found - expected,
+        "could not read its own files": [spot for spot in reading.blind if spot.needle not in found],
+    }
+    return [f"the instrument {fault}" for fault, happened in faults.items() if happened]
 
 
-def nearby(path: str | os.PathLike[str]) -> str:
-    """From the working folder if it lies there, else its name alone."""
-    inside = os.path.abspath(path).removeprefix(os.path.join(os.getcwd(), ""))
-    return printable(os.path.basename(inside) if os.path.isabs(inside) else inside)
+# ==== scan/mask ===================================================================================
+# Keep the user's values out of names that are shown.
 
+class Mask:
+    """Makes a name fit to show: a part of it that holds a value is replaced whole.
 
-def command_for(
-    sessions: Sequence[BackendSession], plan: Plan, baseline: str | os.PathLike[str] | None
-) -> str:
-    """The command that reproduces a run, without the user's paths."""
-    words = [p.name for p in sessions if not p.app and any(result.required for result in p.results)]
-    words += [word for p in sessions if p.app for word in ("--app", nearby(p.app))]
-    if tuple(plan.scenarios) != DEFAULT_SCENARIOS:
-        words += ["--scenario", "all" if plan.scenarios[1:] else plan.scenarios[0]]
-    if list(plan.ways) != ["id"]:
-        words += ["--delete", "all" if plan.ways[1:] else plan.ways[0]]
-    if plan.purge:
-        words.append("--purge")
-    if plan.until_gone:
-        words += ["--until-gone", str(plan.until_gone)]
-    for name, options in plan.options.items():
-        for key, value in options.items():
-            words += ["--set", f"{name}.{key}={('off', 'on')[value] if isinstance(value, bool) else value}"]
-    return command_line(*words, *([] if baseline is None else ["--baseline", nearby(baseline)]))
-
-
-def run_sessions(sessions: Sequence[BackendSession], runner: JobRunner) -> list[Result]:
-    def status() -> str:
-        steps = [f"{p.name}: {p.step}" for p in sessions if p.step]
-        return "  ".join(steps or [f"{p.name}: starting" for p in sessions if not p.results])
-
-    slow_first = sorted(sessions, key=lambda session: not session.backend.slow)
-    jobs = [functools.partial(run_session, session) for session in slow_first]
-    runner.run(jobs, 2 * cores() + 2, status)
-    return [result for session in sessions for result in session.results]
-
-
-def selfcheck(
-    *backends: str,
-    apps: Iterable[str | os.PathLike[str]] | str | os.PathLike[str] = (),
-    scenario: str | None = None,
-    delete: str = "id",
-    purge: bool = False,
-    until_gone: int | None = None,
-    options: dict[str, Any] | None = None,
-    baseline: str | os.PathLike[str] | None = None,
-    allow_present: bool = False,
-    timeout: float = 120,
-    keep: str | os.PathLike[str] | None = None,
-    progress: bool = False,
-) -> Report:
-    """Run the experiment on scratch stores. With no backend and no app, on all that are installed.
-
-    The arguments are the command line's; `options` is --set. Raises UsageError on wrong use.
+    It asks less than a search does: the letters of any spelling, or the words of a name in any order.
     """
-    scenarios = SCENARIOS if scenario == "all" else [scenario] if scenario else DEFAULT_SCENARIOS
-    ways = list(WAYS) if delete == "all" else [delete]
-    kept, runner = Path(keep) if keep else None, JobRunner(progress)
-    plan = Plan(scenarios, ways, parse_options(options or {}), timeout, purge, until_gone, kept)
-    names = [name for names in backends for name in as_list(names)]
-    sessions = choose_sessions(names, list(map(Path, as_list(apps))), plan, runner)
-    known = None if baseline is None else load_baseline(baseline)
-    check_plan(plan)
-    with scratch_folder() as scratch:
-        faults = check_instrument(scratch / "instrument")
-    results = run_sessions(sessions, runner)
-    if known is not None:
-        compare(results, known, sessions, plan)
-    notes = temporary_folder()[1] + [note for session in sessions for note in session.notes]
-    report = report_of("selfcheck", faults, results, notes)
-    report.command, report.allow_present = command_for(sessions, plan, baseline), allow_present
-    report.baseline = known is not None
-    if known and known.measured.isdisjoint((r.name, r.scenario, r.delete) for r in results):
-        report.baseline_warning = NOTHING_MEASURED
-        report.notes.append(NOTHING_MEASURED)
-    return report
+
+    def __init__(self, values: Sequence[str]) -> None:
+        self.values, self.beyond_ascii = values, not all(map(str.isascii, values))
+        self.show = functools.cache(self.masked)
+
+    @functools.cached_property
+    def companions(self) -> dict[bytes, set[tuple[bytes, ...]]]:
+        """Letters -> the words that have to be there too, for each value that they belong to."""
+        companions = defaultdict(set)
+        for text, *_ in (spelling for value in self.values for spelling in spellings_for(value)):
+            companions[letters_in(text)].add(tuple[bytes, ...]())
+            if is_name(text) and min(map(len, words := [letters_in(word) for word in text.split()])) > 2:
+                companions[max(words, key=len)].add(tuple(sorted(words)))
+        return {letters: words for letters, words in companions.items() if letters}
+
+    @functools.cached_property
+    def sieves(self) -> list[Sieve]:
+        return Sieve.by_length(self.companions, None)
+
+    def shows_value(self, data: bytes) -> bool:
+        letters = skeleton_of(plain_of(data))
+        found = (self.companions[part] for sieve in self.sieves for part, _ in sieve.find(letters))
+        return any(all(word in letters for word in words) for options in found for words in options)
+
+    def holds_value(self, text: str) -> bool:
+        try:
+            views = [raw := text.encode("utf-8", "surrogateescape"), *(view for view, _ in views_of(raw, 0))]
+        except Unreadable:
+            return True
+        if self.beyond_ascii and any(view.decode("utf-8", "ignore").encode() != view for view in views):
+            return True  # in a code page, perhaps
+        decoded = [part for view in set(views) for part in Decoder(8).decodings(view, set())]
+        return any(map(self.shows_value, {*views, *decoded}))
+
+    def masked(self, name: str) -> str:
+        if self.values and self.holds_value(name):
+            name = re.sub("[^/!]+", lambda m: "[value]" if self.holds_value(m[0]) else m[0], name)
+            name = "[value]" if self.holds_value(name.replace("[value]", "")) else name
+        return printable(name)
 
 
-# ==== run/values ==================================================================================
+# ==== scan/values =================================================================================
 # Read and check the user's values and vectors.
 
 MOST_TEXT_MB, MOST_VECTORS_MB, MOST_LINES = 16, 128, 200_000
@@ -12923,56 +11899,7 @@ def checked_vector(vector: Any, name: str) -> Sequence[float]:
     return array.array("d", vector)
 
 
-# ==== run/mask ====================================================================================
-# Keep the user's values out of names that are shown.
-
-class Mask:
-    """Makes a name fit to show: a part of it that holds a value is replaced whole.
-
-    It asks less than a search does: the letters of any spelling, or the words of a name in any order.
-    """
-
-    def __init__(self, values: Sequence[str]) -> None:
-        self.values, self.beyond_ascii = values, not all(map(str.isascii, values))
-        self.show = functools.cache(self.masked)
-
-    @functools.cached_property
-    def companions(self) -> dict[bytes, set[tuple[bytes, ...]]]:
-        """Letters -> the words that have to be there too, for each value that they belong to."""
-        companions = defaultdict(set)
-        for text, *_ in (spelling for value in self.values for spelling in spellings_for(value)):
-            companions[letters_in(text)].add(tuple[bytes, ...]())
-            if is_name(text) and min(map(len, words := [letters_in(word) for word in text.split()])) > 2:
-                companions[max(words, key=len)].add(tuple(sorted(words)))
-        return {letters: words for letters, words in companions.items() if letters}
-
-    @functools.cached_property
-    def sieves(self) -> list[Sieve]:
-        return Sieve.by_length(self.companions, None)
-
-    def shows_value(self, data: bytes) -> bool:
-        letters = skeleton_of(plain_of(data))
-        found = (self.companions[part] for sieve in self.sieves for part, _ in sieve.find(letters))
-        return any(all(word in letters for word in words) for options in found for words in options)
-
-    def holds_value(self, text: str) -> bool:
-        try:
-            views = [raw := text.encode("utf-8", "surrogateescape"), *(view for view, _ in views_of(raw, 0))]
-        except Unreadable:
-            return True
-        if self.beyond_ascii and any(view.decode("utf-8", "ignore").encode() != view for view in views):
-            return True  # in a code page, perhaps
-        decoded = [part for view in set(views) for part in Decoder(8).decodings(view, set())]
-        return any(map(self.shows_value, {*views, *decoded}))
-
-    def masked(self, name: str) -> str:
-        if self.values and self.holds_value(name):
-            name = re.sub("[^/!]+", lambda m: "[value]" if self.holds_value(m[0]) else m[0], name)
-            name = "[value]" if self.holds_value(name.replace("[value]", "")) else name
-        return printable(name)
-
-
-# ==== run/requests ================================================================================
+# ==== scan/requests ===============================================================================
 # Read a table of erasure requests, in which one row is one person.
 
 RequestSource = Union[str, "os.PathLike[str]", Iterable[Mapping[str, Any]]]
@@ -13163,7 +12090,7 @@ def read_requests(
     return RequestTable(people, [column for column, _ in parts], others)
 
 
-# ==== run/search ==================================================================================
+# ==== scan/search =================================================================================
 # What a scan is asked to look for, and where. All of it is checked before any file is read.
 
 class Search(NamedTuple):
@@ -13264,7 +12191,7 @@ def roots_of(paths: Sequence[Any], mask: Mask) -> dict[str, str]:
     return roots
 
 
-# ==== run/workers =================================================================================
+# ==== scan/workers ================================================================================
 # Share the files of a scan among children.
 
 NUMPY_FROM = 4 << 20  # bytes in a scan; on fewer, importing it costs more than it saves
@@ -13426,7 +12353,7 @@ def read_roots(
     return pool, faults
 
 
-# ==== run/scan ====================================================================================
+# ==== scan/run ====================================================================================
 # Search a real store.
 
 MOST_REPEATED = 3  # unread files that each result names; the report's `unread` has them all
@@ -13634,6 +12561,206 @@ def scan(
     report = run_scan([path for items in paths for path in as_list(items)], search, progress)
     report.allow_present = allow_present
     return report
+
+
+# ==== clean/plan ==================================================================================
+# Find the stores in a folder, and decide in which order they are cleaned.
+
+PLANNED, CLEANED, UNCHANGED, EXCLUDED = "planned", "cleaned", "unchanged", "excluded"
+
+
+class Unit:
+    """The stores that share files. They are cleaned together, or left unchanged together.
+
+    That is a folder store with the stores in its own files, or all the stores in one file.
+    """
+
+    def __init__(self, stores: list[Store], top: Path) -> None:
+        self.stores = stores
+        self.path = stores[0].root.relative_to(top).as_posix()
+        self.state = PLANNED
+        self.notes: list[str] = []
+        self.memory = 0  # in bytes: the most that one of its steps took
+
+    @property
+    def libraries(self) -> list[Store]:
+        return [store for store in self.stores if type(store) is not SQLiteStore]
+
+    @property
+    def store(self) -> str:
+        """SQLite is named only where it is nothing more."""
+        return ", ".join(dict.fromkeys(store.name for store in self.libraries or self.stores))
+
+    def owns(self, path: Path) -> bool:
+        first = self.stores[0]
+        return path.is_relative_to(first.root if first.landmarks else first.root.parent) and first.owns(path)
+
+    def refuse(self, reason: str) -> None:
+        self.state, self.notes = UNCHANGED, [reason]
+
+    def check(self) -> None:
+        """Say what its remedy will do, or refuse what shows without opening a store."""
+        self.notes = list(
+            dict.fromkeys(store.cost or SQLiteStore.cost for store in self.libraries or self.stores)
+        )
+        try:
+            for store in self.stores:
+                store.check_cleanable()
+        except (CannotClean, OSError, *DAMAGE) as error:
+            self.refuse(str(error) if isinstance(error, CannotClean) else describe(error))
+
+
+def stores_in(files: Iterable[Path], top: Path) -> list[Store]:
+    found: dict[tuple[str, Path], Store] = {}
+    for file in files:
+        try:
+            for store in stores_marked_by(str(file)):
+                found.setdefault((store.name, store.root), store)
+        except DAMAGE:  # SQLite itself may yet read it, after rolling a journal back
+            found.setdefault((SQLiteStore.name, file), SQLiteStore(file))
+    return [store for store in found.values() if store.root.is_relative_to(top)]
+
+
+def units_in(files: Iterable[Path], top: Path) -> list[Unit]:
+    """Folders come before what lies in them. In one file, SQLite itself comes last."""
+    by_root: dict[Path, list[Unit]] = defaultdict(list)
+    for store in sorted(stores_in(files, top), key=lambda store: store.root):
+        around = (unit for root in (store.root, *store.root.parents) for unit in by_root.get(root, ()))
+        if not store.landmarks and (owner := next((unit for unit in around if unit.owns(store.root)), None)):
+            # A database gets SQLite's remedy as well. Any other file is for its owner to rewrite or remove.
+            owner.stores += [store] if store.tables or isinstance(store, SQLiteStore) else []
+        else:
+            by_root[store.root].append(Unit([store], top))
+    return [unit for units in by_root.values() for unit in units]
+
+
+def owned_files(units: Sequence[Unit], paths: Iterable[Path]) -> dict[Unit, list[Path]]:
+    """For each unit, those of the paths that it owns."""
+    near, owned = defaultdict(list), {unit: list[Path]() for unit in units}
+    for unit in units:
+        near[unit.stores[0].root].append(unit)
+    for path in paths:
+        for root in {path, *path.parents, Path(re.sub(SIDE_FILE, "", str(path)))}:
+            for unit in near.get(root, ()):
+                if unit.owns(path):
+                    owned[unit].append(path)
+    return owned
+
+
+# ==== clean/remedies ==============================================================================
+# Run the remedies of one unit in children, and prove that all else survived.
+
+DISK_FULL = re.compile("no space left|disk is full|quota exceeded|file too large|disk i/o error", re.I)
+
+
+class NotWritten(Exception):
+    """The copy cannot be trusted, so there is no DEST. The message says why."""
+
+
+class Done(NamedTuple):
+    """What one step in a child came to."""
+
+    notes: list[str]
+    survivors: dict[str, int]  # part -> digest
+    memory: int = 0
+    refusal: str = ""
+
+
+def peak_memory() -> int:
+    """In bytes, or 0 on a system without /proc. getrusage would count the parent's peak as the child's."""
+    with suppress(OSError, IndexError):
+        return int(Path("/proc/self/status").read_bytes().split(b"VmHWM:")[1].split()[0]) << 10
+    return 0
+
+
+class RemedyService:
+    """The child's side."""
+
+    def run(self, kinds: list[str], roots: list[Path], job: Cleaning, step: int | None) -> Done:
+        """One step of the last store's remedy, or with None its survivors. The others live in its file."""
+        *tenants, store = (STORE_KINDS[kind](root) for kind, root in zip(kinds, roots))
+        if isinstance(store, SQLiteStore):
+            store.tenants = tenants
+        try:
+            if step is None:
+                return Done([], digests(store.survivors(job)), peak_memory())
+            return Done(list(store.steps()[step](job) or ()), {}, peak_memory())
+        except CannotClean as error:
+            return Done([], {}, refusal=str(error))
+
+
+class Remedies:
+    """The parent's side. It changes the folder `job.top` in place, so that has to be a copy."""
+
+    def __init__(self, job: Cleaning, stopping: threading.Event, timeout: float = math.inf) -> None:
+        self.job, self.stopping, self.timeout = job, stopping, timeout
+        self.child: Child | None = None
+
+    def close(self) -> None:
+        if self.child:
+            self.child.close()
+        self.child = None
+
+    def call(self, unit: Unit, stores: Sequence[Store], step: int | None) -> dict[str, int]:
+        """A library may leak its process's memory into a file, so only SQLite's steps share a process."""
+        shared = type(stores[-1]) is SQLiteStore
+        if not shared:
+            self.close()
+        self.child = self.child or Child(RemedyService, self.stopping, self.job.work.with_name("home"))
+        kinds, roots = [s.name for s in stores], [self.in_copy(unit, s) for s in stores]
+        done = self.child.proxy(RemedyService, self.timeout).run(kinds, roots, self.job, step)
+        if not shared:
+            self.close()
+        if done.refusal:
+            raise CannotClean(done.refusal)
+        unit.notes += done.notes
+        unit.memory = max(unit.memory, done.memory)
+        return done.survivors
+
+    def in_copy(self, unit: Unit, store: Store) -> Path:
+        return self.job.top / unit.path / store.root.relative_to(unit.stores[0].root)
+
+    @contextmanager
+    def proven(self, unit: Unit, stores: Sequence[Store]) -> Iterator[None]:
+        """Run the last store's steps, then the block, and compare its survivors before and after."""
+        before = self.call(unit, stores, None)
+        for step in range(len(stores[-1].steps())):
+            self.call(unit, stores, step)
+        yield
+        after = self.call(unit, stores[-1:], None)  # no row is excused now, so the residue has to be gone
+        if parts := sorted({part for part, _ in before.items() ^ after.items()}):
+            raise NotWritten(f"the proof failed: {unit.path}: the remedy changed {', '.join(parts[:5])}")
+
+    def run_steps(self, unit: Unit) -> None:
+        """Each library's own steps, then SQLite's on each database that is still there."""
+        libraries = unit.libraries
+        with ExitStack() as proofs:
+            for store in libraries:
+                if store.steps():
+                    proofs.enter_context(self.proven(unit, [store]))
+            for database in (store for store in unit.stores if store not in libraries):
+                tenants = [store for store in libraries if store.owns(database.root)]
+                if self.in_copy(unit, database).exists():
+                    with self.proven(unit, [*tenants, database]):
+                        pass
+
+    def clean(self, unit: Unit) -> None:
+        """A unit that this leaves UNCHANGED may be half done: the caller has to copy it again."""
+        import shutil
+
+        self.job.work.mkdir(0o700, parents=True)
+        try:
+            self.run_steps(unit)
+            unit.state = CLEANED
+        except CannotClean as error:
+            unit.refuse(str(error))
+        except StepFailed as error:
+            self.close()
+            reason = without_paths(str(error))
+            if DISK_FULL.search(reason) or shutil.disk_usage(self.job.top).free < CHUNK:
+                raise NotWritten(f"the disk was full or failed: {unit.path}: {reason}") from None
+            unit.refuse(f"its remedy failed: {reason}")
+        shutil.rmtree(self.job.work)
 
 
 # ==== clean/copy ==================================================================================
@@ -14143,6 +13270,879 @@ def clean(
     return report
 
 
+# ==== selfcheck/service ===========================================================================
+# The child's side of a backend.
+
+class Loaded(NamedTuple):
+    """What importing a backend showed."""
+
+    version: str | None = None
+    ways: Sequence[str] = ()
+    missing: str = ""  # what has to be installed first
+
+
+class Opened(NamedTuple):
+    """What opening a store showed."""
+
+    compaction: str
+    has_vectors: bool | None
+    dimensions: int
+    notes: list[str]
+
+
+class BackendService:
+    """Drives one backend inside a child."""
+
+    backend: type[Backend]
+    store: Backend
+
+    def load(self, name: str, app: Path | None) -> Loaded:
+        self.backend = App if app else BACKENDS[name]
+        if app:
+            App.path = app
+        try:
+            self.backend.load()
+            return Loaded(self.backend.version(), self.backend.ways())
+        except Missing as error:
+            return Loaded(missing=str(error))
+
+    def open(self, directory: Path, options: dict[str, Any], ids: dict[str, str]) -> Opened:
+        self.store = store = self.backend(directory, options)
+        store.ids.update(ids)
+        return Opened(store.compaction, store.has_vectors, store.dimensions, store.notes)
+
+    def write(self, records: list[Record]) -> dict[str, list[float]] | None:
+        return self.store.write(records)
+
+    def mature(self) -> None:
+        self.store.mature()
+
+    def loose_ends(self) -> LooseEnds:
+        return self.store.loose_ends()
+
+    def keys(self, records: list[Record]) -> dict[str, str]:
+        return self.store.keys(records)
+
+    def delete(self, way: str, what: Any) -> None:
+        getattr(self.store, WAYS[way])(what)
+
+    def read(self, records: Sequence[Record]) -> dict[str, list[str]]:
+        """Surface -> the ids of the records whose text it returns."""
+        answers = {}
+        for surface, answer in self.store.ask(records).items():
+            words = set(re.findall("[a-z0-9]+", repr(answer)))
+            answers[surface] = [record.id for record in records if record.marker in words]
+        return answers
+
+    def compact(self) -> None:
+        if self.store.compact() is False:
+            raise Unreadable("it reported that it did not run")
+
+    def close(self) -> dict[str, str]:
+        self.store.close()
+        return self.store.ids
+
+    def purge(self) -> str:
+        return self.store.purge()
+
+
+# ==== selfcheck/session ===========================================================================
+# The parent's side of a backend.
+
+class Plan(NamedTuple):
+    """What the user asked of every backend."""
+
+    scenarios: Sequence[str]
+    ways: Sequence[str]
+    options: dict[str, dict[str, Any]]
+    timeout: float
+    purge: bool
+    until_gone: int | None
+    keep: Path | None
+
+
+class BackendSession:
+    """One backend or --app file, driven in one child for as long as that lives."""
+
+    scratch: Path
+
+    def __init__(self, name: str, app: Path | None, plan: Plan, runner: JobRunner, named: bool) -> None:
+        self.name, self.app, self.plan, self.runner, self.named = name, app, plan, runner, named
+        self.backend = App if app else BACKENDS[name]
+        self.options = plan.options.get(name, {})
+        self.results: list[Result] = []
+        self.notes: list[str] = []
+        self.loaded, self.service = Loaded(), self.at("")
+        self.child: Child | None = None
+        self.step = ""
+
+    def start(self) -> Child:
+        self.child = child = Child(
+            BackendService, self.runner.stopping, None if self.app else self.scratch / "home"
+        )
+        self.loaded = self.at("import").load(self.name, self.app)
+        return child
+
+    def stop(self) -> None:
+        if self.child:
+            self.child.close()
+        self.child, self.step = None, ""
+
+    def at(self, step: str) -> BackendService:
+        """The service in the child. An error names the `step`, or else the method."""
+        return proxy_for(BackendService, functools.partial(self.call, step))
+
+    def call(self, step: str, method: str, *arguments: Any) -> Any:
+        child = self.child or self.start()
+        self.step = step or method
+        try:
+            return child.call(self.plan.timeout, method, *arguments)
+        except StepFailed as error:
+            raise type(error)(f"{self.step}: {without_paths(str(error))}") from None
+
+    def new_result(self, scenario: str, way: str, **known: Any) -> Result:
+        result = Result(self.name, version=self.loaded.version, scenario=scenario, delete=way, **known)
+        self.results.append(result)
+        return result
+
+    def give_up(self, verdict: str, problem: str) -> None:
+        """The same answer for every trial, none of which could start."""
+        ways = [way for way in self.plan.ways if self.app or way in self.backend.ways()]
+        for way, scenario in itertools.product(ways or self.plan.ways, self.plan.scenarios):
+            required = self.named or verdict == ERROR
+            self.new_result(scenario, way, verdict=verdict, problems=[printable(problem)], required=required)
+
+
+# ==== selfcheck/baseline ==========================================================================
+# Known, new and gone residue.
+
+RowKey = tuple[str, str, str]  # name, scenario and way
+Residue = dict[str, str]  # what is compared -> how it is shown
+LARGEST_BASELINE = 16 << 20
+# The backends of each earlier release.
+RELEASED_BACKENDS = {
+    "0.1.0": "sqlite inspeximus qdrant-local lancedb mem0 chroma langgraph-checkpoint langgraph-store "
+    "ragleap pgvector qdrant-edge graphiti delentia"
+}
+
+
+class Baseline(NamedTuple):
+    """An earlier report of the self-check."""
+
+    release: str
+    rows: dict[RowKey, Residue | None]  # None where the row was not PRESENT
+    measured: set[RowKey]  # those that had a verdict
+
+
+def without_numbers(text: str) -> str:
+    return re.sub(r"\*[*\d]*|(?<!sqlite)\d[*\d]*", "*", file_pattern(text))
+
+
+# A report of 0.1.0 has only the sentence for what was not seen. The first pattern found gives its code.
+RELEASED_WORDING = {
+    "control-key": "^the control's key",
+    "control-text": "^the control's text",
+    "control-vector": "^the control's vector",
+    "api": "^the API did not return",
+    OPAQUE: "is not read;|may be compressed|encrypted|pip install|unpack it first|tokenizer|only FTS5",
+    PAST_LIMIT: "past the limit|is nested more than|its log has over",
+    IN_DOUBT: "may be chance",
+    DAMAGED: "damaged|cut off|was not found|page|row is longer|number is too long",
+    UNAVAILABLE: "",
+}
+
+
+def unseen_in(row: dict[str, Any]) -> Iterator[dict[str, str]]:
+    if "unseen" in row:
+        yield from row["unseen"]
+        return
+    for problem in row.get("problems", ()):
+        file, named, reason = problem.partition(": ")
+        code = next(code for code, words in RELEASED_WORDING.items() if re.search(words, reason or file))
+        yield {"file": file if named else "", "code": code}
+
+
+def unseen_key(file: str, code: str) -> str:
+    return f"not seen: {file} ({code})" if file else f"not seen: {code}"
+
+
+def residue_keys(
+    findings: Sequence[Finding], api_returns: Iterable[str], unseen: Iterable[dict[str, str]]
+) -> Residue:
+    """What a baseline compares. Which table a freed page last belonged to is chance."""
+    keys = {text: text for text in map("the API returns it ({})".format, api_returns)}
+    roaming = [f for f in findings if f.cause in CAUSES and CAUSES[f.cause].roams]
+    keys.update((text, text) for text in (f"{f.kind} in {str(f.cause).split('.')[0]}" for f in roaming))
+    for finding in (f for f in without_stale_copies(findings) if not (is_by_chance(f) or f in roaming)):
+        table = "leftover bytes" if finding.live is False else finding.table
+        start, end = f"{finding.kind} in ", f" ({table})" if table else ""
+        keys[start + without_numbers(finding.file) + end] = start + file_pattern(finding.file) + end
+    for file, code in ((spot["file"], spot["code"]) for spot in unseen if spot["code"] != IN_DOUBT):
+        keys[unseen_key(without_numbers(file), code)] = unseen_key(file_pattern(file), code)
+    return keys
+
+
+def as_known(unseen: Iterable[dict[str, str]], old: Residue) -> Iterator[dict[str, str]]:
+    """A file that was not read at all is no new gap when a later release reads a part of it."""
+    for spot in unseen:
+        yield {**spot, "code": OPAQUE} if unseen_key(without_numbers(spot["file"]), OPAQUE) in old else spot
+
+
+def baseline_in(report: dict[str, Any]) -> Baseline:
+    if report["schema"] != 1 or report["instrument"] != "ok":
+        raise UsageError("--baseline needs a report of schema 1 whose instrument was ok")
+    if "scope" in report or not all(row.get("scenario") for row in report["results"]):
+        raise UsageError("--baseline takes a report of the self-check, not of scan")
+    known = Baseline(str(report.get("environment", {}).get("tool")), {}, set())
+    for row in (row for row in report["results"] if row["verdict"] != NOT_INSTALLED):
+        findings = [
+            Finding(f["kind"], f["file"], "", f.get("table"), f.get("live"), f.get("cause"))
+            for f in row["findings"]
+        ]
+        key, is_present = (row["name"], row["scenario"], row["delete"]), row["verdict"] == PRESENT
+        known.rows[key] = residue_keys(findings, row["api_returns"], unseen_in(row)) if is_present else None
+        if is_present or row["verdict"] == ABSENT:
+            known.measured.add(key)
+    return known
+
+
+def load_baseline(path: str | os.PathLike[str]) -> Baseline:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(LARGEST_BASELINE + 1)
+        if len(data) > LARGEST_BASELINE:
+            raise UsageError(f"--baseline {path} is over the limit of {LARGEST_BASELINE >> 20} MiB")
+        return baseline_in(json.loads(data))
+    except OSError as error:
+        raise UsageError(f"--baseline {path}: {describe(error)}") from None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise UsageError(f"--baseline {path} is not a report made with --format json") from None
+
+
+def sort_residue(result: Result, old: Residue | None) -> dict[str, list[str]]:
+    now = residue_keys(result.findings, result.api_returns, as_known(result.unseen or (), old or {}))
+    if old is None and result.verdict == PRESENT and not now:
+        now = {"": "stray process memory"}
+    old = old or {}
+    return {
+        "known": sorted(now[key] for key in now if key in old),
+        "new": sorted(now[key] for key in now if key not in old),
+        "gone": sorted(old[key] for key in old if key not in now),
+    }
+
+
+def compare(results: list[Result], known: Baseline, sessions: Sequence[BackendSession], plan: Plan) -> None:
+    """Sort each result's residue into known, new and gone, and add the rows that are due and missing."""
+    named, had = sessions[0].named, {name for name, _, _ in known.rows}
+    names = {session.name for session in sessions} if named else had  # a run that names none stands for all
+    due = known.rows.keys() & set(itertools.product(names, plan.scenarios, plan.ways))
+    older = RELEASED_BACKENDS.get(known.release, "").split()
+    for result in results:
+        key = (result.name, result.scenario or "", result.delete or "")
+        result.required |= key in due
+        due.discard(key)
+        if result.required and older and not named and result.name not in (*older, *had):
+            result.required = False
+            result.notes.append(
+                f"newer than the baseline's release {known.release}; name it to make it count"
+            )
+        elif result.verdict in (PRESENT, ABSENT):
+            result.baseline = sort_residue(result, known.rows.get(key))
+    for name, scenario, way in sorted(due):
+        problem = "the baseline has this row, and this run lacks it"
+        results.append(Result(name, scenario=scenario, delete=way, problems=[problem]))
+
+
+# ==== selfcheck/judge =============================================================================
+# The verdict, from what was seen before and after the delete.
+
+PART_OF = {"text": "text", "index": "text", "vector": "vector"}  # kind of residue -> part of a record
+
+
+class Sighting(NamedTuple):
+    """One look at a store: through its API, and at its files."""
+
+    api: dict[str, list[str]]  # surface -> record ids
+    places: dict[str, list[Place]]  # record id -> where it is
+    blind: set[Blind]
+
+    def shows(self, record: Record, format: str | None = None) -> set[str]:
+        """The parts of a record (text, vector, key) that are on disk."""
+        places = [p for p in self.places.get(record.id, ()) if format in (None, p.format)]
+        return {"key" if place.region == KEY else PART_OF[place.kind] for place in places}
+
+
+class Judge:
+    """Holds a sighting against the calibration: what could be seen before the delete."""
+
+    def __init__(self, records: TrialRecords, before: Sighting, known_parts: set[str]) -> None:
+        """`known_parts` are those that the store is known to keep of a record, seen or not."""
+        self.records, self.before, self.targets = records, before, set(ids_of(records.targets))
+        self.parts = known_parts.union(*map(before.shows, records.watched))
+        self.unseen: dict[str, str] = {}
+        for part in sorted(self.parts):
+            if count := sum(part not in before.shows(record) for record in records.watched):
+                share = f"{count} of {len(records.watched)} records"
+                self.unseen[part] = f"the {part} was not visible on disk before the delete ({share})"
+
+    def verdict(self, now: Sighting, compaction_fault: str = "") -> Result:
+        """The first that applies."""
+        result = self.residue(now)
+        if lost := self.control_fault(now):
+            result.verdict, result.problems = CONTROL_FAILED, [lost]
+        elif compaction_fault:
+            result.verdict, result.problems = COMPACTION_FAILED, [compaction_fault]
+        elif result.recovered:
+            result.verdict, blind = PRESENT, self.blindness(now)
+            result.problems = blind_spots(blind, self.records.show)
+            result.unseen = [
+                {"file": self.records.show(file), "code": code}
+                for file, code in sorted({s[:2] for s in blind})
+            ]
+            result.notes = list(self.unseen.values())
+        else:
+            result.problems = [*self.unseen.values(), *blind_spots(self.blindness(now), self.records.show)]
+            result.verdict = INCONCLUSIVE if result.problems else ABSENT
+        return result
+
+    def residue(self, now: Sighting) -> Result:
+        surfaces = [surface for surface, ids in now.api.items() if self.targets.intersection(ids)]
+        on_disk = {id for id in self.targets if now.places.get(id)}
+        places = [place for id in on_disk for place in now.places[id]]
+        return Result(
+            api_returns=surfaces,
+            findings=trial_findings(places, self.records.show, deleted="query" not in surfaces),
+            recovered=len(self.targets & on_disk.union(*now.api.values())),
+            checked=[kind for kind in KINDS if PART_OF[kind] in self.parts - self.unseen.keys()],
+        )
+
+    def control_fault(self, now: Sighting) -> str:
+        if now.api and self.records.control.id not in now.api["query"]:
+            return "the API does not return the control"
+        if self.before.shows(self.records.control) and not now.shows(self.records.control):
+            return "the control is no longer on disk"
+        return ""
+
+    def blindness(self, now: Sighting) -> list[Blind]:
+        lost = self.before.shows(self.records.control) - now.shows(self.records.control)
+        problems = [
+            Blind("", f"control-{part}", f"the control's {part} is no longer visible on disk")
+            for part in sorted(lost)
+        ]
+        if self.before.api and not self.targets.issubset(self.before.api["query"]):
+            problems.append(Blind("", "api", "the API did not return every target before the delete"))
+        formats = {spot.format for spot in now.blind if spot.format}
+        calibrated = {format for format in formats if self.vouches_for(format, now)}
+        return problems + [spot for spot in now.blind if spot.format not in calibrated]
+
+    def vouches_for(self, format: str, now: Sighting) -> bool:
+        """A format hides nothing if every record was seen in it, and the control still is."""
+        seen = all(self.before.shows(record, format) for record in self.records.watched)
+        return seen and self.before.shows(self.records.control, format) <= now.shows(
+            self.records.control, format
+        )
+
+
+# ==== selfcheck/trial =============================================================================
+# The method: write, calibrate, delete, compact, judge.
+
+NO_VECTORS = (
+    "vectors were not checked: none was seen. To have them checked, store record.vector, or return "
+    "{id: the stored vector} from write()"
+)
+
+
+class Needles:
+    """What is sought of the watched records."""
+
+    def __init__(
+        self, watched: Sequence[Record], opened: Opened, stored: dict[str, list[float]], keys: dict[str, str]
+    ) -> None:
+        """`stored` holds the vectors of a store that embeds for itself."""
+        self.rows: list[tuple[str, str, Any]] = []  # (record id, part, needle)
+        copies = Counter(map(tuple, stored.values()))
+        for record in watched:
+            self.rows.append((record.id, "text", record.marker))
+            if record.id in keys:
+                self.rows.append((record.id, "key", keys[record.id]))
+            vector = stored.get(record.id, record.vector)
+            searchable = copies[tuple(vector)] < 2 and not vector_fault(vector)  # or it stays unseen
+            if searchable and opened.has_vectors is not False:
+                self.rows.append((record.id, "vector", vector))
+        self.matcher = Matcher([needle for _, _, needle in self.rows], optional_module("numpy"), parts=False)
+        known = {"text": True, "vector": stored or opened.has_vectors, "key": keys}
+        self.known_parts = {part for part in known if known[part]}
+
+
+class Calibration(NamedTuple):
+    """A filled store, and what could be seen of it before the delete."""
+
+    opened: Opened
+    maker: RecordMaker
+    records: TrialRecords
+    needles: Needles
+    judge: Judge
+
+
+class Trial:
+    """The experiment on one scratch store: write, calibrate, delete, compact, judge."""
+
+    def __init__(self, session: BackendSession, scenario: str, way: str, suffix: str = "") -> None:
+        self.session, self.service, self.scenario, self.way = session, session.service, scenario, way
+        self.folder = session.scratch / f"{scenario}-{way}{suffix}"
+        self.ids: dict[str, str] = {}  # the library's own, for opening the store again
+        self.outside: dict[str, str] = {}  # files that an application wrote elsewhere -> their names
+        self.unsettled = ""
+        self.show: Callable[[str], str] = printable  # until there are markers to hide
+
+    def run(self, result: Result) -> Calibration | None:
+        setup = None
+        try:
+            setup = self.calibrate()
+            result.notes, result.compaction = setup.opened.notes, setup.opened.compaction
+            result.targets = len(setup.records.targets)
+            if self.scenario == "aged":
+                self.close()
+                self.reopen()
+            self.delete(setup.records)
+            early = setup.judge.verdict(self.look(setup.needles, self.ask(setup.records.watched)))
+            result.after_delete, result.after_delete_findings = early.verdict, early.findings
+            final = self.compact(setup)
+        except StepFailed as error:
+            result.verdict, result.problems = ERROR, [self.failure(error)]
+            return setup
+        for name in ("verdict", "recovered", "api_returns", "checked", "findings", "problems", "unseen"):
+            setattr(result, name, getattr(final, name))
+        result.notes += [*final.notes, *remarks_on(setup, final.verdict)]
+        return setup
+
+    def open(self) -> Opened:
+        return self.service.open(self.folder, self.session.options, self.ids)
+
+    def reopen(self) -> None:
+        """In a process that knows nothing of the writes."""
+        self.session.stop()
+        self.session.at("open again").open(self.folder, self.session.options, self.ids)
+
+    def calibrate(self) -> Calibration:
+        """Fill the store, and look at it."""
+        self.folder.mkdir()
+        opened = self.open()
+        maker = RecordMaker(opened.dimensions, aged=self.scenario == "aged")
+        records = TrialRecords(
+            maker, self.way, 0 if self.scenario == "quiet" else self.session.backend.filler
+        )
+        self.show = records.show
+        stored = self.service.write(records.rows) or {}
+        if self.scenario == "aged":
+            self.service.mature()
+        needles = Needles(records.watched, opened, stored, self.service.keys(records.watched))
+        before = self.look(needles, self.ask(records.watched), explain=False)
+        return Calibration(opened, maker, records, needles, Judge(records, before, needles.known_parts))
+
+    def delete(self, records: TrialRecords) -> None:
+        what = {
+            "id": records.targets,
+            "subject": records.subjects,
+            "drop": DROPPED,
+            "overwrite": records.replacements,
+        }
+        self.service.delete(self.way, what[self.way])
+
+    def compact(self, setup: Calibration) -> Result:
+        fault = ""
+        try:
+            self.service.compact()
+        except StepRaised as error:
+            fault = self.show(str(error))
+        api = self.ask(setup.records.watched)
+        self.close()
+        now, unsettled = self.look(setup.needles, api), self.unsettled
+        if self.scenario == "aged":
+            now = self.after_restart(setup.records, now)
+        result = setup.judge.verdict(now, fault)
+        if unsettled and result.verdict == ABSENT:
+            result.verdict, result.problems = INCONCLUSIVE, [unsettled]
+        elif unsettled:
+            result.notes.append(unsettled)
+        return result
+
+    def after_restart(self, records: TrialRecords, now: Sighting) -> Sighting:
+        """A target counts if either answer has it, and the control only if the last one has."""
+        self.reopen()
+        api, places = self.ask(records.watched), dict(now.places)
+        self.close()
+        for id in set(api.get("query", ())).difference(now.api.get("query", ())) & places.keys():
+            places[id] = [place._replace(role=RETURNED) if place.live else place for place in places[id]]
+        for surface, ids in now.api.items():
+            api.setdefault(surface, []).extend(id for id in ids if id != records.control.id)
+        return Sighting(api, places, now.blind)
+
+    def close(self) -> None:
+        self.ids = self.service.close()
+        self.note_loose_ends()
+        if self.session.app:  # its exit handlers have run
+            self.session.stop()
+
+    def note_loose_ends(self) -> None:
+        files, self.unsettled = self.service.loose_ends()
+        self.outside.update((path, outside_name(path)) for path in files)
+
+    def ask(self, records: Sequence[Record]) -> dict[str, list[str]]:
+        answer = self.service.read(records)
+        self.note_loose_ends()
+        return answer
+
+    def look(self, needles: Needles, api: dict[str, list[str]], explain: bool = True) -> Sighting:
+        outside = {path: name for path, name in self.outside.items() if os.path.isfile(path)}
+        reading = read_folder(
+            self.folder, needles.matcher, self.session.backend.needs_readers, outside, explain
+        )
+        places = defaultdict(list)
+        for needle, (id, part, _) in enumerate(needles.rows):
+            for place in reading.places(needle):
+                places[id].append(place._replace(region=KEY) if part == "key" else place)
+        return Sighting(api, places, reading.blind)
+
+    def failure(self, error: Exception) -> str:
+        self.session.stop()  # it may hang, or hold a server
+        return self.show(str(error))
+
+
+def outside_name(path: str) -> str:
+    """Reports are pasted into issues, so they show no folder but those under the working one."""
+    inside = Path.cwd().resolve() in Path(path).parents
+    return f"./{Path(os.path.relpath(path)).as_posix()}" if inside else f".../{Path(path).name}"
+
+
+def remarks_on(setup: Calibration, verdict: str) -> Iterator[str]:
+    if "key" in setup.needles.known_parts and verdict == ABSENT:
+        yield "key destroyed, ciphertext remains"
+    if setup.opened.has_vectors is None and "vector" not in setup.judge.parts:
+        yield NO_VECTORS
+    sought = sum(part == "vector" for _, part, _ in setup.needles.rows)
+    if "vector" in setup.judge.parts and sought < len(setup.records.watched):
+        yield "write() returned vectors that do not tell records apart"
+
+
+def keep_store(trial: Trial, setup: Calibration | None, result: Result, parent: Path) -> None:
+    """--keep: copy the store as it was judged, with the markers to look for."""
+    import shutil
+
+    name = f"{trial.session.name}-{trial.folder.name}"
+    names = itertools.chain([name], (f"{name}-{n}" for n in itertools.count(2)))
+    copy = next(parent / name for name in names if not (parent / name).exists())
+    targets = setup.records.targets if setup else []
+    try:
+        shutil.copytree(trial.folder, copy, symlinks=True)
+        Path(f"{copy}.targets.json").write_text(json.dumps(targets, default=vars))
+    except OSError as error:
+        result.notes.append(f"--keep failed: {without_paths(describe(error))}")
+
+
+# ==== selfcheck/remedy ============================================================================
+# --purge: run the remedy on a scratch store, and judge it again.
+
+CLEAN_CALL = "clean(source, dest)\n"
+
+
+def purge_store(trial: Trial, setup: Calibration, result: Result) -> None:
+    backend = trial.session.backend
+    if trial.session.app:
+        result.notes.append("--purge knows no remedy for an --app")
+        return
+    kind = next(kind for kind in STORES if backend in kind.backends)
+    code = CLEAN_CALL
+    try:
+        if backend.purge is not Backend.purge:
+            code = purge_server(trial)
+        else:
+            if any("--user" in CAUSES[f.cause].fix for f in result.findings if f.cause):
+                code = "clean(source, dest, users=[...])\n"
+            if "query" in result.api_returns:  # it is live, and clean keeps all that is
+                code = f"# First restart, and delete again until the API no longer returns it.\n{code}"
+                trial.reopen()
+                trial.delete(setup.records)
+                trial.close()
+            clean_in_place(trial, [*setup.records.subjects, *(t.id for t in setup.records.targets)])
+        after = judge_remedy(trial, setup)
+    except NotWritten as error:
+        after = Result(verdict=CONTROL_FAILED, problems=[trial.failure(error)])
+    except (StepFailed, CannotClean) as error:
+        after = Result(verdict=ERROR, problems=[trial.failure(error)])
+    result.after_purge, result.remedy = after.verdict, {"code": code, "cost": kind.cost or SQLiteStore.cost}
+    left = [f"{finding.kind} left in {finding.file}" for finding in after.findings]
+    result.notes += [f"{AFTER_REMEDY}: {line}" for line in after.problems + left]
+
+
+def purge_server(trial: Trial) -> str:
+    trial.session.stop()
+    trial.open()
+    statements = trial.service.purge()
+    trial.close()
+    return statements
+
+
+def clean_in_place(trial: Trial, users: Sequence[str]) -> None:
+    """What `clean` does to its copy. No step runs in a process that ever held a target."""
+    session = trial.session
+    session.stop()
+    job = Cleaning(Path(f"{trial.folder}-remedy", "work"), users, trial.folder)
+    with closing(Remedies(job, session.runner.stopping, session.plan.timeout)) as remedies:
+        for unit in units_in(filter(Path.is_file, trial.folder.rglob("*")), trial.folder):
+            unit.check()
+            if unit.state == PLANNED:
+                remedies.clean(unit)
+            if unit.state == UNCHANGED:
+                raise CannotClean(unit.notes[0])
+
+
+def judge_remedy(trial: Trial, setup: Calibration) -> Result:
+    files = trial.look(setup.needles, {})  # before asking, which hands the targets to the store again
+    trial.open()
+    api, kept = trial.ask(setup.records.watched), trial.ask(setup.records.survivors)["query"]
+    trial.close()
+    after = setup.judge.verdict(files._replace(api=api))
+    if len(kept) < len(setup.records.survivors):
+        after.verdict, after.problems = CONTROL_FAILED, ["the remedy lost other records"]
+    return after
+
+
+# ==== selfcheck/until_gone ========================================================================
+# --until-gone: count the writes after which residue leaves by itself.
+
+def writes_until_gone(trial: Trial, most: int) -> dict[str, int | None]:
+    """Keep writing single records, and note after which one each kind of residue left for good."""
+    setup = trial.calibrate()
+    trial.delete(setup.records)
+    if blind := setup.judge.unseen.get("text"):
+        raise Unreadable(blind)
+    trial.note_loose_ends()
+    left = files_with_residue(trial, setup)
+    gone = {place.kind: 0 for place in setup.judge.before.places[setup.records.targets[0].id]}
+    for count in range(1, most + 1):
+        if not left:
+            break
+        trial.session.at(f"write {count} of {most}").write([setup.maker.record(filler=True)])
+        gone.update(dict.fromkeys(left, count))
+        if count == most or not plainly_there(setup.records.targets[0], left):
+            left = files_with_residue(trial, setup)
+    trial.close()
+    return {kind: None if kind in left else gone[kind] for kind in KINDS if kind in {*gone, *left}}
+
+
+def files_with_residue(trial: Trial, setup: Calibration) -> dict[str, set[Path]]:
+    """For each kind. Stray process memory is chance, and is left out."""
+    now, files = trial.look(setup.needles, {}), defaultdict(set)
+    if problems := setup.judge.blindness(now):
+        raise Unreadable(blind_spots(problems, trial.show)[0])
+    for place in now.places.get(setup.records.targets[0].id, ()):
+        if not ((cause := cause_at(place)) and cause.by_chance):
+            files[place.kind].add(trial.folder / place.file.partition("!")[0])
+    return files
+
+
+def plainly_there(target: Record, left: dict[str, set[Path]]) -> bool:
+    """A quick look for the plain bytes, which spares most writes a reading of the whole store."""
+    plain = {"text": target.marker.encode(), "vector": float32(target.vector)}
+
+    def holds(path: Path, raw: bytes) -> bool:
+        with suppress(OSError), open_file(path) as file:
+            return any(raw in piece for piece in pieces_of(file, skip_holes=True))
+        return False
+
+    return all(kind in plain and any(holds(path, plain[kind]) for path in left[kind]) for kind in left)
+
+
+# ==== selfcheck/run ===============================================================================
+# The self-check.
+
+LARGEST_APP = 16 << 20
+NOTHING_MEASURED = (
+    "nothing that this run checks was measured in the baseline, so it knows no residue; save it anew"
+)
+
+
+def run_session(session: BackendSession) -> None:
+    if not session.app and not is_installed(session.backend):
+        session.give_up(NOT_INSTALLED, session.backend.install_hint())
+        return
+    with scratch_folder(session.backend.scratch_parent()) as scratch:
+        session.scratch = scratch
+        try:
+            session.start()
+            if session.loaded.missing:
+                session.give_up(NOT_INSTALLED, session.loaded.missing)
+            else:
+                run_trials(session)
+        except StepFailed as error:
+            session.loaded = Loaded(session.backend.version() if session.backend.package else None)
+            session.give_up(ERROR, str(error))
+        finally:
+            session.stop()
+
+
+def run_trials(session: BackendSession) -> None:
+    plan = session.plan
+    if lacking := [way for way in plan.ways if way not in session.loaded.ways]:
+        session.notes.append(
+            f"{session.name}: left out, as it has no such way to delete: {', '.join(lacking)}"
+        )
+    for way, scenario in itertools.product([w for w in plan.ways if w not in lacking], plan.scenarios):
+        trial, result = Trial(session, scenario, way), session.new_result(scenario, way)
+        setup = trial.run(result)
+        if plan.keep:
+            keep_store(trial, setup, result, plan.keep)
+        if plan.purge and setup and result.verdict == PRESENT:
+            purge_store(trial, setup, result)
+        if plan.until_gone and scenario == "quiet" and result.after_delete:
+            later = Trial(session, scenario, way, "-later")
+            try:
+                result.writes_until_gone = writes_until_gone(later, plan.until_gone)
+            except (StepFailed, Unreadable) as error:
+                result.notes.append(f"--until-gone has no answer: {later.failure(error)}")
+
+
+def backends_named(name: str) -> list[str]:
+    wanted = name.lower().replace("_", "-")
+    names = [b.name for b in BACKENDS.values() if wanted in (b.name, b.package or b.name)]
+    if not names:
+        raise UsageError(
+            f"unknown backend {name!r}; the names are {', '.join(BACKENDS)}. For a folder, use scan"
+        )
+    return names
+
+
+def parse_options(options: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    known = {f"{b.name}.{key}": parse for b in BACKENDS.values() for key, parse in b.settings.items()}
+    parsed: dict[str, dict[str, Any]] = defaultdict(dict)
+    for key, value in options.items():
+        name, _, option = key.partition(".")
+        with suppress(UsageError):
+            name = backends_named(name)[0]
+        if not (parse := known.get(f"{name}.{option}")):
+            raise UsageError(f"--set: unknown option {key!r}; the options are {', '.join(known)}")
+        try:
+            parsed[name][option] = parse({"True": "on", "False": "off"}.get(str(value), str(value)))
+        except ValueError:
+            expected = "on or off" if parse is switch else parse.__name__
+            raise UsageError(f"--set {key} takes {expected}, not {value!r}") from None
+    return dict(parsed)
+
+
+def choose_sessions(
+    names: list[str], apps: list[Path], plan: Plan, runner: JobRunner
+) -> list[BackendSession]:
+    chosen = dict.fromkeys(backend for name in names for backend in backends_named(name))
+    named = bool(names or apps)
+    sessions = [BackendSession(name, None, plan, runner, named) for name in (chosen if named else BACKENDS)]
+    if unused := plan.options.keys() - {session.name for session in sessions}:
+        raise UsageError(f"--set names {min(unused)}, which this run does not check")
+    for app in apps:
+        if not app.is_file():
+            raise UsageError(f"--app {app}: no such file")
+        if app.stat().st_size > LARGEST_APP:
+            raise UsageError(f"--app {app} is over the limit of {LARGEST_APP >> 20} MiB")
+        if app.stem in (session.name for session in sessions):
+            raise UsageError(f"two rows would be named {app.stem!r}; rename the --app file")
+        sessions.append(BackendSession(printable(app.stem), app.absolute(), plan, runner, named))
+    return sessions
+
+
+def check_plan(plan: Plan) -> None:
+    if not set(plan.scenarios) <= set(SCENARIOS) or not set(plan.ways) <= set(WAYS):
+        raise UsageError(
+            f"the scenarios are {', '.join(SCENARIOS)} and all, and the ways {', '.join(WAYS)} and all"
+        )
+    if not plan.timeout > 0:
+        raise UsageError("--timeout has to be more than 0 seconds")
+    if plan.until_gone is not None and (not 0 < plan.until_gone <= 100_000 or "quiet" not in plan.scenarios):
+        raise UsageError("--until-gone needs the quiet scenario, and a MAX from 1 to 100000")
+    try:
+        if plan.keep:
+            plan.keep.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"--keep {plan.keep}: {describe(error)}") from None
+
+
+def nearby(path: str | os.PathLike[str]) -> str:
+    """From the working folder if it lies there, else its name alone."""
+    inside = os.path.abspath(path).removeprefix(os.path.join(os.getcwd(), ""))
+    return printable(os.path.basename(inside) if os.path.isabs(inside) else inside)
+
+
+def command_for(
+    sessions: Sequence[BackendSession], plan: Plan, baseline: str | os.PathLike[str] | None
+) -> str:
+    """The command that reproduces a run, without the user's paths."""
+    words = [p.name for p in sessions if not p.app and any(result.required for result in p.results)]
+    words += [word for p in sessions if p.app for word in ("--app", nearby(p.app))]
+    if tuple(plan.scenarios) != DEFAULT_SCENARIOS:
+        words += ["--scenario", "all" if plan.scenarios[1:] else plan.scenarios[0]]
+    if list(plan.ways) != ["id"]:
+        words += ["--delete", "all" if plan.ways[1:] else plan.ways[0]]
+    if plan.purge:
+        words.append("--purge")
+    if plan.until_gone:
+        words += ["--until-gone", str(plan.until_gone)]
+    for name, options in plan.options.items():
+        for key, value in options.items():
+            words += ["--set", f"{name}.{key}={('off', 'on')[value] if isinstance(value, bool) else value}"]
+    return command_line(*words, *([] if baseline is None else ["--baseline", nearby(baseline)]))
+
+
+def run_sessions(sessions: Sequence[BackendSession], runner: JobRunner) -> list[Result]:
+    def status() -> str:
+        steps = [f"{p.name}: {p.step}" for p in sessions if p.step]
+        return "  ".join(steps or [f"{p.name}: starting" for p in sessions if not p.results])
+
+    slow_first = sorted(sessions, key=lambda session: not session.backend.slow)
+    jobs = [functools.partial(run_session, session) for session in slow_first]
+    runner.run(jobs, 2 * cores() + 2, status)
+    return [result for session in sessions for result in session.results]
+
+
+def selfcheck(
+    *backends: str,
+    apps: Iterable[str | os.PathLike[str]] | str | os.PathLike[str] = (),
+    scenario: str | None = None,
+    delete: str = "id",
+    purge: bool = False,
+    until_gone: int | None = None,
+    options: dict[str, Any] | None = None,
+    baseline: str | os.PathLike[str] | None = None,
+    allow_present: bool = False,
+    timeout: float = 120,
+    keep: str | os.PathLike[str] | None = None,
+    progress: bool = False,
+) -> Report:
+    """Run the experiment on scratch stores. With no backend and no app, on all that are installed.
+
+    The arguments are the command line's; `options` is --set. Raises UsageError on wrong use.
+    """
+    scenarios = SCENARIOS if scenario == "all" else [scenario] if scenario else DEFAULT_SCENARIOS
+    ways = list(WAYS) if delete == "all" else [delete]
+    kept, runner = Path(keep) if keep else None, JobRunner(progress)
+    plan = Plan(scenarios, ways, parse_options(options or {}), timeout, purge, until_gone, kept)
+    names = [name for names in backends for name in as_list(names)]
+    sessions = choose_sessions(names, list(map(Path, as_list(apps))), plan, runner)
+    known = None if baseline is None else load_baseline(baseline)
+    check_plan(plan)
+    with scratch_folder() as scratch:
+        faults = check_instrument(scratch / "instrument")
+    results = run_sessions(sessions, runner)
+    if known is not None:
+        compare(results, known, sessions, plan)
+    notes = temporary_folder()[1] + [note for session in sessions for note in session.notes]
+    report = report_of("selfcheck", faults, results, notes)
+    report.command, report.allow_present = command_for(sessions, plan, baseline), allow_present
+    report.baseline = known is not None
+    if known and known.measured.isdisjoint((r.name, r.scenario, r.delete) for r in results):
+        report.baseline_warning = NOTHING_MEASURED
+        report.notes.append(NOTHING_MEASURED)
+    return report
+
+
 # ==== cli/common ==================================================================================
 # The options and output that all commands share.
 
@@ -14247,68 +14247,6 @@ def deliver(report: Report, arguments: argparse.Namespace) -> int:
     return report.exit_code
 
 
-# ==== cli/selfcheck ===============================================================================
-# The command line of the self-check.
-
-SELFCHECK_HELP = f"""\
-other commands (each has its own --help):
-  scan PATH ...        search a real store, read-only
-  clean SOURCE DEST    copy a real store without what was deleted from it
-  verify FILE          check a receipt log
-
-examples:
-  %(prog)s                                  every installed backend
-  %(prog)s chroma mem0 --purge              and what makes it go
-  %(prog)s chroma --until-gone              and when it goes by itself
-  %(prog)s --app my_store.py                your own stack
-  %(prog)s chroma --baseline known.json     in CI: fail on new residue
-
-{EXIT_CODES}"""
-
-
-def list_backends() -> int:
-    for backend in BACKENDS.values():
-        try:
-            state = f"installed {backend.version() or ''}" if is_installed(backend) else ""
-        except Missing as error:
-            state = f"{NOT_INSTALLED}: {error}"
-        emit(f"{backend.name:21} {state or f'{NOT_INSTALLED}: {backend.install_hint()}'}\n")
-        emit("".join(f"  --set {backend.name}.{option}=...\n" for option in backend.settings))
-    return 0
-
-
-def selfcheck_parser() -> argparse.ArgumentParser:
-    purpose = "Find out whether delete() removes the bytes from a memory store."
-    parser = new_parser("", purpose, SELFCHECK_HELP)
-    add, repeatable = parser.add_argument, functools.partial(parser.add_argument, action="append", default=[])
-    add("backends", nargs="*", metavar="BACKEND", help="default: all that are installed")
-    repeatable("--app", metavar="FILE.py", help="check your own Store class")
-    sizes = "; ".join(f"{name}: {words}" for name, words in SCENARIO_WORDS.items())
-    add("--scenario", choices=[*SCENARIOS, "all"], help=f"{sizes}; default: quiet and busy")
-    add("--delete", choices=[*WAYS, "all"], default="id", help="how to delete; default: id")
-    add("--purge", action="store_true", help="run the remedy on the scratch store, and read again")
-    counting = "count writes until the residue leaves; default: at most 1200"
-    add("--until-gone", nargs="?", type=int, const=1200, metavar="MAX", help=counting)
-    repeatable("--set", metavar="NAME.OPTION=VALUE", help="see --list")
-    add("--baseline", metavar="FILE", help="an earlier JSON report: only new residue fails")
-    add("--timeout", type=float, default=120, metavar="SECONDS", help="for each step; default: 120")
-    add("--keep", metavar="DIR", help="keep copies of the scratch stores there")
-    add("--list", action="store_true", help="list the backends and their options")
-    return parser
-
-
-def selfcheck_command(argv: Sequence[str]) -> int:
-    given = parse_arguments(selfcheck_parser(), argv)
-    if given.list:
-        return list_backends()
-    check_outputs(given, given.app)
-    passed_on = ("scenario", "delete", "purge", "until_gone", "baseline", "allow_present", "timeout", "keep")
-    arguments = {name: getattr(given, name) for name in passed_on}
-    options = dict(text.partition("=")[::2] for text in given.set)
-    report = selfcheck(*given.backends, apps=given.app, options=options, progress=True, **arguments)
-    return deliver(report, given)
-
-
 # ==== cli/scan ====================================================================================
 # The command line of `scan`.
 
@@ -14411,6 +14349,68 @@ def clean_command(argv: Sequence[str]) -> int:
     return deliver(report, given)
 
 
+# ==== cli/selfcheck ===============================================================================
+# The command line of the self-check.
+
+SELFCHECK_HELP = f"""\
+other commands (each has its own --help):
+  scan PATH ...        search a real store, read-only
+  clean SOURCE DEST    copy a real store without what was deleted from it
+  verify FILE          check a receipt log
+
+examples:
+  %(prog)s                                  every installed backend
+  %(prog)s chroma mem0 --purge              and what makes it go
+  %(prog)s chroma --until-gone              and when it goes by itself
+  %(prog)s --app my_store.py                your own stack
+  %(prog)s chroma --baseline known.json     in CI: fail on new residue
+
+{EXIT_CODES}"""
+
+
+def list_backends() -> int:
+    for backend in BACKENDS.values():
+        try:
+            state = f"installed {backend.version() or ''}" if is_installed(backend) else ""
+        except Missing as error:
+            state = f"{NOT_INSTALLED}: {error}"
+        emit(f"{backend.name:21} {state or f'{NOT_INSTALLED}: {backend.install_hint()}'}\n")
+        emit("".join(f"  --set {backend.name}.{option}=...\n" for option in backend.settings))
+    return 0
+
+
+def selfcheck_parser() -> argparse.ArgumentParser:
+    purpose = "Find out whether delete() removes the bytes from a memory store."
+    parser = new_parser("", purpose, SELFCHECK_HELP)
+    add, repeatable = parser.add_argument, functools.partial(parser.add_argument, action="append", default=[])
+    add("backends", nargs="*", metavar="BACKEND", help="default: all that are installed")
+    repeatable("--app", metavar="FILE.py", help="check your own Store class")
+    sizes = "; ".join(f"{name}: {words}" for name, words in SCENARIO_WORDS.items())
+    add("--scenario", choices=[*SCENARIOS, "all"], help=f"{sizes}; default: quiet and busy")
+    add("--delete", choices=[*WAYS, "all"], default="id", help="how to delete; default: id")
+    add("--purge", action="store_true", help="run the remedy on the scratch store, and read again")
+    counting = "count writes until the residue leaves; default: at most 1200"
+    add("--until-gone", nargs="?", type=int, const=1200, metavar="MAX", help=counting)
+    repeatable("--set", metavar="NAME.OPTION=VALUE", help="see --list")
+    add("--baseline", metavar="FILE", help="an earlier JSON report: only new residue fails")
+    add("--timeout", type=float, default=120, metavar="SECONDS", help="for each step; default: 120")
+    add("--keep", metavar="DIR", help="keep copies of the scratch stores there")
+    add("--list", action="store_true", help="list the backends and their options")
+    return parser
+
+
+def selfcheck_command(argv: Sequence[str]) -> int:
+    given = parse_arguments(selfcheck_parser(), argv)
+    if given.list:
+        return list_backends()
+    check_outputs(given, given.app)
+    passed_on = ("scenario", "delete", "purge", "until_gone", "baseline", "allow_present", "timeout", "keep")
+    arguments = {name: getattr(given, name) for name in passed_on}
+    options = dict(text.partition("=")[::2] for text in given.set)
+    report = selfcheck(*given.backends, apps=given.app, options=options, progress=True, **arguments)
+    return deliver(report, given)
+
+
 # ==== cli/verify ==================================================================================
 # The command line of `verify`.
 
@@ -14464,7 +14464,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     return code
 
 
-# ==== script ======================================================================================
+# ==== cli/script ==================================================================================
 # The public names, and the start of the program.
 
 __all__ = ["Finding", "Report", "Result", "UsageError", "clean", "main", "scan", "selfcheck", "verify"]

@@ -17,7 +17,9 @@ PACKAGE = Path(__file__).resolve().with_name("erasure")
 SCRIPT = PACKAGE.parents[1] / "erasure_selfcheck.py"
 NOTICE = "# Generated from src/erasure by src/bundle.py. Edit the modules there, never this file."
 BANNER_WIDTH = 100
-UPWARD = {"Reader", "Report"}  # may be imported from a later module, for annotations only
+# The folders, in the order of the script. A module imports only from its own and those before it.
+ROOMS = "model match formats read stores process report scan clean selfcheck cli".split()
+UPWARD = {"Reader"}  # formats still name it in annotations
 
 
 class Refused(Exception):
@@ -51,6 +53,24 @@ class Module:
                 targets = node.targets if isinstance(node, ast.Assign) else [node.target]
                 yield from (n.id for target in targets for n in ast.walk(target) if isinstance(n, ast.Name))
 
+    @property
+    def room(self) -> int:
+        folder = self.name.partition("/")[0]
+        if folder not in ROOMS:
+            raise Refused(f"{self.name} is in none of the folders {', '.join(ROOMS)}")
+        return ROOMS.index(folder)
+
+    def sources(self) -> Iterator[tuple[str, bool]]:
+        """(module of ours that it imports, whether for annotations only)."""
+        parent = ".".join(["erasure", *self.name.split("/")[:-1]])
+        for node, guarded in self.imports:
+            assert isinstance(node, (ast.Import, ast.ImportFrom))
+            if any(alias.asname for alias in node.names):
+                raise Refused(f"{self.name} imports with `as`")
+            if isinstance(node, ast.ImportFrom) and node.level and {a.name for a in node.names} != UPWARD:
+                source = resolve_name("." * node.level + (node.module or ""), parent)
+                yield "/".join(source.split(".")[1:]), guarded
+
     def section(self) -> str:
         purpose = [f"# {line}".rstrip() for line in self.purpose.splitlines()]
         return "\n".join([f"# ==== {self.name} ".ljust(BANNER_WIDTH, "="), *purpose, "", self.text])
@@ -79,16 +99,23 @@ def check_names(modules: Sequence[Module]) -> None:
             owners[name] = module.name
 
 
-def check_imports(module: Module, earlier: Sequence[str]) -> None:
-    parent = ".".join(["erasure", *module.name.split("/")[:-1]])
-    for node, guarded in module.imports:
-        assert isinstance(node, (ast.Import, ast.ImportFrom))
-        if any(alias.asname for alias in node.names):
-            raise Refused(f"{module.name} imports with `as`")
-        if isinstance(node, ast.ImportFrom) and node.level:
-            source = "/".join(resolve_name("." * node.level + (node.module or ""), parent).split(".")[1:])
-            if source not in earlier and not (guarded and {alias.name for alias in node.names} <= UPWARD):
-                raise Refused(f"{module.name} imports {source}, which is not listed before it")
+def in_order(modules: dict[str, Module]) -> list[Module]:
+    """Folder by folder, and within one each module after those that it needs."""
+    placed: dict[str, Module] = {}
+
+    def place(module: Module, waiting: tuple[str, ...]) -> None:
+        if module.name in waiting:
+            raise Refused(f"{' and '.join(waiting[waiting.index(module.name) :])} import each other")
+        for source, guarded in module.sources():
+            if source not in modules or modules[source].room > module.room:
+                raise Refused(f"{module.name} imports {source}, which is not in its folder or an earlier one")
+            if not guarded and source not in placed:
+                place(modules[source], (*waiting, module.name))
+        placed[module.name] = module
+
+    for module in sorted(modules.values(), key=lambda module: (module.room, module.name)):
+        place(module, ())
+    return list(placed.values())
 
 
 def import_lines(modules: Sequence[Module], guarded: bool) -> list[str]:
@@ -104,14 +131,9 @@ def import_lines(modules: Sequence[Module], guarded: bool) -> list[str]:
 
 
 def build(package: Path = PACKAGE) -> str:
-    order = (package / "order.txt").read_text("utf-8").split()
-    found = {path.relative_to(package).with_suffix("").as_posix() for path in package.rglob("[!_]*.py")}
-    if stray := found.symmetric_difference(order):
-        raise Refused(f"order.txt and the files disagree about {', '.join(sorted(stray))}")
-    modules = [Module(package, name) for name in order]
+    names = (path.relative_to(package).with_suffix("").as_posix() for path in package.rglob("[!_]*.py"))
+    modules = in_order({name: Module(package, name) for name in names})
     check_names(modules)
-    for number, module in enumerate(modules):
-        check_imports(module, order[:number])
     docstring = (package / "__init__.py").read_text("utf-8")
     lines = ["#!/usr/bin/env python3", NOTICE, docstring, "from __future__ import annotations", ""]
     lines += import_lines(modules, guarded=False)

@@ -26,8 +26,8 @@ import pytest
 from _pytest.runner import runtestprotocol
 
 ROOT = Path(__file__).resolve().parents[1]
-TARGETS = """match/* read/* formats/* parse/postgres* parse/qdrant* check/judge check/trial check/remedy
-    check/instrument report/report run/scan run/search run/workers run/requests clean/* stores/*_remedy"""
+TARGETS = """match/* read/* formats/* formats/*/* selfcheck/judge selfcheck/trial selfcheck/remedy
+    report/report scan/* clean/* stores/*/remedy"""
 SWITCH = "LC_MUTANT"  # a child inherits every LC_ variable. It holds a mutant's number, or a log's path
 SWITCHES = f"""
 MUTANTS_REACHED = set()

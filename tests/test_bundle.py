@@ -12,10 +12,10 @@ import bundle
 import erasure_selfcheck as es
 
 
-def package(folder, order, **modules):
+def package(folder, modules):
     (folder / "__init__.py").write_text('"""A script."""\n')
-    (folder / "order.txt").write_text(order)
     for name, source in modules.items():
+        (folder / name).parent.mkdir(exist_ok=True)
         (folder / f"{name}.py").write_text(f'"""About {name}."""\n{source}\n')
     return folder
 
@@ -34,26 +34,31 @@ def test_a_stale_script_fails_the_check(tmp_path, monkeypatch):
 
 
 def test_modules_are_joined_in_order_with_their_imports_on_top(tmp_path):
-    modules = {"a": "import math\nx = math.floor(2.5)", "b": "import math\nfrom .a import x\ny = x + 1"}
-    script, names = bundle.build(package(tmp_path, "a b", **modules)), {}
+    modules = {
+        "match/a": "import math\nfrom .b import y\nz = y + 1",
+        "match/b": "import math\nfrom ..model.c import x\ny = x + 1",
+        "model/c": "import math\nx = math.floor(2.5)",
+    }
+    script, names = bundle.build(package(tmp_path, modules)), {}
     exec(script, names)
-    assert (names["y"], script.count("import math")) == (3, 1)
+    assert (names["z"], script.count("import math")) == (4, 1)
 
 
 @pytest.mark.parametrize(
-    "order, first, second, why",
+    "modules, why",
     [
-        ("a b", "x = 1", "def x(): pass", "x is defined in both a and b"),
-        ("a b", "from .b import y", "y = 1", "not listed before it"),
-        ("a b", "if TYPE_CHECKING:\n    from .b import y", "y = 1", "not listed before it"),
-        ("a", "x = 1", "y = 1", "disagree about b"),
-        ("a b", "x = 1", "from .a import x as y", "with `as`"),
-        ("a b", "x = 1", "def f():\n    from .a import x", "below its top"),
+        ({"model/a": "x = 1", "cli/b": "def x(): pass"}, "x is defined in both model/a and cli/b"),
+        ({"model/a": "from ..cli.b import y", "cli/b": "y = 1"}, "not in its folder or an earlier one"),
+        ({"model/a": "if TYPE_CHECKING:\n    from ..cli.b import y", "cli/b": "y = 1"}, "an earlier one"),
+        ({"cli/a": "from .b import y\nx = 1", "cli/b": "from .a import x\ny = 1"}, "import each other"),
+        ({"misc/a": "x = 1"}, "in none of the folders"),
+        ({"cli/a": "x = 1", "cli/b": "from .a import x as y"}, "with `as`"),
+        ({"cli/a": "x = 1", "cli/b": "def f():\n    from .a import x"}, "below its top"),
     ],
 )
-def test_what_is_refused(tmp_path, order, first, second, why):
+def test_what_is_refused(tmp_path, modules, why):
     with pytest.raises(bundle.Refused, match=why):
-        bundle.build(package(tmp_path, order, a=first, b=second))
+        bundle.build(package(tmp_path, modules))
 
 
 def test_no_module_outgrows_its_one_job():

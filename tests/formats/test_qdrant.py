@@ -14,7 +14,7 @@ from shards import SEGMENT, Shard, library, person, small_shard, vector, write_f
 from support import MAIL, assert_only_finds, read, verdict
 
 import erasure_selfcheck as es
-from erasure.parse.qdrant import live_spans, logged_changes
+from erasure.formats.qdrant.files import live_spans, logged_changes
 
 real = pytest.mark.libraries
 STRANGER = "quirin.abelforth@example.net"

@@ -16,7 +16,7 @@ from support import MAIL, census, database
 
 import erasure_selfcheck as es
 from erasure.stores.base import CannotClean, Cleaning, digests
-from erasure.stores.sqlite import SQLiteStore
+from erasure.stores.sqlite.store import SQLiteStore
 
 GONE = "zqvelikanova"  # one word, so that an index holds it whole
 PEOPLE = (

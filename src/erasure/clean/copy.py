@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..errors import StepFailed, describe
-from ..parse.binary import DAMAGE, open_file, pieces_of
+from ..formats.binary import DAMAGE, open_file, pieces_of
+from ..model.errors import StepFailed, describe
 from ..stores.table import STORE_KINDS
 from .plan import Unit, owned_files, units_in
 from .remedies import NotWritten

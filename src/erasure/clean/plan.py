@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ..errors import describe
-from ..parse.binary import DAMAGE
+from ..formats.binary import DAMAGE
+from ..model.errors import describe
 from ..stores.base import SIDE_FILE, CannotClean, Store
-from ..stores.sqlite import SQLiteStore
+from ..stores.sqlite.store import SQLiteStore
 from ..stores.table import stores_marked_by
 
 PLANNED, CLEANED, UNCHANGED, EXCLUDED = "planned", "cleaned", "unchanged", "excluded"

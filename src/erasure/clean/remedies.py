@@ -10,11 +10,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import StepFailed, without_paths
-from ..parse.binary import CHUNK
+from ..formats.binary import CHUNK
+from ..model.errors import StepFailed, without_paths
 from ..process.child import Child
 from ..stores.base import CannotClean, Cleaning, Store, digests
-from ..stores.sqlite import SQLiteStore
+from ..stores.sqlite.store import SQLiteStore
 from ..stores.table import STORE_KINDS
 from .plan import CLEANED, Unit
 

@@ -7,11 +7,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Any
 
+from ..model.results import ERROR, Result
 from ..report.closing import tally
 from ..report.lines import Section, command_line, counted, listed, unbroken
 from ..report.report import Report, environment
 from ..report.worklist import CLEAN_AGAIN, FEW, WorkList, shortened
-from ..results import ERROR, Result
 from .plan import CLEANED, PLANNED, UNCHANGED, Unit
 
 MOST_UNITS = 40  # in a report for people, after those that are alike were joined

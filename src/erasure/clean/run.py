@@ -13,13 +13,13 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from ..errors import StepFailed, UsageError, as_list, describe
+from ..model.errors import StepFailed, UsageError, as_list, describe
 from ..process.child import Child
 from ..process.jobs import JobRunner
 from ..read.listing import any_fits
 from ..report.lines import command_line, without_home
-from ..run.scan import run_scan
-from ..run.search import Search, checked_search
+from ..scan.run import run_scan
+from ..scan.search import Search, checked_search
 from ..stores.base import Cleaning
 from ..stores.table import STORE_KINDS
 from .copy import Copy, SourceService, Stamp, differences, stamps_in

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..clean.run import run_clean
-from ..errors import UsageError
+from ..model.errors import UsageError
 from .common import check_outputs, deliver, new_parser, parse_arguments
 from .scan import add_search_options, search_files, search_from
 

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from ..errors import UsageError
-from ..parse.binary import file_bytes
+from ..formats.binary import file_bytes
+from ..model.errors import UsageError
+from ..model.version import __version__
 from ..report.receipts import RECEIPT_START, append_receipt, starts_as_receipt
 from ..report.report import RENDERERS, Report
 from ..report.text import coloured
-from ..version import __version__
 
 if TYPE_CHECKING:
     import argparse

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
-from ..errors import UsageError, describe, printable
+from ..model.errors import UsageError, describe, printable
 from .clean import clean_command
 from .common import emit
 from .scan import scan_command

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..errors import UsageError
-from ..run.scan import run_scan
-from ..run.search import Search, checked_search
-from ..run.values import read_values, read_vectors
+from ..model.errors import UsageError
+from ..scan.run import run_scan
+from ..scan.search import Search, checked_search
+from ..scan.values import read_values, read_vectors
 from .common import EXIT_CODES, check_outputs, deliver, new_parser, parse_arguments
 
 if TYPE_CHECKING:

@@ -6,11 +6,11 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ..check.records import SCENARIOS
+from ..model.results import NOT_INSTALLED
 from ..report.lines import SCENARIO_WORDS
-from ..results import NOT_INSTALLED
-from ..run.selfcheck import selfcheck
+from ..selfcheck.run import selfcheck
 from ..stores.backend import WAYS, Missing, is_installed
+from ..stores.markers import SCENARIOS
 from ..stores.table import BACKENDS
 from .common import EXIT_CODES, check_outputs, deliver, emit, new_parser, parse_arguments
 

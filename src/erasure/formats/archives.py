@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, cast
 
-from ..errors import DAMAGED, OPAQUE, Unreadable
 from ..match.sieve import SEPARATOR
-from ..parse.binary import HEAD, IN_MEMORY, SMALL_FILE, Stream, pieces_of, spooled
-from ..places import FILE_NAME, Place
+from ..model.errors import DAMAGED, OPAQUE, Unreadable
+from ..model.places import FILE_NAME, Place
 from .base import Source
+from .binary import HEAD, IN_MEMORY, SMALL_FILE, Stream, pieces_of, spooled
 from .compressed import decompressed
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import IO, TYPE_CHECKING, NamedTuple
 
 from ..match.sieve import compiled
-from ..parse.binary import Stream
-from ..places import Place
+from ..model.places import Place
+from .binary import Stream
 
 if TYPE_CHECKING:
     from ..read.reader import Reader

@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING, Any
 
-from ..errors import DAMAGED, OPAQUE, Unreadable, optional_module
 from ..match.sieve import SEPARATOR
-from ..parse.binary import CHUNK, IN_MEMORY, descriptor_path, ends_of, pieces_of, read_at, spooled
-from ..parse.lance import fsst_text, packed_numbers
-from ..places import Place
+from ..model.errors import DAMAGED, OPAQUE, Unreadable, optional_module
+from ..model.places import Place
 from .base import LimitReached, Source
+from .binary import CHUNK, IN_MEMORY, descriptor_path, ends_of, pieces_of, read_at, spooled
+from .lance.files import fsst_text, packed_numbers
 
 if TYPE_CHECKING:
     from ..read.reader import Reader

@@ -8,11 +8,11 @@ from contextlib import suppress
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from ..errors import OPAQUE, Unreadable, optional_module
 from ..match.legacy import looks_random
-from ..parse.binary import CHUNK, HEAD, Stream, big_endian
-from ..places import Place
+from ..model.errors import OPAQUE, Unreadable, optional_module
+from ..model.places import Place
 from .base import DECRYPT, REMNANT, deeper
+from .binary import CHUNK, HEAD, Stream, big_endian
 
 if TYPE_CHECKING:
     from ..read.reader import Reader

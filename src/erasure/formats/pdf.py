@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, TYPE_CHECKING, Any
 
-from ..errors import OPAQUE, Unreadable, optional_module
 from ..match.sieve import SEPARATOR
-from ..parse.binary import HEAD, Stream, pieces_of, read_at, spooled
-from ..places import Place
+from ..model.errors import OPAQUE, Unreadable, optional_module
+from ..model.places import Place
 from .archives import enter_member
 from .base import deeper
+from .binary import HEAD, Stream, pieces_of, read_at, spooled
 
 if TYPE_CHECKING:
     from ..read.reader import Reader

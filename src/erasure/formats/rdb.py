@@ -10,11 +10,11 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..errors import OPAQUE, PAST_LIMIT, Unreadable
 from ..match.sieve import SEPARATOR
-from ..parse.binary import IN_MEMORY, Stream, big_endian
-from ..places import Place
+from ..model.errors import OPAQUE, PAST_LIMIT, Unreadable
+from ..model.places import Place
 from .base import deeper
+from .binary import IN_MEMORY, Stream, big_endian
 
 if TYPE_CHECKING:
     from ..read.reader import Reader

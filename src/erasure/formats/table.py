@@ -5,17 +5,15 @@ from __future__ import annotations
 import functools
 import re
 
-from ..parse.qdrant import PAYLOAD_START
-from ..parse.sqlite_pages import JOURNAL_MAGIC, SQLITE_MAGIC
 from .archives import read_attachment, read_old_pickle, read_tars, read_zip_member
 from .base import DECRYPT, UNPACK, Format, ending_in
 from .columnar import check_arrow_end, read_lance, read_parquet, read_row_numbers
 from .compressed import check_signature, read_compressed, read_if_proven, read_zlib
-from .database import read_embedded_sqlite, read_lone_log
-from .lance_terms import LANCE_TERMS, read_lance_terms
+from .lance.terms import LANCE_TERMS, read_lance_terms
 from .pdf import read_pdf
-from .postgres import PG_CONTROL_SIGN, PG_FIRST_PAGE, PG_PATH, read_pg_apart
-from .qdrant import (
+from .postgres.names import PG_CONTROL_SIGN, PG_FIRST_PAGE, PG_PATH, read_pg_apart
+from .qdrant.files import PAYLOAD_START
+from .qdrant.reader import (
     QDRANT_INDEX,
     read_qdrant_index,
     read_qdrant_log,
@@ -23,6 +21,8 @@ from .qdrant import (
     read_qdrant_segment,
 )
 from .rdb import read_snapshot
+from .sqlite.pages import JOURNAL_MAGIC, SQLITE_MAGIC
+from .sqlite.reader import read_embedded_sqlite, read_lone_log
 
 
 def compressed(name: str, magic: bytes, rest: bytes) -> Format:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from ..errors import PAST_LIMIT, Unreadable
+from ..model.errors import PAST_LIMIT, Unreadable
 from .sieve import HEX, NUMPY_PAYS, SEPARATOR, base64_end, compiled, membership
 
 

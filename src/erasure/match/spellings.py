@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..errors import Unreadable
+from ..model.errors import Unreadable
 from .escapes import views_of
 from .letters import ACCENTS, letters_in, plain_of
 

@@ -18,7 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from ..errors import StepFailed, StepRaised
+from ..model.errors import StepFailed, StepRaised
 from .environment import private_environment
 from .messages import as_line, from_line
 from .serve import REPLY, TRACEBACKS, signal_group

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..errors import without_user
+from ..model.errors import without_user
 from ..stores.table import STORES
 
 INHERITED = re.compile(

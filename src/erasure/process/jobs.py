@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 
-from ..errors import printable
+from ..model.errors import printable
 
 
 class JobRunner:

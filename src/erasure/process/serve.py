@@ -8,7 +8,7 @@ import threading
 from contextlib import suppress
 from typing import NoReturn
 
-from ..errors import describe
+from ..model.errors import describe
 from .messages import as_line, from_line
 
 REPLY = b"\x1ereply "

@@ -10,16 +10,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from typing import IO, NamedTuple
 
-from ..errors import OPAQUE, PAST_LIMIT
 from ..formats.archives import name_variants
 from ..formats.base import EXPANSION_FLOOR, EXPANSION_RATIO, LimitReached, Source
+from ..formats.binary import SMALL_FILE, batches_of, ends_of, open_file, pieces_of, read_at
 from ..formats.compressed import check_signature
-from ..formats.database import read_sqlite
+from ..formats.sqlite.pages import SQLITE_MAGIC
+from ..formats.sqlite.reader import read_sqlite
 from ..formats.table import formats_of
 from ..match.sieve import FEW_ANCHORS, compiled
-from ..parse.binary import SMALL_FILE, batches_of, ends_of, open_file, pieces_of, read_at
-from ..parse.sqlite_pages import SQLITE_MAGIC
-from ..places import FILE_NAME, Place
+from ..model.errors import OPAQUE, PAST_LIMIT
+from ..model.places import FILE_NAME, Place
 from .listing import Entry
 from .postgres_parts import pg_part_of, read_cluster_part
 from .reader import Reader

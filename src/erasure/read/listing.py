@@ -8,11 +8,11 @@ import stat
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ..errors import UNAVAILABLE, describe
-from ..formats.postgres import pg_parts
+from ..formats.postgres.names import pg_parts
+from ..formats.sqlite.pages import LOG_SUFFIXES
 from ..formats.table import formats_by_name
-from ..parse.sqlite_pages import LOG_SUFFIXES
-from ..places import Blind
+from ..model.errors import UNAVAILABLE, describe
+from ..model.places import Blind
 
 
 class Entry(NamedTuple):

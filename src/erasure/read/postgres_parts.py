@@ -8,19 +8,19 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from ..errors import DAMAGED, OPAQUE, Unreadable
-from ..formats.postgres import PG_PART
-from ..match.matcher import AnyMatcher
-from ..parse.binary import IN_MEMORY, file_bytes, open_file, pieces_of, spooled
-from ..parse.postgres_cluster import (
+from ..formats.binary import IN_MEMORY, file_bytes, open_file, pieces_of, spooled
+from ..formats.postgres.cluster import (
     FIRST_USER_OID,
     PG_CONTROL,
     PgCluster,
 )
-from ..parse.postgres_toast import ChunkIndex
-from ..places import Reading
+from ..formats.postgres.names import PG_PART
+from ..formats.postgres.reader import ClusterReader
+from ..formats.postgres.toast import ChunkIndex
+from ..match.matcher import AnyMatcher
+from ..model.errors import DAMAGED, OPAQUE, Unreadable
+from ..model.places import Reading
 from .listing import Entry
-from .postgres import ClusterReader
 from .reader import Reader
 
 

@@ -13,17 +13,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import IO, Any, NamedTuple
 
-from ..errors import DAMAGED, IN_DOUBT, OPAQUE, PAST_LIMIT, UNAVAILABLE, Unreadable, describe
 from ..formats.archives import check_zip_end
 from ..formats.base import EXPANSION_FLOOR, UNPACK, Format, LimitReached, Source, deeper
+from ..formats.binary import CHUNK, HEAD, SMALL_FILE, Stream, ends_of, is_uniform, pieces_of, spooled
+from ..formats.sqlite.tables import Database
 from ..formats.table import formats_of
 from ..match.escapes import Guess
 from ..match.matcher import AnyMatcher
 from ..match.sieve import BASE64, SEPARATOR, base64_end, compiled
 from ..match.words import Found
-from ..parse.binary import CHUNK, HEAD, SMALL_FILE, Stream, ends_of, is_uniform, pieces_of, spooled
-from ..parse.sqlite import Database
-from ..places import Blind, Place, Reading
+from ..model.errors import DAMAGED, IN_DOUBT, OPAQUE, PAST_LIMIT, UNAVAILABLE, Unreadable, describe
+from ..model.places import Blind, Place, Reading
 from .signs import SIGN_CONTEXT, sign_finder
 
 Sifted = tuple[Any, Reading]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from ..results import CONTROL_FAILED, NOT_INSTALLED, PRESENT
+from ..model.results import CONTROL_FAILED, NOT_INSTALLED, PRESENT
 from ..stores.table import BACKENDS
 from .lines import Section, command_line, counted, headline, label, listed, rows_of, this_python, unbroken
 from .worklist import WorkList

@@ -10,8 +10,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..errors import printable, without_user
-from ..results import (
+from ..model.errors import printable, without_user
+from ..model.results import (
     ABSENT,
     AFTER_REMEDY,
     NOT_INSTALLED,
@@ -21,9 +21,9 @@ from ..results import (
     file_pattern,
     without_stale_copies,
 )
+from ..model.version import __version__
 from ..stores.base import Cause
 from ..stores.table import CAUSES
-from ..version import __version__
 
 if TYPE_CHECKING:
     from .report import Report

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..errors import printable
-from ..results import Result
+from ..model.errors import printable
+from ..model.results import Result
 from .closing import gate_section
 from .lines import (
     INSTRUMENT,

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
-from ..errors import UsageError, describe
-from ..results import ABSENT
+from ..model.errors import UsageError, describe
+from ..model.results import ABSENT
 from .lines import rows_of, utc_now
 from .markup import as_json
 from .report import Report

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
-from ..errors import UsageError, optional_module
-from ..places import Blind
-from ..results import INCONCLUSIVE, NOT_INSTALLED, PRESENT, Result
-from ..version import __version__
+from ..model.errors import UsageError, optional_module
+from ..model.places import Blind
+from ..model.results import INCONCLUSIVE, NOT_INSTALLED, PRESENT, Result
+from ..model.version import __version__
 from .closing import closing_of
 from .lines import Section
 from .markup import as_json, render_junit, render_markdown

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from ..results import ABSENT, AFTER_REMEDY, NOT_INSTALLED, PRESENT, Result
+from ..model.results import ABSENT, AFTER_REMEDY, NOT_INSTALLED, PRESENT, Result
 from ..stores.backend import OUR_VACUUM
 from .closing import gate_section
 from .lines import (

@@ -8,8 +8,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..places import LEFTOVER
-from ..results import PRESENT, Finding
+from ..model.places import LEFTOVER
+from ..model.results import PRESENT, Finding
 from ..stores.base import BY_CLEAN, Store
 from ..stores.table import CAUSES, STORE_KINDS
 from .lines import Section, counted, joined, listed, unbroken

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
-from ..parse.sqlite import Database, open_database, select
-from ..places import DEAD_RECORD
+from ..formats.sqlite.tables import Database, open_database, select
+from ..model.places import DEAD_RECORD
 from .backend import Backend, Record, finished
 from .base import BY_CLEAN, Cause, Cleaning, Count
-from .rows import RowStore, text_rows
+from .sqlite.rows import RowStore, text_rows
 
 
 class OpenAIAgents(Backend):

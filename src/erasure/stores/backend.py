@@ -17,7 +17,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, ClassVar, NamedTuple
 
-from ..errors import StepFailed
+from ..model.errors import StepFailed
 
 KEPT, DROPPED = "memories", "dropped"  # collection names
 WAYS = {"id": "delete", "subject": "delete_subject", "drop": "drop", "overwrite": "overwrite"}

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from ..parse.binary import file_bytes
-from ..parse.sqlite import Database
-from ..places import FILE_NAME, FREED_INDEX, LEFTOVER, Place
-from ..results import Finding
+from ..formats.binary import file_bytes
+from ..formats.sqlite.tables import Database
+from ..model.places import FILE_NAME, FREED_INDEX, LEFTOVER, Place
+from ..model.results import Finding
 from .backend import Backend, is_installed
 
 if TYPE_CHECKING:

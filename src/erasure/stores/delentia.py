@@ -6,11 +6,11 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from ..parse.sqlite import Database
-from ..places import DEAD_RECORD
+from ..formats.sqlite.tables import Database
+from ..model.places import DEAD_RECORD
 from .backend import Backend, Record, switch
 from .base import CannotClean, Cause, Cleaning, Count
-from .rows import RowStore, text_rows
+from .sqlite.rows import RowStore, text_rows
 
 SEALED_EVENTS = ("add", "edit", "revoke")  # the others have no text
 UNSEALED = (

@@ -13,16 +13,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ..formats.binary import DAMAGE, batches_of
+from ..formats.sqlite.tables import open_database
 from ..match.matcher import AnyMatcher
-from ..parse.binary import DAMAGE, batches_of
-from ..parse.sqlite import open_database
-from ..places import DEAD_RECORD, Place, Reading
+from ..model.places import DEAD_RECORD, Place, Reading
+from ..model.results import KINDS, Finding
 from ..read.files import WHOLE, Share, read_group, read_names
 from ..read.listing import Entry, Listing
 from ..read.reader import Reader
-from ..results import KINDS, Finding
 from .base import Cause, Count, Store
-from .sqlite import SQLiteStore, has_database
+from .sqlite.store import SQLiteStore, has_database
 from .table import CAUSES, KNOWLEDGE, STORE_KINDS, STORES, store_around, stores_marked_by
 
 

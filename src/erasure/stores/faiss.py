@@ -7,8 +7,8 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..errors import Unreadable
-from ..parse.binary import open_file, pieces_of, read_at
+from ..formats.binary import open_file, pieces_of, read_at
+from ..model.errors import Unreadable
 from .backend import Backend, Record, one_of
 from .base import BY_CLEAN, CannotClean, Cause, Cleaning, Count, Store, check_library
 

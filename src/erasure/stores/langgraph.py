@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from ..parse.sqlite import Database, select
-from ..places import DEAD_RECORD
+from ..formats.sqlite.tables import Database, select
+from ..model.places import DEAD_RECORD
 from .backend import KEPT, OUR_VACUUM, SEARCHES, Backend, Record
 from .base import BY_CLEAN, Cause, Count
-from .rows import RowStore
+from .sqlite.rows import RowStore
 
 CHECKPOINT_KEY = "thread_id checkpoint_ns checkpoint_id"
 PATH_STEP = re.compile(r"\[[^]]*]?|[^.[{]+|{.*")

@@ -12,8 +12,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..errors import OPAQUE, Unreadable, optional_module
-from ..parse.binary import open_file
+from ..formats.binary import open_file
+from ..model.errors import OPAQUE, Unreadable, optional_module
 from .backend import KEPT, SEARCHES, Backend, Missing, Record, by_collection, ids_of
 from .base import BY_CLEAN, CannotClean, Cause, Cleaning, Count, Store, check_library, read_json
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import IO, Any
 
-from ..parse.binary import HEAD, open_file, pieces_of, read_at
+from ..formats.binary import HEAD, open_file, pieces_of, read_at
 from .backend import Backend, Missing, Record, float32, ids_of
 from .base import CannotClean, Cause, Count, Store
 

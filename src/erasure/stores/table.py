@@ -8,31 +8,31 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from ..formats.binary import HEAD, file_bytes
+from ..formats.sqlite.pages import SQLITE_MAGIC
+from ..formats.sqlite.tables import Database, has_columns, open_database
 from ..formats.table import formats_of
 from ..match.sieve import compiled
-from ..parse.binary import HEAD, file_bytes
-from ..parse.sqlite import Database, has_columns, open_database
-from ..parse.sqlite_pages import SQLITE_MAGIC
 from ..read.reader import Knowledge
 from .agents import AgentSessions
 from .base import Store
-from .chroma import ChromaStore
+from .chroma.store import ChromaStore
 from .delentia import DelentiaStore
 from .faiss import FaissIndex
 from .inspeximus import InspeximusStore
-from .kuzu import KuzuStore
-from .lance import LanceStore
+from .kuzu.store import KuzuStore
+from .lance.store import LanceStore
 from .langgraph import LangGraphCheckpoints, LangGraphItems
 from .llama_index import LlamaDocstore
-from .mem0 import Mem0Store
-from .mem0_faiss import Mem0Faiss
+from .mem0.faiss import Mem0Faiss
+from .mem0.store import Mem0Store
 from .milvus import MilvusCollection
-from .postgres import PostgresStore
-from .qdrant import QdrantLocalStore
-from .qdrant_edge import QdrantServerShard, QdrantShard
+from .postgres.store import PostgresStore
+from .qdrant.edge import QdrantServerShard, QdrantShard
+from .qdrant.local import QdrantLocalStore
 from .ragleap import RagleapStore
 from .redis import RedisFile
-from .sqlite import SQLiteStore
+from .sqlite.store import SQLiteStore
 
 # In the order of the self-check's rows.
 STORES: tuple[type[Store], ...] = (

@@ -1,0 +1,171 @@
+"""The local mode of qdrant-client, and what mem0 leaves in it."""
+
+from __future__ import annotations
+
+import json
+import re
+import time
+from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ...formats.pickles import plain_unpickle
+from ...formats.sqlite.tables import Database, open_database, select
+from ...model.errors import Unreadable
+from ...model.places import DEAD_RECORD, RETURNED
+from ..backend import KEPT, SEARCHES, Backend, Record, by_collection, ids_of
+from ..base import BY_CLEAN, Cause, Cleaning, Count, read_json
+from ..mem0.rules import ENTITIES, mem0_owners, unnamed_entities
+from ..sqlite.rows import RowStore
+
+UNLISTED = "unlisted collection"  # a role
+
+
+class QdrantLocal(Backend):
+    name, package, module = "qdrant-local", "qdrant-client", "qdrant_client"
+
+    def open(self) -> None:
+        from qdrant_client import QdrantClient, models
+
+        self.client, self.models = QdrantClient(path=str(self.directory)), models
+
+    def write(self, records: Sequence[Record]) -> None:
+        for name, group in by_collection(records):
+            if not self.client.collection_exists(name):
+                config = self.models.VectorParams(size=self.dimensions, distance="Cosine")
+                self.client.create_collection(name, config)
+            point = self.models.PointStruct
+            payloads = ({"text": r.text, "subject": r.subject, **r.metadata} for r in group)
+            points = [point(id=r.id, vector=r.vector, payload=p) for r, p in zip(group, payloads)]
+            self.client.upsert(name, points)
+
+    overwrite = write
+
+    def delete(self, records: Sequence[Record]) -> None:
+        self.client.delete(KEPT, self.models.PointIdsList(points=ids_of(records)))
+        for record in [record for record in records if record.aged and record.id not in self.ids]:
+            self.ids[record.id] = record.id  # only once: the remedy is to delete it again
+            with suppress(KeyError):  # a late update; some versions write the deleted point back
+                self.client.set_payload(KEPT, {"seen": True}, [record.id])
+
+    def delete_subject(self, subjects: Sequence[str]) -> None:
+        owned = self.models.FieldCondition(key="subject", match=self.models.MatchAny(any=subjects))
+        self.client.delete(KEPT, self.models.Filter(must=[owned]))
+
+    def drop(self, collection: str) -> None:
+        self.client.delete_collection(collection)
+
+    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
+        found, listed = [], []
+        for name in (collection.name for collection in self.client.get_collections().collections):
+            found += self.client.retrieve(name, ids_of(records))
+            for record in records[:SEARCHES]:
+                found += self.client.query_points(name, record.vector, limit=3).points
+            listed += self.client.scroll(name, limit=10_000)[0]
+        return {"query": [p.payload for p in found], "listing": [p.payload for p in listed]}
+
+    def close(self) -> None:
+        self.client.close()
+
+
+def qdrant_points(file: Path, word: bytes = b"") -> Iterator[tuple[int, Any, dict[str, Any]]]:
+    """(rowid, id, payload) for each point of a collection. To save time, those without `word` are skipped."""
+    if Path(f"{file}-journal").exists():
+        raise Unreadable("a Qdrant collection was left in the middle of a write; open it with its client")
+    with open_database(file) as db:
+        for rowid, pickled in select(db, "points", "rowid", "point"):
+            if word in pickled or not pickled.endswith(b"."):  # one that is cut off raises
+                point = getattr(plain_unpickle(pickled), "state", {})["__dict__"]
+                yield rowid, point["id"], point["payload"] or {}
+
+
+def memories_of_users(job: Cleaning) -> dict[str, bool]:
+    """The ids of the named people's memories, and whether each goes.
+
+    Expired ones go if the person has no others: get_all() then shows the person as erased.
+    """
+    noted = job.work.with_name("mem0.json")  # the history may be cleaned after the memories have gone
+    if not noted.exists():
+        users, today = set(map(str.strip, job.users)), time.strftime("%Y-%m-%d", time.gmtime())
+        owners, active = {}, set()
+        files = job.top.rglob("collection/*/storage.sqlite") if users else ()
+        for _, id, memory in (point for file in files for point in qdrant_points(file, b"hash")):
+            if {"data", "hash", "created_at"} <= memory.keys() and (named := mem0_owners(memory) & users):
+                owners[id], date = named, str(memory.get("expiration_date"))
+                active |= set() if re.fullmatch(r"\d{4}-\d\d-\d\d", date) and date < today else named
+        noted.write_text(json.dumps({id: not named & active for id, named in owners.items()}))
+    return dict(read_json(noted))
+
+
+class QdrantLocalStore(RowStore):
+    """One collection. Its points are pickles, so the client never opens a user's."""
+
+    name, backends = "qdrant-local", (QdrantLocal,)
+    tables = {"points": "id TEXT point BLOB"}
+    vectors = "point", rb"(?:G[\0\x3b-\x40\xbb-\xc0].{7}){11,}"
+    counted = Count("", "mem0 entities of no memory", 0, "mem0.entities", table="points", with_vectors=True)
+    cost = "keeps every point but mem0's unused entities, and a --user's memories if all have expired"
+    causes = (
+        Cause(
+            "qdrant.orphan",
+            "meta.json does not list this collection: delete_collection() ignores a failure to remove it",
+            "remove the collection's folder, unless you keep it as a backup",
+            table="points",
+            role=UNLISTED,
+        ),
+        Cause(
+            "mem0.entities",
+            "after a restart, mem0 leaves the entities of a memory that it deletes or updates",
+            BY_CLEAN,
+            "mem0ai/mem0#7226",
+            table="points",
+            role=DEAD_RECORD,
+        ),
+        Cause(
+            "qdrant.returns",
+            "an update of a deleted point writes it back, and it returns after a restart",
+            "upgrade qdrant-client (1.21.0 refuses the update), and delete the point again",
+            "qdrant/qdrant-client#1427",
+            table="points",
+            role=RETURNED,
+        ),
+    )
+
+    def listed(self) -> list[Path] | None:
+        """The files of all its client's collections, if they are known."""
+        folder, meta = self.root.parent.parent, self.root.parent.parent.parent / "meta.json"
+        if folder.name != "collection" or not meta.is_file():
+            return None
+        return [folder / name / self.root.name for name in read_json(meta)["collections"]]
+
+    def role_of(self, path: Path, kind: str) -> str:
+        files = self.listed()
+        return "" if files is None or any(f.exists() and f.samefile(path) for f in files) else UNLISTED
+
+    def unlisted_rows(self, db: Database) -> set[int]:
+        return {rowid for (rowid,) in select(db, "points", "rowid")} if self.role_of(self.root, "") else set()
+
+    def dead_in(self, db: Database, table: str) -> set[int]:
+        return self.unlisted_rows(db) or self.dead_rows(db) if table == "points" else set()
+
+    def census(self) -> Iterator[Count]:
+        yield from super().census()
+        with open_database(self.root) as db:
+            number = len(self.unlisted_rows(db))
+        yield Count("", "points of an unlisted Qdrant collection", number, "qdrant.orphan", with_vectors=True)
+
+    def dead_rows(self, db: Database, going: Container[str] = ()) -> set[int]:
+        """Its memories are sought in every collection, as theirs may have been renamed or dropped."""
+        if not self.root.parent.name.endswith(ENTITIES) or self.root not in (files := self.listed() or ()):
+            return set()
+        memories = (point[1:] for file in files for point in qdrant_points(file) if point[1] not in going)
+        return unnamed_entities((point[::2] for point in qdrant_points(self.root)), memories)
+
+    def user_ids(self) -> Iterable[str]:
+        return (id for _, _, memory in qdrant_points(self.root, b"hash") for id in mem0_owners(memory))
+
+    def rows_to_remove(self, db: Database, job: Cleaning) -> dict[str, set[int]]:
+        going = {id for id, goes in memories_of_users(job).items() if goes}
+        points = qdrant_points(self.root, b"expiration_date") if going else ()
+        return {"points": self.dead_rows(db, going) | {rowid for rowid, id, _ in points if id in going}}
