@@ -314,6 +314,22 @@ def without_stale_copies(findings: Sequence[Finding]) -> list[Finding]:
     return [f for f in findings if f.live is not False or (f.file, f.kind) not in live]
 
 
+# ==== model/values ================================================================================
+# A text that is searched for, and what kind of thing it is.
+
+ANY_TEXT = ""  # from --value: a string, wherever it stands
+NAME, EMAIL, PHONE_NUMBER, POSTAL_ADDRESS, ID = "name", "e-mail", "phone", "address", "id"
+# The `spelling` of a hit that may be a part of somebody else's value. No record is removed for one.
+INSIDE_WORD = "inside a longer word"
+
+
+class Value(NamedTuple):
+    """A request's column says what kind its values are, and those count only as whole words."""
+
+    text: str
+    kind: str = ANY_TEXT
+
+
 # ==== model/version ===============================================================================
 # The release that this is.
 
@@ -1671,6 +1687,11 @@ TO_BASE64 = bytes.maketrans(b"-_", b"+/")
 BASE64_WORDS = bytes(byte if byte in BASE64 and byte > 32 else 32 for byte in range(256))
 
 
+def texts_among(needles: Sequence[Any]) -> dict[int, str]:
+    texts = (needle.text if isinstance(needle, Value) else needle for needle in needles)
+    return {number: text for number, text in enumerate(texts) if isinstance(text, str)}
+
+
 class Decoder:
     """Finds the base64 and hex that could hide so many bytes."""
 
@@ -1734,12 +1755,12 @@ class Matcher:
     literal = False
 
     def __init__(
-        self, needles: Sequence[str | Sequence[float]], numpy: Any = None, parts: bool = True
+        self, needles: Sequence[str | Value | Sequence[float]], numpy: Any = None, parts: bool = True
     ) -> None:
         """`numpy` is that module, if the job is large enough. `parts` says that a cut-off part counts."""
         self.numpy = numpy
-        self.texts = {i: needle for i, needle in enumerate(needles) if isinstance(needle, str)}
-        vectors = {i: needle for i, needle in enumerate(needles) if not isinstance(needle, str)}
+        self.texts = texts_among(needles)
+        vectors: dict[int, Any] = {i: needle for i, needle in enumerate(needles) if i not in self.texts}
         self.vectors = VectorMatcher(vectors, numpy) if vectors else None
         self.words, self.legacy = WordMatcher(self.texts, numpy), LegacyMatcher(self.texts, numpy)
         forms = [form for forms in self.words.forms.values() for form in forms]
@@ -1797,7 +1818,7 @@ AnyMatcher = Union[Matcher, LiteralMatcher]
 
 
 def matcher_for(needles: Sequence[Any], literal: bool, numpy: Any = None) -> AnyMatcher:
-    return LiteralMatcher(dict(enumerate(needles)), numpy) if literal else Matcher(needles, numpy)
+    return LiteralMatcher(texts_among(needles), numpy) if literal else Matcher(needles, numpy)
 
 
 # ==== formats/binary ==============================================================================
@@ -2222,7 +2243,9 @@ def tar_framing(reader: Reader, stream: Stream, place: Place) -> Iterator[bytes]
 
 def read_small_members(reader: Reader, texts: list[tuple[bytes, bytes]], place: Place) -> None:
     """(name, text). Only those that show something when searched together are read singly."""
-    for (name, text), _ in reader.sift([(one, name_variants(one[0]) + SEPARATOR + one[1]) for one in texts]):
+    for (name, text), _ in reader.search_each(
+        [(one, name_variants(one[0]) + SEPARATOR + one[1]) for one in texts]
+    ):
         reader.nested([text], enter_member(reader, place, name), cost=0)
     texts.clear()
 
@@ -2484,6 +2507,17 @@ def read_row_numbers(reader: Reader, source: Source, place: Place) -> bool:
     """The frames in a Lance deletion list hold only numbers, so they need no library."""
     reader.search_raw(pieces_of(source.file), place)
     return True
+
+
+# ==== formats/fields ==============================================================================
+# Write a parsed record as text that shows where its fields end.
+
+def record_text(fields: Iterable[tuple[str, Any]]) -> bytes:
+    """From (column, value) pairs."""
+    texts = (
+        value if isinstance(value, bytes) else str(value).encode("utf-8", "replace") for _, value in fields
+    )
+    return b"\t".join(texts) + SEPARATOR
 
 
 # ==== formats/lance/manifest ======================================================================
@@ -5360,7 +5394,7 @@ def worth_reading(reader: Reader, groups: Sequence[list[Entry]]) -> Iterator[lis
         else:
             texts.append((group, text))
     for batch in batches_of(texts):
-        yield from (group for group, _ in reader.sift(batch))
+        yield from (group for group, _ in reader.search_each(batch))
 
 
 def small_text(reader: Reader, group: Sequence[Entry]) -> bytes | None:
@@ -5375,7 +5409,7 @@ def read_names(reader: Reader, names: Sequence[tuple[str, str]]) -> None:
     """(file, a name that it has or points to)."""
     spell = bytes if reader.matcher.literal else name_variants
     spelled = [(file, spell(name.encode("utf-8", "surrogateescape"))) for file, name in names]
-    for file, seen in reader.sift(spelled):
+    for file, seen in reader.search_each(spelled):
         for needle, place in seen.hits:
             reader.hit(needle, Place(file, FILE_NAME, spelling=place.spelling))
         reader.reading.blind |= {spot._replace(file=file) for spot in seen.blind}
@@ -5620,7 +5654,9 @@ class Reader:
         is_text = len(data) < SMALL_FILE and b"\0" not in data and not compiled(rb"[\w+/-]{24}").match(data)
         return is_text and not formats_of(data[:HEAD], data[-8:], name)
 
-    def sift(self, items: Sequence[tuple[Any, bytes]], sought: set[int] | None = None) -> Iterator[Sifted]:
+    def search_each(
+        self, items: Sequence[tuple[Any, bytes]], sought: set[int] | None = None
+    ) -> Iterator[Sifted]:
         """The keys of the small pieces of data that show anything, or else one of the `sought` needles.
 
         They are searched all at once, and in smaller groups only where something shows.
@@ -5637,7 +5673,9 @@ class Reader:
             if not (found or trial.reading.blind if sought is None else found & sought):
                 return
             yield from (
-                self.sift(items[at : at + step], sought) if items[1:] else [(items[0][0], trial.reading)]
+                self.search_each(items[at : at + step], sought)
+                if items[1:]
+                else [(items[0][0], trial.reading)]
             )
 
     def search_raw(self, pieces: Iterable[bytes], place: Place) -> None:
@@ -10046,7 +10084,7 @@ def first_rows(reader: Reader, rows: Iterable[tuple[int, bytes]], needles: set[i
     """Needle -> the rowid of the first row that holds it."""
     first: dict[int, int] = {}
     for batch in batches_of(rows):
-        for rowid, seen in reader.sift(batch, needles):
+        for rowid, seen in reader.search_each(batch, needles):
             first.update((needle, rowid) for needle, _ in seen.hits if needle in needles)
             needles -= {needle for needle, _ in seen.hits}
         if not needles:

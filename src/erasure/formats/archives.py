@@ -68,7 +68,9 @@ def tar_framing(reader: Reader, stream: Stream, place: Place) -> Iterator[bytes]
 
 def read_small_members(reader: Reader, texts: list[tuple[bytes, bytes]], place: Place) -> None:
     """(name, text). Only those that show something when searched together are read singly."""
-    for (name, text), _ in reader.sift([(one, name_variants(one[0]) + SEPARATOR + one[1]) for one in texts]):
+    for (name, text), _ in reader.search_each(
+        [(one, name_variants(one[0]) + SEPARATOR + one[1]) for one in texts]
+    ):
         reader.nested([text], enter_member(reader, place, name), cost=0)
     texts.clear()
 

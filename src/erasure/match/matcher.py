@@ -7,6 +7,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, Union
 
+from ..model.values import Value
 from .escapes import ESCAPED_BASE64, Guess, false_escapes, views_of
 from .legacy import CASELESS_FOLD, INTEGER, LegacyMatcher
 from .letters import plain_of
@@ -20,6 +21,11 @@ from .words import EXACT, Found, WordMatcher
 LONG_RUN = 16  # characters of base64. Shorter runs are mostly words, so each of those is decoded once
 TO_BASE64 = bytes.maketrans(b"-_", b"+/")
 BASE64_WORDS = bytes(byte if byte in BASE64 and byte > 32 else 32 for byte in range(256))
+
+
+def texts_among(needles: Sequence[Any]) -> dict[int, str]:
+    texts = (needle.text if isinstance(needle, Value) else needle for needle in needles)
+    return {number: text for number, text in enumerate(texts) if isinstance(text, str)}
 
 
 class Decoder:
@@ -85,12 +91,12 @@ class Matcher:
     literal = False
 
     def __init__(
-        self, needles: Sequence[str | Sequence[float]], numpy: Any = None, parts: bool = True
+        self, needles: Sequence[str | Value | Sequence[float]], numpy: Any = None, parts: bool = True
     ) -> None:
         """`numpy` is that module, if the job is large enough. `parts` says that a cut-off part counts."""
         self.numpy = numpy
-        self.texts = {i: needle for i, needle in enumerate(needles) if isinstance(needle, str)}
-        vectors = {i: needle for i, needle in enumerate(needles) if not isinstance(needle, str)}
+        self.texts = texts_among(needles)
+        vectors: dict[int, Any] = {i: needle for i, needle in enumerate(needles) if i not in self.texts}
         self.vectors = VectorMatcher(vectors, numpy) if vectors else None
         self.words, self.legacy = WordMatcher(self.texts, numpy), LegacyMatcher(self.texts, numpy)
         forms = [form for forms in self.words.forms.values() for form in forms]
@@ -148,4 +154,4 @@ AnyMatcher = Union[Matcher, LiteralMatcher]
 
 
 def matcher_for(needles: Sequence[Any], literal: bool, numpy: Any = None) -> AnyMatcher:
-    return LiteralMatcher(dict(enumerate(needles)), numpy) if literal else Matcher(needles, numpy)
+    return LiteralMatcher(texts_among(needles), numpy) if literal else Matcher(needles, numpy)

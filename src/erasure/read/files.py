@@ -118,7 +118,7 @@ def worth_reading(reader: Reader, groups: Sequence[list[Entry]]) -> Iterator[lis
         else:
             texts.append((group, text))
     for batch in batches_of(texts):
-        yield from (group for group, _ in reader.sift(batch))
+        yield from (group for group, _ in reader.search_each(batch))
 
 
 def small_text(reader: Reader, group: Sequence[Entry]) -> bytes | None:
@@ -133,7 +133,7 @@ def read_names(reader: Reader, names: Sequence[tuple[str, str]]) -> None:
     """(file, a name that it has or points to)."""
     spell = bytes if reader.matcher.literal else name_variants
     spelled = [(file, spell(name.encode("utf-8", "surrogateescape"))) for file, name in names]
-    for file, seen in reader.sift(spelled):
+    for file, seen in reader.search_each(spelled):
         for needle, place in seen.hits:
             reader.hit(needle, Place(file, FILE_NAME, spelling=place.spelling))
         reader.reading.blind |= {spot._replace(file=file) for spot in seen.blind}

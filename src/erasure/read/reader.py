@@ -157,7 +157,9 @@ class Reader:
         is_text = len(data) < SMALL_FILE and b"\0" not in data and not compiled(rb"[\w+/-]{24}").match(data)
         return is_text and not formats_of(data[:HEAD], data[-8:], name)
 
-    def sift(self, items: Sequence[tuple[Any, bytes]], sought: set[int] | None = None) -> Iterator[Sifted]:
+    def search_each(
+        self, items: Sequence[tuple[Any, bytes]], sought: set[int] | None = None
+    ) -> Iterator[Sifted]:
         """The keys of the small pieces of data that show anything, or else one of the `sought` needles.
 
         They are searched all at once, and in smaller groups only where something shows.
@@ -174,7 +176,9 @@ class Reader:
             if not (found or trial.reading.blind if sought is None else found & sought):
                 return
             yield from (
-                self.sift(items[at : at + step], sought) if items[1:] else [(items[0][0], trial.reading)]
+                self.search_each(items[at : at + step], sought)
+                if items[1:]
+                else [(items[0][0], trial.reading)]
             )
 
     def search_raw(self, pieces: Iterable[bytes], place: Place) -> None:

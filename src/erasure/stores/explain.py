@@ -51,7 +51,7 @@ def first_rows(reader: Reader, rows: Iterable[tuple[int, bytes]], needles: set[i
     """Needle -> the rowid of the first row that holds it."""
     first: dict[int, int] = {}
     for batch in batches_of(rows):
-        for rowid, seen in reader.sift(batch, needles):
+        for rowid, seen in reader.search_each(batch, needles):
             first.update((needle, rowid) for needle, _ in seen.hits if needle in needles)
             needles -= {needle for needle, _ in seen.hits}
         if not needles:

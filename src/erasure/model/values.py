@@ -1,0 +1,17 @@
+"""A text that is searched for, and what kind of thing it is."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+ANY_TEXT = ""  # from --value: a string, wherever it stands
+NAME, EMAIL, PHONE_NUMBER, POSTAL_ADDRESS, ID = "name", "e-mail", "phone", "address", "id"
+# The `spelling` of a hit that may be a part of somebody else's value. No record is removed for one.
+INSIDE_WORD = "inside a longer word"
+
+
+class Value(NamedTuple):
+    """A request's column says what kind its values are, and those count only as whole words."""
+
+    text: str
+    kind: str = ANY_TEXT
