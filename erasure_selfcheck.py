@@ -11964,7 +11964,7 @@ class Request(NamedTuple):
     """One person."""
 
     label: str
-    values: list[tuple[str, str]]  # (column, value)
+    values: list[tuple[str, Value]]  # (column, value)
     unsearched: list[str]  # why a cell could not be searched for
 
 
@@ -12051,6 +12051,16 @@ def joined_columns(header: Sequence[str], chosen: Sequence[int]) -> list[tuple[i
     return names + [(n,) for n in chosen if not any(n in name for name in names)]
 
 
+def kind_of(column: str, text: str) -> str:
+    if "@" in text:
+        return EMAIL
+    if text.startswith("+") or re.search("tel|phone|mobile", header_key(column)):
+        return PHONE_NUMBER
+    if "name" in header_key(column) or not any(map(str.isdigit, text)):
+        return NAME
+    return POSTAL_ADDRESS if " " in text else ID
+
+
 def request_on(line: str, label: str, cells: Iterable[tuple[str, str]]) -> Request:
     request = Request(label, [], [])
     for column, cell in (pair for pair in cells if pair[1]):
@@ -12063,7 +12073,8 @@ def request_on(line: str, label: str, cells: Iterable[tuple[str, str]]) -> Reque
         # Excel's way to keep a leading zero, and what pandas makes of whole numbers beside an empty cell.
         cell = re.sub(r'^="(.*)"$|^(\d+)\.0$', r"\1\2", cell)
         try:
-            request.values.append((column, checked_value(cell, f"column {column!r}")))
+            text = checked_value(cell, f"column {column!r}")
+            request.values.append((column, Value(text, kind_of(column, text))))
         except UsageError as error:
             request.unsearched.append(f"not searched: {error}")
     if not request.values:
@@ -12150,7 +12161,7 @@ class Search(NamedTuple):
         return [*personal, *self.values, *self.vectors, *self.controls]
 
     def mask(self) -> Mask:
-        return Mask([needle for needle in self.needles() if isinstance(needle, str)])
+        return Mask(list(texts_among(self.needles()).values()))
 
 
 def checked_search(
@@ -12304,7 +12315,7 @@ class ScanPool:
 
     def run(self, needles: list[Any], meanwhile: Callable[[], None]) -> None:
         """Pass over the files, more than once if the needles would not fit into memory together."""
-        vectors = [len(needle) for needle in needles if not isinstance(needle, str)]
+        vectors = [len(needle) for needle in needles if not isinstance(needle, (str, Value))]
         most = max(1, 400_000 // max([800, *vectors])) if vectors else 2000
         for first in range(0, max(1, len(needles)), most):
             self.first, self.needles = first, needles[first : first + most]

@@ -20,7 +20,7 @@ CLEAN = "".join(",".join(row) + "\n" for row in TABLE)
 def people(folder, text, codec="utf-8", columns=None, label="ticket"):
     (folder / "requests").write_bytes(text.encode(codec))
     table = read_requests(folder / "requests", columns, label)
-    return [(person.label, [value for _, value in person.values]) for person in table.people]
+    return [(person.label, [value.text for _, value in person.values]) for person in table.people]
 
 
 @pytest.mark.parametrize("codec", ["utf-8", "utf-8-sig", "utf-16"])
@@ -48,7 +48,7 @@ def test_dicts_are_read_like_a_file():
     rows = [dict(zip(TABLE[0], row)) for row in TABLE[1:]]
     rows[0]["phone"], rows[1]["phone"] = 491701234567.0, float("nan")
     table = read_requests(rows, None, "ticket")
-    assert [(p.label, [value for _, value in p.values]) for p in table.people] == PEOPLE
+    assert [(p.label, [value.text for _, value in p.values]) for p in table.people] == PEOPLE
     assert table.searched == ["first name + last name", "email", "phone"]
     with pytest.raises(UsageError, match="a dict for each person"):
         read_requests({"name": ["Dora Velikan"]}, None, None)

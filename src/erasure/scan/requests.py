@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple, Union
 
 from ..model.errors import UsageError, as_list, printable
+from ..model.values import EMAIL, ID, NAME, PHONE_NUMBER, POSTAL_ADDRESS, Value
 from .values import LOST_LETTER, checked_value, read_text
 
 RequestSource = Union[str, "os.PathLike[str]", Iterable[Mapping[str, Any]]]
@@ -36,7 +37,7 @@ class Request(NamedTuple):
     """One person."""
 
     label: str
-    values: list[tuple[str, str]]  # (column, value)
+    values: list[tuple[str, Value]]  # (column, value)
     unsearched: list[str]  # why a cell could not be searched for
 
 
@@ -123,6 +124,16 @@ def joined_columns(header: Sequence[str], chosen: Sequence[int]) -> list[tuple[i
     return names + [(n,) for n in chosen if not any(n in name for name in names)]
 
 
+def kind_of(column: str, text: str) -> str:
+    if "@" in text:
+        return EMAIL
+    if text.startswith("+") or re.search("tel|phone|mobile", header_key(column)):
+        return PHONE_NUMBER
+    if "name" in header_key(column) or not any(map(str.isdigit, text)):
+        return NAME
+    return POSTAL_ADDRESS if " " in text else ID
+
+
 def request_on(line: str, label: str, cells: Iterable[tuple[str, str]]) -> Request:
     request = Request(label, [], [])
     for column, cell in (pair for pair in cells if pair[1]):
@@ -135,7 +146,8 @@ def request_on(line: str, label: str, cells: Iterable[tuple[str, str]]) -> Reque
         # Excel's way to keep a leading zero, and what pandas makes of whole numbers beside an empty cell.
         cell = re.sub(r'^="(.*)"$|^(\d+)\.0$', r"\1\2", cell)
         try:
-            request.values.append((column, checked_value(cell, f"column {column!r}")))
+            text = checked_value(cell, f"column {column!r}")
+            request.values.append((column, Value(text, kind_of(column, text))))
         except UsageError as error:
             request.unsearched.append(f"not searched: {error}")
     if not request.values:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ..match.matcher import texts_among
 from ..model.errors import UsageError, as_list
 from .mask import Mask
 from .requests import RequestSource, RequestTable, read_requests
@@ -33,7 +34,7 @@ class Search(NamedTuple):
         return [*personal, *self.values, *self.vectors, *self.controls]
 
     def mask(self) -> Mask:
-        return Mask([needle for needle in self.needles() if isinstance(needle, str)])
+        return Mask(list(texts_among(self.needles()).values()))
 
 
 def checked_search(

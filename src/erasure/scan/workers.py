@@ -16,6 +16,7 @@ from ..formats.binary import IN_MEMORY
 from ..match.matcher import matcher_for
 from ..model.errors import UNAVAILABLE, StepFailed, optional_module
 from ..model.places import Blind, Place, Reading
+from ..model.values import Value
 from ..process.child import Child
 from ..process.environment import scratch_folder
 from ..process.jobs import JobRunner, cores
@@ -99,7 +100,7 @@ class ScanPool:
 
     def run(self, needles: list[Any], meanwhile: Callable[[], None]) -> None:
         """Pass over the files, more than once if the needles would not fit into memory together."""
-        vectors = [len(needle) for needle in needles if not isinstance(needle, str)]
+        vectors = [len(needle) for needle in needles if not isinstance(needle, (str, Value))]
         most = max(1, 400_000 // max([800, *vectors])) if vectors else 2000
         for first in range(0, max(1, len(needles)), most):
             self.first, self.needles = first, needles[first : first + most]
