@@ -187,7 +187,7 @@ class Place(NamedTuple):
         )
 
 
-class Blind(NamedTuple):
+class Gap(NamedTuple):
     """Something that the reader could not see into."""
 
     file: str
@@ -202,7 +202,7 @@ class Reading:
 
     def __init__(self) -> None:
         self.hits: set[tuple[int, Place]] = set()
-        self.blind: set[Blind] = set()
+        self.gaps: set[Gap] = set()
 
     def places(self, needle: int) -> list[Place]:
         """A bare file is left out where a table or member in it is named."""
@@ -217,8 +217,8 @@ class Reading:
         return [p for p in places if p.where or (p.file, p.kind == "vector") not in detailed]
 
 
-def blind_spots(blind: Iterable[Blind], show: Callable[[str], str]) -> list[str]:
-    return sorted({f"{show(spot.file)}: {spot.reason}" if spot.file else spot.reason for spot in blind})
+def gap_lines(gaps: Iterable[Gap], show: Callable[[str], str]) -> list[str]:
+    return sorted({f"{show(spot.file)}: {spot.reason}" if spot.file else spot.reason for spot in gaps})
 
 
 # ==== model/results ===============================================================================
@@ -2018,8 +2018,8 @@ class Format(NamedTuple):
     A format is the same format inside other data, so each that has a signature has it in `anywhere`.
     There it has to be strict enough not to turn up by chance, or in a text about the format.
 
-    A format without `open` is a blind spot. One with it counts as fully read, unless `open` raises
-    `Unreadable` or calls `reader.blind`. Its bytes are also searched as they are, with all that is
+    A format without `open` is a gap. One with it counts as fully read, unless `open` raises
+    `Unreadable` or calls `reader.gaps`. Its bytes are also searched as they are, with all that is
     embedded in them, unless it is read `whole` and `open` returns True to say that it saw to that.
     """
 
@@ -2032,7 +2032,7 @@ class Format(NamedTuple):
     whole: bool = False  # `open` needs `source.file`
     covers: bool = False  # `open` searches all that it takes, so those bytes need no search as they are
     lead: int = 0  # bytes before the magic
-    hides_text: bool = True  # False for a blind spot that concerns only vectors
+    hides_text: bool = True  # False for a gap that concerns only vectors
     help: str = NO_READER
 
     @property
@@ -2223,9 +2223,9 @@ def read_zip_member(reader: Reader, stream: Source, place: Place) -> None:
 def check_zip_end(reader: Reader, head: bytes, tail: bytes, members: int, place: Place) -> None:
     listed = ZIP_END.match(tail) if b"PK\5\6" in tail else None
     if listed and int.from_bytes(listed[1], "little") > members:
-        reader.blind(place, DAMAGED, "zip: a member that it lists was not found")
+        reader.gap(place, DAMAGED, "zip: a member that it lists was not found")
     if not listed and head.startswith(b"PK\3\4"):
-        reader.blind(place, DAMAGED, "zip: it is cut off")
+        reader.gap(place, DAMAGED, "zip: it is cut off")
 
 
 def read_tars(reader: Reader, stream: Stream, place: Place) -> None:
@@ -2489,8 +2489,8 @@ def read_columnar(reader: Reader, source: Source, place: Place) -> bool:
         except (LimitReached, KeyboardInterrupt):
             raise
         except BaseException:  # a panic in a library written in Rust is not an Exception
-            reader.blind(place, DAMAGED, f"{place.format}: it is damaged, or too new for the library")
-    reader.blind(place, OPAQUE, trouble, place.format)
+            reader.gap(place, DAMAGED, f"{place.format}: it is damaged, or too new for the library")
+    reader.gap(place, OPAQUE, trouble, place.format)
     if place.format == "Lance":
         with reader.guard(place, "Lance"):
             reader.search_raw(reader.metered(fsst_text(file)), place)
@@ -2780,11 +2780,11 @@ def search_terms(reader: Reader, fst: bytes, partners: Sequence[str], place: Pla
     ]
     lance = reader.libraries and optional_module("lance")
     if not hasattr(lance, "tokenize"):
-        reader.blind(place, OPAQUE, f"{LANCE_TERMS} is not read; pip install -U pylance", LANCE_TERMS)
+        reader.gap(place, OPAQUE, f"{LANCE_TERMS} is not read; pip install -U pylance", LANCE_TERMS)
         for needle in (needle for needle, text in spellings if came_together(fst, text)):
             reader.hit(needle, place)
         return
-    reader.reading.blind.add(waiting := Blind(place.file, OPAQUE, f"{LANCE_TERMS} lacks its other files"))
+    reader.reading.gaps.add(waiting := Gap(place.file, OPAQUE, f"{LANCE_TERMS} lacks its other files"))
     if len(partners) < 2:
         return
     tokenize, rows = index_of(lance, partners)
@@ -2795,8 +2795,8 @@ def search_terms(reader: Reader, fst: bytes, partners: Sequence[str], place: Pla
                 reader.hit(needle, place)
             else:
                 reason = f"{LANCE_TERMS} has one of its words, and never keeps the others"
-                reader.reading.blind.add(Blind(place.file, IN_DOUBT, reason, needle=needle))
-    reader.reading.blind.remove(waiting)
+                reader.reading.gaps.add(Gap(place.file, IN_DOUBT, reason, needle=needle))
+    reader.reading.gaps.remove(waiting)
 
 
 # ==== formats/lz4 =================================================================================
@@ -2914,7 +2914,7 @@ def pypdf_complaints(reader: Reader, place: Place) -> Iterator[None]:
     class Listener(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             if record.name not in ("pypdf._reader", "pypdf.generic._data_structures"):
-                reader.blind(place, OPAQUE, "PDF: pypdf could not decode a part of it")
+                reader.gap(place, OPAQUE, "PDF: pypdf could not decode a part of it")
 
     logger, listener = logging.getLogger("pypdf"), Listener(logging.WARNING)
     logger.addHandler(listener)
@@ -3778,7 +3778,7 @@ def pg_parts(names: Collection[str]) -> Iterator[list[str]]:
 def read_pg_apart(reader: Reader, source: Source, place: Place) -> None:
     """A file of a cluster that is in an archive, renamed, or scanned without the rest."""
     folder = place._replace(file=re.sub(PG_INSIDE, "", place.file) or ".")
-    reader.blind(folder, OPAQUE, "PostgreSQL is read only as a whole data folder on disk; scan that")
+    reader.gap(folder, OPAQUE, "PostgreSQL is read only as a whole data folder on disk; scan that")
     if not source.position:  # streams in it are cut by its pages, and each would be reported as damaged
         reader.search_raw(source.take(), place)
 
@@ -3966,7 +3966,7 @@ class ClusterReader:
         """One line for a database's folder, or for the log."""
         folder = next(iter(self.names.values())).rpartition("/")[0] or "."
         reason = f"PostgreSQL: {reason}; run the statements in docs/servers.md, and scan again"
-        self.reader.reading.blind.add(Blind(folder, IN_DOUBT, reason, needle=needle))
+        self.reader.reading.gaps.add(Gap(folder, IN_DOUBT, reason, needle=needle))
 
     def read_relation(self, cluster: PgCluster, database: int, node: int, fork: bool) -> None:
         """A `fork` is one of the maps beside a table or an index."""
@@ -4099,9 +4099,7 @@ class ClusterReader:
         self.reader.spend(len(text))
         self.add(place, text)
         if max(len(data), size * compressed) > LONGEST_DATUM:
-            self.reader.blind(
-                self.folder, PAST_LIMIT, f"PostgreSQL: a value is over {LONGEST_DATUM >> 20} MB"
-            )
+            self.reader.gap(self.folder, PAST_LIMIT, f"PostgreSQL: a value is over {LONGEST_DATUM >> 20} MB")
         elif not (whole and end == len(data)):
             self.add(place, data)
             if has_start or len(data) < SHORTEST_PIECE or compiled(PLAIN_PIECE).match(data):
@@ -4316,8 +4314,8 @@ def shard_of(place: Place) -> Place:
 
 
 def hide_in_shard(reader: Reader, place: Place, reason: str, needles: Iterable[int | None] = (None,)) -> None:
-    reader.reading.blind.update(
-        Blind(shard_of(place).file, OPAQUE, f"Qdrant: {reason}", needle=needle) for needle in needles
+    reader.reading.gaps.update(
+        Gap(shard_of(place).file, OPAQUE, f"Qdrant: {reason}", needle=needle) for needle in needles
     )
 
 
@@ -4339,7 +4337,7 @@ def read_qdrant_payloads(reader: Reader, source: Source, place: Place) -> bool:
             reader.search_raw(reader.metered(texts), place._replace(region=region))
         whole.update(at for at, _ in batch)
     if any(start >= 0 and start not in whole for start in live):
-        reader.blind(shard_of(place), DAMAGED, "Qdrant: it is damaged or cut off")
+        reader.gap(shard_of(place), DAMAGED, "Qdrant: it is damaged or cut off")
     elif None in whole and (page or full):
         hide_in_shard(reader, place, QDRANT_SCRAPS)
     return True
@@ -4463,7 +4461,7 @@ class Snapshot:
                 self.number()
             elif field in "mM":
                 if field == "m" and self.number() >> 10 != JSON_MODULE:
-                    self.reader.blind(self.place, OPAQUE, "Redis: a module may encode its values in any way")
+                    self.reader.gap(self.place, OPAQUE, "Redis: a module may encode its values in any way")
                 while opcode := self.number():
                     yield from self.fields(MODULE_FIELDS[opcode])
             else:
@@ -4808,7 +4806,7 @@ class DatabaseReader:
         tables: list[Table] = []
         with self.reader.guard(self.places[0], "SQLite"):
             tables = self.db.tables
-            self.owners = self.reader.known.owners(self.db)
+            self.owners = self.reader.hints.owners(self.db)
             self.db.check_length()
         indexes = [table for table in tables if FTS_TABLE.match(table.sql)]
         shadows = {
@@ -4830,7 +4828,7 @@ class DatabaseReader:
             self.reader.hit(needle, self.place(self.db.pages.live(table.root), True, table.name, None))
         reason = "a keyword index has a row for each of its words, perhaps of several people"
         for needle in spread_over_rows(self.db, table, self.reader.matcher.texts):
-            self.reader.reading.blind.add(Blind(self.places[0].file, IN_DOUBT, reason, needle=needle))
+            self.reader.reading.gaps.add(Gap(self.places[0].file, IN_DOUBT, reason, needle=needle))
 
     def excuse_remnants(self) -> None:
         """A half-overwritten stream was read up to its damage, and its rest is gone for good.
@@ -4838,8 +4836,8 @@ class DatabaseReader:
         That holds unless a deleted overflow chain was found, in which the stream might go on.
         """
         if self.db.JOINED not in self.db.state:
-            files, blind = {place.file for place in self.places}, self.reader.reading.blind
-            blind -= {spot for spot in blind if spot.format == REMNANT and spot.file in files}
+            files, gaps = {place.file for place in self.places}, self.reader.reading.gaps
+            gaps -= {spot for spot in gaps if spot.format == REMNANT and spot.file in files}
 
     def place(self, image: int, live: bool, table: str | None, index: str | None) -> Place:
         base = self.places[self.db.pages.locate(image)[0]]
@@ -4942,7 +4940,7 @@ def read_sqlite(reader: Reader, files: Sequence[IO[bytes]], places: Sequence[Pla
     with reader.guard(places[0], "SQLite"):
         DatabaseReader(reader, Database(files[0], files[1:]), places).read()
     page_size = stated_page_size(read_at(files[0], 0, 32))
-    faulty = {spot.file for spot in reader.reading.blind if spot.needle is None}
+    faulty = {spot.file for spot in reader.reading.gaps if spot.needle is None}
     for file, place in zip(files, places):
         head, found = read_at(file, 0, 32), {n for n, spot in reader.reading.hits if spot.file == place.file}
         is_paged = head.startswith((SQLITE_MAGIC, *WAL_MAGIC)) and stated_page_size(head) == page_size
@@ -5003,7 +5001,7 @@ CIPHERTEXTS = {
     b"INSP\1": b"",
 }  # fmt: skip
 
-# Of the rows that fit a file, the first with an `open` reads it, and each without one is a blind spot.
+# Of the rows that fit a file, the first with an `open` reads it, and each without one is a gap.
 # Every row has a sample in tests/formats/test_table.py.
 FORMATS = (
     # A whole cluster on disk is read before any row is asked.
@@ -5141,7 +5139,7 @@ class Listing:
         self.roots, self.exclude = roots, exclude
         self.left_out: set[str] = set()
         self.folders: set[str] = set()
-        self.blind: set[Blind] = set()
+        self.gaps: set[Gap] = set()
         self.passed_over: set[str] = set()
         self.other_names: set[tuple[str, str]] = set()  # (entry, its name or its link's target)
         self.files = list(self.walk())
@@ -5161,7 +5159,7 @@ class Listing:
                     yield entry
                     continue
             except OSError as error:
-                self.blind.add(Blind(name or ".", UNAVAILABLE, describe(error)))
+                self.gaps.add(Gap(name or ".", UNAVAILABLE, describe(error)))
             self.other_names.add((name, name))
 
     def excludes(self, name: str) -> bool:
@@ -5214,14 +5212,14 @@ class Listing:
                 yield [entry, *(logs.pop(path) for path in paths if path in logs)]
         yield from ([log] for log in logs.values())
 
-    def changes(self) -> set[Blind]:
+    def changes(self) -> set[Gap]:
         """Walk again, and name the files that came, went or changed."""
         changed = set(self.files)
         for entry in self.walk():
             changed ^= {entry}
         reason = "it changed while being read; stop the writer, or scan a snapshot"
         return {
-            Blind(entry.name, UNAVAILABLE, reason) for entry in changed if not entry.name.endswith("-shm")
+            Gap(entry.name, UNAVAILABLE, reason) for entry in changed if not entry.name.endswith("-shm")
         }  # locks
 
 
@@ -5263,8 +5261,8 @@ def read_cluster_part(reader: Reader, group: Sequence[Entry], part: re.Match[str
         finally:
             reader.reading = reading
             reading.hits |= own.hits
-            reading.blind |= own.blind
-        clear.update(() if own.hits or own.blind else [contents])
+            reading.gaps |= own.gaps
+        clear.update(() if own.hits or own.gaps else [contents])
 
 
 @functools.lru_cache(1)
@@ -5294,7 +5292,7 @@ def parse_cluster_part(reader: Reader, group: Sequence[Entry], part: re.Match[st
             search = reader.search_and_open if path in pg.damaged else reader.search_raw
             search(pieces_of(file, skip_holes=True), pg.place(path))
     for path in pg.damaged:
-        reader.blind(pg.place(path), DAMAGED, "PostgreSQL: it is damaged or cut off")
+        reader.gap(pg.place(path), DAMAGED, "PostgreSQL: it is damaged or cut off")
 
 
 # ==== read/files ==================================================================================
@@ -5334,7 +5332,7 @@ def read_group(reader: Reader, group: Sequence[Entry], share: Share = WHOLE) -> 
                 for file, entry in zip(files, group):
                     (read_literally if reader.matcher.literal else read_share)(reader, file, entry, share)
     except LimitReached as error:
-        reader.blind(place, PAST_LIMIT, str(error))
+        reader.gap(place, PAST_LIMIT, str(error))
     while reader.recent:
         reader.recent.pop()[1].close()
 
@@ -5346,7 +5344,7 @@ def read_share(reader: Reader, file: IO[bytes], entry: Entry, share: Share) -> N
     if any(format.open for format in formats):
         if share.number == 0:
             reader.read(file, place, name, entry.path)
-    elif not formats and reader.known.holds_stray_memory(entry.path):
+    elif not formats and reader.hints.holds_stray_memory(entry.path):
         reader.search_raw(pieces, place)
     elif end < math.inf:
         reader.search_and_open(pieces, reader.mark_opaque(formats, place), more=pieces_of(file, int(end)))
@@ -5362,7 +5360,7 @@ def read_literally(reader: Reader, file: IO[bytes], entry: Entry, share: Share) 
     if first and first.open is check_signature:
         reader.open(first, Source([head]), place)
     elif (first and not first.name.startswith("SQLite")) or compiled(ARROW_STREAM).match(head):
-        reader.blind(place, OPAQUE, "--literal does not open archives or compressed formats")
+        reader.gap(place, OPAQUE, "--literal does not open archives or compressed formats")
     start, end = share.bounds(entry.size, reader.matcher.overlap)
     if len(reader.matcher.texts) <= FEW_ANCHORS and (data := mapped(file, entry)):
         with data:
@@ -5412,7 +5410,7 @@ def read_names(reader: Reader, names: Sequence[tuple[str, str]]) -> None:
     for file, seen in reader.search_each(spelled):
         for needle, place in seen.hits:
             reader.hit(needle, Place(file, FILE_NAME, spelling=place.spelling))
-        reader.reading.blind |= {spot._replace(file=file) for spot in seen.blind}
+        reader.reading.gaps |= {spot._replace(file=file) for spot in seen.gaps}
 
 
 # ==== read/signs ==================================================================================
@@ -5523,17 +5521,14 @@ def sign_finder(with_vectors: bool = True) -> SignFinder:
 # Every byte of a file is searched, as it is or by a format that accounts for it. Whatever else the bytes
 # turn out to hold (a stream, an archive member, a table) is searched again, decoded, under a place of its own.
 
-Sifted = tuple[Any, Reading]
-
-
-class Knowledge(NamedTuple):
+class StoreHints(NamedTuple):
     """What the reader is told about stores."""
 
     owners: Callable[[Database], dict[str, str]]  # table -> its store; "" -> that of the other bytes
     holds_stray_memory: Callable[[str], bool]  # by path; scraps of any format turn up in such a file
 
 
-NO_KNOWLEDGE = Knowledge(lambda _: {}, lambda _: False)
+NO_HINTS = StoreHints(lambda _: {}, lambda _: False)
 
 
 class WindowSearch:
@@ -5579,8 +5574,8 @@ class WindowSearch:
 class Reader:
     """Searches files for needles. The self-check and `scan` both use it."""
 
-    def __init__(self, matcher: AnyMatcher, libraries: bool = True, known: Knowledge = NO_KNOWLEDGE) -> None:
-        self.matcher, self.libraries, self.known = matcher, libraries, known
+    def __init__(self, matcher: AnyMatcher, libraries: bool = True, hints: StoreHints = NO_HINTS) -> None:
+        self.matcher, self.libraries, self.hints = matcher, libraries, hints
         self.reading = Reading()
         self.allowance = self.members = 0
         self.recent: deque[tuple[str, IO[bytes]]] = deque(maxlen=6)  # members that are read together
@@ -5591,8 +5586,8 @@ class Reader:
         plain.search_raw(pieces_of(file, skip_holes=True) if self.matcher.texts else (), Place(""))
         return {needle for needle, _ in plain.reading.hits}
 
-    def blind(self, place: Place, code: str, reason: str, format: str = "") -> None:
-        self.reading.blind.add(Blind(place.file, code, reason, format))
+    def gap(self, place: Place, code: str, reason: str, format: str = "") -> None:
+        self.reading.gaps.add(Gap(place.file, code, reason, format))
 
     def hit(self, needle: int, place: Place) -> None:
         kind = place.kind if needle in self.matcher.texts else "vector"
@@ -5621,17 +5616,17 @@ class Reader:
             if getattr(error, "strerror", None):
                 error = Unreadable(describe(error), UNAVAILABLE)
             fault = error if isinstance(error, Unreadable) else Unreadable("it is damaged or cut off")
-            self.blind(place, fault.code, f"{what}: {fault}", format)
+            self.gap(place, fault.code, f"{what}: {fault}", format)
 
     @contextmanager
     def ignoring_damage(self) -> Iterator[None]:
         """For bytes that a wrong guess may have garbled. Real damage shows where they are read as given."""
-        known, self.reading.blind = self.reading.blind, set()
+        known, self.reading.gaps = self.reading.gaps, set()
         try:
             yield
         finally:
-            known.update(spot for spot in self.reading.blind if spot.code != DAMAGED)
-            self.reading.blind = known
+            known.update(spot for spot in self.reading.gaps if spot.code != DAMAGED)
+            self.reading.gaps = known
 
     def search(self, data: bytes, place: Place) -> None:
         """Search one piece of data, and what base64 and hex hide in it."""
@@ -5646,7 +5641,7 @@ class Reader:
                 self.hit(needle, place._replace(spelling=note))
             elif place.kind != "index":  # there every word stands alone
                 where = ", ".join(filter(None, [place.file, place.where]))
-                self.reading.blind.add(Blind(where, IN_DOUBT, note, needle=needle))
+                self.reading.gaps.add(Gap(where, IN_DOUBT, note, needle=needle))
 
     @staticmethod
     def can_batch(data: bytes, name: str) -> bool:
@@ -5656,7 +5651,7 @@ class Reader:
 
     def search_each(
         self, items: Sequence[tuple[Any, bytes]], sought: set[int] | None = None
-    ) -> Iterator[Sifted]:
+    ) -> Iterator[tuple[Any, Reading]]:
         """The keys of the small pieces of data that show anything, or else one of the `sought` needles.
 
         They are searched all at once, and in smaller groups only where something shows.
@@ -5666,11 +5661,11 @@ class Reader:
         try:
             trial.search_and_open([SEPARATOR.join(data for _, data in items)], Place(""))
         except LimitReached as error:
-            trial.blind(Place(""), PAST_LIMIT, str(error))
+            trial.gap(Place(""), PAST_LIMIT, str(error))
         found = {needle for needle, _ in trial.reading.hits}
         step = -(-len(items) // 8)
         for at in range(0, len(items), step or 1):
-            if not (found or trial.reading.blind if sought is None else found & sought):
+            if not (found or trial.reading.gaps if sought is None else found & sought):
                 return
             yield from (
                 self.search_each(items[at : at + step], sought)
@@ -5714,11 +5709,11 @@ class Reader:
         if not format.hides_text:
             reason, vectors = f"{format.name} is not read; {format.help}", self.matcher.vectors
             for needle in vectors.vectors if vectors else ():
-                self.reading.blind.add(Blind(place.file, OPAQUE, reason, needle=needle))
+                self.reading.gaps.add(Gap(place.file, OPAQUE, reason, needle=needle))
         elif not format.open:
-            self.blind(place, OPAQUE, f"{format.name} is not read; {format.help}", format.name)
+            self.gap(place, OPAQUE, f"{format.name} is not read; {format.help}", format.name)
         elif format.whole:
-            self.blind(place, OPAQUE, f"{format.name} is read only as a file of its own", format.name)
+            self.gap(place, OPAQUE, f"{format.name} is read only as a file of its own", format.name)
         else:
             with self.guard(place, format.name):
                 format.open(self, source, place)
@@ -10026,7 +10021,7 @@ def table_owners(db: Database) -> dict[str, str]:
     return {**dict(owned), "": kinds[0].name}
 
 
-KNOWLEDGE = Knowledge(table_owners, lambda path: any(kind.holds_stray_memory(path) for kind in STORES))
+STORE_HINTS = StoreHints(table_owners, lambda path: any(kind.holds_stray_memory(path) for kind in STORES))
 
 
 def kinds_starting(head: bytes) -> list[type[Store]]:
@@ -10141,14 +10136,14 @@ def read_folder(
     """
     for attempt in range(5):
         time.sleep(0.1 * attempt)
-        reader, listing = Reader(matcher, libraries, KNOWLEDGE), Listing({str(folder): "", **(more or {})})
+        reader, listing = Reader(matcher, libraries, STORE_HINTS), Listing({str(folder): "", **(more or {})})
         read_names(reader, list(listing.names()))
         for group in listing.groups():
             (examine if explain else read_group)(reader, group)
-        unsettled = listing.changes() | listing.blind
+        unsettled = listing.changes() | listing.gaps
         if not unsettled:
             break
-    reader.reading.blind |= unsettled
+    reader.reading.gaps |= unsettled
     return reader.reading
 
 
@@ -11510,7 +11505,7 @@ class Report:
         # Only a report on a user's files has these.
         self.scope: dict[str, Any] | None = None
         self.census: Result | None = None
-        self.unread: list[Blind] = []
+        self.unread: list[Gap] = []
         self.shared_problems: set[str] = set()  # what each result says of `unread`
         self.options: list[str] = []  # that ask for the same values again
         self.cleaning: dict[str, str] = {}  # the name of each path that was scanned -> its `clean` command
@@ -11767,7 +11762,7 @@ def check_instrument(folder: Path, literal: bool = False) -> list[str]:
     faults = {
         "missed a planted marker": expected - found,
         "found a marker that was never written": found - expected,
-        "could not read its own files": [spot for spot in reading.blind if spot.needle not in found],
+        "could not read its own files": [spot for spot in reading.gaps if spot.needle not in found],
     }
     return [f"the instrument {fault}" for fault, happened in faults.items() if happened]
 
@@ -12260,9 +12255,9 @@ class Seen(NamedTuple):
     """The reply to one task."""
 
     hits: set[tuple[int, Place]]
-    blind: set[Blind]
+    gaps: set[Gap]
     counts: list[Count]
-    uncounted: set[Blind]
+    uncounted: set[Gap]
 
 
 class ScanService:
@@ -12274,13 +12269,13 @@ class ScanService:
         self.counted: set[tuple[str, Path]] = set()
 
     def read(self, task: Task) -> Seen:
-        reader, counter, counts = Reader(self.matcher, known=KNOWLEDGE), Reader(self.matcher), list[Count]()
+        reader, counter, counts = Reader(self.matcher, hints=STORE_HINTS), Reader(self.matcher), list[Count]()
         read_names(reader, task.names)
         for group in worth_reading(reader, task.groups) if self.matcher.texts or self.matcher.vectors else ():
             examine(reader, group, task.share)
         for group in task.groups if task.share.number == 0 else ():
             counts += census_of(counter, group[0], self.counted)
-        return Seen(reader.reading.hits, reader.reading.blind, counts, counter.reading.blind)
+        return Seen(reader.reading.hits, reader.reading.gaps, counts, counter.reading.gaps)
 
 
 def tasks_for(listing: Listing, total: int) -> Iterator[Task]:
@@ -12310,7 +12305,7 @@ class ScanPool:
         self.listing, self.literal, self.progress, self.home = listing, literal, progress, home
         self.reading = Reading()
         self.counts: set[Count] = set()
-        self.uncounted: set[Blind] = set()
+        self.uncounted: set[Gap] = set()
         self.total = sum(entry.used for entry in listing.files)
 
     def run(self, needles: list[Any], meanwhile: Callable[[], None]) -> None:
@@ -12366,14 +12361,14 @@ class ScanPool:
             self.waiting += [task._replace(groups=[group]) for group in task.groups]
         else:
             name = task.groups[0][0].name if task.groups else "."
-            self.reading.blind.add(Blind(name, UNAVAILABLE, "the reader crashed or hung on it"))
+            self.reading.gaps.add(Gap(name, UNAVAILABLE, "the reader crashed or hung on it"))
 
     def gather(self, seen: Seen) -> None:
         """Several threads do this at once, so each set gets a finished list."""
         self.reading.hits.update([(self.first + needle, place) for needle, place in seen.hits])
-        for spot in seen.blind:
+        for spot in seen.gaps:
             needle = None if spot.needle is None else self.first + spot.needle
-            self.reading.blind.add(spot._replace(needle=needle))
+            self.reading.gaps.add(spot._replace(needle=needle))
         self.counts.update(seen.counts)
         self.uncounted.update(seen.uncounted)
 
@@ -12396,9 +12391,9 @@ def read_roots(
 
         pool = ScanPool(listing, literal, progress, scratch / "home")
         pool.run(needles, check)
-    pool.reading.blind |= listing.changes() | listing.blind
+    pool.reading.gaps |= listing.changes() | listing.gaps
     empty = [name or "." for root, name in roots.items() if not listing.reaches(root)]
-    pool.reading.blind |= {Blind(name, UNAVAILABLE, "there are no files to read") for name in empty}
+    pool.reading.gaps |= {Gap(name, UNAVAILABLE, "there are no files to read") for name in empty}
     return pool, faults
 
 
@@ -12413,9 +12408,9 @@ def value_result(
     name: str, needle: int, reading: Reading, mask: Mask, checked: list[str], counts: Iterable[Count] = ()
 ) -> Result:
     places = reading.places(needle)
-    unread = [spot for spot in reading.blind if spot.needle is None or (spot.needle == needle and not places)]
+    unread = [spot for spot in reading.gaps if spot.needle is None or (spot.needle == needle and not places)]
     findings = scan_findings(places, mask.show, counts) if places else []
-    result = Result(name, checked=checked, findings=findings, problems=blind_spots(unread, mask.show))
+    result = Result(name, checked=checked, findings=findings, problems=gap_lines(unread, mask.show))
     result.verdict = PRESENT if places else INCONCLUSIVE if unread else ABSENT
     return result
 
@@ -12440,7 +12435,7 @@ def census_doubts(pool: ScanPool) -> list[str]:
 
 def census_result(pool: ScanPool, mask: Mask) -> Result:
     """Finding nothing shows only that no store that we know has marked anything deleted."""
-    result = Result("census", problems=blind_spots(pool.uncounted, mask.show))
+    result = Result("census", problems=gap_lines(pool.uncounted, mask.show))
     counts = sorted(pool.counts, key=lambda count: count[:2])
     for one in (count for count in counts if count.number):
         if one.cause:
@@ -12458,8 +12453,8 @@ def readings_by_needle(whole: Reading) -> dict[int | None, Reading]:
     readings: dict[int | None, Reading] = defaultdict(Reading)
     for hit in whole.hits:
         readings[hit[0]].hits.add(hit)
-    for spot in whole.blind:
-        readings[spot.needle].blind.add(spot)
+    for spot in whole.gaps:
+        readings[spot.needle].gaps.add(spot)
     return readings
 
 
@@ -12498,7 +12493,7 @@ def withhold(result: Result, verdict: str, problems: Sequence[str]) -> None:
 def scope_of(pool: ScanPool, paths: Sequence[str], search: Search, mask: Mask) -> dict[str, Any]:
     """What was looked at, so that a report can stand alone. Each file is counted once."""
     names = {entry.name for entry in pool.listing.files}
-    spots = {spot.file for spot in pool.reading.blind if spot.needle is None}
+    spots = {spot.file for spot in pool.reading.gaps if spot.needle is None}
     unread = {file if file in names else file.partition("!")[0] for file in spots}
     images = {name for name in names - unread if re.search(IMAGE_NAME, name)}
     control = len(search.needles()) - 1
@@ -12559,8 +12554,8 @@ def run_scan(
     given = [os.fsdecode(path) for path in (paths if shown_as is None else [shown_as])]
     temp, notes = temporary_folder([*(root for root in roots if root != os.sep), *avoid])
     pool, faults = read_roots(roots, search.needles(), search.literal, progress, search.exclude, temp)
-    spots = [spot for spot in pool.reading.blind if spot.needle is None]
-    unread_files, unread = {spot.file for spot in spots}, blind_spots(spots, mask.show)
+    spots = [spot for spot in pool.reading.gaps if spot.needle is None]
+    unread_files, unread = {spot.file for spot in spots}, gap_lines(spots, mask.show)
     pool.uncounted = {spot for spot in pool.uncounted if spot.file not in unread_files}  # said once
     if len(unread) > MOST_REPEATED + 1:
         unread[MOST_REPEATED:] = [f"and {len(unread) - MOST_REPEATED:,} more, which `unread` lists"]
@@ -12578,7 +12573,7 @@ def run_scan(
         notes.append("a label that holds a value is not printed; `request N` is the Nth person in the file")
     report = report_of("scan", faults, results or [census], [*notes, *search.notes])
     report.scope, report.census, report.shared_problems = scope, census, set(unread)
-    report.unread = sorted({Blind(mask.show(spot.file), spot.code, spot.reason) for spot in spots})
+    report.unread = sorted({Gap(mask.show(spot.file), spot.code, spot.reason) for spot in spots})
     report.options = [mask.show(without_home(word)) for word in search.words]
     report.command = command_line("scan", *scope["paths"], *report.options)
     report.cleaning = cleaning_commands(roots, given, search, mask)
@@ -13613,7 +13608,7 @@ class Sighting(NamedTuple):
 
     api: dict[str, list[str]]  # surface -> record ids
     places: dict[str, list[Place]]  # record id -> where it is
-    blind: set[Blind]
+    gaps: set[Gap]
 
     def shows(self, record: Record, format: str | None = None) -> set[str]:
         """The parts of a record (text, vector, key) that are on disk."""
@@ -13642,15 +13637,15 @@ class Judge:
         elif compaction_fault:
             result.verdict, result.problems = COMPACTION_FAILED, [compaction_fault]
         elif result.recovered:
-            result.verdict, blind = PRESENT, self.blindness(now)
-            result.problems = blind_spots(blind, self.records.show)
+            result.verdict, blind = PRESENT, self.gaps_in(now)
+            result.problems = gap_lines(blind, self.records.show)
             result.unseen = [
                 {"file": self.records.show(file), "code": code}
                 for file, code in sorted({s[:2] for s in blind})
             ]
             result.notes = list(self.unseen.values())
         else:
-            result.problems = [*self.unseen.values(), *blind_spots(self.blindness(now), self.records.show)]
+            result.problems = [*self.unseen.values(), *gap_lines(self.gaps_in(now), self.records.show)]
             result.verdict = INCONCLUSIVE if result.problems else ABSENT
         return result
 
@@ -13672,17 +13667,17 @@ class Judge:
             return "the control is no longer on disk"
         return ""
 
-    def blindness(self, now: Sighting) -> list[Blind]:
+    def gaps_in(self, now: Sighting) -> list[Gap]:
         lost = self.before.shows(self.records.control) - now.shows(self.records.control)
         problems = [
-            Blind("", f"control-{part}", f"the control's {part} is no longer visible on disk")
+            Gap("", f"control-{part}", f"the control's {part} is no longer visible on disk")
             for part in sorted(lost)
         ]
         if self.before.api and not self.targets.issubset(self.before.api["query"]):
-            problems.append(Blind("", "api", "the API did not return every target before the delete"))
-        formats = {spot.format for spot in now.blind if spot.format}
+            problems.append(Gap("", "api", "the API did not return every target before the delete"))
+        formats = {spot.format for spot in now.gaps if spot.format}
         calibrated = {format for format in formats if self.vouches_for(format, now)}
-        return problems + [spot for spot in now.blind if spot.format not in calibrated]
+        return problems + [spot for spot in now.gaps if spot.format not in calibrated]
 
     def vouches_for(self, format: str, now: Sighting) -> bool:
         """A format hides nothing if every record was seen in it, and the control still is."""
@@ -13825,7 +13820,7 @@ class Trial:
             places[id] = [place._replace(role=RETURNED) if place.live else place for place in places[id]]
         for surface, ids in now.api.items():
             api.setdefault(surface, []).extend(id for id in ids if id != records.control.id)
-        return Sighting(api, places, now.blind)
+        return Sighting(api, places, now.gaps)
 
     def close(self) -> None:
         self.ids = self.service.close()
@@ -13851,7 +13846,7 @@ class Trial:
         for needle, (id, part, _) in enumerate(needles.rows):
             for place in reading.places(needle):
                 places[id].append(place._replace(region=KEY) if part == "key" else place)
-        return Sighting(api, places, reading.blind)
+        return Sighting(api, places, reading.gaps)
 
     def failure(self, error: Exception) -> str:
         self.session.stop()  # it may hang, or hold a server
@@ -13983,8 +13978,8 @@ def writes_until_gone(trial: Trial, most: int) -> dict[str, int | None]:
 def files_with_residue(trial: Trial, setup: Calibration) -> dict[str, set[Path]]:
     """For each kind. Stray process memory is chance, and is left out."""
     now, files = trial.look(setup.needles, {}), defaultdict(set)
-    if problems := setup.judge.blindness(now):
-        raise Unreadable(blind_spots(problems, trial.show)[0])
+    if problems := setup.judge.gaps_in(now):
+        raise Unreadable(gap_lines(problems, trial.show)[0])
     for place in now.places.get(setup.records.targets[0].id, ()):
         if not ((cause := cause_at(place)) and cause.by_chance):
             files[place.kind].add(trial.folder / place.file.partition("!")[0])

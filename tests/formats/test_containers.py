@@ -212,7 +212,7 @@ def test_escapes_in_base64_neither_look_like_damage_nor_hide_it(tmp_path, escape
         assert verdict_on(tmp_path, escaped(packed[:-300]).encode(), NAME) == "inconclusive"
 
 
-def test_scraps_of_process_memory_in_a_chroma_index_are_no_blind_spot(tmp_path):
+def test_scraps_of_process_memory_in_a_chroma_index_are_no_gap(tmp_path):
     (tmp_path / "header.bin").touch()
     data = bytes(100) + gzip.compress(TEXT)[:200] + NAME.encode()
     assert verdict_on(tmp_path, data, "someone else", "data_level0.bin") == "absent"
@@ -228,7 +228,7 @@ def test_an_opaque_member_of_unknown_or_64_bit_size(tmp_path, member):
             with archive.open(name, "w", force_zip64=True) as file:
                 file.write(data)
     assert verdict_on(tmp_path, out.getvalue(), MAIL) == "inconclusive"
-    assert {spot.file for spot in read(tmp_path, MAIL).blind} == {"data!second"}
+    assert {spot.file for spot in read(tmp_path, MAIL).gaps} == {"data!second"}
 
 
 def test_a_long_zlib_stream_that_starts_uncompressed(tmp_path):
@@ -266,9 +266,9 @@ def test_a_share_follows_a_stream_past_its_end_and_literal_admits_compression(tm
     (tmp_path / "data").write_bytes(noise + gzip.compress(noise[::-1] + TEXT))
     (group,), reader = es.Listing({str(tmp_path): ""}).groups(), es.Reader(es.Matcher([MAIL]))
     es.read_group(reader, group, es.Share(0, 2))
-    assert (len(reader.reading.hits), reader.reading.blind) == (1, set())
+    assert (len(reader.reading.hits), reader.reading.gaps) == (1, set())
     (tmp_path / "data").write_bytes(gzip.compress(TEXT))
-    assert es.read_folder(tmp_path, es.matcher_for([MAIL], literal=True), False).blind
+    assert es.read_folder(tmp_path, es.matcher_for([MAIL], literal=True), False).gaps
 
 
 def test_only_a_real_chroma_index_is_spared_the_search_for_streams(tmp_path):
@@ -302,7 +302,7 @@ def test_a_lance_footer_that_points_nowhere_does_not_show_that_it_is_plain(tmp_p
 def test_calibration_cannot_vouch_for_a_file_that_its_library_rejects(tmp_path, monkeypatch):
     monkeypatch.setattr(es, "arrow_bytes", lambda *_: 1 / 0)
     (tmp_path / "data").write_bytes(b"PAR1\x15 damaged")
-    assert "" in {spot.format for spot in read(tmp_path, MAIL).blind}
+    assert "" in {spot.format for spot in read(tmp_path, MAIL).gaps}
 
 
 def test_a_stored_zip_member_whose_size_is_in_the_zip64_field(tmp_path):
@@ -346,7 +346,7 @@ def test_small_files_are_searched_together_with_the_same_results(tmp_path):
         ["150"],
         ["299"],
     ]
-    assert {spot.file for spot in singly.blind} == {"008", "a.br"}
+    assert {spot.file for spot in singly.gaps} == {"008", "a.br"}
     (tmp_path / "007").unlink()
     assert [problem[:4] for problem in es.scan(tmp_path, values=MAIL).results[0].problems] == ["008:", "a.br"]
 
@@ -388,7 +388,7 @@ def test_a_small_text_is_read_with_a_file_named_like_its_log(tmp_path):
 
 def test_literal_gives_no_verdict_on_an_encrypted_database(tmp_path):
     (tmp_path / "a.db").write_bytes(random.Random(0).randbytes(8192))
-    assert es.read_folder(tmp_path, es.matcher_for([MAIL], literal=True), False).blind
+    assert es.read_folder(tmp_path, es.matcher_for([MAIL], literal=True), False).gaps
 
 
 def test_an_opaque_file_is_opaque_under_the_name_of_a_chroma_index(tmp_path):

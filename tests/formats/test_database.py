@@ -121,7 +121,7 @@ def test_old_images_of_the_first_page_are_not_databases(tmp_path):
         assert verdict(shutil.copytree(tmp_path, tmp_path / "copy"), MAIL) == "absent"
 
 
-def test_stale_copies_of_compressed_rows_are_no_blind_spot(tmp_path):
+def test_stale_copies_of_compressed_rows_are_no_gap(tmp_path):
     rng = random.Random(0)
     with database(tmp_path / "m.db") as db:
         db.execute("CREATE TABLE t(x)")
@@ -397,7 +397,7 @@ def test_the_only_row_of_a_64k_page_is_joined_after_its_delete(tmp_path):
 
 
 @pytest.mark.parametrize("pack, size", [(bz2.compress, 100), (zlib.compress, 2500)])
-def test_a_remnant_that_was_not_read_or_may_go_on_stays_blind_beside_another_database(tmp_path, pack, size):
+def test_a_remnant_that_was_not_read_or_may_go_on_stays_a_gap_beside_another_database(tmp_path, pack, size):
     """bz2 yields nothing of a broken block, and a stream in an overflow chain may go on anywhere."""
     blob = pack(random.Random(0).randbytes(size).hex().encode())[:-20] + b"\xff" * 40
     store = build(tmp_path, bytes(20) + blob, "page_size=1024", delete="whole")

@@ -72,7 +72,7 @@ def test_read_with_a_library_and_no_verdict_without(tmp_path, monkeypatch, name,
         path.unlink()
     assert_only_finds(tmp_path, MAIL)
     monkeypatch.setattr(es, "optional_module", lambda *_: None)
-    assert any(f"pip install {package}" in spot.reason for spot in read(tmp_path, NAME).blind)
+    assert any(f"pip install {package}" in spot.reason for spot in read(tmp_path, NAME).gaps)
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -107,7 +107,7 @@ def test_a_frame_ends_where_the_next_thing_starts(tmp_path, monkeypatch, size):
     for frame in frames_of(data):
         (tmp_path / "data").write_bytes(b"head" + frame + gzip.compress(NAME.encode() * 3))
         reading = read(tmp_path, MAIL, NAME)
-        assert ({needle for needle, _ in reading.hits}, reading.blind) == ({0, 1}, set())
+        assert ({needle for needle, _ in reading.hits}, reading.gaps) == ({0, 1}, set())
         assert verdict_on(tmp_path, frame[:-1], NAME) == "inconclusive"
 
 

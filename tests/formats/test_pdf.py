@@ -96,7 +96,7 @@ def test_read_with_pypdf_and_no_verdict_without(tmp_path, monkeypatch, place):
     assert_only_finds(tmp_path, MAIL)
     monkeypatch.setattr(es, "optional_module", lambda *_: None)
     reading = read(tmp_path, MAIL)
-    assert not reading.hits and any("pip install pypdf" in spot.reason for spot in reading.blind)
+    assert not reading.hits and any("pip install pypdf" in spot.reason for spot in reading.gaps)
 
 
 @pytest.mark.parametrize("wrap", [bytes, base64.b64encode, base64.encodebytes])

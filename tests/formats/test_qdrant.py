@@ -25,7 +25,7 @@ def regions(folder, values):
     """For each value, the regions in which it is found; and why the folder cannot be `absent`."""
     reading = read(folder, *values)
     found = [{place.region for place in reading.places(needle)} for needle in range(len(values))]
-    return found, {(spot.file, spot.reason) for spot in reading.blind}
+    return found, {(spot.file, spot.reason) for spot in reading.gaps}
 
 
 def test_a_freed_payload_is_decoded(tmp_path):
@@ -60,9 +60,9 @@ FAULTS = {
 def test_what_is_not_accounted_for_is_inconclusive_in_one_line(tmp_path, fault):
     files, (name, change) = small_shard(), FAULTS[fault]
     write_files(tmp_path / "shard", files | {name: change(files[name])})
-    (found, _), blind = regions(tmp_path, [MAIL, STRANGER])
+    (found, _), gaps = regions(tmp_path, [MAIL, STRANGER])
     assert found
-    assert [file for file, _ in blind] == ["shard"]
+    assert [file for file, _ in gaps] == ["shard"]
     assert verdict(tmp_path, STRANGER) == "inconclusive"
 
 
@@ -127,8 +127,8 @@ def test_live_and_deleted_people(tmp_path, length, threshold):
         people = shard.add(random.Random(1), range(20), length)
         assert shard.shard.optimize() == bool(threshold)
         shard.delete_points(list(range(10)))
-    found, blind = regions(tmp_path, [*(mail for _, mail in people.values()), STRANGER])
-    assert (found, blind) == ([{"freed payload"}] * 10 + [{"live payload"}] * 10 + [set()], set())
+    found, gaps = regions(tmp_path, [*(mail for _, mail in people.values()), STRANGER])
+    assert (found, gaps) == ([{"freed payload"}] * 10 + [{"live payload"}] * 10 + [set()], set())
 
 
 @real
@@ -142,8 +142,8 @@ def test_a_tail_whose_start_was_overwritten(tmp_path):
         shard.add(rng, [3], 900)
     page = next(tmp_path.glob("segments/*/payload_storage/page_0.dat"))
     assert mail.encode() not in page.read_bytes()
-    (found, _), blind = regions(tmp_path, [mail, STRANGER])
-    assert (found, [file for file, _ in blind]) == ({"freed payload"}, ["."])
+    (found, _), gaps = regions(tmp_path, [mail, STRANGER])
+    assert (found, [file for file, _ in gaps]) == ({"freed payload"}, ["."])
 
 
 @real
@@ -236,6 +236,6 @@ def test_a_shard_in_a_tar(tmp_path, form):
     (tmp_path / "backups").mkdir()
     sparse = ["--sparse", f"--format={form}"] if form in ("gnu", "pax") else []
     subprocess.run(["tar", *sparse, "-cf", "backups/memories.snapshot", "shard"], cwd=tmp_path, check=True)
-    (found, _), blind = regions(tmp_path / "backups", [people[2][1], STRANGER])
+    (found, _), gaps = regions(tmp_path / "backups", [people[2][1], STRANGER])
     assert found == {""}
-    assert [file for file, _ in blind] == ["memories.snapshot!shard"] * bool(sparse)
+    assert [file for file, _ in gaps] == ["memories.snapshot!shard"] * bool(sparse)

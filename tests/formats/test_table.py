@@ -153,7 +153,7 @@ def outcome_of(folder, name, data):
     (folder / name).parent.mkdir(parents=True, exist_ok=True)
     (folder / name).write_bytes(data)
     reading = read_folder(folder, MATCHER, False)
-    return "found" if reading.hits else "unread" if reading.blind else "clear"
+    return "found" if reading.hits else "unread" if reading.gaps else "clear"
 
 
 @pytest.mark.parametrize("row", FORMATS, ids=lambda row: row.name)

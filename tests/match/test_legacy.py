@@ -36,4 +36,4 @@ def test_a_short_integer_beside_a_vector_is_no_all_clear(tmp_path):
         db.execute("CREATE TABLE t(number, vector)")
         db.executemany("INSERT INTO t VALUES (?, ?)", [(n, NOISE[:900]) for n in (7, 482139771, 8)])
     reading = read(tmp_path, "482139771", "482139772")
-    assert {(spot.needle, spot.reason) for spot in reading.blind} == {(0, es.MAYBE_CHANCE.note)}
+    assert {(spot.needle, spot.reason) for spot in reading.gaps} == {(0, es.MAYBE_CHANCE.note)}

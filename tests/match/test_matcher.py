@@ -79,7 +79,7 @@ def test_any_spelling_escape_and_encoding(tmp_path, value):
             data = ENCODINGS[encoding](ESCAPES.get(escape, str)(text))
             (tmp_path / "data").write_bytes(rng.randbytes(rng.randrange(50)) + data + rng.randbytes(9))
             reading = es.read_folder(tmp_path, matcher, False)
-            unread = [spot for spot in reading.blind if spot.needle != 0]
+            unread = [spot for spot in reading.gaps if spot.needle != 0]
             assert ({needle for needle, _ in reading.hits}, unread) == ({0}, []), (escape, encoding)
 
 

@@ -136,7 +136,7 @@ def test_no_list_of_values_makes_noise_count_as_text(tmp_path, as_text):
     phones = [str(rng.randrange(10**9, 10**10)) for _ in range(50)]
     names = ["Ida Roy", "Ольга Белова", "李小龙", "Åsa Öberg", "Trần Thị Mai", "Ελένη Νίκου", NUMBER]
     reading = read(tmp_path, *phones, *names)
-    assert (reading.hits, reading.blind) == (set(), set())
+    assert (reading.hits, reading.gaps) == (set(), set())
 
 
 @pytest.mark.parametrize(

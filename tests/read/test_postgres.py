@@ -45,7 +45,7 @@ def seen(folder, *values):
     """For each value, where it is; and the reasons why anything is unread."""
     reading = read(folder, *values)
     wheres = [{place.where for place in reading.places(n)} for n in range(len(values))]
-    return wheres, sorted(f"{spot.file}: {spot.reason}" for spot in reading.blind)
+    return wheres, sorted(f"{spot.file}: {spot.reason}" for spot in reading.gaps)
 
 
 def hidden_from_a_plain_search(folder, values):
@@ -160,7 +160,7 @@ def test_the_words_of_a_deleted_name_in_an_index(tmp_path, index):
     cluster.session(script + overwrite + es.USE_UP_WAL)
     reading = read(cluster.slim(tmp_path / "used"), "Marta Jones", "Piet Jones")
     assert not reading.hits
-    assert {spot.needle for spot in reading.blind} == ({0, 1} if "trgm" in index else {0})
+    assert {spot.needle for spot in reading.gaps} == ({0, 1} if "trgm" in index else {0})
     cluster.session(es.pg_statements({"5": ["notes"]}))
     assert seen(cluster.slim(tmp_path / "rewritten"), "Marta Jones") == ([set()], [])
 
@@ -175,7 +175,7 @@ def test_values_that_an_index_splits_stems_or_respells(tmp_path, language):
     cluster.session(script + overwrite + es.USE_UP_WAL)
     reading = read(cluster.slim(tmp_path), *values, "Piet Cary", "andy.cary@example.org")
     assert not reading.hits
-    assert {spot.needle for spot in reading.blind} == set(range(len(values)))
+    assert {spot.needle for spot in reading.gaps} == set(range(len(values)))
 
 
 def test_the_server_keeps_each_plain_address_as_one_key():

@@ -93,7 +93,7 @@ def test_a_later_chunk_in_the_log_is_in_doubt_unless_its_table_has_it(tmp_path, 
     cluster = SimpleNamespace(relations=lambda _: {}, page=lambda *_: in_table)
     with closing(es.ChunkIndex()) as chunks:
         es.ClusterReader(reader, "", {str(log): "log"}, chunks).read_log(cluster, io.BytesIO())
-    assert bool(reader.reading.blind) == in_doubt
+    assert bool(reader.reading.gaps) == in_doubt
 
 
 def test_a_name_of_short_words_is_never_ruled_out_of_an_index():

@@ -70,7 +70,7 @@ def test_literal_shares_leave_no_gap(tmp_path, others, at):
     reader = es.Reader(es.matcher_for([MAIL, *(f"{NAME} {n}" for n in range(others + 1))], literal=True))
     for group, number in itertools.product(es.Listing({str(tmp_path): ""}).groups(), (0, 1)):
         es.read_group(reader, group, es.Share(number, 2))
-    assert (reader.reading.hits, reader.reading.blind) == ({(0, es.Place("data"))}, set())
+    assert (reader.reading.hits, reader.reading.gaps) == ({(0, es.Place("data"))}, set())
 
 
 def test_nothing_to_read_is_never_absent(store, tmp_path):
@@ -184,7 +184,7 @@ def test_what_an_ordinary_user_cannot_read_is_no_verdict(locked):
             reading = es.read_folder(folder / "store", matcher, False)
         finally:
             os.seteuid(os.getuid())
-    assert [(spot.file, "Permission denied" in spot.reason) for spot in reading.blind] == [("locked", True)]
+    assert [(spot.file, "Permission denied" in spot.reason) for spot in reading.gaps] == [("locked", True)]
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -385,7 +385,7 @@ def test_a_link_whose_target_fails_is_not_a_link_to_nothing(store, monkeypatch, 
         return real(path, **how)
 
     monkeypatch.setattr(os, "stat", failing)
-    assert [spot.file for spot in es.Listing({str(store): ""}).blind] == ["link"] * blind
+    assert [spot.file for spot in es.Listing({str(store): ""}).gaps] == ["link"] * blind
 
 
 @pytest.mark.parametrize("literal", [False, True])
@@ -404,7 +404,7 @@ def test_a_format_known_by_name_is_known_from_any_root(tmp_path, path, literal):
 def test_any_name_of_a_file_can_show_that_it_is_opaque(tmp_path, link, first, second):
     (tmp_path / first).write_bytes(b"opaque")
     link(tmp_path / first, tmp_path / second)
-    assert es.read_folder(tmp_path, es.Matcher([MAIL]), False).blind
+    assert es.read_folder(tmp_path, es.Matcher([MAIL]), False).gaps
 
 
 @pytest.mark.parametrize(
@@ -418,7 +418,7 @@ def test_any_name_of_a_file_can_show_that_it_is_opaque(tmp_path, link, first, se
 )
 def test_literal_clears_no_format_that_may_be_compressed(tmp_path, data):
     (tmp_path / "data").write_bytes(data)
-    assert es.read_folder(tmp_path, es.matcher_for([MAIL], literal=True), False).blind
+    assert es.read_folder(tmp_path, es.matcher_for([MAIL], literal=True), False).gaps
 
 
 def test_a_name_that_cannot_be_read_hides_no_other(tmp_path):
@@ -426,7 +426,7 @@ def test_a_name_that_cannot_be_read_hides_no_other(tmp_path):
     for name in (nested, urllib.parse.quote(MAIL)):
         (tmp_path / name).touch()
     reading = es.read_folder(tmp_path, es.Matcher([MAIL]), False)
-    assert (len(reading.hits), [spot.file for spot in reading.blind]) == (1, [nested])
+    assert (len(reading.hits), [spot.file for spot in reading.gaps]) == (1, [nested])
 
 
 def test_the_command_works_where_sigchld_is_ignored(store):
@@ -461,7 +461,7 @@ def without_inode(info):
 def test_a_link_can_show_that_a_file_is_encrypted_or_cut_off(tmp_path, link):
     (tmp_path / "a").write_bytes(random.Random(0).randbytes(9000))
     (tmp_path / link).symlink_to("a")
-    assert es.read_folder(tmp_path, es.Matcher([MAIL]), False).blind
+    assert es.read_folder(tmp_path, es.Matcher([MAIL]), False).gaps
 
 
 def test_a_doubt_concerns_only_its_own_value(store):

@@ -16,7 +16,7 @@ PARTS = {
 def sighting(ids):
     places = {id: list(PARTS.values()) for id in ids}
     return es.Sighting(
-        {"query": list(ids), "history": list(ids)}, places, {es.Blind("file", es.OPAQUE, "why", "Lance")}
+        {"query": list(ids), "history": list(ids)}, places, {es.Gap("file", es.OPAQUE, "why", "Lance")}
     )
 
 
@@ -69,7 +69,7 @@ def test_a_part_that_is_known_to_be_stored_and_was_never_seen(before, now, part)
 
 @pytest.mark.parametrize("part", PARTS)
 def test_a_part_of_the_control_that_is_no_longer_seen(before, now, part):
-    now.blind.clear()
+    now.gaps.clear()
     now.places[CONTROL].remove(PARTS[part])
     assert verdict(before, now) == "inconclusive"
 
@@ -90,7 +90,7 @@ def test_a_failed_compaction_is_no_verdict(before, now):
 
 @pytest.mark.parametrize("format", ["", "Parquet"])
 def test_calibration_vouches_only_for_the_format_that_it_saw_through(before, now, format):
-    now.blind.add(es.Blind("other", es.OPAQUE, "why", format))
+    now.gaps.add(es.Gap("other", es.OPAQUE, "why", format))
     assert verdict(before, now) == "inconclusive"
 
 

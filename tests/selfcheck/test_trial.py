@@ -133,7 +133,7 @@ def found_everywhere(self, data, found):
         (es.Postings, "matches", lambda _: ()),
         (es.DatabaseReader, "read", lambda _: None),
         (es, "plant", lambda *_: 1 / 0),
-        (es.Reader, "mark_opaque", lambda self, _, place, __: self.blind(place, "opaque", "no") or place),
+        (es.Reader, "mark_opaque", lambda self, _, place, __: self.gap(place, "opaque", "no") or place),
     ],
 )
 def test_a_broken_instrument_voids_every_row(tmp_path, monkeypatch, owner, method, fault):

@@ -31,7 +31,7 @@ def test_kuzu_hides_a_vector_of_short_decimals(tmp_path):
     store.compact()
     reading = read(tmp_path, record.marker, record.vector)
     assert {needle for needle, _ in reading.hits} == {0}
-    assert {spot.format for spot in reading.blind} == {"Kuzu"}
+    assert {spot.format for spot in reading.gaps} == {"Kuzu"}
 
 
 @pytest.mark.libraries

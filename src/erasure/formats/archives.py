@@ -48,9 +48,9 @@ def read_zip_member(reader: Reader, stream: Source, place: Place) -> None:
 def check_zip_end(reader: Reader, head: bytes, tail: bytes, members: int, place: Place) -> None:
     listed = ZIP_END.match(tail) if b"PK\5\6" in tail else None
     if listed and int.from_bytes(listed[1], "little") > members:
-        reader.blind(place, DAMAGED, "zip: a member that it lists was not found")
+        reader.gap(place, DAMAGED, "zip: a member that it lists was not found")
     if not listed and head.startswith(b"PK\3\4"):
-        reader.blind(place, DAMAGED, "zip: it is cut off")
+        reader.gap(place, DAMAGED, "zip: it is cut off")
 
 
 def read_tars(reader: Reader, stream: Stream, place: Place) -> None:

@@ -55,8 +55,8 @@ class Format(NamedTuple):
     A format is the same format inside other data, so each that has a signature has it in `anywhere`.
     There it has to be strict enough not to turn up by chance, or in a text about the format.
 
-    A format without `open` is a blind spot. One with it counts as fully read, unless `open` raises
-    `Unreadable` or calls `reader.blind`. Its bytes are also searched as they are, with all that is
+    A format without `open` is a gap. One with it counts as fully read, unless `open` raises
+    `Unreadable` or calls `reader.gaps`. Its bytes are also searched as they are, with all that is
     embedded in them, unless it is read `whole` and `open` returns True to say that it saw to that.
     """
 
@@ -69,7 +69,7 @@ class Format(NamedTuple):
     whole: bool = False  # `open` needs `source.file`
     covers: bool = False  # `open` searches all that it takes, so those bytes need no search as they are
     lead: int = 0  # bytes before the magic
-    hides_text: bool = True  # False for a blind spot that concerns only vectors
+    hides_text: bool = True  # False for a gap that concerns only vectors
     help: str = NO_READER
 
     @property

@@ -127,8 +127,8 @@ def read_columnar(reader: Reader, source: Source, place: Place) -> bool:
         except (LimitReached, KeyboardInterrupt):
             raise
         except BaseException:  # a panic in a library written in Rust is not an Exception
-            reader.blind(place, DAMAGED, f"{place.format}: it is damaged, or too new for the library")
-    reader.blind(place, OPAQUE, trouble, place.format)
+            reader.gap(place, DAMAGED, f"{place.format}: it is damaged, or too new for the library")
+    reader.gap(place, OPAQUE, trouble, place.format)
     if place.format == "Lance":
         with reader.guard(place, "Lance"):
             reader.search_raw(reader.metered(fsst_text(file)), place)

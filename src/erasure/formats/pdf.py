@@ -75,7 +75,7 @@ def pypdf_complaints(reader: Reader, place: Place) -> Iterator[None]:
     class Listener(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             if record.name not in ("pypdf._reader", "pypdf.generic._data_structures"):
-                reader.blind(place, OPAQUE, "PDF: pypdf could not decode a part of it")
+                reader.gap(place, OPAQUE, "PDF: pypdf could not decode a part of it")
 
     logger, listener = logging.getLogger("pypdf"), Listener(logging.WARNING)
     logger.addHandler(listener)

@@ -89,7 +89,7 @@ class Snapshot:
                 self.number()
             elif field in "mM":
                 if field == "m" and self.number() >> 10 != JSON_MODULE:
-                    self.reader.blind(self.place, OPAQUE, "Redis: a module may encode its values in any way")
+                    self.reader.gap(self.place, OPAQUE, "Redis: a module may encode its values in any way")
                 while opcode := self.number():
                     yield from self.fields(MODULE_FIELDS[opcode])
             else:

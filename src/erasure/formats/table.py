@@ -54,7 +54,7 @@ CIPHERTEXTS = {
     b"INSP\1": b"",
 }  # fmt: skip
 
-# Of the rows that fit a file, the first with an `open` reads it, and each without one is a blind spot.
+# Of the rows that fit a file, the first with an `open` reads it, and each without one is a gap.
 # Every row has a sample in tests/formats/test_table.py.
 FORMATS = (
     # A whole cluster on disk is read before any row is asked.

@@ -57,7 +57,7 @@ class Place(NamedTuple):
         )
 
 
-class Blind(NamedTuple):
+class Gap(NamedTuple):
     """Something that the reader could not see into."""
 
     file: str
@@ -72,7 +72,7 @@ class Reading:
 
     def __init__(self) -> None:
         self.hits: set[tuple[int, Place]] = set()
-        self.blind: set[Blind] = set()
+        self.gaps: set[Gap] = set()
 
     def places(self, needle: int) -> list[Place]:
         """A bare file is left out where a table or member in it is named."""
@@ -87,5 +87,5 @@ class Reading:
         return [p for p in places if p.where or (p.file, p.kind == "vector") not in detailed]
 
 
-def blind_spots(blind: Iterable[Blind], show: Callable[[str], str]) -> list[str]:
-    return sorted({f"{show(spot.file)}: {spot.reason}" if spot.file else spot.reason for spot in blind})
+def gap_lines(gaps: Iterable[Gap], show: Callable[[str], str]) -> list[str]:
+    return sorted({f"{show(spot.file)}: {spot.reason}" if spot.file else spot.reason for spot in gaps})

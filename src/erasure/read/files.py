@@ -58,7 +58,7 @@ def read_group(reader: Reader, group: Sequence[Entry], share: Share = WHOLE) -> 
                 for file, entry in zip(files, group):
                     (read_literally if reader.matcher.literal else read_share)(reader, file, entry, share)
     except LimitReached as error:
-        reader.blind(place, PAST_LIMIT, str(error))
+        reader.gap(place, PAST_LIMIT, str(error))
     while reader.recent:
         reader.recent.pop()[1].close()
 
@@ -70,7 +70,7 @@ def read_share(reader: Reader, file: IO[bytes], entry: Entry, share: Share) -> N
     if any(format.open for format in formats):
         if share.number == 0:
             reader.read(file, place, name, entry.path)
-    elif not formats and reader.known.holds_stray_memory(entry.path):
+    elif not formats and reader.hints.holds_stray_memory(entry.path):
         reader.search_raw(pieces, place)
     elif end < math.inf:
         reader.search_and_open(pieces, reader.mark_opaque(formats, place), more=pieces_of(file, int(end)))
@@ -86,7 +86,7 @@ def read_literally(reader: Reader, file: IO[bytes], entry: Entry, share: Share) 
     if first and first.open is check_signature:
         reader.open(first, Source([head]), place)
     elif (first and not first.name.startswith("SQLite")) or compiled(ARROW_STREAM).match(head):
-        reader.blind(place, OPAQUE, "--literal does not open archives or compressed formats")
+        reader.gap(place, OPAQUE, "--literal does not open archives or compressed formats")
     start, end = share.bounds(entry.size, reader.matcher.overlap)
     if len(reader.matcher.texts) <= FEW_ANCHORS and (data := mapped(file, entry)):
         with data:
@@ -136,4 +136,4 @@ def read_names(reader: Reader, names: Sequence[tuple[str, str]]) -> None:
     for file, seen in reader.search_each(spelled):
         for needle, place in seen.hits:
             reader.hit(needle, Place(file, FILE_NAME, spelling=place.spelling))
-        reader.reading.blind |= {spot._replace(file=file) for spot in seen.blind}
+        reader.reading.gaps |= {spot._replace(file=file) for spot in seen.gaps}

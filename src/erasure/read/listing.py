@@ -12,7 +12,7 @@ from ..formats.postgres.names import pg_parts
 from ..formats.sqlite.pages import LOG_SUFFIXES
 from ..formats.table import formats_by_name
 from ..model.errors import UNAVAILABLE, describe
-from ..model.places import Blind
+from ..model.places import Gap
 
 
 class Entry(NamedTuple):
@@ -50,7 +50,7 @@ class Listing:
         self.roots, self.exclude = roots, exclude
         self.left_out: set[str] = set()
         self.folders: set[str] = set()
-        self.blind: set[Blind] = set()
+        self.gaps: set[Gap] = set()
         self.passed_over: set[str] = set()
         self.other_names: set[tuple[str, str]] = set()  # (entry, its name or its link's target)
         self.files = list(self.walk())
@@ -70,7 +70,7 @@ class Listing:
                     yield entry
                     continue
             except OSError as error:
-                self.blind.add(Blind(name or ".", UNAVAILABLE, describe(error)))
+                self.gaps.add(Gap(name or ".", UNAVAILABLE, describe(error)))
             self.other_names.add((name, name))
 
     def excludes(self, name: str) -> bool:
@@ -123,14 +123,14 @@ class Listing:
                 yield [entry, *(logs.pop(path) for path in paths if path in logs)]
         yield from ([log] for log in logs.values())
 
-    def changes(self) -> set[Blind]:
+    def changes(self) -> set[Gap]:
         """Walk again, and name the files that came, went or changed."""
         changed = set(self.files)
         for entry in self.walk():
             changed ^= {entry}
         reason = "it changed while being read; stop the writer, or scan a snapshot"
         return {
-            Blind(entry.name, UNAVAILABLE, reason) for entry in changed if not entry.name.endswith("-shm")
+            Gap(entry.name, UNAVAILABLE, reason) for entry in changed if not entry.name.endswith("-shm")
         }  # locks
 
 

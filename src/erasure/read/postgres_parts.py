@@ -50,8 +50,8 @@ def read_cluster_part(reader: Reader, group: Sequence[Entry], part: re.Match[str
         finally:
             reader.reading = reading
             reading.hits |= own.hits
-            reading.blind |= own.blind
-        clear.update(() if own.hits or own.blind else [contents])
+            reading.gaps |= own.gaps
+        clear.update(() if own.hits or own.gaps else [contents])
 
 
 @functools.lru_cache(1)
@@ -81,4 +81,4 @@ def parse_cluster_part(reader: Reader, group: Sequence[Entry], part: re.Match[st
             search = reader.search_and_open if path in pg.damaged else reader.search_raw
             search(pieces_of(file, skip_holes=True), pg.place(path))
     for path in pg.damaged:
-        reader.blind(pg.place(path), DAMAGED, "PostgreSQL: it is damaged or cut off")
+        reader.gap(pg.place(path), DAMAGED, "PostgreSQL: it is damaged or cut off")

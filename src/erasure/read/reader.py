@@ -23,20 +23,18 @@ from ..match.matcher import AnyMatcher
 from ..match.sieve import BASE64, SEPARATOR, base64_end, compiled
 from ..match.words import Found
 from ..model.errors import DAMAGED, IN_DOUBT, OPAQUE, PAST_LIMIT, UNAVAILABLE, Unreadable, describe
-from ..model.places import Blind, Place, Reading
+from ..model.places import Gap, Place, Reading
 from .signs import SIGN_CONTEXT, sign_finder
 
-Sifted = tuple[Any, Reading]
 
-
-class Knowledge(NamedTuple):
+class StoreHints(NamedTuple):
     """What the reader is told about stores."""
 
     owners: Callable[[Database], dict[str, str]]  # table -> its store; "" -> that of the other bytes
     holds_stray_memory: Callable[[str], bool]  # by path; scraps of any format turn up in such a file
 
 
-NO_KNOWLEDGE = Knowledge(lambda _: {}, lambda _: False)
+NO_HINTS = StoreHints(lambda _: {}, lambda _: False)
 
 
 class WindowSearch:
@@ -82,8 +80,8 @@ class WindowSearch:
 class Reader:
     """Searches files for needles. The self-check and `scan` both use it."""
 
-    def __init__(self, matcher: AnyMatcher, libraries: bool = True, known: Knowledge = NO_KNOWLEDGE) -> None:
-        self.matcher, self.libraries, self.known = matcher, libraries, known
+    def __init__(self, matcher: AnyMatcher, libraries: bool = True, hints: StoreHints = NO_HINTS) -> None:
+        self.matcher, self.libraries, self.hints = matcher, libraries, hints
         self.reading = Reading()
         self.allowance = self.members = 0
         self.recent: deque[tuple[str, IO[bytes]]] = deque(maxlen=6)  # members that are read together
@@ -94,8 +92,8 @@ class Reader:
         plain.search_raw(pieces_of(file, skip_holes=True) if self.matcher.texts else (), Place(""))
         return {needle for needle, _ in plain.reading.hits}
 
-    def blind(self, place: Place, code: str, reason: str, format: str = "") -> None:
-        self.reading.blind.add(Blind(place.file, code, reason, format))
+    def gap(self, place: Place, code: str, reason: str, format: str = "") -> None:
+        self.reading.gaps.add(Gap(place.file, code, reason, format))
 
     def hit(self, needle: int, place: Place) -> None:
         kind = place.kind if needle in self.matcher.texts else "vector"
@@ -124,17 +122,17 @@ class Reader:
             if getattr(error, "strerror", None):
                 error = Unreadable(describe(error), UNAVAILABLE)
             fault = error if isinstance(error, Unreadable) else Unreadable("it is damaged or cut off")
-            self.blind(place, fault.code, f"{what}: {fault}", format)
+            self.gap(place, fault.code, f"{what}: {fault}", format)
 
     @contextmanager
     def ignoring_damage(self) -> Iterator[None]:
         """For bytes that a wrong guess may have garbled. Real damage shows where they are read as given."""
-        known, self.reading.blind = self.reading.blind, set()
+        known, self.reading.gaps = self.reading.gaps, set()
         try:
             yield
         finally:
-            known.update(spot for spot in self.reading.blind if spot.code != DAMAGED)
-            self.reading.blind = known
+            known.update(spot for spot in self.reading.gaps if spot.code != DAMAGED)
+            self.reading.gaps = known
 
     def search(self, data: bytes, place: Place) -> None:
         """Search one piece of data, and what base64 and hex hide in it."""
@@ -149,7 +147,7 @@ class Reader:
                 self.hit(needle, place._replace(spelling=note))
             elif place.kind != "index":  # there every word stands alone
                 where = ", ".join(filter(None, [place.file, place.where]))
-                self.reading.blind.add(Blind(where, IN_DOUBT, note, needle=needle))
+                self.reading.gaps.add(Gap(where, IN_DOUBT, note, needle=needle))
 
     @staticmethod
     def can_batch(data: bytes, name: str) -> bool:
@@ -159,7 +157,7 @@ class Reader:
 
     def search_each(
         self, items: Sequence[tuple[Any, bytes]], sought: set[int] | None = None
-    ) -> Iterator[Sifted]:
+    ) -> Iterator[tuple[Any, Reading]]:
         """The keys of the small pieces of data that show anything, or else one of the `sought` needles.
 
         They are searched all at once, and in smaller groups only where something shows.
@@ -169,11 +167,11 @@ class Reader:
         try:
             trial.search_and_open([SEPARATOR.join(data for _, data in items)], Place(""))
         except LimitReached as error:
-            trial.blind(Place(""), PAST_LIMIT, str(error))
+            trial.gap(Place(""), PAST_LIMIT, str(error))
         found = {needle for needle, _ in trial.reading.hits}
         step = -(-len(items) // 8)
         for at in range(0, len(items), step or 1):
-            if not (found or trial.reading.blind if sought is None else found & sought):
+            if not (found or trial.reading.gaps if sought is None else found & sought):
                 return
             yield from (
                 self.search_each(items[at : at + step], sought)
@@ -217,11 +215,11 @@ class Reader:
         if not format.hides_text:
             reason, vectors = f"{format.name} is not read; {format.help}", self.matcher.vectors
             for needle in vectors.vectors if vectors else ():
-                self.reading.blind.add(Blind(place.file, OPAQUE, reason, needle=needle))
+                self.reading.gaps.add(Gap(place.file, OPAQUE, reason, needle=needle))
         elif not format.open:
-            self.blind(place, OPAQUE, f"{format.name} is not read; {format.help}", format.name)
+            self.gap(place, OPAQUE, f"{format.name} is not read; {format.help}", format.name)
         elif format.whole:
-            self.blind(place, OPAQUE, f"{format.name} is read only as a file of its own", format.name)
+            self.gap(place, OPAQUE, f"{format.name} is read only as a file of its own", format.name)
         else:
             with self.guard(place, format.name):
                 format.open(self, source, place)

@@ -10,7 +10,7 @@ from contextlib import closing
 from typing import Any
 
 from ..model.errors import UsageError, optional_module
-from ..model.places import Blind
+from ..model.places import Gap
 from ..model.results import INCONCLUSIVE, NOT_INSTALLED, PRESENT, Result
 from ..model.version import __version__
 from .closing import closing_of
@@ -34,7 +34,7 @@ class Report:
         # Only a report on a user's files has these.
         self.scope: dict[str, Any] | None = None
         self.census: Result | None = None
-        self.unread: list[Blind] = []
+        self.unread: list[Gap] = []
         self.shared_problems: set[str] = set()  # what each result says of `unread`
         self.options: list[str] = []  # that ask for the same values again
         self.cleaning: dict[str, str] = {}  # the name of each path that was scanned -> its `clean` command

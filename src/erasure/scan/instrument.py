@@ -51,6 +51,6 @@ def check_instrument(folder: Path, literal: bool = False) -> list[str]:
     faults = {
         "missed a planted marker": expected - found,
         "found a marker that was never written": found - expected,
-        "could not read its own files": [spot for spot in reading.blind if spot.needle not in found],
+        "could not read its own files": [spot for spot in reading.gaps if spot.needle not in found],
     }
     return [f"the instrument {fault}" for fault, happened in faults.items() if happened]

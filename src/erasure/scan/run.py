@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ..model.errors import as_list, printable
-from ..model.places import Blind, Reading, blind_spots
+from ..model.places import Gap, Reading, gap_lines
 from ..model.results import ABSENT, CONTROL_FAILED, INCONCLUSIVE, PRESENT, Finding, Result
 from ..process.environment import temporary_folder
 from ..report.lines import FACTS_LEFT, NO_CENSUS, VECTORS_LEFT, command_line, utc_now, without_home
@@ -30,9 +30,9 @@ def value_result(
     name: str, needle: int, reading: Reading, mask: Mask, checked: list[str], counts: Iterable[Count] = ()
 ) -> Result:
     places = reading.places(needle)
-    unread = [spot for spot in reading.blind if spot.needle is None or (spot.needle == needle and not places)]
+    unread = [spot for spot in reading.gaps if spot.needle is None or (spot.needle == needle and not places)]
     findings = scan_findings(places, mask.show, counts) if places else []
-    result = Result(name, checked=checked, findings=findings, problems=blind_spots(unread, mask.show))
+    result = Result(name, checked=checked, findings=findings, problems=gap_lines(unread, mask.show))
     result.verdict = PRESENT if places else INCONCLUSIVE if unread else ABSENT
     return result
 
@@ -57,7 +57,7 @@ def census_doubts(pool: ScanPool) -> list[str]:
 
 def census_result(pool: ScanPool, mask: Mask) -> Result:
     """Finding nothing shows only that no store that we know has marked anything deleted."""
-    result = Result("census", problems=blind_spots(pool.uncounted, mask.show))
+    result = Result("census", problems=gap_lines(pool.uncounted, mask.show))
     counts = sorted(pool.counts, key=lambda count: count[:2])
     for one in (count for count in counts if count.number):
         if one.cause:
@@ -75,8 +75,8 @@ def readings_by_needle(whole: Reading) -> dict[int | None, Reading]:
     readings: dict[int | None, Reading] = defaultdict(Reading)
     for hit in whole.hits:
         readings[hit[0]].hits.add(hit)
-    for spot in whole.blind:
-        readings[spot.needle].blind.add(spot)
+    for spot in whole.gaps:
+        readings[spot.needle].gaps.add(spot)
     return readings
 
 
@@ -115,7 +115,7 @@ def withhold(result: Result, verdict: str, problems: Sequence[str]) -> None:
 def scope_of(pool: ScanPool, paths: Sequence[str], search: Search, mask: Mask) -> dict[str, Any]:
     """What was looked at, so that a report can stand alone. Each file is counted once."""
     names = {entry.name for entry in pool.listing.files}
-    spots = {spot.file for spot in pool.reading.blind if spot.needle is None}
+    spots = {spot.file for spot in pool.reading.gaps if spot.needle is None}
     unread = {file if file in names else file.partition("!")[0] for file in spots}
     images = {name for name in names - unread if re.search(IMAGE_NAME, name)}
     control = len(search.needles()) - 1
@@ -176,8 +176,8 @@ def run_scan(
     given = [os.fsdecode(path) for path in (paths if shown_as is None else [shown_as])]
     temp, notes = temporary_folder([*(root for root in roots if root != os.sep), *avoid])
     pool, faults = read_roots(roots, search.needles(), search.literal, progress, search.exclude, temp)
-    spots = [spot for spot in pool.reading.blind if spot.needle is None]
-    unread_files, unread = {spot.file for spot in spots}, blind_spots(spots, mask.show)
+    spots = [spot for spot in pool.reading.gaps if spot.needle is None]
+    unread_files, unread = {spot.file for spot in spots}, gap_lines(spots, mask.show)
     pool.uncounted = {spot for spot in pool.uncounted if spot.file not in unread_files}  # said once
     if len(unread) > MOST_REPEATED + 1:
         unread[MOST_REPEATED:] = [f"and {len(unread) - MOST_REPEATED:,} more, which `unread` lists"]
@@ -195,7 +195,7 @@ def run_scan(
         notes.append("a label that holds a value is not printed; `request N` is the Nth person in the file")
     report = report_of("scan", faults, results or [census], [*notes, *search.notes])
     report.scope, report.census, report.shared_problems = scope, census, set(unread)
-    report.unread = sorted({Blind(mask.show(spot.file), spot.code, spot.reason) for spot in spots})
+    report.unread = sorted({Gap(mask.show(spot.file), spot.code, spot.reason) for spot in spots})
     report.options = [mask.show(without_home(word)) for word in search.words]
     report.command = command_line("scan", *scope["paths"], *report.options)
     report.cleaning = cleaning_commands(roots, given, search, mask)

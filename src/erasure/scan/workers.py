@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from ..formats.binary import IN_MEMORY
 from ..match.matcher import matcher_for
 from ..model.errors import UNAVAILABLE, StepFailed, optional_module
-from ..model.places import Blind, Place, Reading
+from ..model.places import Gap, Place, Reading
 from ..model.values import Value
 from ..process.child import Child
 from ..process.environment import scratch_folder
@@ -25,7 +25,7 @@ from ..read.listing import Entry, Listing
 from ..read.reader import Reader
 from ..stores.base import Count
 from ..stores.explain import census_of, examine
-from ..stores.table import KNOWLEDGE
+from ..stores.table import STORE_HINTS
 from .instrument import check_instrument
 
 NUMPY_FROM = 4 << 20  # bytes in a scan; on fewer, importing it costs more than it saves
@@ -45,9 +45,9 @@ class Seen(NamedTuple):
     """The reply to one task."""
 
     hits: set[tuple[int, Place]]
-    blind: set[Blind]
+    gaps: set[Gap]
     counts: list[Count]
-    uncounted: set[Blind]
+    uncounted: set[Gap]
 
 
 class ScanService:
@@ -59,13 +59,13 @@ class ScanService:
         self.counted: set[tuple[str, Path]] = set()
 
     def read(self, task: Task) -> Seen:
-        reader, counter, counts = Reader(self.matcher, known=KNOWLEDGE), Reader(self.matcher), list[Count]()
+        reader, counter, counts = Reader(self.matcher, hints=STORE_HINTS), Reader(self.matcher), list[Count]()
         read_names(reader, task.names)
         for group in worth_reading(reader, task.groups) if self.matcher.texts or self.matcher.vectors else ():
             examine(reader, group, task.share)
         for group in task.groups if task.share.number == 0 else ():
             counts += census_of(counter, group[0], self.counted)
-        return Seen(reader.reading.hits, reader.reading.blind, counts, counter.reading.blind)
+        return Seen(reader.reading.hits, reader.reading.gaps, counts, counter.reading.gaps)
 
 
 def tasks_for(listing: Listing, total: int) -> Iterator[Task]:
@@ -95,7 +95,7 @@ class ScanPool:
         self.listing, self.literal, self.progress, self.home = listing, literal, progress, home
         self.reading = Reading()
         self.counts: set[Count] = set()
-        self.uncounted: set[Blind] = set()
+        self.uncounted: set[Gap] = set()
         self.total = sum(entry.used for entry in listing.files)
 
     def run(self, needles: list[Any], meanwhile: Callable[[], None]) -> None:
@@ -151,14 +151,14 @@ class ScanPool:
             self.waiting += [task._replace(groups=[group]) for group in task.groups]
         else:
             name = task.groups[0][0].name if task.groups else "."
-            self.reading.blind.add(Blind(name, UNAVAILABLE, "the reader crashed or hung on it"))
+            self.reading.gaps.add(Gap(name, UNAVAILABLE, "the reader crashed or hung on it"))
 
     def gather(self, seen: Seen) -> None:
         """Several threads do this at once, so each set gets a finished list."""
         self.reading.hits.update([(self.first + needle, place) for needle, place in seen.hits])
-        for spot in seen.blind:
+        for spot in seen.gaps:
             needle = None if spot.needle is None else self.first + spot.needle
-            self.reading.blind.add(spot._replace(needle=needle))
+            self.reading.gaps.add(spot._replace(needle=needle))
         self.counts.update(seen.counts)
         self.uncounted.update(seen.uncounted)
 
@@ -181,7 +181,7 @@ def read_roots(
 
         pool = ScanPool(listing, literal, progress, scratch / "home")
         pool.run(needles, check)
-    pool.reading.blind |= listing.changes() | listing.blind
+    pool.reading.gaps |= listing.changes() | listing.gaps
     empty = [name or "." for root, name in roots.items() if not listing.reaches(root)]
-    pool.reading.blind |= {Blind(name, UNAVAILABLE, "there are no files to read") for name in empty}
+    pool.reading.gaps |= {Gap(name, UNAVAILABLE, "there are no files to read") for name in empty}
     return pool, faults

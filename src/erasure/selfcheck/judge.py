@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..model.places import KEY, Blind, Place, blind_spots
+from ..model.places import KEY, Gap, Place, gap_lines
 from ..model.results import ABSENT, COMPACTION_FAILED, CONTROL_FAILED, INCONCLUSIVE, KINDS, PRESENT, Result
 from ..stores.backend import Record, ids_of
 from ..stores.explain import trial_findings
@@ -18,7 +18,7 @@ class Sighting(NamedTuple):
 
     api: dict[str, list[str]]  # surface -> record ids
     places: dict[str, list[Place]]  # record id -> where it is
-    blind: set[Blind]
+    gaps: set[Gap]
 
     def shows(self, record: Record, format: str | None = None) -> set[str]:
         """The parts of a record (text, vector, key) that are on disk."""
@@ -47,15 +47,15 @@ class Judge:
         elif compaction_fault:
             result.verdict, result.problems = COMPACTION_FAILED, [compaction_fault]
         elif result.recovered:
-            result.verdict, blind = PRESENT, self.blindness(now)
-            result.problems = blind_spots(blind, self.records.show)
+            result.verdict, blind = PRESENT, self.gaps_in(now)
+            result.problems = gap_lines(blind, self.records.show)
             result.unseen = [
                 {"file": self.records.show(file), "code": code}
                 for file, code in sorted({s[:2] for s in blind})
             ]
             result.notes = list(self.unseen.values())
         else:
-            result.problems = [*self.unseen.values(), *blind_spots(self.blindness(now), self.records.show)]
+            result.problems = [*self.unseen.values(), *gap_lines(self.gaps_in(now), self.records.show)]
             result.verdict = INCONCLUSIVE if result.problems else ABSENT
         return result
 
@@ -77,17 +77,17 @@ class Judge:
             return "the control is no longer on disk"
         return ""
 
-    def blindness(self, now: Sighting) -> list[Blind]:
+    def gaps_in(self, now: Sighting) -> list[Gap]:
         lost = self.before.shows(self.records.control) - now.shows(self.records.control)
         problems = [
-            Blind("", f"control-{part}", f"the control's {part} is no longer visible on disk")
+            Gap("", f"control-{part}", f"the control's {part} is no longer visible on disk")
             for part in sorted(lost)
         ]
         if self.before.api and not self.targets.issubset(self.before.api["query"]):
-            problems.append(Blind("", "api", "the API did not return every target before the delete"))
-        formats = {spot.format for spot in now.blind if spot.format}
+            problems.append(Gap("", "api", "the API did not return every target before the delete"))
+        formats = {spot.format for spot in now.gaps if spot.format}
         calibrated = {format for format in formats if self.vouches_for(format, now)}
-        return problems + [spot for spot in now.blind if spot.format not in calibrated]
+        return problems + [spot for spot in now.gaps if spot.format not in calibrated]
 
     def vouches_for(self, format: str, now: Sighting) -> bool:
         """A format hides nothing if every record was seen in it, and the control still is."""

@@ -152,7 +152,7 @@ class Trial:
             places[id] = [place._replace(role=RETURNED) if place.live else place for place in places[id]]
         for surface, ids in now.api.items():
             api.setdefault(surface, []).extend(id for id in ids if id != records.control.id)
-        return Sighting(api, places, now.blind)
+        return Sighting(api, places, now.gaps)
 
     def close(self) -> None:
         self.ids = self.service.close()
@@ -178,7 +178,7 @@ class Trial:
         for needle, (id, part, _) in enumerate(needles.rows):
             for place in reading.places(needle):
                 places[id].append(place._replace(region=KEY) if part == "key" else place)
-        return Sighting(api, places, reading.blind)
+        return Sighting(api, places, reading.gaps)
 
     def failure(self, error: Exception) -> str:
         self.session.stop()  # it may hang, or hold a server

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..formats.binary import open_file, pieces_of
 from ..model.errors import Unreadable
-from ..model.places import blind_spots
+from ..model.places import gap_lines
 from ..model.results import KINDS
 from ..stores.backend import Record, float32
 from ..stores.explain import cause_at
@@ -38,8 +38,8 @@ def writes_until_gone(trial: Trial, most: int) -> dict[str, int | None]:
 def files_with_residue(trial: Trial, setup: Calibration) -> dict[str, set[Path]]:
     """For each kind. Stray process memory is chance, and is left out."""
     now, files = trial.look(setup.needles, {}), defaultdict(set)
-    if problems := setup.judge.blindness(now):
-        raise Unreadable(blind_spots(problems, trial.show)[0])
+    if problems := setup.judge.gaps_in(now):
+        raise Unreadable(gap_lines(problems, trial.show)[0])
     for place in now.places.get(setup.records.targets[0].id, ()):
         if not ((cause := cause_at(place)) and cause.by_chance):
             files[place.kind].add(trial.folder / place.file.partition("!")[0])

@@ -23,7 +23,7 @@ from ..read.listing import Entry, Listing
 from ..read.reader import Reader
 from .base import Cause, Count, Store
 from .sqlite.store import SQLiteStore, has_database
-from .table import CAUSES, KNOWLEDGE, STORE_KINDS, STORES, store_around, stores_marked_by
+from .table import CAUSES, STORE_HINTS, STORE_KINDS, STORES, store_around, stores_marked_by
 
 
 def shown_as(path: Path, entry: Entry) -> str:
@@ -108,14 +108,14 @@ def read_folder(
     """
     for attempt in range(5):
         time.sleep(0.1 * attempt)
-        reader, listing = Reader(matcher, libraries, KNOWLEDGE), Listing({str(folder): "", **(more or {})})
+        reader, listing = Reader(matcher, libraries, STORE_HINTS), Listing({str(folder): "", **(more or {})})
         read_names(reader, list(listing.names()))
         for group in listing.groups():
             (examine if explain else read_group)(reader, group)
-        unsettled = listing.changes() | listing.blind
+        unsettled = listing.changes() | listing.gaps
         if not unsettled:
             break
-    reader.reading.blind |= unsettled
+    reader.reading.gaps |= unsettled
     return reader.reading
 
 

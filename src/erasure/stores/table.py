@@ -13,7 +13,7 @@ from ..formats.sqlite.pages import SQLITE_MAGIC
 from ..formats.sqlite.tables import Database, has_columns, open_database
 from ..formats.table import formats_of
 from ..match.sieve import compiled
-from ..read.reader import Knowledge
+from ..read.reader import StoreHints
 from .agents import AgentSessions
 from .base import Store
 from .chroma.store import ChromaStore
@@ -80,7 +80,7 @@ def table_owners(db: Database) -> dict[str, str]:
     return {**dict(owned), "": kinds[0].name}
 
 
-KNOWLEDGE = Knowledge(table_owners, lambda path: any(kind.holds_stray_memory(path) for kind in STORES))
+STORE_HINTS = StoreHints(table_owners, lambda path: any(kind.holds_stray_memory(path) for kind in STORES))
 
 
 def kinds_starting(head: bytes) -> list[type[Store]]:

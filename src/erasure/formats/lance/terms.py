@@ -17,7 +17,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from ...match.spellings import word_spellings
 from ...model.errors import IN_DOUBT, OPAQUE, Unreadable, optional_module
-from ...model.places import Blind, Place
+from ...model.places import Gap, Place
 from ..base import Source
 from ..binary import IN_MEMORY, descriptor_path, pieces_of, read_at, spooled
 from ..columnar import read_lance
@@ -147,11 +147,11 @@ def search_terms(reader: Reader, fst: bytes, partners: Sequence[str], place: Pla
     ]
     lance = reader.libraries and optional_module("lance")
     if not hasattr(lance, "tokenize"):
-        reader.blind(place, OPAQUE, f"{LANCE_TERMS} is not read; pip install -U pylance", LANCE_TERMS)
+        reader.gap(place, OPAQUE, f"{LANCE_TERMS} is not read; pip install -U pylance", LANCE_TERMS)
         for needle in (needle for needle, text in spellings if came_together(fst, text)):
             reader.hit(needle, place)
         return
-    reader.reading.blind.add(waiting := Blind(place.file, OPAQUE, f"{LANCE_TERMS} lacks its other files"))
+    reader.reading.gaps.add(waiting := Gap(place.file, OPAQUE, f"{LANCE_TERMS} lacks its other files"))
     if len(partners) < 2:
         return
     tokenize, rows = index_of(lance, partners)
@@ -162,5 +162,5 @@ def search_terms(reader: Reader, fst: bytes, partners: Sequence[str], place: Pla
                 reader.hit(needle, place)
             else:
                 reason = f"{LANCE_TERMS} has one of its words, and never keeps the others"
-                reader.reading.blind.add(Blind(place.file, IN_DOUBT, reason, needle=needle))
-    reader.reading.blind.remove(waiting)
+                reader.reading.gaps.add(Gap(place.file, IN_DOUBT, reason, needle=needle))
+    reader.reading.gaps.remove(waiting)

@@ -47,6 +47,6 @@ def pg_parts(names: Collection[str]) -> Iterator[list[str]]:
 def read_pg_apart(reader: Reader, source: Source, place: Place) -> None:
     """A file of a cluster that is in an archive, renamed, or scanned without the rest."""
     folder = place._replace(file=re.sub(PG_INSIDE, "", place.file) or ".")
-    reader.blind(folder, OPAQUE, "PostgreSQL is read only as a whole data folder on disk; scan that")
+    reader.gap(folder, OPAQUE, "PostgreSQL is read only as a whole data folder on disk; scan that")
     if not source.position:  # streams in it are cut by its pages, and each would be reported as damaged
         reader.search_raw(source.take(), place)

@@ -12,7 +12,7 @@ from typing import IO, TYPE_CHECKING
 
 from ...match.sieve import SEPARATOR, compiled
 from ...model.errors import IN_DOUBT, OPAQUE, PAST_LIMIT, Unreadable
-from ...model.places import DEAD_ROW, FREED_ROW, LIVE_ROW, Blind, Place
+from ...model.places import DEAD_ROW, FREED_ROW, LIVE_ROW, Gap, Place
 from ..binary import CHUNK, DAMAGE, Stream, open_file, read_at
 from ..compressed import decompressed
 from .cluster import (
@@ -73,7 +73,7 @@ class ClusterReader:
         """One line for a database's folder, or for the log."""
         folder = next(iter(self.names.values())).rpartition("/")[0] or "."
         reason = f"PostgreSQL: {reason}; run the statements in docs/servers.md, and scan again"
-        self.reader.reading.blind.add(Blind(folder, IN_DOUBT, reason, needle=needle))
+        self.reader.reading.gaps.add(Gap(folder, IN_DOUBT, reason, needle=needle))
 
     def read_relation(self, cluster: PgCluster, database: int, node: int, fork: bool) -> None:
         """A `fork` is one of the maps beside a table or an index."""
@@ -206,9 +206,7 @@ class ClusterReader:
         self.reader.spend(len(text))
         self.add(place, text)
         if max(len(data), size * compressed) > LONGEST_DATUM:
-            self.reader.blind(
-                self.folder, PAST_LIMIT, f"PostgreSQL: a value is over {LONGEST_DATUM >> 20} MB"
-            )
+            self.reader.gap(self.folder, PAST_LIMIT, f"PostgreSQL: a value is over {LONGEST_DATUM >> 20} MB")
         elif not (whole and end == len(data)):
             self.add(place, data)
             if has_start or len(data) < SHORTEST_PIECE or compiled(PLAIN_PIECE).match(data):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from ...match.sieve import SEPARATOR
 from ...model.errors import DAMAGED, OPAQUE, Unreadable
-from ...model.places import FREED_PAYLOAD, INDEX, LIVE_PAYLOAD, Blind, Place
+from ...model.places import FREED_PAYLOAD, INDEX, LIVE_PAYLOAD, Gap, Place
 from ..base import Source
 from ..binary import batches_of, pieces_of
 from .files import (
@@ -43,8 +43,8 @@ def shard_of(place: Place) -> Place:
 
 
 def hide_in_shard(reader: Reader, place: Place, reason: str, needles: Iterable[int | None] = (None,)) -> None:
-    reader.reading.blind.update(
-        Blind(shard_of(place).file, OPAQUE, f"Qdrant: {reason}", needle=needle) for needle in needles
+    reader.reading.gaps.update(
+        Gap(shard_of(place).file, OPAQUE, f"Qdrant: {reason}", needle=needle) for needle in needles
     )
 
 
@@ -66,7 +66,7 @@ def read_qdrant_payloads(reader: Reader, source: Source, place: Place) -> bool:
             reader.search_raw(reader.metered(texts), place._replace(region=region))
         whole.update(at for at, _ in batch)
     if any(start >= 0 and start not in whole for start in live):
-        reader.blind(shard_of(place), DAMAGED, "Qdrant: it is damaged or cut off")
+        reader.gap(shard_of(place), DAMAGED, "Qdrant: it is damaged or cut off")
     elif None in whole and (page or full):
         hide_in_shard(reader, place, QDRANT_SCRAPS)
     return True

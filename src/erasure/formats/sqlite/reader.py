@@ -11,7 +11,7 @@ from typing import IO, TYPE_CHECKING
 
 from ...match.sieve import SEPARATOR
 from ...model.errors import IN_DOUBT, OPAQUE, Unreadable
-from ...model.places import FREED_INDEX, INDEX, LEFTOVER, LIVE_ROW, Blind, Place
+from ...model.places import FREED_INDEX, INDEX, LEFTOVER, LIVE_ROW, Gap, Place
 from ..base import REMNANT, deeper
 from ..binary import CHUNK, Stream, pieces_of, read_at, spooled
 from .fts5 import (
@@ -48,7 +48,7 @@ class DatabaseReader:
         tables: list[Table] = []
         with self.reader.guard(self.places[0], "SQLite"):
             tables = self.db.tables
-            self.owners = self.reader.known.owners(self.db)
+            self.owners = self.reader.hints.owners(self.db)
             self.db.check_length()
         indexes = [table for table in tables if FTS_TABLE.match(table.sql)]
         shadows = {
@@ -70,7 +70,7 @@ class DatabaseReader:
             self.reader.hit(needle, self.place(self.db.pages.live(table.root), True, table.name, None))
         reason = "a keyword index has a row for each of its words, perhaps of several people"
         for needle in spread_over_rows(self.db, table, self.reader.matcher.texts):
-            self.reader.reading.blind.add(Blind(self.places[0].file, IN_DOUBT, reason, needle=needle))
+            self.reader.reading.gaps.add(Gap(self.places[0].file, IN_DOUBT, reason, needle=needle))
 
     def excuse_remnants(self) -> None:
         """A half-overwritten stream was read up to its damage, and its rest is gone for good.
@@ -78,8 +78,8 @@ class DatabaseReader:
         That holds unless a deleted overflow chain was found, in which the stream might go on.
         """
         if self.db.JOINED not in self.db.state:
-            files, blind = {place.file for place in self.places}, self.reader.reading.blind
-            blind -= {spot for spot in blind if spot.format == REMNANT and spot.file in files}
+            files, gaps = {place.file for place in self.places}, self.reader.reading.gaps
+            gaps -= {spot for spot in gaps if spot.format == REMNANT and spot.file in files}
 
     def place(self, image: int, live: bool, table: str | None, index: str | None) -> Place:
         base = self.places[self.db.pages.locate(image)[0]]
@@ -182,7 +182,7 @@ def read_sqlite(reader: Reader, files: Sequence[IO[bytes]], places: Sequence[Pla
     with reader.guard(places[0], "SQLite"):
         DatabaseReader(reader, Database(files[0], files[1:]), places).read()
     page_size = stated_page_size(read_at(files[0], 0, 32))
-    faulty = {spot.file for spot in reader.reading.blind if spot.needle is None}
+    faulty = {spot.file for spot in reader.reading.gaps if spot.needle is None}
     for file, place in zip(files, places):
         head, found = read_at(file, 0, 32), {n for n, spot in reader.reading.hits if spot.file == place.file}
         is_paged = head.startswith((SQLITE_MAGIC, *WAL_MAGIC)) and stated_page_size(head) == page_size
