@@ -46,6 +46,7 @@ import zlib
 from collections import Counter, defaultdict, deque, namedtuple
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any, ClassVar, IO, NamedTuple, NoReturn, TYPE_CHECKING, TypeVar, Union, cast
@@ -235,37 +236,34 @@ KINDS = ("text", "index", "vector")
 AFTER_REMEDY = "after the remedy"  # starts each line that says what a remedy left
 
 
-class FindingFields(NamedTuple):
+# What `clean --remove` can do with the records of a finding.
+REMOVABLE = "removable"  # it can take them, and whether the application minds is for the user to say
+SAFE_TO_REMOVE = "safe"  # a log, or rows without an owner or marked as deleted: `scan` proposes it
+BY_RECORD = "by record"  # they belong to an account that stays, so each has to be named
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One place that holds a target or a value, or in which the census counted deleted records."""
+
     kind: str  # text, index or vector
     file: str  # relative to the store; "!" leads into an archive
     where: str
     table: str | None = None
     live: bool | None = None  # a live row, leftover bytes, or None where that is not known
     cause: str | None = None
-    count: int | None = None  # type: ignore[assignment]  # of deleted records, in a census
-
-
-class Finding(FindingFields):
-    """One place that holds a target or a value.
-
-    Callers may unpack it, so it stays a tuple of seven, and further facts are attributes.
-    """
-
+    count: int | None = None  # of deleted records, in a census
     store: str | None = None  # the kind of store that was recognised
     store_path: str | None = None  # that store's file or folder
     row: int | None = None  # a SQLite rowid
     spelling: str | None = None  # how it differs there from the value as given
     column: str | None = None  # of the requests: which of a person's values this is
-
-    def fields(self) -> dict[str, Any]:
-        return {**self._asdict(), **vars(self)}
-
-    def changed(self, **changes: Any) -> Finding:
-        """Like `_replace`, and it keeps and sets the attributes too."""
-        fields = {**self.fields(), **changes}
-        finding = Finding(*(fields.pop(name) for name in self._fields))
-        vars(finding).update((name, value) for name, value in fields.items() if value is not None)
-        return finding
+    # The place in the user's terms, PATH:TABLE:RECORD.
+    place_path: str | None = None  # where that is not `file`, as for a Chroma folder
+    collection: str | None = None  # where that is not `table`
+    records: tuple[str, ...] = ()  # line numbers, JSON keys, rowids or a store's own ids
+    record_kind: str = ""  # line, row, member, record or file; empty for leftover bytes
+    removal: str = ""  # empty where --remove cannot take them
 
 
 class Result(SimpleNamespace):
@@ -5979,8 +5977,21 @@ def is_installed(backend: type[Backend]) -> bool:
 # What one module knows of one kind of store: how to recognise, explain, count and clean it.
 
 SIDE_FILE = r"(?:-wal|-shm|-journal|\.wal|\.shadow)$"  # what a store in one file keeps beside it
-# The `fix` of a cause that `clean` removes starts with this.
-BY_CLEAN = "write a copy without it: erasure_selfcheck.py clean SOURCE DEST"
+
+
+class Remedy(NamedTuple):
+    """What removes the residue of a cause."""
+
+    advice: str = ""  # what the user has to do, or to know besides
+    by_clean: bool = False
+    needs_user: bool = False  # `clean` removes it only for the ids given as --user
+
+    def __str__(self) -> str:
+        command = "clean --user ID" if self.needs_user else "clean" if self.by_clean else ""
+        return "; ".join(filter(None, [command and f"`{command}` removes it", self.advice]))
+
+
+BY_CLEAN = Remedy(by_clean=True)
 
 
 class Cause(NamedTuple):
@@ -5988,7 +5999,7 @@ class Cause(NamedTuple):
 
     id: str  # public, and kept for good
     why: str
-    fix: str
+    fix: Remedy
     upstream: str = ""
     table: str = ""
     region: str = ""
@@ -5996,7 +6007,7 @@ class Cause(NamedTuple):
     file: str = ""  # a regular expression for the end of the file's name
     also_live: bool = False  # a record that was never deleted is found there too
     by_chance: bool = False  # it varies from run to run, so baselines and --until-gone leave it out
-    roams: bool = False  # which table or region holds it varies, so baselines compare only the store
+    place_varies: bool = False  # from run to run, so baselines compare only the store
 
     def fits(self, place: Place) -> bool:
         region = LEFTOVER if place.region == FREED_INDEX else place.region
@@ -6055,7 +6066,7 @@ class Store:
 
     causes: ClassVar[tuple[Cause, ...]] = ()  # the first that fits a place wins
     shows_live: ClassVar[bool] = True  # whether the reader can tell a live record in it from residue
-    if_live: ClassVar[str] = ""  # its own advice for a finding without a cause, which may be live
+    if_live: ClassVar[Remedy | None] = None  # for a finding without a cause, which may be live
     backends: ClassVar[tuple[type[Backend], ...]] = ()
 
     # For the environment of a child.
@@ -6077,7 +6088,7 @@ class Store:
         return False
 
     @staticmethod
-    def advice(cause: Cause, finding: Finding) -> str:
+    def advice(cause: Cause, finding: Finding) -> Remedy:
         """What to do about a finding in a user's store."""
         return cause.fix
 
@@ -6251,7 +6262,7 @@ class AgentSessions(RowStore):
         Cause(
             "openai-agents.branch",
             "no branch lists it: an older delete_branch() left it, or a plain SQLiteSession wrote it",
-            f"{BY_CLEAN} --user ID, giving the id of each session that no plain SQLiteSession uses",
+            Remedy("give the id of each session that no plain SQLiteSession uses", True, needs_user=True),
             "openai/openai-agents-python#3346",
             table="agent_messages",
             role=DEAD_RECORD,
@@ -7252,14 +7263,14 @@ class DelentiaStore(RowStore):
         Cause(
             "delentia.log",
             "the log is append-only: it keeps ids and provenance, and with sealing off the text",
-            UNSEALED,
+            Remedy(UNSEALED),
             table="memory_events",
             role=DEAD_RECORD,
         ),
         Cause(
             "delentia.rows",
             "by design no row is deleted: a revoked memory keeps its text, and an erased person their id",
-            "erase_person() scrubs the text of all that person's memories; nothing removes the id",
+            Remedy("erase_person() scrubs the text of all that person's memories; nothing removes the id"),
             table="memories",
             role=DEAD_RECORD,
         ),
@@ -7819,7 +7830,7 @@ class KuzuStore(Store):
     name, backends, format, shows_live = "kuzu", (Graphiti,), "Kuzu", False
     offline = {"GRAPHITI_TELEMETRY_ENABLED": "false"}
     causes = (Cause("kuzu.pages", "Kuzu marks rows deleted, and their bytes stay", BY_CLEAN, also_live=True),)
-    if_live = f"if a query still returns it, delete its node or relationship; then {BY_CLEAN}"
+    if_live = Remedy("if a query still returns it, first delete its node or relationship", by_clean=True)
     cost = "writes the graph to a new file; internal ids, row order and CREATE TYPE names are not kept"
 
     def check_cleanable(self) -> None:
@@ -8260,7 +8271,7 @@ class LanceStore(Store):
         Cause(
             "lance.tag",
             "by design a tag or branch keeps its version, with the rows deleted since",
-            "if you no longer need the tag or branch, delete it, and then run clean",
+            Remedy("if you no longer need the tag or branch, delete it, and then run clean"),
             role=HELD_VERSION,
             also_live=True,
         ),
@@ -8592,8 +8603,11 @@ class LlamaDocstore(Store):
         Cause(
             "llama-index.docstore",
             "by default delete_ref_doc() leaves the nodes in the docstore",
-            f"{BY_CLEAN} --user ID, giving the id of each document that you deleted; "
-            "in future, pass delete_from_docstore=True",
+            Remedy(
+                "give the id of each document that you deleted; in future, pass delete_from_docstore=True",
+                by_clean=True,
+                needs_user=True,
+            ),
             "run-llama/llama_index#15529",
             also_live=True,
         ),
@@ -8771,7 +8785,7 @@ class Mem0Faiss(Store):
         Cause(
             "mem0.faiss",
             "mem0 1 leaves a deleted memory's vector in FAISS, and after a restart mem0 2 its entities",
-            f"{BY_CLEAN}. If that refuses the index, add the live memories to a new store",
+            Remedy("if clean refuses the index, add the live memories to a new store", by_clean=True),
             file=rf"\.faiss|{ENTITIES}\.json",
             also_live=True,
         ),
@@ -8906,7 +8920,7 @@ class QdrantLocalStore(RowStore):
         Cause(
             "qdrant.orphan",
             "meta.json does not list this collection: delete_collection() ignores a failure to remove it",
-            "remove the collection's folder, unless you keep it as a backup",
+            Remedy("remove the collection's folder, unless you keep it as a backup"),
             table="points",
             role=UNLISTED,
         ),
@@ -8921,7 +8935,7 @@ class QdrantLocalStore(RowStore):
         Cause(
             "qdrant.returns",
             "an update of a deleted point writes it back, and it returns after a restart",
-            "upgrade qdrant-client (1.21.0 refuses the update), and delete the point again",
+            Remedy("upgrade qdrant-client (1.21.0 refuses the update), and delete the point again"),
             "qdrant/qdrant-client#1427",
             table="points",
             role=RETURNED,
@@ -9077,14 +9091,16 @@ class Mem0Store(RowStore):
         Cause(
             "mem0.history",
             "by design history keeps the text of every add, update and delete",
-            f"{BY_CLEAN}. For an updated memory's old wording, first delete the memory and add it again",
+            Remedy(
+                "for an updated memory's old wording, first delete the memory and add it again", by_clean=True
+            ),
             table="history",
             role=DEAD_RECORD,
         ),
         Cause(
             "mem0.messages",
             "a user's last 10 messages are kept for the next LLM prompt",
-            f"{BY_CLEAN} --user ID",
+            Remedy(by_clean=True, needs_user=True),
             table="messages",
             region=LIVE_ROW,
         ),
@@ -9543,7 +9559,7 @@ def old_values_in(cluster: PgCluster, database: int, node: int) -> dict[str, int
 class PostgresStore(Store):
     name, backends, landmarks = "postgres", (PgVector,), (PG_CONTROL,)
     cost = "locks and rewrites the tables, and analyses all; WAL archives and replicas keep their copies"
-    cause = functools.partial(Cause, fix=BY_STATEMENTS, roams=True)
+    cause = functools.partial(Cause, fix=Remedy(BY_STATEMENTS), place_varies=True)
     heap = cause("postgres.heap", "plain VACUUM frees a row's space and does not zero it", role=OLD_ROWS)
     causes = (
         cause(
@@ -9785,8 +9801,8 @@ class QdrantServerShard(QdrantShard):
     name, backends = "qdrant-server", ()
 
     @staticmethod
-    def advice(cause: Cause, finding: Finding) -> str:
-        return ON_A_SERVER
+    def advice(cause: Cause, finding: Finding) -> Remedy:
+        return Remedy(ON_A_SERVER)
 
     def check_cleanable(self) -> None:
         raise CannotClean(f"it is a server's shard: {ON_A_SERVER}")
@@ -9947,14 +9963,14 @@ class RedisFile(Store):
         Cause(
             "redis.aof",
             "by design the log keeps every key, live or deleted, until it is rewritten",
-            "DEL the key if it is still there; then BGREWRITEAOF, and wait for it to end",
+            Remedy("DEL the key if it is still there; then BGREWRITEAOF, and wait for it to end"),
             "redis/redis#8428",
             file=r"\.aof|\.base\.rdb",
         ),
         Cause(
             "redis.rdb",
             "by design a snapshot keeps every key, live or since deleted, until the next one",
-            "DEL the key if it is still there; then SAVE",
+            Remedy("DEL the key if it is still there; then SAVE"),
         ),
     )
 
@@ -10157,8 +10173,8 @@ def cause_at(place: Place) -> Cause | None:
 def finding_at(place: Place, cause: Cause | None, show: Callable[[str], str]) -> Finding:
     where, table = show(place.where or "file contents"), place.table and show(place.table)
     finding = Finding(place.kind, show(place.file), where, table, place.live, cause.id if cause else None)
-    finding = finding.changed(row=place.row, spelling=place.spelling or None)
-    return finding.changed(store=place.store, store_path=show(place.root or ".")) if place.store else finding
+    finding = replace(finding, row=place.row, spelling=place.spelling or None)
+    return replace(finding, store=place.store, store_path=show(place.root or ".")) if place.store else finding
 
 
 def in_order(findings: Iterable[Finding]) -> list[Finding]:
@@ -10186,7 +10202,7 @@ def scan_findings(
     def finding(place: Place, cause: Cause | None) -> Finding:
         if cause and cause.also_live:
             if deleted.get((place.root, cause.id)) == 0:  # the census looked, and saw nothing deleted
-                return finding_at(place, None, show).changed(live=True)
+                return replace(finding_at(place, None, show), live=True)
             shown = STORE_KINDS[place.store].shows_live or deleted[place.root, cause.id]
             cause = cause if shown and (place.store, place.root) not in with_live_row else None
         return finding_at(place, cause, show)
@@ -10780,7 +10796,6 @@ MAYBE_LIVE = (
 )
 LEFT_BY_CLEAN = "clean has left this; see what it says of the store"
 CLEAN_AGAIN = "run clean again with"
-CLEAN_OPTIONS = re.escape(BY_CLEAN) + "((?: --[a-z]+ [A-Z]+)*)"
 FEW = 3  # files, rows or people that are named in any case
 MOST_STORES = 12  # and as many more as a list has items
 
@@ -10800,12 +10815,12 @@ def where_in_file(finding: Finding) -> str:
     return LEFTOVER if finding.where.endswith(LEFTOVER) else finding.where
 
 
-def fix_for(finding: Finding) -> str:
+def fix_for(finding: Finding) -> Remedy:
     if "!" in finding.file:
-        return IN_ARCHIVE
+        return Remedy(IN_ARCHIVE)
     kind = STORE_KINDS.get(finding.store or "", Store)
     if not finding.cause:
-        return kind.if_live or (MAYBE_LIVE if finding.store else IN_NO_STORE)
+        return kind.if_live or Remedy(MAYBE_LIVE if finding.store else IN_NO_STORE)
     return kind.advice(CAUSES[finding.cause], finding)
 
 
@@ -10873,17 +10888,16 @@ class WorkList:
             for fix in dict.fromkeys(fix_for(finding) for _, finding in found):
                 self.add_fix(fix, holder, found[0][1].store_path or "")
 
-    def add_fix(self, fix: str, holder: str, path: str) -> None:
+    def add_fix(self, remedy: Remedy, holder: str, path: str) -> None:
         """One `clean` serves all the stores of a folder."""
-        cure, commands = re.search(CLEAN_OPTIONS, fix), self.report.cleaning
-        if cure and self.report.job == "clean":
-            fix = fix.replace(BY_CLEAN, CLEAN_AGAIN) if cure[1] else LEFT_BY_CLEAN
-        elif cure and path.startswith(".."):
+        fix, commands = remedy.advice, self.report.cleaning
+        if remedy.by_clean and self.report.job == "clean":
+            fix = f"{CLEAN_AGAIN} --user ID; {fix}".rstrip("; ") if remedy.needs_user else LEFT_BY_CLEAN
+        elif remedy.by_clean and path.startswith(".."):
             fix = "only a part of this store was scanned; scan its whole folder, which clean needs too"
-        elif cure:
+        elif remedy.by_clean:
             holders = self.by_clean[commands.get(path.partition("/")[0]) or next(iter(commands.values()))]
-            holders[holder] = cure[1] or holders.get(holder, "")
-            fix = "" if fix == cure[0] else fix.replace(BY_CLEAN, "run clean")
+            holders[holder] = " --user ID" if remedy.needs_user else holders.get(holder, "")
         if fix:
             self.by_hand[fix][holder] = None
 
@@ -11324,11 +11338,16 @@ VERDICTS_DEFINED = (
 
 def json_fields(fields: dict[str, Any]) -> dict[str, Any]:
     """The keys that belong to an option appear only with it."""
-    optional = ("after_purge", "remedy", "writes_until_gone", "baseline", "count", "unseen")
+    optional = ("after_purge", "remedy", "writes_until_gone", "baseline", "unseen")
     shown = {key: value for key, value in fields.items() if value is not None or key not in optional}
     for key in shown.keys() & {"findings", "after_delete_findings"}:
-        shown[key] = [json_fields(finding.fields()) for finding in shown[key]]
+        shown[key] = [json_finding(finding) for finding in shown[key]]
     return shown
+
+
+def json_finding(finding: Finding) -> dict[str, Any]:
+    always = ("table", "live", "cause")
+    return {key: fact for key, fact in vars(finding).items() if fact not in (None, "", ()) or key in always}
 
 
 def as_json(report: Report) -> dict[str, Any]:
@@ -11336,7 +11355,7 @@ def as_json(report: Report) -> dict[str, Any]:
     if report.scope:
         scanned["scope"] = report.scope
         scanned["unread"] = [{"file": s.file, "code": s.code, "reason": s.reason} for s in report.unread]
-        scanned["census"] = [json_fields(f.fields()) for f in (report.census or Result()).findings]
+        scanned["census"] = [json_finding(f) for f in (report.census or Result()).findings]
         scanned["statements"] = WorkList(report).statements()
     return {
         "schema": 1,
@@ -11348,7 +11367,7 @@ def as_json(report: Report) -> dict[str, Any]:
         **report.more_json(),
         "results": [json_fields(vars(result)) for result in report.results],
         "causes": {
-            id: {"why": c.why, "fix": c.fix, "upstream": c.upstream or None} for id, c in causes.items()
+            id: {"why": c.why, "fix": str(c.fix), "upstream": c.upstream or None} for id, c in causes.items()
         },
         "notes": report.notes,
         "limits": limits(report),
@@ -12419,7 +12438,7 @@ def person_result(name: str, person: Request, results: Sequence[Result]) -> Resu
     """`results` has one for each of their values."""
     result = Result(name, checked=results[0].checked, problems=list(person.unsearched))
     for (column, _), part in zip(person.values, results):
-        result.findings += [finding.changed(column=column) for finding in part.findings]
+        result.findings += [replace(finding, column=column) for finding in part.findings]
         result.problems += [f"{problem} (column {column})" for problem in part.problems]
     result.verdict = PRESENT if result.findings else INCONCLUSIVE if result.problems else ABSENT
     return result
@@ -12440,7 +12459,7 @@ def census_result(pool: ScanPool, mask: Mask) -> Result:
     for one in (count for count in counts if count.number):
         if one.cause:
             finding = Finding(one.kind, mask.show(one.file), one.what, one.table, None, one.cause, one.number)
-            result.findings.append(finding.changed(store=one.store, store_path=mask.show(one.root)))
+            result.findings.append(replace(finding, store=one.store, store_path=mask.show(one.root)))
         else:
             result.notes.append(f"{one.number} {one.what} in {mask.show(one.file)}")
     result.checked = sorted({count.what for count in counts})
@@ -13515,9 +13534,9 @@ def residue_keys(
 ) -> Residue:
     """What a baseline compares. Which table a freed page last belonged to is chance."""
     keys = {text: text for text in map("the API returns it ({})".format, api_returns)}
-    roaming = [f for f in findings if f.cause in CAUSES and CAUSES[f.cause].roams]
-    keys.update((text, text) for text in (f"{f.kind} in {str(f.cause).split('.')[0]}" for f in roaming))
-    for finding in (f for f in without_stale_copies(findings) if not (is_by_chance(f) or f in roaming)):
+    varying = [f for f in findings if f.cause in CAUSES and CAUSES[f.cause].place_varies]
+    keys.update((text, text) for text in (f"{f.kind} in {str(f.cause).split('.')[0]}" for f in varying))
+    for finding in (f for f in without_stale_copies(findings) if not (is_by_chance(f) or f in varying)):
         table = "leftover bytes" if finding.live is False else finding.table
         start, end = f"{finding.kind} in ", f" ({table})" if table else ""
         keys[start + without_numbers(finding.file) + end] = start + file_pattern(finding.file) + end
@@ -13901,7 +13920,7 @@ def purge_store(trial: Trial, setup: Calibration, result: Result) -> None:
         if backend.purge is not Backend.purge:
             code = purge_server(trial)
         else:
-            if any("--user" in CAUSES[f.cause].fix for f in result.findings if f.cause):
+            if any(CAUSES[f.cause].fix.needs_user for f in result.findings if f.cause):
                 code = "clean(source, dest, users=[...])\n"
             if "query" in result.api_returns:  # it is live, and clean keeps all that is
                 code = f"# First restart, and delete again until the API no longer returns it.\n{code}"

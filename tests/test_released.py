@@ -43,11 +43,11 @@ def test_public_names_and_their_arguments():
         assert all(default for *_, default in (p for p in now if p not in released))
 
 
-def test_attributes_and_tuples(report):
+def test_attributes(report):
     assert set(RELEASED["attributes"]["Report"]) <= set(dir(report))
     assert set(RELEASED["attributes"]["Result"]) <= set(dir(report.results[0]))
-    assert list(report.results[0].findings[0]._fields) == RELEASED["tuples"]["Finding"]
-    assert list(es.verify(STORED / "receipts-1.jsonl")._fields) == RELEASED["tuples"]["verify"]
+    assert set(RELEASED["attributes"]["Finding"]) <= set(dir(report.results[0].findings[0]))
+    assert set(RELEASED["attributes"]["verify"]) <= set(dir(es.verify(STORED / "receipts-1.jsonl")))
 
 
 @pytest.mark.parametrize("command", RELEASED["flags"])

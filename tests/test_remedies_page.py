@@ -12,7 +12,7 @@ import erasure_selfcheck as es  # noqa: E402
 
 
 def cure(cause):
-    return re.sub(es.CLEAN_OPTIONS, r"`clean\1`", cause.fix)
+    return str(cause.fix).replace("` removes it", "`")
 
 
 def remedy(kind):

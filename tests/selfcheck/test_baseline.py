@@ -1,6 +1,7 @@
 """What a baseline excuses, and what it does not."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -14,10 +15,10 @@ def test_residue_by_chance_is_new_only_in_a_row_that_was_clean(old, new):
     assert es.sort_residue(es.Result(verdict="PRESENT", findings=[STRAY]), old)["new"] == new
 
 
-def test_residue_that_roams_is_compared_by_its_store():
+def test_residue_whose_place_varies_is_compared_by_its_store():
     heap, log = (es.Finding("text", "any", "", cause=f"postgres.{part}") for part in ("heap", "wal"))
     known = es.residue_keys([heap], [], [])
-    result = es.Result(verdict="PRESENT", findings=[log, log._replace(kind="vector")])
+    result = es.Result(verdict="PRESENT", findings=[log, replace(log, kind="vector")])
     assert es.sort_residue(result, known)["new"] == ["vector in postgres"]
 
 

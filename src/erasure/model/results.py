@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 ABSENT = "absent"
 PRESENT = "PRESENT"
@@ -18,37 +19,34 @@ KINDS = ("text", "index", "vector")
 AFTER_REMEDY = "after the remedy"  # starts each line that says what a remedy left
 
 
-class FindingFields(NamedTuple):
+# What `clean --remove` can do with the records of a finding.
+REMOVABLE = "removable"  # it can take them, and whether the application minds is for the user to say
+SAFE_TO_REMOVE = "safe"  # a log, or rows without an owner or marked as deleted: `scan` proposes it
+BY_RECORD = "by record"  # they belong to an account that stays, so each has to be named
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One place that holds a target or a value, or in which the census counted deleted records."""
+
     kind: str  # text, index or vector
     file: str  # relative to the store; "!" leads into an archive
     where: str
     table: str | None = None
     live: bool | None = None  # a live row, leftover bytes, or None where that is not known
     cause: str | None = None
-    count: int | None = None  # type: ignore[assignment]  # of deleted records, in a census
-
-
-class Finding(FindingFields):
-    """One place that holds a target or a value.
-
-    Callers may unpack it, so it stays a tuple of seven, and further facts are attributes.
-    """
-
+    count: int | None = None  # of deleted records, in a census
     store: str | None = None  # the kind of store that was recognised
     store_path: str | None = None  # that store's file or folder
     row: int | None = None  # a SQLite rowid
     spelling: str | None = None  # how it differs there from the value as given
     column: str | None = None  # of the requests: which of a person's values this is
-
-    def fields(self) -> dict[str, Any]:
-        return {**self._asdict(), **vars(self)}
-
-    def changed(self, **changes: Any) -> Finding:
-        """Like `_replace`, and it keeps and sets the attributes too."""
-        fields = {**self.fields(), **changes}
-        finding = Finding(*(fields.pop(name) for name in self._fields))
-        vars(finding).update((name, value) for name, value in fields.items() if value is not None)
-        return finding
+    # The place in the user's terms, PATH:TABLE:RECORD.
+    place_path: str | None = None  # where that is not `file`, as for a Chroma folder
+    collection: str | None = None  # where that is not `table`
+    records: tuple[str, ...] = ()  # line numbers, JSON keys, rowids or a store's own ids
+    record_kind: str = ""  # line, row, member, record or file; empty for leftover bytes
+    removal: str = ""  # empty where --remove cannot take them
 
 
 class Result(SimpleNamespace):

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..model.errors import printable
-from ..model.results import Result
+from ..model.results import Finding, Result
 from .closing import gate_section
 from .lines import (
     INSTRUMENT,
@@ -45,11 +45,16 @@ VERDICTS_DEFINED = (
 
 def json_fields(fields: dict[str, Any]) -> dict[str, Any]:
     """The keys that belong to an option appear only with it."""
-    optional = ("after_purge", "remedy", "writes_until_gone", "baseline", "count", "unseen")
+    optional = ("after_purge", "remedy", "writes_until_gone", "baseline", "unseen")
     shown = {key: value for key, value in fields.items() if value is not None or key not in optional}
     for key in shown.keys() & {"findings", "after_delete_findings"}:
-        shown[key] = [json_fields(finding.fields()) for finding in shown[key]]
+        shown[key] = [json_finding(finding) for finding in shown[key]]
     return shown
+
+
+def json_finding(finding: Finding) -> dict[str, Any]:
+    always = ("table", "live", "cause")
+    return {key: fact for key, fact in vars(finding).items() if fact not in (None, "", ()) or key in always}
 
 
 def as_json(report: Report) -> dict[str, Any]:
@@ -57,7 +62,7 @@ def as_json(report: Report) -> dict[str, Any]:
     if report.scope:
         scanned["scope"] = report.scope
         scanned["unread"] = [{"file": s.file, "code": s.code, "reason": s.reason} for s in report.unread]
-        scanned["census"] = [json_fields(f.fields()) for f in (report.census or Result()).findings]
+        scanned["census"] = [json_finding(f) for f in (report.census or Result()).findings]
         scanned["statements"] = WorkList(report).statements()
     return {
         "schema": 1,
@@ -69,7 +74,7 @@ def as_json(report: Report) -> dict[str, Any]:
         **report.more_json(),
         "results": [json_fields(vars(result)) for result in report.results],
         "causes": {
-            id: {"why": c.why, "fix": c.fix, "upstream": c.upstream or None} for id, c in causes.items()
+            id: {"why": c.why, "fix": str(c.fix), "upstream": c.upstream or None} for id, c in causes.items()
         },
         "notes": report.notes,
         "limits": limits(report),

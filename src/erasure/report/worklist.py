@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..model.places import LEFTOVER
 from ..model.results import PRESENT, Finding
-from ..stores.base import BY_CLEAN, Store
+from ..stores.base import Remedy, Store
 from ..stores.table import CAUSES, STORE_KINDS
 from .lines import Section, counted, joined, listed, unbroken
 
@@ -27,7 +27,6 @@ MAYBE_LIVE = (
 )
 LEFT_BY_CLEAN = "clean has left this; see what it says of the store"
 CLEAN_AGAIN = "run clean again with"
-CLEAN_OPTIONS = re.escape(BY_CLEAN) + "((?: --[a-z]+ [A-Z]+)*)"
 FEW = 3  # files, rows or people that are named in any case
 MOST_STORES = 12  # and as many more as a list has items
 
@@ -47,12 +46,12 @@ def where_in_file(finding: Finding) -> str:
     return LEFTOVER if finding.where.endswith(LEFTOVER) else finding.where
 
 
-def fix_for(finding: Finding) -> str:
+def fix_for(finding: Finding) -> Remedy:
     if "!" in finding.file:
-        return IN_ARCHIVE
+        return Remedy(IN_ARCHIVE)
     kind = STORE_KINDS.get(finding.store or "", Store)
     if not finding.cause:
-        return kind.if_live or (MAYBE_LIVE if finding.store else IN_NO_STORE)
+        return kind.if_live or Remedy(MAYBE_LIVE if finding.store else IN_NO_STORE)
     return kind.advice(CAUSES[finding.cause], finding)
 
 
@@ -120,17 +119,16 @@ class WorkList:
             for fix in dict.fromkeys(fix_for(finding) for _, finding in found):
                 self.add_fix(fix, holder, found[0][1].store_path or "")
 
-    def add_fix(self, fix: str, holder: str, path: str) -> None:
+    def add_fix(self, remedy: Remedy, holder: str, path: str) -> None:
         """One `clean` serves all the stores of a folder."""
-        cure, commands = re.search(CLEAN_OPTIONS, fix), self.report.cleaning
-        if cure and self.report.job == "clean":
-            fix = fix.replace(BY_CLEAN, CLEAN_AGAIN) if cure[1] else LEFT_BY_CLEAN
-        elif cure and path.startswith(".."):
+        fix, commands = remedy.advice, self.report.cleaning
+        if remedy.by_clean and self.report.job == "clean":
+            fix = f"{CLEAN_AGAIN} --user ID; {fix}".rstrip("; ") if remedy.needs_user else LEFT_BY_CLEAN
+        elif remedy.by_clean and path.startswith(".."):
             fix = "only a part of this store was scanned; scan its whole folder, which clean needs too"
-        elif cure:
+        elif remedy.by_clean:
             holders = self.by_clean[commands.get(path.partition("/")[0]) or next(iter(commands.values()))]
-            holders[holder] = cure[1] or holders.get(holder, "")
-            fix = "" if fix == cure[0] else fix.replace(BY_CLEAN, "run clean")
+            holders[holder] = " --user ID" if remedy.needs_user else holders.get(holder, "")
         if fix:
             self.by_hand[fix][holder] = None
 

@@ -7,6 +7,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ..model.errors import as_list, printable
@@ -41,7 +42,7 @@ def person_result(name: str, person: Request, results: Sequence[Result]) -> Resu
     """`results` has one for each of their values."""
     result = Result(name, checked=results[0].checked, problems=list(person.unsearched))
     for (column, _), part in zip(person.values, results):
-        result.findings += [finding.changed(column=column) for finding in part.findings]
+        result.findings += [replace(finding, column=column) for finding in part.findings]
         result.problems += [f"{problem} (column {column})" for problem in part.problems]
     result.verdict = PRESENT if result.findings else INCONCLUSIVE if result.problems else ABSENT
     return result
@@ -62,7 +63,7 @@ def census_result(pool: ScanPool, mask: Mask) -> Result:
     for one in (count for count in counts if count.number):
         if one.cause:
             finding = Finding(one.kind, mask.show(one.file), one.what, one.table, None, one.cause, one.number)
-            result.findings.append(finding.changed(store=one.store, store_path=mask.show(one.root)))
+            result.findings.append(replace(finding, store=one.store, store_path=mask.show(one.root)))
         else:
             result.notes.append(f"{one.number} {one.what} in {mask.show(one.file)}")
     result.checked = sorted({count.what for count in counts})

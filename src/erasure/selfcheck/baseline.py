@@ -78,9 +78,9 @@ def residue_keys(
 ) -> Residue:
     """What a baseline compares. Which table a freed page last belonged to is chance."""
     keys = {text: text for text in map("the API returns it ({})".format, api_returns)}
-    roaming = [f for f in findings if f.cause in CAUSES and CAUSES[f.cause].roams]
-    keys.update((text, text) for text in (f"{f.kind} in {str(f.cause).split('.')[0]}" for f in roaming))
-    for finding in (f for f in without_stale_copies(findings) if not (is_by_chance(f) or f in roaming)):
+    varying = [f for f in findings if f.cause in CAUSES and CAUSES[f.cause].place_varies]
+    keys.update((text, text) for text in (f"{f.kind} in {str(f.cause).split('.')[0]}" for f in varying))
+    for finding in (f for f in without_stale_copies(findings) if not (is_by_chance(f) or f in varying)):
         table = "leftover bytes" if finding.live is False else finding.table
         start, end = f"{finding.kind} in ", f" ({table})" if table else ""
         keys[start + without_numbers(finding.file) + end] = start + file_pattern(finding.file) + end

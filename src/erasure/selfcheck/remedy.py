@@ -30,7 +30,7 @@ def purge_store(trial: Trial, setup: Calibration, result: Result) -> None:
         if backend.purge is not Backend.purge:
             code = purge_server(trial)
         else:
-            if any("--user" in CAUSES[f.cause].fix for f in result.findings if f.cause):
+            if any(CAUSES[f.cause].fix.needs_user for f in result.findings if f.cause):
                 code = "clean(source, dest, users=[...])\n"
             if "query" in result.api_returns:  # it is live, and clean keeps all that is
                 code = f"# First restart, and delete again until the API no longer returns it.\n{code}"

@@ -10,7 +10,7 @@ from typing import Any
 from ..formats.sqlite.tables import Database, open_database, select
 from ..model.places import DEAD_RECORD
 from .backend import Backend, Record, finished
-from .base import BY_CLEAN, Cause, Cleaning, Count
+from .base import Cause, Cleaning, Count, Remedy
 from .sqlite.rows import RowStore, text_rows
 
 
@@ -53,7 +53,7 @@ class AgentSessions(RowStore):
         Cause(
             "openai-agents.branch",
             "no branch lists it: an older delete_branch() left it, or a plain SQLiteSession wrote it",
-            f"{BY_CLEAN} --user ID, giving the id of each session that no plain SQLiteSession uses",
+            Remedy("give the id of each session that no plain SQLiteSession uses", True, needs_user=True),
             "openai/openai-agents-python#3346",
             table="agent_messages",
             role=DEAD_RECORD,

@@ -20,8 +20,21 @@ if TYPE_CHECKING:
 
 
 SIDE_FILE = r"(?:-wal|-shm|-journal|\.wal|\.shadow)$"  # what a store in one file keeps beside it
-# The `fix` of a cause that `clean` removes starts with this.
-BY_CLEAN = "write a copy without it: erasure_selfcheck.py clean SOURCE DEST"
+
+
+class Remedy(NamedTuple):
+    """What removes the residue of a cause."""
+
+    advice: str = ""  # what the user has to do, or to know besides
+    by_clean: bool = False
+    needs_user: bool = False  # `clean` removes it only for the ids given as --user
+
+    def __str__(self) -> str:
+        command = "clean --user ID" if self.needs_user else "clean" if self.by_clean else ""
+        return "; ".join(filter(None, [command and f"`{command}` removes it", self.advice]))
+
+
+BY_CLEAN = Remedy(by_clean=True)
 
 
 class Cause(NamedTuple):
@@ -29,7 +42,7 @@ class Cause(NamedTuple):
 
     id: str  # public, and kept for good
     why: str
-    fix: str
+    fix: Remedy
     upstream: str = ""
     table: str = ""
     region: str = ""
@@ -37,7 +50,7 @@ class Cause(NamedTuple):
     file: str = ""  # a regular expression for the end of the file's name
     also_live: bool = False  # a record that was never deleted is found there too
     by_chance: bool = False  # it varies from run to run, so baselines and --until-gone leave it out
-    roams: bool = False  # which table or region holds it varies, so baselines compare only the store
+    place_varies: bool = False  # from run to run, so baselines compare only the store
 
     def fits(self, place: Place) -> bool:
         region = LEFTOVER if place.region == FREED_INDEX else place.region
@@ -96,7 +109,7 @@ class Store:
 
     causes: ClassVar[tuple[Cause, ...]] = ()  # the first that fits a place wins
     shows_live: ClassVar[bool] = True  # whether the reader can tell a live record in it from residue
-    if_live: ClassVar[str] = ""  # its own advice for a finding without a cause, which may be live
+    if_live: ClassVar[Remedy | None] = None  # for a finding without a cause, which may be live
     backends: ClassVar[tuple[type[Backend], ...]] = ()
 
     # For the environment of a child.
@@ -118,7 +131,7 @@ class Store:
         return False
 
     @staticmethod
-    def advice(cause: Cause, finding: Finding) -> str:
+    def advice(cause: Cause, finding: Finding) -> Remedy:
         """What to do about a finding in a user's store."""
         return cause.fix
 

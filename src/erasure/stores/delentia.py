@@ -9,7 +9,7 @@ from typing import Any
 from ..formats.sqlite.tables import Database
 from ..model.places import DEAD_RECORD
 from .backend import Backend, Record, switch
-from .base import CannotClean, Cause, Cleaning, Count
+from .base import CannotClean, Cause, Cleaning, Count, Remedy
 from .sqlite.rows import RowStore, text_rows
 
 SEALED_EVENTS = ("add", "edit", "revoke")  # the others have no text
@@ -85,14 +85,14 @@ class DelentiaStore(RowStore):
         Cause(
             "delentia.log",
             "the log is append-only: it keeps ids and provenance, and with sealing off the text",
-            UNSEALED,
+            Remedy(UNSEALED),
             table="memory_events",
             role=DEAD_RECORD,
         ),
         Cause(
             "delentia.rows",
             "by design no row is deleted: a revoked memory keeps its text, and an erased person their id",
-            "erase_person() scrubs the text of all that person's memories; nothing removes the id",
+            Remedy("erase_person() scrubs the text of all that person's memories; nothing removes the id"),
             table="memories",
             role=DEAD_RECORD,
         ),

@@ -10,6 +10,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -129,8 +130,8 @@ def cause_at(place: Place) -> Cause | None:
 def finding_at(place: Place, cause: Cause | None, show: Callable[[str], str]) -> Finding:
     where, table = show(place.where or "file contents"), place.table and show(place.table)
     finding = Finding(place.kind, show(place.file), where, table, place.live, cause.id if cause else None)
-    finding = finding.changed(row=place.row, spelling=place.spelling or None)
-    return finding.changed(store=place.store, store_path=show(place.root or ".")) if place.store else finding
+    finding = replace(finding, row=place.row, spelling=place.spelling or None)
+    return replace(finding, store=place.store, store_path=show(place.root or ".")) if place.store else finding
 
 
 def in_order(findings: Iterable[Finding]) -> list[Finding]:
@@ -158,7 +159,7 @@ def scan_findings(
     def finding(place: Place, cause: Cause | None) -> Finding:
         if cause and cause.also_live:
             if deleted.get((place.root, cause.id)) == 0:  # the census looked, and saw nothing deleted
-                return finding_at(place, None, show).changed(live=True)
+                return replace(finding_at(place, None, show), live=True)
             shown = STORE_KINDS[place.store].shows_live or deleted[place.root, cause.id]
             cause = cause if shown and (place.store, place.root) not in with_live_row else None
         return finding_at(place, cause, show)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from .backend import Backend, Record
-from .base import BY_CLEAN, Cause, Cleaning, Count, Store, read_json
+from .base import Cause, Cleaning, Count, Remedy, Store, read_json
 
 NODES, NODE_HASHES, DOCUMENTS = "docstore/data", "docstore/metadata", "docstore/ref_doc_info"
 LISTING_INDEXES = ("vector_store", "list", "keyword_table")  # those that name each of their nodes
@@ -85,8 +85,11 @@ class LlamaDocstore(Store):
         Cause(
             "llama-index.docstore",
             "by default delete_ref_doc() leaves the nodes in the docstore",
-            f"{BY_CLEAN} --user ID, giving the id of each document that you deleted; "
-            "in future, pass delete_from_docstore=True",
+            Remedy(
+                "give the id of each document that you deleted; in future, pass delete_from_docstore=True",
+                by_clean=True,
+                needs_user=True,
+            ),
             "run-llama/llama_index#15529",
             also_live=True,
         ),

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from ..formats.binary import HEAD, open_file, pieces_of, read_at
 from .backend import Backend, Missing, Record, float32, ids_of
-from .base import CannotClean, Cause, Count, Store
+from .base import CannotClean, Cause, Count, Remedy, Store
 
 REDIS_DELETE = rb"(?i)\r\n\$\d\r\n(?:DEL|UNLINK|HDEL|SREM|ZREM|LREM|LTRIM|XDEL|FLUSHDB|FLUSHALL)\r\n"
 
@@ -122,14 +122,14 @@ class RedisFile(Store):
         Cause(
             "redis.aof",
             "by design the log keeps every key, live or deleted, until it is rewritten",
-            "DEL the key if it is still there; then BGREWRITEAOF, and wait for it to end",
+            Remedy("DEL the key if it is still there; then BGREWRITEAOF, and wait for it to end"),
             "redis/redis#8428",
             file=r"\.aof|\.base\.rdb",
         ),
         Cause(
             "redis.rdb",
             "by design a snapshot keeps every key, live or since deleted, until the next one",
-            "DEL the key if it is still there; then SAVE",
+            Remedy("DEL the key if it is still there; then SAVE"),
         ),
     )
 

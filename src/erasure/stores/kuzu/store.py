@@ -17,7 +17,7 @@ from typing import Any
 
 from ...formats.binary import file_bytes
 from ...model.errors import optional_module
-from ..base import BY_CLEAN, CannotClean, Cause, Cleaning, Store, digests, read_json, require_same
+from ..base import BY_CLEAN, CannotClean, Cause, Cleaning, Remedy, Store, digests, read_json, require_same
 from .graphiti import Graphiti
 
 NOT_IN_PARQUET = re.compile("DECIMAL|INT128|INTERVAL|TIMESTAMP_|UNION")  # such a column travels as text
@@ -102,7 +102,7 @@ class KuzuStore(Store):
     name, backends, format, shows_live = "kuzu", (Graphiti,), "Kuzu", False
     offline = {"GRAPHITI_TELEMETRY_ENABLED": "false"}
     causes = (Cause("kuzu.pages", "Kuzu marks rows deleted, and their bytes stay", BY_CLEAN, also_live=True),)
-    if_live = f"if a query still returns it, delete its node or relationship; then {BY_CLEAN}"
+    if_live = Remedy("if a query still returns it, first delete its node or relationship", by_clean=True)
     cost = "writes the graph to a new file; internal ids, row order and CREATE TYPE names are not kept"
 
     def check_cleanable(self) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...formats.lance.manifest import read_manifest
 from ..backend import KEPT, SEARCHES, Backend, Record, by_collection, ids_of, sql_list
-from ..base import BY_CLEAN, CannotClean, Cause, Cleaning, Count, Store, check_library
+from ..base import BY_CLEAN, CannotClean, Cause, Cleaning, Count, Remedy, Store, check_library
 from .history import (
     DROPPED_COLUMN,
     HELD_VERSION,
@@ -91,7 +91,7 @@ class LanceStore(Store):
         Cause(
             "lance.tag",
             "by design a tag or branch keeps its version, with the rows deleted since",
-            "if you no longer need the tag or branch, delete it, and then run clean",
+            Remedy("if you no longer need the tag or branch, delete it, and then run clean"),
             role=HELD_VERSION,
             also_live=True,
         ),

@@ -13,7 +13,7 @@ from ...formats.binary import file_bytes, open_file, read_at
 from ...formats.pickles import plain_unpickle
 from ...match.sieve import compiled
 from ...model.errors import Unreadable
-from ..base import BY_CLEAN, CannotClean, Cause, Cleaning, Count, Store, read_json
+from ..base import BY_CLEAN, CannotClean, Cause, Cleaning, Count, Remedy, Store, read_json
 from .rules import ENTITIES, unnamed_entities
 
 FLAT_HEADER = struct.Struct("<4siq21sq")  # the kind of index, dimensions, vectors, the metric, floats
@@ -87,7 +87,7 @@ class Mem0Faiss(Store):
         Cause(
             "mem0.faiss",
             "mem0 1 leaves a deleted memory's vector in FAISS, and after a restart mem0 2 its entities",
-            f"{BY_CLEAN}. If that refuses the index, add the live memories to a new store",
+            Remedy("if clean refuses the index, add the live memories to a new store", by_clean=True),
             file=rf"\.faiss|{ENTITIES}\.json",
             also_live=True,
         ),

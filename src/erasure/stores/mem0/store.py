@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from ...formats.sqlite.tables import Database, open_database, select
 from ...model.places import DEAD_RECORD, LIVE_ROW
 from ..backend import SEARCHES, Backend, Record
-from ..base import BY_CLEAN, Cause, Cleaning, Count
+from ..base import Cause, Cleaning, Count, Remedy
 from ..qdrant.local import memories_of_users
 from ..sqlite.rows import RowStore, text_rows
 from .rules import mem0_owners
@@ -123,14 +123,16 @@ class Mem0Store(RowStore):
         Cause(
             "mem0.history",
             "by design history keeps the text of every add, update and delete",
-            f"{BY_CLEAN}. For an updated memory's old wording, first delete the memory and add it again",
+            Remedy(
+                "for an updated memory's old wording, first delete the memory and add it again", by_clean=True
+            ),
             table="history",
             role=DEAD_RECORD,
         ),
         Cause(
             "mem0.messages",
             "a user's last 10 messages are kept for the next LLM prompt",
-            f"{BY_CLEAN} --user ID",
+            Remedy(by_clean=True, needs_user=True),
             table="messages",
             region=LIVE_ROW,
         ),

@@ -20,7 +20,7 @@ from ...formats.postgres.reader import INDEX_KEYS, OLD_ROWS, SAMPLES
 from ...formats.postgres.toast import Chunk, ChunkIndex
 from ...model.results import Finding
 from ..backend import KEPT, SEARCHES, Backend, Missing, Record, by_collection, ids_of, number_in, sql_list
-from ..base import CannotClean, Cause, Count, Store
+from ..base import CannotClean, Cause, Count, Remedy, Store
 from .remedy import USE_UP_WAL, pg_statements
 
 # The templates and initdb's log would be most of what each look at a scratch cluster has to read.
@@ -190,7 +190,7 @@ def old_values_in(cluster: PgCluster, database: int, node: int) -> dict[str, int
 class PostgresStore(Store):
     name, backends, landmarks = "postgres", (PgVector,), (PG_CONTROL,)
     cost = "locks and rewrites the tables, and analyses all; WAL archives and replicas keep their copies"
-    cause = functools.partial(Cause, fix=BY_STATEMENTS, roams=True)
+    cause = functools.partial(Cause, fix=Remedy(BY_STATEMENTS), place_varies=True)
     heap = cause("postgres.heap", "plain VACUUM frees a row's space and does not zero it", role=OLD_ROWS)
     causes = (
         cause(

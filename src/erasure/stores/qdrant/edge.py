@@ -27,6 +27,7 @@ from ..base import (
     Cause,
     Cleaning,
     Count,
+    Remedy,
     Store,
     check_library,
     digests,
@@ -238,8 +239,8 @@ class QdrantServerShard(QdrantShard):
     name, backends = "qdrant-server", ()
 
     @staticmethod
-    def advice(cause: Cause, finding: Finding) -> str:
-        return ON_A_SERVER
+    def advice(cause: Cause, finding: Finding) -> Remedy:
+        return Remedy(ON_A_SERVER)
 
     def check_cleanable(self) -> None:
         raise CannotClean(f"it is a server's shard: {ON_A_SERVER}")

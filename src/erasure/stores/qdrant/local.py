@@ -15,7 +15,7 @@ from ...formats.sqlite.tables import Database, open_database, select
 from ...model.errors import Unreadable
 from ...model.places import DEAD_RECORD, RETURNED
 from ..backend import KEPT, SEARCHES, Backend, Record, by_collection, ids_of
-from ..base import BY_CLEAN, Cause, Cleaning, Count, read_json
+from ..base import BY_CLEAN, Cause, Cleaning, Count, Remedy, read_json
 from ..mem0.rules import ENTITIES, mem0_owners, unnamed_entities
 from ..sqlite.rows import RowStore
 
@@ -110,7 +110,7 @@ class QdrantLocalStore(RowStore):
         Cause(
             "qdrant.orphan",
             "meta.json does not list this collection: delete_collection() ignores a failure to remove it",
-            "remove the collection's folder, unless you keep it as a backup",
+            Remedy("remove the collection's folder, unless you keep it as a backup"),
             table="points",
             role=UNLISTED,
         ),
@@ -125,7 +125,7 @@ class QdrantLocalStore(RowStore):
         Cause(
             "qdrant.returns",
             "an update of a deleted point writes it back, and it returns after a restart",
-            "upgrade qdrant-client (1.21.0 refuses the update), and delete the point again",
+            Remedy("upgrade qdrant-client (1.21.0 refuses the update), and delete the point again"),
             "qdrant/qdrant-client#1427",
             table="points",
             role=RETURNED,
