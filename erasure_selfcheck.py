@@ -10664,6 +10664,57 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+# ==== process/mounts ==============================================================================
+# Mount points, and what else keeps a folder from being swapped for its clean copy.
+
+class Mount(NamedTuple):
+    device: str
+    folder: str  # of that device: "/" unless it is a bind mount, as a Docker volume is
+    point: str
+
+
+def mounts_of(process: str) -> set[Mount]:
+    """As a process on Linux sees them."""
+    table = Path("/proc", process, "mountinfo").read_bytes()
+
+    def unescaped(field: bytes) -> str:
+        return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda octal: bytes([int(octal[1], 8)]), field))
+
+    return {Mount(*map(unescaped, line.split(b" ")[2:5])) for line in table.splitlines()}
+
+
+def mount_points_in(folder: Path) -> list[Path]:
+    """The folder itself may be one."""
+    try:
+        points = {Path(mount.point) for mount in mounts_of("self")}
+    except OSError:  # not Linux, so there are no bind mounts, which `ismount` would miss
+        points = {Path(inner) for inner, _, _ in os.walk(folder) if os.path.ismount(inner)}
+    return sorted(point for point in points if point.is_relative_to(folder))
+
+
+def old_folder(source: Path) -> Path:
+    """Where a swap leaves the original."""
+    return Path(f"{source}.old")
+
+
+def swap_refusal(source: str | os.PathLike[str]) -> str:
+    """Why `clean SOURCE --swap` would be wrong use, with the way out. Empty if it would not."""
+    real = Path(os.path.realpath(source))
+    if points := mount_points_in(real):
+        return (
+            f"SOURCE {'is' if points[0] == real else 'contains'} a mount point, so it cannot be renamed. "
+            "Run `clean SOURCE DEST`, with DEST on a disk that lasts: its report has the commands that put "
+            "the copy in place. For a Docker volume, --swap also works on the host, on the volume's folder"
+        )
+    if os.path.lexists(old_folder(real)):
+        return "SOURCE.old exists. If the application works without it, remove it; otherwise rename it"
+    if Path.cwd().is_relative_to(real):
+        return "this shell would be left in the old folder; run --swap from outside SOURCE"
+    if not os.access(real.parent, os.W_OK):
+        return "the folder that holds SOURCE cannot be written, so SOURCE cannot be renamed"
+    return ""
+
+
 # ==== report/lines ================================================================================
 # The wording that all reports share.
 
@@ -10735,15 +10786,24 @@ def without_home(path: str) -> str:
     return re.sub(rf"^{re.escape(home)}(?=[/\\]|$)", "~", path) if len(home) > 1 else path
 
 
-def command_line(*words: str) -> str:
-    """A command of ours, quoted for a shell. A leading ~ stays outside the quotes, so that it expands."""
+def shell_word(word: str) -> str:
+    """Quoted for this system's shell. A leading ~ stays outside the quotes, so that it expands."""
     import shlex
 
-    quoted = (
-        w[:2] + shlex.quote(w[2:]) * bool(w[2:]) if w[:2] in ("~", "~/") else shlex.quote(w) for w in words
-    )
+    if sys.platform == "win32":  # cmd knows neither single quotes nor ~
+        word = re.sub(r"^~(?=[/\\]|$)", "%USERPROFILE%", word)
+        return word if re.fullmatch(r"[\w.:/\\-]+", word) else '"{}"'.format(word.replace('"', '""'))
+    if word in ("~", "~/"):
+        return word
+    return f"~/{shlex.quote(word[2:])}" if word.startswith("~/") else shlex.quote(word)
+
+
+def command_line(*words: str) -> str:
+    """A command of ours, ready to be pasted."""
+    python = "python" if sys.platform == "win32" else "python3"
     installed = os.path.basename(sys.argv[0]) == "erasure-selfcheck"
-    return " ".join(["erasure-selfcheck" if installed else "python3 erasure_selfcheck.py", *quoted])
+    program = "erasure-selfcheck" if installed else f"{python} erasure_selfcheck.py"
+    return " ".join([program, *map(shell_word, words)])
 
 
 def causes_in(results: Iterable[Result]) -> dict[str, Cause]:
@@ -11729,9 +11789,14 @@ def lines_of(log: IO[bytes]) -> Iterator[bytes]:
         yield line
 
 
+def private_if_new(path: str, flags: int) -> int:
+    """An `opener` for `open`. A report tells who asked to be erased, and where their data lies."""
+    return os.open(path, flags, 0o600)
+
+
 @contextmanager
 def locked_log(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    with open(path, "a+b") as log:
+    with open(path, "a+b", opener=private_if_new) as log:
         log.seek(0)
         if sys.platform == "win32":
             import msvcrt
@@ -14359,7 +14424,8 @@ def deliver(report: Report, arguments: argparse.Namespace) -> int:
     text = report.render(arguments.format)
     try:
         if arguments.output:
-            Path(arguments.output).write_text(text, encoding="utf-8")
+            with open(arguments.output, "w", encoding="utf-8", opener=private_if_new) as file:
+                file.write(text)
         else:
             colour = arguments.format == "text" and os.name == "posix" and not os.environ.get("NO_COLOR")
             emit(coloured(text) if colour and sys.stdout and sys.stdout.isatty() else text)

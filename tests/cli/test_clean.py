@@ -157,3 +157,17 @@ def test_progress_on_a_terminal(tmp_path, old):
     shown = os.read(ours, 1 << 16).decode()
     os.close(ours), os.close(theirs)
     assert "s, sqlite in app/notes.db" in shown
+
+
+def test_a_new_report_or_receipt_log_is_private(old):
+    run("clean", "old", "new", "--output", "report", "--receipt", "log", umask=0)
+    assert [os.stat(name).st_mode & 0o777 for name in ("report", "log")] == [0o600, 0o600]
+    os.chmod("log", 0o640)
+    run("scan", "new", "--receipt", "log")
+    assert os.stat("log").st_mode & 0o777 == 0o640
+
+
+def test_commands_are_quoted_for_cmd_on_windows(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "win32")
+    line = es.command_line("clean", r"~\my data", r"D:\new", "a&b")
+    assert line == r'python erasure_selfcheck.py clean "%USERPROFILE%\my data" D:\new "a&b"'

@@ -21,7 +21,9 @@ def test_the_self_check():
     need("openai-agents")
     results = es.selfcheck("openai-agents", scenario="all", purge=True).results
     assert [(r.verdict, r.after_purge) for r in results] == [("PRESENT", "absent")] * 3
-    assert all(("sessions.db-wal", "sqlite.wal") in {(f.file, f.cause) for f in r.findings} for r in results)
+    causes = [{finding.cause for finding in result.findings} for result in results]
+    assert causes[0] == {"sqlite.wal"}  # in a larger store, it depends on when SQLite last emptied its log
+    assert set().union(*causes) <= {"sqlite.wal", "sqlite.free-space"}
 
 
 def test_a_copy_of_open_sessions_is_cleaned(tmp_path):

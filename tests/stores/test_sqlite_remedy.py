@@ -303,6 +303,8 @@ def test_what_cannot_be_cleaned_safely_is_copied_unchanged_and_named(tmp_path, o
 
 def with_vec(path):
     sqlite_vec = pytest.importorskip("sqlite_vec")
+    if not hasattr(sqlite3.Connection, "enable_load_extension"):
+        pytest.skip("this Python cannot load SQLite extensions")
     db = sqlite3.connect(path, isolation_level=None)
     db.enable_load_extension(True)
     sqlite_vec.load(db)

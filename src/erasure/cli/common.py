@@ -7,13 +7,12 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from ..formats.binary import file_bytes
 from ..model.errors import UsageError
 from ..model.version import __version__
-from ..report.receipts import RECEIPT_START, append_receipt, starts_as_receipt
+from ..report.receipts import RECEIPT_START, append_receipt, private_if_new, starts_as_receipt
 from ..report.report import RENDERERS, Report
 from ..report.text import coloured
 
@@ -112,7 +111,8 @@ def deliver(report: Report, arguments: argparse.Namespace) -> int:
     text = report.render(arguments.format)
     try:
         if arguments.output:
-            Path(arguments.output).write_text(text, encoding="utf-8")
+            with open(arguments.output, "w", encoding="utf-8", opener=private_if_new) as file:
+                file.write(text)
         else:
             colour = arguments.format == "text" and os.name == "posix" and not os.environ.get("NO_COLOR")
             emit(coloured(text) if colour and sys.stdout and sys.stdout.isatty() else text)

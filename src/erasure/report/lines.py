@@ -97,15 +97,24 @@ def without_home(path: str) -> str:
     return re.sub(rf"^{re.escape(home)}(?=[/\\]|$)", "~", path) if len(home) > 1 else path
 
 
-def command_line(*words: str) -> str:
-    """A command of ours, quoted for a shell. A leading ~ stays outside the quotes, so that it expands."""
+def shell_word(word: str) -> str:
+    """Quoted for this system's shell. A leading ~ stays outside the quotes, so that it expands."""
     import shlex
 
-    quoted = (
-        w[:2] + shlex.quote(w[2:]) * bool(w[2:]) if w[:2] in ("~", "~/") else shlex.quote(w) for w in words
-    )
+    if sys.platform == "win32":  # cmd knows neither single quotes nor ~
+        word = re.sub(r"^~(?=[/\\]|$)", "%USERPROFILE%", word)
+        return word if re.fullmatch(r"[\w.:/\\-]+", word) else '"{}"'.format(word.replace('"', '""'))
+    if word in ("~", "~/"):
+        return word
+    return f"~/{shlex.quote(word[2:])}" if word.startswith("~/") else shlex.quote(word)
+
+
+def command_line(*words: str) -> str:
+    """A command of ours, ready to be pasted."""
+    python = "python" if sys.platform == "win32" else "python3"
     installed = os.path.basename(sys.argv[0]) == "erasure-selfcheck"
-    return " ".join(["erasure-selfcheck" if installed else "python3 erasure_selfcheck.py", *quoted])
+    program = "erasure-selfcheck" if installed else f"{python} erasure_selfcheck.py"
+    return " ".join([program, *map(shell_word, words)])
 
 
 def causes_in(results: Iterable[Result]) -> dict[str, Cause]:

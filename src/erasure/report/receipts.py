@@ -79,9 +79,14 @@ def lines_of(log: IO[bytes]) -> Iterator[bytes]:
         yield line
 
 
+def private_if_new(path: str, flags: int) -> int:
+    """An `opener` for `open`. A report tells who asked to be erased, and where their data lies."""
+    return os.open(path, flags, 0o600)
+
+
 @contextmanager
 def locked_log(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    with open(path, "a+b") as log:
+    with open(path, "a+b", opener=private_if_new) as log:
         log.seek(0)
         if sys.platform == "win32":
             import msvcrt
