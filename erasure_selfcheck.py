@@ -43,9 +43,10 @@ import threading
 import time
 import unicodedata
 import zlib
+from abc import ABC, abstractmethod
 from collections import Counter, defaultdict, deque, namedtuple
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -2076,7 +2077,7 @@ class Format(NamedTuple):
     There it has to be strict enough not to turn up by chance, or in a text about the format.
 
     A format without `open` is a gap. One with it counts as fully read, unless `open` raises
-    `Unreadable` or calls `reader.gaps`. Its bytes are also searched as they are, with all that is
+    `Unreadable` or calls `sink.gap`. Its bytes are also searched as they are, with all that is
     embedded in them, unless it is read `whole` and `open` returns True to say that it saw to that.
     """
 
@@ -2085,7 +2086,7 @@ class Format(NamedTuple):
     anywhere: Mapping[bytes, bytes] = {}  # a magic that counts at any offset -> a pattern for what follows
     tail: bytes = b""  # one for the last eight bytes
     path: str = ""  # one for the last parts of the file's path
-    open: Callable[[Reader, Source, Place], bool | None] | None = None
+    open: Callable[[Sink, Source, Place], bool | None] | None = None
     whole: bool = False  # `open` needs `source.file`
     covers: bool = False  # `open` searches all that it takes, so those bytes need no search as they are
     lead: int = 0  # bytes before the magic
@@ -2104,947 +2105,6 @@ class Format(NamedTuple):
             and (not self.tail or compiled(rb"(?:%s)\Z" % self.tail).search(tail))
             and compiled(self.start).match(head)
         )
-
-
-# ==== formats/compressed ==========================================================================
-# Compressed streams: gzip, zlib, bz2, xz, zstd and LZ4.
-
-STREAM_PROOF = 128  # bytes of input; chance does not go so far without an error
-
-
-def decoder_for(name: str) -> Any:
-    """None where only pyarrow can help."""
-    if name == "bz2":
-        import bz2
-
-        return bz2.BZ2Decompressor()
-    if name == "xz":
-        import lzma
-
-        return lzma.LZMADecompressor(memlimit=100 << 20)
-    if name == "zstd" and (
-        zstd := optional_module("compression.zstd", "backports.zstd", "pyzstd", "zstandard")
-    ):
-        decoder = zstd.ZstdDecompressor()
-        return decoder.decompressobj() if zstd.__name__ == "zstandard" else decoder
-    window = {"gzip": 31, "zlib": 15, "deflate": -15}.get(name)
-    return window and zlib.decompressobj(window)
-
-
-def decoded_from(decoder: Any, data: bytes) -> Iterator[bytes]:
-    """What some more input yields, in pieces of bounded size."""
-    if hasattr(decoder, "needs_input"):
-        yield decoder.decompress(data, CHUNK)
-        while not decoder.eof and not decoder.needs_input:
-            yield decoder.decompress(b"", CHUNK)
-        return
-    before = decoder.copy() if hasattr(decoder, "copy") else None
-    try:
-        yield decoder.decompress(data)  # it is fed too little to swell beyond a few megabytes
-    except zlib.error:  # keep what precedes the damage, until the same error comes again
-        yield from (before.decompress(data[at : at + 1]) for at in range(len(data)) if before)
-        raise
-
-
-def decoded_by(decoder: Any, stream: Stream, step: int, start: bytes) -> Iterator[bytes]:
-    decoder.decompress(start)
-    while not decoder.eof:
-        if not (data := stream.peek(step)):
-            raise Unreadable("it is cut off")
-        yield from decoded_from(decoder, data)
-        stream.skip(len(data) - len(decoder.unused_data))
-
-
-def lz4_frame(stream: Stream) -> Iterator[bytes]:
-    flags = stream.peek(5)[4]
-    yield stream.read(7 + (flags & 8) + 4 * (flags & 1))
-    while header := int.from_bytes(stream.peek(4), "little"):
-        yield from stream.take(4 + (header & 0x7FFFFFFF) + (4 if flags & 16 else 0))
-    yield stream.read(4 + (flags & 4))
-
-
-def zstd_frame(stream: Stream) -> Iterator[bytes]:
-    flags, header = stream.peek(5)[4], 0
-    one_segment = flags >> 5 & 1
-    yield stream.read(6 - one_segment + (0, 1, 2, 4)[flags & 3] + (one_segment, 2, 4, 8)[flags >> 6])
-    while not header & 1 and (header := int.from_bytes(stream.peek(3), "little")):
-        yield from stream.take(3 + (1 if header & 6 == 2 else header >> 3))  # 2: one byte, repeated
-    yield stream.read(flags & 4)
-
-
-def decoded_by_arrow(name: str, stream: Stream) -> Iterator[bytes]:
-    """pyarrow does not say where a frame ends, so it is handed exactly one."""
-    if not (arrow := optional_module("pyarrow")):
-        raise Unreadable(f"to read it, pip install {'zstandard' if name == 'zstd' else 'pyarrow'}", OPAQUE)
-    frame = Stream(zstd_frame(stream) if name == "zstd" else lz4_frame(stream))
-    source = arrow.PythonFile(SimpleNamespace(read=frame.read, closed=False, close=lambda: None), "r")
-    with arrow.CompressedInputStream(source, name.lower()) as decoded:
-        yield from iter(lambda: decoded.read_buffer(CHUNK).to_pybytes(), b"")  # read() leaks on damage
-
-
-def decompressed(
-    reader: Reader, stream: Stream, place: Place, name: str, start: bytes = b""
-) -> Iterator[bytes]:
-    """Decode one stream and stop where it ends. Damage ends it too, and is recorded."""
-    remnant = place.live is False and name in ("gzip", "zlib")
-    with reader.guard(place, name, REMNANT if remnant else ""):
-        decoder, step = decoder_for(name), 256 if name == "zstd" else 4096
-        pieces = decoded_by(decoder, stream, step, start) if decoder else decoded_by_arrow(name, stream)
-        yield from reader.metered(pieces)
-
-
-def read_compressed(name: str, reader: Reader, stream: Stream, place: Place) -> None:
-    """Streams in a row are one content: parallel compressors cut it anywhere."""
-
-    def members() -> Iterator[bytes]:
-        magic, before = stream.peek(3), -1
-        while stream.position > before and stream.peek(3) == magic:
-            before = stream.position
-            yield from decompressed(reader, stream, place, name)
-
-    reader.nested(members(), place)
-
-
-def read_zlib(reader: Reader, stream: Stream, place: Place) -> None:
-    """Two bytes of magic turn up by chance, so the stream has to show that it is one."""
-    head = stream.peek(512)
-    has_tables = big_endian(head, 2, 1) & 6 == 4
-    enough = 8 if has_tables else max(8, min(reader.matcher.shortest, 40) - 4)
-    try:  # what fails before it has yielded nearly as much as the shortest needle holds none
-        started = zlib.decompressobj().decompress(head, enough)
-    except zlib.error:
-        return
-    # Chance hardly ever makes valid Huffman tables. Other streams need their checksum, or length.
-    if not (started and has_tables):
-        data, decoder, output = stream.peek(1 << 17), zlib.decompressobj(), bytearray()
-        with suppress(zlib.error):
-            for at in range(0, len(data), 256):
-                if decoder.eof or len(output) >= 1 << 16:
-                    break
-                for piece in decoded_from(decoder, data[at : at + 256]):
-                    output += piece
-        if len(output) < 1 << 16 and not decoder.eof:
-            reader.spend(len(output))
-            reader.search(bytes(output), deeper(place))  # it may be a damaged one
-            return
-    reader.nested(decompressed(reader, stream, place, "zlib"), place)
-
-
-def read_if_proven(name: str, reader: Reader, stream: Stream, place: Place) -> None:
-    """Amid other data, a table of integers can spell the header. So a stream has to go on like one."""
-    decoder, head, output = decoder_for(name), stream.peek(STREAM_PROOF), b""
-    try:
-        for at in range(len(head)):  # byte by byte, to keep what precedes an error
-            output += b"" if decoder.eof else decoder.decompress(head[at : at + 1])
-    except Exception:  # each library has an error of its own
-        reader.search(output, deeper(place))  # it may be a damaged one
-    else:
-        read_compressed(name, reader, stream, place)
-
-
-def check_signature(reader: Reader, stream: Stream, place: Place) -> None:
-    """For a file whose name promises a signature that it does not have."""
-    if looks_random(stream.peek(HEAD)):
-        raise Unreadable(f"it looks encrypted or damaged; {DECRYPT}", OPAQUE)
-
-
-# ==== formats/archives ============================================================================
-# Zip and tar archives, mail attachments and old pickles, read forwards only.
-
-TEXTS_AT_ONCE = 64
-ZIP_END = re.compile(b".*PK\5\6\0{4}..(..).{10}", re.S)
-# A sparse member's `path` is made up, so its other name comes first.
-PAX_NAME = rb" (?:GNU\.sparse\.name|path(?!(?s:.*) GNU\.sparse\.name=))=(.*)"
-
-
-def read_zip_member(reader: Reader, stream: Source, place: Place) -> None:
-    """Goes by local headers, so a member that was dropped from the directory is still read."""
-    flags, method, size, name_size, extra_size = struct.unpack("<6xHH8xI4xHH", stream.read(30))
-    name, extra = stream.read(name_size), stream.read(extra_size)
-    member = enter_member(reader, place, name)
-    reader.members += 1
-    codec = {0: "", 8: "deflate", 12: "bz2", 14: "xz", 93: "zstd", 95: "xz"}.get(method)
-    if flags & 1 or codec is None:
-        raise Unreadable("a member is encrypted or has an unknown compression; unpack it first", OPAQUE)
-    if codec:
-        start = stream.read(9)[4:] + b"\xff" * 8 if method == 14 else b""  # as an .lzma header
-        reader.nested(decompressed(reader, stream, member, codec, start), member, member.file)
-        return
-    if size == 0xFFFFFFFF:
-        size = struct.unpack_from("<Q", extra, extra.index(b"\1\0") + 4)[0]
-    if flags & 8 and not size:  # its end is not known, so it is read as part of the outer bytes
-        reader.open_head(stream, member, member.file)
-    reader.nested(stream.take(size), member, member.file)
-
-
-def check_zip_end(reader: Reader, head: bytes, tail: bytes, members: int, place: Place) -> None:
-    listed = ZIP_END.match(tail) if b"PK\5\6" in tail else None
-    if listed and int.from_bytes(listed[1], "little") > members:
-        reader.gap(place, DAMAGED, "zip: a member that it lists was not found")
-    if not listed and head.startswith(b"PK\3\4"):
-        reader.gap(place, DAMAGED, "zip: it is cut off")
-
-
-def read_tars(reader: Reader, stream: Stream, place: Place) -> None:
-    reader.search_raw(tar_framing(reader, stream, place), place)
-
-
-def tar_framing(reader: Reader, stream: Stream, place: Place) -> Iterator[bytes]:
-    """Read the members, and yield the bytes between them. One archive may be appended to another."""
-    texts: list[tuple[bytes, bytes]] = []
-    with reader.guard(place, "tar"):
-        while stream.peek(512)[257:262] == b"ustar":
-            yield from read_tar(reader, stream, place, texts)
-    read_small_members(reader, texts, place)
-
-
-def read_small_members(reader: Reader, texts: list[tuple[bytes, bytes]], place: Place) -> None:
-    """(name, text). Only those that show something when searched together are read singly."""
-    for (name, text), _ in reader.search_each(
-        [(one, name_variants(one[0]) + SEPARATOR + one[1]) for one in texts]
-    ):
-        reader.nested([text], enter_member(reader, place, name), cost=0)
-    texts.clear()
-
-
-def read_tar(
-    reader: Reader, stream: Stream, place: Place, texts: list[tuple[bytes, bytes]]
-) -> Iterator[bytes]:
-    """A pax or GNU header may hold the name of the next member."""
-    import tarfile
-
-    long_name = b""
-    while (header := stream.peek(512)).strip(b"\0"):
-        info = tarfile.TarInfo.frombuf(header, "utf-8", "surrogateescape")
-        yield stream.read(512)
-        more_holes = info.type == b"S" and header[482]
-        while more_holes:
-            yield (holes := stream.read(512))
-            more_holes = holes[504]
-        size, start = 0 if info.type in b"123456" else info.size, stream.position
-        name, long_name = long_name or info.name.encode("utf-8", "surrogateescape"), b""
-        if pattern := {b"L": b"^([^\0]+)", b"x": PAX_NAME}.get(info.type):
-            long_name = b"".join(re.findall(pattern, stream.peek(min(size, 8192)))[:1])
-            yield from stream.take(size)
-        elif info.isdir() or reader.can_batch(stream.peek(min(size, SMALL_FILE)), name.decode("latin-1")):
-            texts.append((name, stream.read(size)))
-            if len(texts) == TEXTS_AT_ONCE:
-                read_small_members(reader, texts, place)
-        else:
-            member = enter_member(reader, place, name)
-            reader.nested(stream.take(size), member, member.file, cost=0)
-        if stream.position - start < size:
-            raise Unreadable("it is cut off")
-        yield stream.read(-size % 512)
-    if len(header) < 512:
-        raise Unreadable("it is cut off")
-    while stream.peek(512) == bytes(512):
-        stream.skip(512)
-
-
-def read_attachment(reader: Reader, stream: Stream, place: Place) -> None:
-    """Its name may be all that tells its format. Its body is not taken: the end of that is a guess."""
-    import email
-
-    size = HEAD
-    while len(data := stream.peek(size)) == size < 4 * IN_MEMORY and b"\n--" not in data:
-        size *= 8
-    part = email.message_from_bytes(data[1:].partition(b"\n--")[0])
-    if re.match("(?i)base64|quoted", str(part["Content-Transfer-Encoding"])):
-        stream.skip(len(re.split(b"\n\r?\n", data, maxsplit=1)[0]))
-        member = enter_member(reader, place, part.get_filename("").encode("utf-8", "replace"))
-        reader.nested([cast(bytes, part.get_payload(decode=True) or b"")], member, member.file)
-
-
-def read_old_pickle(reader: Reader, stream: Stream, place: Place) -> None:
-    """Before protocol 3, bytes are kept as text. The opcodes are only listed, and nothing is run."""
-    import pickletools
-
-    file: Any = SimpleNamespace(read=stream.read, readline=lambda: b"".join(stream.until(b"\n")))
-    texts = (text for _, text, _ in pickletools.genops(file) if isinstance(text, str))
-    with spooled(text.encode("latin-1", "replace") + SEPARATOR for text in texts) as strings:
-        reader.nested(pieces_of(strings), place)
-
-
-def enter_member(reader: Reader, archive: Place, name: bytes) -> Place:
-    member = archive._replace(file=f"{archive.file}!{name.decode('utf-8', 'replace')}")
-    reader.search(name_variants(name), member._replace(region=FILE_NAME))
-    return member
-
-
-def name_variants(name: bytes) -> bytes:
-    """A file name, and the same with spaces where names usually have _ . or -."""
-    return name + SEPARATOR + re.sub(b"[_.-]", b" ", name)
-
-
-# ==== formats/lance/files =========================================================================
-# Lance's footers, manifests and FSST pages.
-
-def protobuf(data: bytes) -> dict[int, list[Any]]:
-    """Field number -> its values, each an int or bytes."""
-    fields: dict[int, list[Any]] = defaultdict(list)
-    stream = io.BytesIO(data)
-    while stream.tell() < len(data):
-        number, wire = divmod(leb128(stream), 8)
-        size = leb128(stream) if wire == 2 else {0: 0, 1: 8, 5: 4}[wire]
-        fields[number].append(stream.read(min(size, len(data))) if wire else leb128(stream))
-    return fields
-
-
-def leb128(stream: IO[bytes]) -> int:
-    value = 0
-    for shift in range(0, 70, 7):
-        byte = stream.read(1)[0]
-        value |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            return value
-    raise Unreadable("a number is too long")
-
-
-def packed_numbers(data: bytes) -> Iterator[int]:
-    stream = io.BytesIO(data)
-    while stream.tell() < len(data):
-        yield leb128(stream)
-
-
-def fsst_text(file: IO[bytes]) -> Iterator[bytes]:
-    """The text in the FSST-compressed pages of a Lance data file, deleted rows included."""
-    columns_at, _, _, columns = struct.unpack("<QQII", read_at(file, file.seek(-32, 2), 24))
-    for column in range(columns):
-        offset, size = struct.unpack("<QQ", read_at(file, columns_at + 16 * column, 16))
-        for page in map(protobuf, protobuf(read_at(file, offset, min(size, 4 * IN_MEMORY)))[2]):
-            encoding = b"".join(page[4])
-            buffers = list(zip(*(packed_numbers(b"".join(page[number])) for number in (1, 2))))
-            for table in positions(encoding, b"TSSF"):
-                count, symbols = encoding[table - 4], encoding[table + 4 :]
-                meaning = [symbols[8 * i :][: symbols[8 * count + i]] for i in range(count)]
-                for start, length in buffers:
-                    yield from fsst_decode(pieces_of(file, start, start + length), meaning)
-
-
-def fsst_decode(pieces: Iterable[bytes], symbols: list[bytes]) -> Iterator[bytes]:
-    """Each code stands for a symbol, and 255 for the byte that follows it."""
-    meaning, carried = symbols + [SEPARATOR] * (255 - len(symbols)) + [b""], b""
-    for piece in pieces:
-        parts = re.split(b"(?s)\xff(.)", carried + piece)
-        carried = b"\xff" if parts[-1].endswith(b"\xff") else b""
-        parts[::2] = [b"".join(map(meaning.__getitem__, codes)) for codes in parts[::2]]
-        yield b"".join(parts)
-
-
-# ==== formats/columnar ============================================================================
-# Lance and Parquet files, by way of their libraries.
-
-END_OF_ROW = "}" + SEPARATOR.decode()  # parts of a value are not joined across a brace
-SHORT_TEXT = 24  # bytes of a cell on average, with its offset
-
-
-def batch_rows(rows: int, size: int) -> int:
-    """How many of these rows make about two megabytes."""
-    return max(1, min(2048, (rows << 21) // max(size, 1)))
-
-
-def lance_batches(library: Any, file: IO[bytes], path: str | None) -> Iterator[Any]:
-    with spooled(() if path else pieces_of(file)) as copy:
-        reader = library.LanceFileReader(path or descriptor_path(copy))
-        rows = reader.num_rows()
-        step = batch_rows(rows, 4 * file.seek(0, 2))
-        for at in range(0, rows, step):
-            yield from reader.read_range(at, min(step, rows - at)).to_batches()
-
-
-def parquet_batches(library: Any, file: IO[bytes], path: str | None) -> Iterator[Any]:
-    reader = library.ParquetFile(file, buffer_size=CHUNK, pre_buffer=False)
-    groups = list(map(reader.metadata.row_group, range(reader.num_row_groups)))
-    step = min((batch_rows(group.num_rows, group.total_byte_size) for group in groups), default=1)
-    yield from reader.iter_batches(step, use_threads=False)
-    for column in (group.column(number) for group in groups for number in range(group.num_columns)):
-        if column.has_dictionary_page and column.compression != "UNCOMPRESSED":
-            yield dictionary_page(file, column)
-
-
-def dictionary_page(file: IO[bytes], column: Any) -> Any:
-    """It may hold values that no row uses. Its header starts with its type and two sizes, each tagged."""
-    arrow, header = optional_module("pyarrow"), read_at(file, column.dictionary_page_offset, 24)
-    _, _, _, size, _, packed, *_ = (number // 2 for number in packed_numbers(header[:-1] + b"\0"))
-    end = column.data_page_offset or column.dictionary_page_offset + column.total_compressed_size
-    codec = "lz4_raw" if "LZ4" in column.compression else column.compression.lower()
-    page = arrow.decompress(read_at(file, end - packed, packed), size, codec, asbytes=True)
-    return arrow.record_batch({"page": [page]})
-
-
-# format -> (module, package, how to read it)
-COLUMNAR_READERS = {
-    "Lance": ("lance.file", "pylance", lance_batches),
-    "Parquet": ("pyarrow.parquet", "pyarrow", parquet_batches),
-}
-
-
-def short_texts_by_row(batch: Any) -> bytes:
-    """A first and a last name lie a whole column apart, so they are put side by side again."""
-    texts = (column for column in batch.columns if str(column.type).endswith("string"))
-    short = [column for column in texts if column.nbytes < SHORT_TEXT * len(column)]
-    if len(short) < 2:
-        return b""
-    join = optional_module("pyarrow.compute").binary_join_element_wise
-    rows = join(*(column.cast("string") for column in short), END_OF_ROW, "\t", null_handling="skip")
-    return SEPARATOR + bytes(rows.buffers()[2])
-
-
-def arrow_bytes(format: str, file: IO[bytes], path: str | None) -> Iterator[bytes]:
-    """The rows of a columnar file, uncompressed, by way of the library that knows it."""
-    module, package, batches = COLUMNAR_READERS[format]
-    library, arrow = optional_module(module), optional_module("pyarrow")
-    if not library or not arrow:
-        raise Unreadable(f"{format} may be compressed; to read it, pip install {package}", OPAQUE)
-    file.seek(0)
-    for batch in batches(library, file, path):
-        # Four bytes among such numbers could be chance, and eight cannot.
-        narrow = (column for column in batch.columns if str(column.type) in ("int32", "uint32"))
-        yield from (column.cast("int64").buffers()[1].to_pybytes() for column in narrow if len(column))
-        yield short_texts_by_row(batch)
-        step = batch_rows(batch.num_rows, batch.nbytes)
-        for at in range(0, batch.num_rows, step):
-            sink = arrow.BufferOutputStream()
-            with arrow.ipc.new_stream(sink, batch.schema) as writer:
-                writer.write_batch(batch.slice(at, step))
-            yield from pieces_of(arrow.BufferReader(sink.getvalue()))
-
-
-def is_plain_lance(file: IO[bytes]) -> bool:
-    """Lance 2.0 compresses only on request."""
-    size = file.seek(0, 2)
-    footer = read_at(file, max(0, size - 40), 40)
-    encodings = int.from_bytes(footer[:8], "little")
-    if not footer.endswith((b"\0\0\3\0LANC", b"\2\0\0\0LANC")) or not 0 < size - encodings < IN_MEMORY:
-        return False
-    return not re.search(b"TSSF|lz4|zstd", read_at(file, encodings, IN_MEMORY))
-
-
-def read_lance(reader: Reader, source: Source, place: Place) -> bool:
-    """A blob column lies in the file as it is, and the library returns only where."""
-    size, is_plain = source.file.seek(0, 2), is_plain_lance(source.file)
-    if is_plain or b"lance-encoding:blob" in read_at(source.file, max(0, size - IN_MEMORY), IN_MEMORY):
-        reader.search_and_open(pieces_of(source.file, 0, size - len("LANC")), place)
-    return is_plain or read_columnar(reader, source, place._replace(format="Lance"))
-
-
-def read_parquet(reader: Reader, source: Source, place: Place) -> bool:
-    return read_columnar(reader, source, place._replace(format="Parquet"))
-
-
-def read_columnar(reader: Reader, source: Source, place: Place) -> bool:
-    file, path = source.file, source.path
-    reader.search_raw(pieces_of(file), place)
-    trouble = f"{place.format} may be compressed"
-    if reader.libraries:
-        try:
-            reader.search_and_open(reader.metered(arrow_bytes(place.format, file, path)), place)
-            return True
-        except Unreadable as error:
-            trouble = str(error)
-        except (LimitReached, KeyboardInterrupt):
-            raise
-        except BaseException:  # a panic in a library written in Rust is not an Exception
-            reader.gap(place, DAMAGED, f"{place.format}: it is damaged, or too new for the library")
-    reader.gap(place, OPAQUE, trouble, place.format)
-    if place.format == "Lance":
-        with reader.guard(place, "Lance"):
-            reader.search_raw(reader.metered(fsst_text(file)), place)
-    return True
-
-
-def check_arrow_end(reader: Reader, source: Source, place: Place) -> None:
-    """An Arrow file is plain, but for zstd or LZ4 frames, and those are found anywhere."""
-    if not ends_of(source.file, source.file.seek(0, 2))[1].endswith(b"ARROW1"):
-        raise Unreadable("it is cut off")
-
-
-def read_row_numbers(reader: Reader, source: Source, place: Place) -> bool:
-    """The frames in a Lance deletion list hold only numbers, so they need no library."""
-    reader.search_raw(pieces_of(source.file), place)
-    return True
-
-
-# ==== formats/fields ==============================================================================
-# Write a parsed record as text that shows where its fields end.
-
-def record_text(fields: Iterable[tuple[str, Any]]) -> bytes:
-    """From (column, value) pairs."""
-    texts = (
-        value if isinstance(value, bytes) else str(value).encode("utf-8", "replace") for _, value in fields
-    )
-    return b"\t".join(texts) + SEPARATOR
-
-
-# ==== formats/lance/manifest ======================================================================
-# What a Lance manifest or index file says of itself.
-#
-# Field numbers: https://github.com/lance-format/lance/tree/main/protos
-
-ROARING_WITH_RUNS, ROARING_ARRAY_LIMIT = 12347, 4096
-
-
-class Fragment(NamedTuple):
-    """Files are named from the table's root."""
-
-    id: int
-    data: tuple[str, ...]
-    side_files: tuple[str, ...]  # its list of deleted rows, and its row ids
-    rows: int
-    deleted: int
-    is_counted: bool  # early versions wrote no counts, and then 1 stands for each
-    has_dropped_column: bool
-
-
-class LanceIndex(NamedTuple):
-    """One index, or one of the segments that share its name."""
-
-    name: str
-    folder: str
-    fragments: frozenset[int]  # those that it covers
-    is_of_lists: bool  # then it may have several entries for a row
-
-
-class Manifest(NamedTuple):
-    fragments: list[Fragment]
-    indexes: list[LanceIndex]
-    parts: set[str]  # the files and index folders that this version needs
-    features: int  # flags for what a reader or writer has to know
-    has_base_paths: bool  # some of its files may lie in other folders
-    settings: list[Any]  # the schema, the storage version, the configuration and all metadata
-    writer: list[bytes]
-    formats: set[tuple[str, int]]  # of its indexes
-
-
-def lance_message(path: Path) -> bytes:
-    return file_bytes(path, 0, 8 * IN_MEMORY)
-
-
-def read_manifest(path: Path) -> Manifest:
-    data = lance_message(path)
-
-    def section(start: int) -> dict[int, list[Any]]:
-        return protobuf(data[start + 4 :][: struct.unpack_from("<I", data, start)[0]])
-
-    fields = section(struct.unpack("<Q", data[-16:-8])[0])
-    types = {sum(column[3]): b"".join(column[5]) for column in map(protobuf, fields[1])}
-    columns, indexes = frozenset(types), [protobuf(i) for start in fields[6] for i in section(start)[1]]
-    fragments, described = (
-        [lance_fragment(f, columns) for f in fields[2]],
-        [lance_index(i, types) for i in indexes],
-    )
-    parts = {f"_versions/{path.name}", "_transactions/" + b"".join(fields[12]).decode()}
-    parts.update(*(f.data + f.side_files for f in fragments), (index.folder for index in described))
-    schema = [sorted((key, sorted(values)) for key, values in protobuf(field).items()) for field in fields[1]]
-    return Manifest(
-        fragments,
-        described,
-        parts,
-        features=sum(fields[9]) | sum(fields[10]),
-        has_base_paths=bool(fields[18]),
-        settings=[schema, *(sorted(fields[number]) for number in (5, 15, 16, 19))],
-        writer=fields[13],
-        formats={(index[3][0].decode(), sum(index[7])) for index in indexes},
-    )
-
-
-@functools.lru_cache(maxsize=1 << 15)  # each version repeats the fragments of the one before
-def lance_fragment(message: bytes, columns: frozenset[int]) -> Fragment:
-    fields = protobuf(message)
-    id, files, marks = sum(fields[1]), list(map(protobuf, fields[2])), list(map(protobuf, fields[3]))
-    side_files = [f"_deletions/{id}-{sum(m[2])}-{sum(m[3])}.{'bin' if sum(m[1]) else 'arrow'}" for m in marks]
-    side_files += [protobuf(file)[1][0].decode() for file in fields[6] + fields[8] + fields[10]]
-    return Fragment(
-        id=id,
-        data=tuple("data/" + file[1][0].decode() for file in files),
-        side_files=tuple(side_files),
-        rows=sum(fields[4]) or 1,
-        deleted=sum(sum(mark[4]) or 1 for mark in marks),
-        is_counted=bool(fields[4]) and all(mark[4] for mark in marks),
-        has_dropped_column=not all(columns.issuperset(packed_numbers(b"".join(file[2]))) for file in files),
-    )
-
-
-def lance_index(fields: dict[int, list[Any]], types: dict[int, bytes]) -> LanceIndex:
-    import uuid
-
-    return LanceIndex(
-        name=b"".join(fields[3]).decode(),
-        folder=f"_indices/{uuid.UUID(bytes=protobuf(fields[1][0])[1][0])}",
-        fragments=frozenset(number for bitmap in fields[5] for number in roaring_numbers(bitmap)),
-        is_of_lists=any(b"list" in types.get(id, b"")[:10] for id in packed_numbers(b"".join(fields[2]))),
-    )
-
-
-def roaring_numbers(data: bytes) -> Iterator[int]:
-    """https://github.com/RoaringBitmap/RoaringFormatSpec"""
-    cookie, last, count = struct.unpack_from("<HHI", data)
-    runs, at = 0, 8
-    if cookie == ROARING_WITH_RUNS:
-        count, at = last + 1, 5 + last // 8
-        runs = int.from_bytes(data[4:at], "little")
-    containers = list(struct.iter_unpack("<HH", data[at : at + 4 * count]))
-    at += 4 * count * (1 if cookie == ROARING_WITH_RUNS and count < 4 else 2)  # past the offsets too
-    for i, (high, last) in enumerate(containers):
-        if runs >> i & 1:
-            size = 2 + 4 * struct.unpack_from("<H", data, at)[0]
-            spans = struct.iter_unpack("<HH", data[at + 2 : at + size])
-            lows = [low for start, more in spans for low in range(start, start + more + 1)]
-        elif last < ROARING_ARRAY_LIMIT:
-            size, lows = 2 * (last + 1), list(struct.unpack_from(f"<{last + 1}H", data, at))
-        else:
-            size, lows = 1 << 13, [low for low in range(1 << 16) if data[at + low // 8] >> low % 8 & 1]
-        at += size
-        yield from (high << 16 | low for low in lows)
-
-
-def lance_descriptor(path: Path) -> tuple[int, dict[str, bytes]]:
-    """The number of rows and the schema's metadata. Nothing, for a file older than Lance 2.0."""
-    with open_file(path) as file:
-        buffers_at, *version = struct.unpack("<Q8xHH", read_at(file, file.seek(-24, 2), 20))
-        if version <= [0, 2]:
-            return 0, {}
-        offset, size = struct.unpack("<QQ", read_at(file, buffers_at, 16))
-        fields = protobuf(read_at(file, offset, min(size, 8 * IN_MEMORY)))
-    entries = map(protobuf, protobuf(b"".join(fields[1]))[5])
-    return sum(fields[2]), {entry[1][0].decode(): b"".join(entry[2]) for entry in entries}
-
-
-# ==== formats/lance/terms =========================================================================
-# The words in a Lance full-text index. They are lower-cased, stemmed, and kept as an FST.
-#
-# https://github.com/lance-format/lance (rust/lance-index) and https://github.com/BurntSushi/fst
-
-LANCE_TERMS = "a Lance full-text index"
-UNKNOWN_LAYOUT = "its layout is not known here; drop it, and prune the old versions"
-FST_START = b"\3".ljust(16, b"\0")
-FST_COMMON = b"te/oasripcnw.hlm-du012g=:bf3y5&_4v9678k%?xCDASFIBEjPTzRNM+LOqHG"  # named by six bits
-FST_FINAL, FST_ONE_EDGE, FST_EDGE_TO_NEXT = 1, 2, 3
-POSTING_BLOCK = 128
-ENGLISH_ENDING = "(?:[esyl]|.?ed|.?ing|er|a[lt]|i[cvzt]|[ae]n[ct]|[ai]bl|ion|is[mt]|i|ment|ous|ful|ness){0,5}"
-
-
-def fst_value(fst: bytes, key: bytes) -> int | None:
-    """A node is read backwards from its last byte, and the value adds up along the way."""
-    at, total = int.from_bytes(fst[-12:-4], "little"), 0
-    for byte in (*key, None):
-        if not at:
-            return total if byte is None else None
-        (kind, short), long = divmod(fst[at], 64), fst[at - 1]
-        at -= 1 if short else 2
-        count = 1 if kind >= FST_ONE_EDGE else short or (256 if long == 1 else long)
-        edges = bytes([FST_COMMON[short - 1] if short else long])
-        if kind == FST_EDGE_TO_NEXT and byte == edges[0]:
-            continue
-        link_size, value_size = divmod(fst[at], 16)
-        if kind < FST_ONE_EDGE:
-            at -= count + 256 * (count > 32)
-            edges = fst[at : at + count]
-        links = at - count * link_size
-        values = links - count * value_size
-        end = values - value_size * (kind == FST_FINAL)
-        if byte is None or byte not in edges:
-            ends_here = byte is None and kind == FST_FINAL
-            return total + int.from_bytes(fst[end:values], "little") if ends_here else None
-        total += number_at(fst, values, edges.index(byte), value_size)
-        distance = number_at(fst, links, edges.index(byte), link_size)
-        at = distance and end - distance
-    return None
-
-
-def number_at(data: bytes, start: int, index: int, size: int) -> int:
-    return int.from_bytes(data[start + index * size : start + (index + 1) * size], "little")
-
-
-def posted_rows(blocks: Sequence[bytes], count: int, are_varints: bool) -> Iterator[int]:
-    """A block starts with a score. A full one packs the steps between its rows into four lanes."""
-    full, rest = divmod(count, POSTING_BLOCK)
-    for block in blocks[:full]:
-        first, bits = struct.unpack_from("<4xIB", block)
-        words = struct.unpack_from(f"<{4 * bits}I", block, 9)
-        lanes = [sum(word << 32 * n for n, word in enumerate(words[lane::4])) for lane in range(4)]
-        steps = (lane >> bits * n & (1 << bits) - 1 for n in range(POSTING_BLOCK // 4) for lane in lanes)
-        yield from itertools.accumulate(steps, initial=first)
-    if rest and are_varints:
-        yield from itertools.accumulate(map(leb128, itertools.repeat(io.BytesIO(blocks[full][4:]), rest)))
-    elif rest:
-        yield from struct.unpack_from(f"<{rest}I", blocks[full], 4)
-
-
-def index_of(lance: Any, paths: Sequence[str]) -> tuple[Callable[[str], Any], Callable[[int], set[int]]]:
-    """The index's own tokenizer, and the rows that have a word."""
-    settings, postings = map(lance.file.LanceFileReader, paths)
-    params = json.loads(settings.metadata().schema.metadata[b"params"])
-    codec = (postings.metadata().schema.metadata or {}).get(b"posting_tail_codec", b"fixed32_v1")
-    layout = params.get("block_size", POSTING_BLOCK), params.get("lance_tokenizer") or "text"
-    if layout != (POSTING_BLOCK, "text") or codec not in (b"fixed32_v1", b"varint_delta_v1"):
-        raise Unreadable(UNKNOWN_LAYOUT, OPAQUE)
-
-    def rows(word: int) -> set[int]:
-        (row,) = postings.take_rows([word]).to_table().select(["_posting", "_length"]).to_pylist()
-        return set(posted_rows(row["_posting"], row["_length"], codec.startswith(b"varint")))
-
-    options = {name: params[name] for name in params if f" {name}=" in lance.tokenize.__text_signature__}
-    return functools.partial(lance.tokenize, **options), functools.lru_cache(64)(rows)
-
-
-def came_together(fst: bytes, text: str) -> bool:
-    """Without pylance. Words are numbered as they first turn up, so the newest has to follow another."""
-    numbers, plain = set(), re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text.lower()))
-    for word in re.findall(r"[^\W_]+", plain):
-        lengths = range(len(word), min(len(word), 4) - 1, -1)
-        cuts = [n for n in lengths if re.fullmatch(ENGLISH_ENDING, word[n:])]
-        known = (fst_value(fst, (word[:n] + end).encode()) for n in cuts for end in ("", "i", "e"))
-        numbers.add(next((number for number in known if number is not None), -2))
-    return min(numbers, default=-2) >= 0 and (len(numbers) == 1 or max(numbers) - 1 in numbers)
-
-
-def partners_of(tokens: str) -> list[str]:
-    stem = tokens.removesuffix("tokens.lance")
-    return [re.sub(r"part_\d+_$", "", stem) + "metadata.lance", stem + "invert.lance"]
-
-
-def read_lance_terms(reader: Reader, source: Source, place: Place) -> bool:
-    """One of the index's three files. In an archive they are kept until the last has come."""
-    read_lance(reader, source, place)
-    place = place._replace(kind="index", format=LANCE_TERMS)
-    if reader.matcher.texts and source.path and source.name.endswith("tokens.lance"):
-        search_terms(reader, fst_in(source.file), partners_of(source.path), place)
-    elif reader.matcher.texts and not source.path:
-        reader.recent.append((place.file, spooled(pieces_of(source.file))))
-        for name, file in (files := dict(reader.recent)).items():
-            if name.endswith("tokens.lance") and place.file in (name, *partners_of(name)):
-                kept = [descriptor_path(files[partner]) for partner in partners_of(name) if partner in files]
-                search_terms(reader, fst_in(file), kept, place._replace(file=name))
-    return True
-
-
-def fst_in(file: IO[bytes]) -> bytes:
-    """It lies uncompressed near the start, after its size, and ends with the address of its root."""
-    start = read_at(file, 0, 80).find(FST_START, 8)
-    size = number_at(read_at(file, 0, 80), 0 if start == 64 else start - 8, 0, 8)
-    fst = read_at(file, start, size) if start > 0 and size < 8 * IN_MEMORY else b""
-    if not fst or number_at(fst, size - 12, 0, 8) != size - 21:
-        raise Unreadable(UNKNOWN_LAYOUT, OPAQUE)
-    return fst
-
-
-def search_terms(reader: Reader, fst: bytes, partners: Sequence[str], place: Place) -> None:
-    """A value counts where one row has all its words."""
-    spellings = [
-        (needle, one) for needle, text in reader.matcher.texts.items() for one in word_spellings(text)
-    ]
-    lance = reader.libraries and optional_module("lance")
-    if not hasattr(lance, "tokenize"):
-        reader.gap(place, OPAQUE, f"{LANCE_TERMS} is not read; pip install -U pylance", LANCE_TERMS)
-        for needle in (needle for needle, text in spellings if came_together(fst, text)):
-            reader.hit(needle, place)
-        return
-    reader.reading.gaps.add(waiting := Gap(place.file, OPAQUE, f"{LANCE_TERMS} lacks its other files"))
-    if len(partners) < 2:
-        return
-    tokenize, rows = index_of(lance, partners)
-    for needle, text in spellings:
-        words = {fst_value(fst, token.text.encode()) for token in tokenize(text)}
-        if words and None not in words and set.intersection(*map(rows, words)):  # type: ignore[arg-type]
-            if len(words) > 1 or len(text.split()) == 1:
-                reader.hit(needle, place)
-            else:
-                reason = f"{LANCE_TERMS} has one of its words, and never keeps the others"
-                reader.reading.gaps.add(Gap(place.file, IN_DOUBT, reason, needle=needle))
-    reader.reading.gaps.remove(waiting)
-
-
-# ==== formats/lz4 =================================================================================
-# The LZ4 block format, as PostgreSQL and Qdrant store it: no frame, and the size kept elsewhere.
-#
-# https://github.com/lz4/lz4/blob/dev/doc/lz4_Block_format.md
-
-LZ4_WINDOW = 1 << 16  # a match reaches no further back
-
-
-class LZ4Block(NamedTuple):
-    text: bytes  # all that was decoded, also before an error
-    end: int  # the offset in the input at which decoding stopped
-    whole: bool  # it ended as a block has to, with exactly the expected size
-
-
-def lz4_length(data: bytes, at: int, length: int) -> tuple[int, int]:
-    """A length that did not fit its four bits goes on until a byte is not 255."""
-    while data[at] == 255:
-        length, at = length + 255, at + 1
-    return length + data[at], at + 1
-
-
-def lz4_block(data: bytes, size: int, at: int = 0, lost: int = 0) -> LZ4Block:
-    """Decode the block at `at` to no more than `size` bytes. It never raises, and other data may follow.
-
-    To pick a block up midway, give `lost=LZ4_WINDOW`: what refers to the lost start becomes zeros.
-    """
-    out, size, whole = bytearray(lost), size + lost, False
-    try:
-        while True:
-            token = data[at]
-            literals, length, at = token >> 4, (token & 15) + 4, at + 1
-            if literals:
-                if literals == 15:
-                    literals, at = lz4_length(data, at, literals)
-                out += data[at : at + literals]
-                at += literals
-            if len(out) >= size:
-                whole = len(out) == size and at <= len(data)
-                break
-            distance = data[at] | data[at + 1] << 8
-            start, at = len(out) - distance, at + 2
-            if start < 0 or not distance:
-                break
-            if length == 19:
-                length, at = lz4_length(data, at, length)
-                length = min(length, size + 1 - len(out))
-            if length <= distance:
-                out += out[start : start + length]
-            else:  # the match runs into its own output
-                out += (out[start:] * (length // distance + 1))[:length]
-    except IndexError:  # the input is cut off
-        pass
-    return LZ4Block(bytes(out[lost:size]), min(at, len(data)), whole)
-
-
-# ==== formats/pdf =================================================================================
-# PDF documents, by way of pypdf.
-
-PDF_END = b"%%EOF"
-PDF_GOES_ON = re.compile(rb"\s*(?:\d+\s+\d+\s+obj|xref|endstream|%(?!PDF))")
-SCAN_PIXELS, STAMP_LETTERS = 500_000, 200  # a picture this large with so little text is a stamped scan
-
-
-def read_pdf(reader: Reader, stream: Stream, place: Place) -> None:
-    """An edit is appended to a PDF, so each earlier revision is read too."""
-    with spooled() as file:
-        ends: list[int] = []
-        while not ends or PDF_GOES_ON.match(stream.peek(HEAD)):
-            for piece in stream.until(PDF_END):
-                file.write(piece)
-            # Neither the end of an attached PDF, nor that of the first page's index, ends a revision.
-            early = re.search(rb"startxref\s+0\s+%%EOF", read_at(file, max(0, file.tell() - 32), 32))
-            if not (early or re.match(rb"\s*endstream", stream.peek(64))) or not stream.peek(1):
-                ends.append(file.tell())
-        reader.search_and_open(pieces_of(file, 1), deeper(place))  # also streams that no index lists
-        if not (pypdf := reader.libraries and optional_module("pypdf")):
-            raise Unreadable("to read it, pip install pypdf", OPAQUE)
-        for end in reversed(ends):
-            file.truncate(end)
-            reader.spend(end)
-            reader.search_and_open(reader.metered(pdf_contents(reader, pypdf, file, place)), deeper(place))
-
-
-def pdf_contents(reader: Reader, pypdf: Any, file: IO[bytes], place: Place) -> Iterator[bytes]:
-    """The text of the pages, then every object: metadata, form fields, notes and attachments."""
-    with reader.guard(place, "PDF"), pypdf_complaints(reader, place):
-        document = pypdf.PdfReader(file)
-        if document.is_encrypted and not document.decrypt(""):
-            raise Unreadable("it has a password; scan a decrypted copy", OPAQUE)
-        shown: set[int] = set()
-        for page in document.pages:
-            parts = resolved(page, "/Contents")
-            shown.update(
-                [id(part.get_object()) for part in parts] if isinstance(parts, list) else [id(parts)]
-            )
-            with reader.guard(place, "PDF"):
-                yield from page_text(page)
-        listed = ((number, age) for age, numbers in document.xref.items() for number in numbers if number)
-        for number, age in [*listed, *zip(document.xref_objStm, itertools.repeat(0))]:
-            with reader.guard(place, "PDF"):
-                item = document.get_object(pypdf.generic.IndirectObject(number, age, document))
-                yield from (SEPARATOR + text for text in object_text(reader, item, place))
-                is_bare = hasattr(item, "get_data") and {"/Filter", "/Length", "/DecodeParms"} >= set(item)
-                if is_bare and id(item) not in shown and re.search(rb"[>)\]]\s*T[jJ]\s", item.get_data()):
-                    raise Unreadable("it keeps text that no page shows, so its font is not known", OPAQUE)
-
-
-@contextmanager
-def pypdf_complaints(reader: Reader, place: Place) -> Iterator[None]:
-    """pypdf passes over much that it cannot decode, and logs it. Only a mended index is harmless."""
-    import logging
-
-    class Listener(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            if record.name not in ("pypdf._reader", "pypdf.generic._data_structures"):
-                reader.gap(place, OPAQUE, "PDF: pypdf could not decode a part of it")
-
-    logger, listener = logging.getLogger("pypdf"), Listener(logging.WARNING)
-    logger.addHandler(listener)
-    try:
-        yield
-    finally:
-        logger.removeHandler(listener)
-
-
-def page_text(page: Any) -> Iterator[bytes]:
-    runs = []
-    text = page.extract_text(visitor_text=lambda text, _, __, font, ___: runs.append((text, font)))
-    yield text.encode("utf-8", "replace") + b"\n"
-    pictures = (item.get_object() for item in resolved(resolved(page, "/Resources"), "/XObject").values())
-    is_scan = any(item["/Width"] * item["/Height"] > SCAN_PIXELS for item in pictures if "/Width" in item)
-    if len(text.strip()) < (STAMP_LETTERS if is_scan else 1):
-        raise Unreadable("a page has no text, and may be a picture of some; look at it", OPAQUE)
-    if not all(names_its_letters(font) for text, font in runs if font and text.strip()):
-        raise Unreadable("a font does not say which letters it draws; look at the pages", OPAQUE)
-
-
-def resolved(item: Any, key: str) -> Any:
-    return item[key] if key in item else {}  # noqa: SIM401  # `get` would not follow a reference
-
-
-def names_its_letters(font: Any) -> bool:
-    """Otherwise pypdf returns the numbers of its glyphs, as if they were text."""
-    encoding = resolved(font, "/Encoding")
-    is_numbered = "Identity" in str(encoding) if encoding else font["/Subtype"] != "/Type1"
-    return "/ToUnicode" in font or not (is_numbered or font["/Subtype"] == "/Type3")
-
-
-def object_text(reader: Reader, item: Any, place: Place) -> Iterator[bytes]:
-    """The strings in an object, and its stream unless that is a picture. An attachment is a member."""
-    if isinstance(item, (str, bytes)):
-        yield item if isinstance(item, bytes) else item.encode("utf-8", "replace")
-    elif isinstance(item, (list, dict)):
-        for part in item.values() if isinstance(item, dict) else item:
-            yield from object_text(reader, part, place)
-    if isinstance(item, dict):
-        for attached in resolved(item, "/EF").values():
-            member = enter_member(reader, place, str(resolved(item, "/UF") or resolved(item, "/F")).encode())
-            reader.nested([attached.get_object().get_data()], member, member.file)
-        if hasattr(item, "get_data") and item.get("/Subtype") != "/Image":
-            yield item.get_data()
-
-
-# ==== formats/pickles =============================================================================
-# The plain data in a pickle. Nothing that it names is imported or called.
-
-class Inert(dict[Any, Any]):
-    """Stands in for every class and function that a pickle names."""
-
-    state: Any = None
-
-    def __init__(self, *_: Any, **__: Any) -> None:
-        pass
-
-    def __setstate__(self, state: Any) -> None:
-        self.state = state
-
-
-def plain_unpickle(data: bytes) -> Any:
-    import pickle
-
-    class Powerless(pickle.Unpickler):
-        def find_class(self, module: str, name: str) -> type:
-            return Inert
-
-    try:
-        return Powerless(io.BytesIO(data)).load()
-    except Exception:  # damage can raise anything, and its message may quote the data
-        raise Unreadable("a pickle cannot be read") from None
 
 
 # ==== formats/sqlite/pages ========================================================================
@@ -3418,6 +2478,1043 @@ def has_columns(db: Database, name: str, columns: str) -> bool:
     return table is not None and set(columns.split()) <= {"rowid", *re.findall(r"\w+", table.sql)}
 
 
+# ==== formats/sink ================================================================================
+# All that a format knows of the reader: what is sought, and where to put what it decodes.
+
+class Sought(NamedTuple):
+    """The needles, known by their numbers, for formats that can spare work or have an index to look in."""
+
+    texts: Mapping[int, str] = {}
+    vectors: Sequence[int] = ()
+    shortest: int = 4  # bytes that any of them takes
+    shortest_vector: int = 0
+
+
+class Sink(ABC):
+    """A format adds bytes, hits and gaps to this, and reads none of them back."""
+
+    def __init__(self, sought: Sought, libraries: bool = True) -> None:
+        self.sought, self.libraries = sought, libraries
+        self.reading = Reading()
+        self.allowance = EXPANSION_FLOOR  # decoded bytes that the current file may still yield
+        self.kept: deque[tuple[str, IO[bytes]]] = deque(maxlen=6)
+
+    @abstractmethod
+    def search(self, data: bytes, place: Place) -> None:
+        """One small piece of text."""
+
+    @abstractmethod
+    def search_raw(self, pieces: Iterable[bytes], place: Place) -> None:
+        """Bytes in which no other format is to be looked for."""
+
+    @abstractmethod
+    def search_and_open(self, pieces: Iterable[bytes], place: Place) -> object:
+        """Bytes that may have other formats in them."""
+
+    @abstractmethod
+    def nested(self, pieces: Iterable[bytes], place: Place, name: str = "", cost: int = 1024) -> None:
+        """Decoded bytes that are a file in their own right. Only an archive member has a `name`."""
+
+    def small_members(self, members: Sequence[tuple[bytes, bytes]], archive: Place) -> None:
+        """(name, contents) of members that follow each other. A sink may search them all at once."""
+        for name, contents in members:
+            member = self.member(archive, name)
+            if contents:  # a folder has none, and may be named like a file
+                self.nested([contents], member, member.file, cost=0)
+
+    def member(self, archive: Place, name: bytes) -> Place:
+        """The name of an archive's member. Returns the place for its contents."""
+        member = archive._replace(file=f"{archive.file}!{name.decode('utf-8', 'replace')}")
+        self.search(name_variants(name), member._replace(region=FILE_NAME))
+        return member
+
+    @abstractmethod
+    def open_head(self, source: Source, member: Place) -> None:
+        """A member whose end is not known. Only a format that ends by itself is taken from the source."""
+
+    @abstractmethod
+    def cross_check(self, files: Sequence[tuple[IO[bytes], Place]]) -> None:
+        """Files that were parsed together, to be searched as they are if the parser may have slipped."""
+
+    def table_owners(self, db: Database) -> dict[str, str]:
+        """Table -> its store; "" -> the store of the other bytes."""
+        return {}
+
+    def keep(self, name: str, file: IO[bytes]) -> dict[str, IO[bytes]]:
+        """A member that is read together with others. Returns the last few of those, by name."""
+        self.kept.append((name, file))
+        return dict(self.kept)
+
+    def hit(self, needle: int, place: Place) -> None:
+        kind = place.kind if needle in self.sought.texts else "vector"
+        self.reading.hits.add((needle, place._replace(kind=kind)))
+
+    def gap(self, place: Place, code: str, reason: str, format: str = "", needle: int | None = None) -> None:
+        self.reading.gaps.add(Gap(place.file, code, reason, format, needle))
+
+    def withdraw(self, place: Place, code: str, reason: str) -> None:
+        """A gap that was waiting for a later member of the archive, which has now come."""
+        self.reading.gaps.discard(Gap(place.file, code, reason))
+
+    def spend(self, size: int) -> None:
+        self.allowance -= size
+        if self.allowance < 0:
+            raise LimitReached(f"it expands past the limit; {UNPACK}")
+
+    def metered(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+        """Preallocated files are mostly zeros, and those cost little to search."""
+        for piece in pieces:
+            self.spend(len(piece) // (8 if is_uniform(piece) else 1))
+            yield piece
+
+    @contextmanager
+    def guard(self, place: Place, what: str, format: str = "") -> Iterator[None]:
+        """Whatever goes wrong in a parser, the place counts as unread."""
+        try:
+            yield
+        except LimitReached:
+            raise
+        except Exception as error:
+            # A parser's own message may quote the data, so only ours and the system's are shown.
+            if getattr(error, "strerror", None):
+                error = Unreadable(describe(error), UNAVAILABLE)
+            fault = error if isinstance(error, Unreadable) else Unreadable("it is damaged or cut off")
+            self.gap(place, fault.code, f"{what}: {fault}", format)
+
+    @contextmanager
+    def excusing(self, is_harmless: Callable[[Gap], bool]) -> Iterator[None]:
+        """Drops those of the block's gaps that turn out, at its end, to hide nothing."""
+        earlier, self.reading.gaps = self.reading.gaps, set()
+        try:
+            yield
+        finally:
+            earlier.update(gap for gap in self.reading.gaps if not is_harmless(gap))
+            self.reading.gaps = earlier
+
+
+def name_variants(name: bytes) -> bytes:
+    """A file name, and the same with spaces where names usually have _ . or -."""
+    return name + SEPARATOR + re.sub(b"[_.-]", b" ", name)
+
+
+# ==== formats/compressed ==========================================================================
+# Compressed streams: gzip, zlib, bz2, xz, zstd and LZ4.
+
+STREAM_PROOF = 128  # bytes of input; chance does not go so far without an error
+
+
+def decoder_for(name: str) -> Any:
+    """None where only pyarrow can help."""
+    if name == "bz2":
+        import bz2
+
+        return bz2.BZ2Decompressor()
+    if name == "xz":
+        import lzma
+
+        return lzma.LZMADecompressor(memlimit=100 << 20)
+    if name == "zstd" and (
+        zstd := optional_module("compression.zstd", "backports.zstd", "pyzstd", "zstandard")
+    ):
+        decoder = zstd.ZstdDecompressor()
+        return decoder.decompressobj() if zstd.__name__ == "zstandard" else decoder
+    window = {"gzip": 31, "zlib": 15, "deflate": -15}.get(name)
+    return window and zlib.decompressobj(window)
+
+
+def decoded_from(decoder: Any, data: bytes) -> Iterator[bytes]:
+    """What some more input yields, in pieces of bounded size."""
+    if hasattr(decoder, "needs_input"):
+        yield decoder.decompress(data, CHUNK)
+        while not decoder.eof and not decoder.needs_input:
+            yield decoder.decompress(b"", CHUNK)
+        return
+    before = decoder.copy() if hasattr(decoder, "copy") else None
+    try:
+        yield decoder.decompress(data)  # it is fed too little to swell beyond a few megabytes
+    except zlib.error:  # keep what precedes the damage, until the same error comes again
+        yield from (before.decompress(data[at : at + 1]) for at in range(len(data)) if before)
+        raise
+
+
+def decoded_by(decoder: Any, stream: Stream, step: int, start: bytes) -> Iterator[bytes]:
+    decoder.decompress(start)
+    while not decoder.eof:
+        if not (data := stream.peek(step)):
+            raise Unreadable("it is cut off")
+        yield from decoded_from(decoder, data)
+        stream.skip(len(data) - len(decoder.unused_data))
+
+
+def lz4_frame(stream: Stream) -> Iterator[bytes]:
+    flags = stream.peek(5)[4]
+    yield stream.read(7 + (flags & 8) + 4 * (flags & 1))
+    while header := int.from_bytes(stream.peek(4), "little"):
+        yield from stream.take(4 + (header & 0x7FFFFFFF) + (4 if flags & 16 else 0))
+    yield stream.read(4 + (flags & 4))
+
+
+def zstd_frame(stream: Stream) -> Iterator[bytes]:
+    flags, header = stream.peek(5)[4], 0
+    one_segment = flags >> 5 & 1
+    yield stream.read(6 - one_segment + (0, 1, 2, 4)[flags & 3] + (one_segment, 2, 4, 8)[flags >> 6])
+    while not header & 1 and (header := int.from_bytes(stream.peek(3), "little")):
+        yield from stream.take(3 + (1 if header & 6 == 2 else header >> 3))  # 2: one byte, repeated
+    yield stream.read(flags & 4)
+
+
+def decoded_by_arrow(name: str, stream: Stream) -> Iterator[bytes]:
+    """pyarrow does not say where a frame ends, so it is handed exactly one."""
+    if not (arrow := optional_module("pyarrow")):
+        raise Unreadable(f"to read it, pip install {'zstandard' if name == 'zstd' else 'pyarrow'}", OPAQUE)
+    frame = Stream(zstd_frame(stream) if name == "zstd" else lz4_frame(stream))
+    source = arrow.PythonFile(SimpleNamespace(read=frame.read, closed=False, close=lambda: None), "r")
+    with arrow.CompressedInputStream(source, name.lower()) as decoded:
+        yield from iter(lambda: decoded.read_buffer(CHUNK).to_pybytes(), b"")  # read() leaks on damage
+
+
+def decompressed(sink: Sink, stream: Stream, place: Place, name: str, start: bytes = b"") -> Iterator[bytes]:
+    """Decode one stream and stop where it ends. Damage ends it too, and is recorded."""
+    remnant = place.live is False and name in ("gzip", "zlib")
+    with sink.guard(place, name, REMNANT if remnant else ""):
+        decoder, step = decoder_for(name), 256 if name == "zstd" else 4096
+        pieces = decoded_by(decoder, stream, step, start) if decoder else decoded_by_arrow(name, stream)
+        yield from sink.metered(pieces)
+
+
+def read_compressed(name: str, sink: Sink, stream: Stream, place: Place) -> None:
+    """Streams in a row are one content: parallel compressors cut it anywhere."""
+
+    def members() -> Iterator[bytes]:
+        magic, before = stream.peek(3), -1
+        while stream.position > before and stream.peek(3) == magic:
+            before = stream.position
+            yield from decompressed(sink, stream, place, name)
+
+    sink.nested(members(), place)
+
+
+def read_zlib(sink: Sink, stream: Stream, place: Place) -> None:
+    """Two bytes of magic turn up by chance, so the stream has to show that it is one."""
+    head = stream.peek(512)
+    has_tables = big_endian(head, 2, 1) & 6 == 4
+    enough = 8 if has_tables else max(8, min(sink.sought.shortest, 40) - 4)
+    try:  # what fails before it has yielded nearly as much as the shortest needle holds none
+        started = zlib.decompressobj().decompress(head, enough)
+    except zlib.error:
+        return
+    # Chance hardly ever makes valid Huffman tables. Other streams need their checksum, or length.
+    if not (started and has_tables):
+        data, decoder, output = stream.peek(1 << 17), zlib.decompressobj(), bytearray()
+        with suppress(zlib.error):
+            for at in range(0, len(data), 256):
+                if decoder.eof or len(output) >= 1 << 16:
+                    break
+                for piece in decoded_from(decoder, data[at : at + 256]):
+                    output += piece
+        if len(output) < 1 << 16 and not decoder.eof:
+            sink.spend(len(output))
+            sink.search(bytes(output), deeper(place))  # it may be a damaged one
+            return
+    sink.nested(decompressed(sink, stream, place, "zlib"), place)
+
+
+def read_if_proven(name: str, sink: Sink, stream: Stream, place: Place) -> None:
+    """Amid other data, a table of integers can spell the header. So a stream has to go on like one."""
+    decoder, head, output = decoder_for(name), stream.peek(STREAM_PROOF), b""
+    try:
+        for at in range(len(head)):  # byte by byte, to keep what precedes an error
+            output += b"" if decoder.eof else decoder.decompress(head[at : at + 1])
+    except Exception:  # each library has an error of its own
+        sink.search(output, deeper(place))  # it may be a damaged one
+    else:
+        read_compressed(name, sink, stream, place)
+
+
+def check_signature(sink: Sink, stream: Stream, place: Place) -> None:
+    """For a file whose name promises a signature that it does not have."""
+    if looks_random(stream.peek(HEAD)):
+        raise Unreadable(f"it looks encrypted or damaged; {DECRYPT}", OPAQUE)
+
+
+# ==== formats/archives ============================================================================
+# Zip and tar archives, mail attachments and old pickles, read forwards only.
+
+MEMBERS_AT_ONCE = 64
+ZIP_END = re.compile(b".*PK\5\6\0{4}..(..).{10}", re.S)
+# A sparse member's `path` is made up, so its other name comes first.
+PAX_NAME = rb" (?:GNU\.sparse\.name|path(?!(?s:.*) GNU\.sparse\.name=))=(.*)"
+
+
+def read_zip_member(sink: Sink, stream: Source, place: Place) -> None:
+    """Goes by local headers, so a member that was dropped from the directory is still read."""
+    flags, method, size, name_size, extra_size = struct.unpack("<6xHH8xI4xHH", stream.read(30))
+    name, extra = stream.read(name_size), stream.read(extra_size)
+    member = sink.member(place, name)
+    codec = {0: "", 8: "deflate", 12: "bz2", 14: "xz", 93: "zstd", 95: "xz"}.get(method)
+    if flags & 1 or codec is None:
+        raise Unreadable("a member is encrypted or has an unknown compression; unpack it first", OPAQUE)
+    if codec:
+        start = stream.read(9)[4:] + b"\xff" * 8 if method == 14 else b""  # as an .lzma header
+        sink.nested(decompressed(sink, stream, member, codec, start), member, member.file)
+        return
+    if size == 0xFFFFFFFF:
+        size = struct.unpack_from("<Q", extra, extra.index(b"\1\0") + 4)[0]
+    if flags & 8 and not size:  # its end is not known, so it is read as part of the outer bytes
+        sink.open_head(stream, member)
+    sink.nested(stream.take(size), member, member.file)
+
+
+def check_zip_end(sink: Sink, head: bytes, tail: bytes, members: int, place: Place) -> None:
+    listed = ZIP_END.match(tail) if b"PK\5\6" in tail else None
+    if listed and int.from_bytes(listed[1], "little") > members:
+        sink.gap(place, DAMAGED, "zip: a member that it lists was not found")
+    if not listed and head.startswith(b"PK\3\4"):
+        sink.gap(place, DAMAGED, "zip: it is cut off")
+
+
+def read_tars(sink: Sink, stream: Stream, place: Place) -> None:
+    sink.search_raw(tar_framing(sink, stream, place), place)
+
+
+def tar_framing(sink: Sink, stream: Stream, place: Place) -> Iterator[bytes]:
+    """Read the members, and yield the bytes between them. One archive may be appended to another."""
+    small: list[tuple[bytes, bytes]] = []
+    with sink.guard(place, "tar"):
+        while stream.peek(512)[257:262] == b"ustar":
+            yield from read_tar(sink, stream, place, small)
+    sink.small_members(small, place)
+
+
+def read_tar(sink: Sink, stream: Stream, place: Place, small: list[tuple[bytes, bytes]]) -> Iterator[bytes]:
+    """A pax or GNU header may hold the name of the next member."""
+    import tarfile
+
+    long_name = b""
+    while (header := stream.peek(512)).strip(b"\0"):
+        info = tarfile.TarInfo.frombuf(header, "utf-8", "surrogateescape")
+        yield stream.read(512)
+        more_holes = info.type == b"S" and header[482]
+        while more_holes:
+            yield (holes := stream.read(512))
+            more_holes = holes[504]
+        size, start = 0 if info.type in b"123456" else info.size, stream.position
+        name, long_name = long_name or info.name.encode("utf-8", "surrogateescape"), b""
+        if pattern := {b"L": b"^([^\0]+)", b"x": PAX_NAME}.get(info.type):
+            long_name = b"".join(re.findall(pattern, stream.peek(min(size, 8192)))[:1])
+            yield from stream.take(size)
+        elif size < SMALL_FILE:
+            small.append((name, stream.read(size)))
+            if len(small) == MEMBERS_AT_ONCE:
+                sink.small_members(small, place)
+                small.clear()
+        else:
+            sink.small_members(small, place)  # in order, so that a database comes before its log
+            small.clear()
+            member = sink.member(place, name)
+            sink.nested(stream.take(size), member, member.file, cost=0)
+        if stream.position - start < size:
+            raise Unreadable("it is cut off")
+        yield stream.read(-size % 512)
+    if len(header) < 512:
+        raise Unreadable("it is cut off")
+    while stream.peek(512) == bytes(512):
+        stream.skip(512)
+
+
+def read_attachment(sink: Sink, stream: Stream, place: Place) -> None:
+    """Its name may be all that tells its format. Its body is not taken: the end of that is a guess."""
+    import email
+
+    size = HEAD
+    while len(data := stream.peek(size)) == size < 4 * IN_MEMORY and b"\n--" not in data:
+        size *= 8
+    part = email.message_from_bytes(data[1:].partition(b"\n--")[0])
+    if re.match("(?i)base64|quoted", str(part["Content-Transfer-Encoding"])):
+        stream.skip(len(re.split(b"\n\r?\n", data, maxsplit=1)[0]))
+        member = sink.member(place, part.get_filename("").encode("utf-8", "replace"))
+        sink.nested([cast(bytes, part.get_payload(decode=True) or b"")], member, member.file)
+
+
+def read_old_pickle(sink: Sink, stream: Stream, place: Place) -> None:
+    """Before protocol 3, bytes are kept as text. The opcodes are only listed, and nothing is run."""
+    import pickletools
+
+    file: Any = SimpleNamespace(read=stream.read, readline=lambda: b"".join(stream.until(b"\n")))
+    texts = (text for _, text, _ in pickletools.genops(file) if isinstance(text, str))
+    with spooled(text.encode("latin-1", "replace") + SEPARATOR for text in texts) as strings:
+        sink.nested(pieces_of(strings), place)
+
+
+# ==== formats/lance/files =========================================================================
+# Lance's footers, manifests and FSST pages.
+
+def protobuf(data: bytes) -> dict[int, list[Any]]:
+    """Field number -> its values, each an int or bytes."""
+    fields: dict[int, list[Any]] = defaultdict(list)
+    stream = io.BytesIO(data)
+    while stream.tell() < len(data):
+        number, wire = divmod(leb128(stream), 8)
+        size = leb128(stream) if wire == 2 else {0: 0, 1: 8, 5: 4}[wire]
+        fields[number].append(stream.read(min(size, len(data))) if wire else leb128(stream))
+    return fields
+
+
+def leb128(stream: IO[bytes]) -> int:
+    value = 0
+    for shift in range(0, 70, 7):
+        byte = stream.read(1)[0]
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return value
+    raise Unreadable("a number is too long")
+
+
+def packed_numbers(data: bytes) -> Iterator[int]:
+    stream = io.BytesIO(data)
+    while stream.tell() < len(data):
+        yield leb128(stream)
+
+
+def fsst_text(file: IO[bytes]) -> Iterator[bytes]:
+    """The text in the FSST-compressed pages of a Lance data file, deleted rows included."""
+    columns_at, _, _, columns = struct.unpack("<QQII", read_at(file, file.seek(-32, 2), 24))
+    for column in range(columns):
+        offset, size = struct.unpack("<QQ", read_at(file, columns_at + 16 * column, 16))
+        for page in map(protobuf, protobuf(read_at(file, offset, min(size, 4 * IN_MEMORY)))[2]):
+            encoding = b"".join(page[4])
+            buffers = list(zip(*(packed_numbers(b"".join(page[number])) for number in (1, 2))))
+            for table in positions(encoding, b"TSSF"):
+                count, symbols = encoding[table - 4], encoding[table + 4 :]
+                meaning = [symbols[8 * i :][: symbols[8 * count + i]] for i in range(count)]
+                for start, length in buffers:
+                    yield from fsst_decode(pieces_of(file, start, start + length), meaning)
+
+
+def fsst_decode(pieces: Iterable[bytes], symbols: list[bytes]) -> Iterator[bytes]:
+    """Each code stands for a symbol, and 255 for the byte that follows it."""
+    meaning, carried = symbols + [SEPARATOR] * (255 - len(symbols)) + [b""], b""
+    for piece in pieces:
+        parts = re.split(b"(?s)\xff(.)", carried + piece)
+        carried = b"\xff" if parts[-1].endswith(b"\xff") else b""
+        parts[::2] = [b"".join(map(meaning.__getitem__, codes)) for codes in parts[::2]]
+        yield b"".join(parts)
+
+
+# ==== formats/columnar ============================================================================
+# Lance and Parquet files, by way of their libraries.
+
+END_OF_ROW = "}" + SEPARATOR.decode()  # parts of a value are not joined across a brace
+SHORT_TEXT = 24  # bytes of a cell on average, with its offset
+
+
+def batch_rows(rows: int, size: int) -> int:
+    """How many of these rows make about two megabytes."""
+    return max(1, min(2048, (rows << 21) // max(size, 1)))
+
+
+def lance_batches(library: Any, file: IO[bytes], path: str | None) -> Iterator[Any]:
+    with spooled(() if path else pieces_of(file)) as copy:
+        table = library.LanceFileReader(path or descriptor_path(copy))
+        rows = table.num_rows()
+        step = batch_rows(rows, 4 * file.seek(0, 2))
+        for at in range(0, rows, step):
+            yield from table.read_range(at, min(step, rows - at)).to_batches()
+
+
+def parquet_batches(library: Any, file: IO[bytes], path: str | None) -> Iterator[Any]:
+    table = library.ParquetFile(file, buffer_size=CHUNK, pre_buffer=False)
+    groups = list(map(table.metadata.row_group, range(table.num_row_groups)))
+    step = min((batch_rows(group.num_rows, group.total_byte_size) for group in groups), default=1)
+    yield from table.iter_batches(step, use_threads=False)
+    for column in (group.column(number) for group in groups for number in range(group.num_columns)):
+        if column.has_dictionary_page and column.compression != "UNCOMPRESSED":
+            yield dictionary_page(file, column)
+
+
+def dictionary_page(file: IO[bytes], column: Any) -> Any:
+    """It may hold values that no row uses. Its header starts with its type and two sizes, each tagged."""
+    arrow, header = optional_module("pyarrow"), read_at(file, column.dictionary_page_offset, 24)
+    _, _, _, size, _, packed, *_ = (number // 2 for number in packed_numbers(header[:-1] + b"\0"))
+    end = column.data_page_offset or column.dictionary_page_offset + column.total_compressed_size
+    codec = "lz4_raw" if "LZ4" in column.compression else column.compression.lower()
+    page = arrow.decompress(read_at(file, end - packed, packed), size, codec, asbytes=True)
+    return arrow.record_batch({"page": [page]})
+
+
+# format -> (module, package, how to read it)
+COLUMNAR_READERS = {
+    "Lance": ("lance.file", "pylance", lance_batches),
+    "Parquet": ("pyarrow.parquet", "pyarrow", parquet_batches),
+}
+
+
+def short_texts_by_row(batch: Any) -> bytes:
+    """A first and a last name lie a whole column apart, so they are put side by side again."""
+    texts = (column for column in batch.columns if str(column.type).endswith("string"))
+    short = [column for column in texts if column.nbytes < SHORT_TEXT * len(column)]
+    if len(short) < 2:
+        return b""
+    join = optional_module("pyarrow.compute").binary_join_element_wise
+    rows = join(*(column.cast("string") for column in short), END_OF_ROW, "\t", null_handling="skip")
+    return SEPARATOR + bytes(rows.buffers()[2])
+
+
+def arrow_bytes(format: str, file: IO[bytes], path: str | None) -> Iterator[bytes]:
+    """The rows of a columnar file, uncompressed, by way of the library that knows it."""
+    module, package, batches = COLUMNAR_READERS[format]
+    library, arrow = optional_module(module), optional_module("pyarrow")
+    if not library or not arrow:
+        raise Unreadable(f"{format} may be compressed; to read it, pip install {package}", OPAQUE)
+    file.seek(0)
+    for batch in batches(library, file, path):
+        # Four bytes among such numbers could be chance, and eight cannot.
+        narrow = (column for column in batch.columns if str(column.type) in ("int32", "uint32"))
+        yield from (column.cast("int64").buffers()[1].to_pybytes() for column in narrow if len(column))
+        yield short_texts_by_row(batch)
+        step = batch_rows(batch.num_rows, batch.nbytes)
+        for at in range(0, batch.num_rows, step):
+            buffer = arrow.BufferOutputStream()
+            with arrow.ipc.new_stream(buffer, batch.schema) as writer:
+                writer.write_batch(batch.slice(at, step))
+            yield from pieces_of(arrow.BufferReader(buffer.getvalue()))
+
+
+def is_plain_lance(file: IO[bytes]) -> bool:
+    """Lance 2.0 compresses only on request."""
+    size = file.seek(0, 2)
+    footer = read_at(file, max(0, size - 40), 40)
+    encodings = int.from_bytes(footer[:8], "little")
+    if not footer.endswith((b"\0\0\3\0LANC", b"\2\0\0\0LANC")) or not 0 < size - encodings < IN_MEMORY:
+        return False
+    return not re.search(b"TSSF|lz4|zstd", read_at(file, encodings, IN_MEMORY))
+
+
+def read_lance(sink: Sink, source: Source, place: Place) -> bool:
+    """A blob column lies in the file as it is, and the library returns only where."""
+    size, is_plain = source.file.seek(0, 2), is_plain_lance(source.file)
+    if is_plain or b"lance-encoding:blob" in read_at(source.file, max(0, size - IN_MEMORY), IN_MEMORY):
+        sink.search_and_open(pieces_of(source.file, 0, size - len("LANC")), place)
+    return is_plain or read_columnar(sink, source, place._replace(format="Lance"))
+
+
+def read_parquet(sink: Sink, source: Source, place: Place) -> bool:
+    return read_columnar(sink, source, place._replace(format="Parquet"))
+
+
+def read_columnar(sink: Sink, source: Source, place: Place) -> bool:
+    file, path = source.file, source.path
+    sink.search_raw(pieces_of(file), place)
+    trouble = f"{place.format} may be compressed"
+    if sink.libraries:
+        try:
+            sink.search_and_open(sink.metered(arrow_bytes(place.format, file, path)), place)
+            return True
+        except Unreadable as error:
+            trouble = str(error)
+        except (LimitReached, KeyboardInterrupt):
+            raise
+        except BaseException:  # a panic in a library written in Rust is not an Exception
+            sink.gap(place, DAMAGED, f"{place.format}: it is damaged, or too new for the library")
+    sink.gap(place, OPAQUE, trouble, place.format)
+    if place.format == "Lance":
+        with sink.guard(place, "Lance"):
+            sink.search_raw(sink.metered(fsst_text(file)), place)
+    return True
+
+
+def check_arrow_end(sink: Sink, source: Source, place: Place) -> None:
+    """An Arrow file is plain, but for zstd or LZ4 frames, and those are found anywhere."""
+    if not ends_of(source.file, source.file.seek(0, 2))[1].endswith(b"ARROW1"):
+        raise Unreadable("it is cut off")
+
+
+def read_row_numbers(sink: Sink, source: Source, place: Place) -> bool:
+    """The frames in a Lance deletion list hold only numbers, so they need no library."""
+    sink.search_raw(pieces_of(source.file), place)
+    return True
+
+
+# ==== formats/fields ==============================================================================
+# Write a parsed record as text that shows where its fields end.
+
+def record_text(fields: Iterable[tuple[str, Any]]) -> bytes:
+    """From (column, value) pairs."""
+    texts = (
+        value if isinstance(value, bytes) else str(value).encode("utf-8", "replace") for _, value in fields
+    )
+    return b"\t".join(texts) + SEPARATOR
+
+
+# ==== formats/lance/manifest ======================================================================
+# What a Lance manifest or index file says of itself.
+#
+# Field numbers: https://github.com/lance-format/lance/tree/main/protos
+
+ROARING_WITH_RUNS, ROARING_ARRAY_LIMIT = 12347, 4096
+
+
+class Fragment(NamedTuple):
+    """Files are named from the table's root."""
+
+    id: int
+    data: tuple[str, ...]
+    side_files: tuple[str, ...]  # its list of deleted rows, and its row ids
+    rows: int
+    deleted: int
+    is_counted: bool  # early versions wrote no counts, and then 1 stands for each
+    has_dropped_column: bool
+
+
+class LanceIndex(NamedTuple):
+    """One index, or one of the segments that share its name."""
+
+    name: str
+    folder: str
+    fragments: frozenset[int]  # those that it covers
+    is_of_lists: bool  # then it may have several entries for a row
+
+
+class Manifest(NamedTuple):
+    fragments: list[Fragment]
+    indexes: list[LanceIndex]
+    parts: set[str]  # the files and index folders that this version needs
+    features: int  # flags for what a reader or writer has to know
+    has_base_paths: bool  # some of its files may lie in other folders
+    settings: list[Any]  # the schema, the storage version, the configuration and all metadata
+    writer: list[bytes]
+    formats: set[tuple[str, int]]  # of its indexes
+
+
+def lance_message(path: Path) -> bytes:
+    return file_bytes(path, 0, 8 * IN_MEMORY)
+
+
+def read_manifest(path: Path) -> Manifest:
+    data = lance_message(path)
+
+    def section(start: int) -> dict[int, list[Any]]:
+        return protobuf(data[start + 4 :][: struct.unpack_from("<I", data, start)[0]])
+
+    fields = section(struct.unpack("<Q", data[-16:-8])[0])
+    types = {sum(column[3]): b"".join(column[5]) for column in map(protobuf, fields[1])}
+    columns, indexes = frozenset(types), [protobuf(i) for start in fields[6] for i in section(start)[1]]
+    fragments, described = (
+        [lance_fragment(f, columns) for f in fields[2]],
+        [lance_index(i, types) for i in indexes],
+    )
+    parts = {f"_versions/{path.name}", "_transactions/" + b"".join(fields[12]).decode()}
+    parts.update(*(f.data + f.side_files for f in fragments), (index.folder for index in described))
+    schema = [sorted((key, sorted(values)) for key, values in protobuf(field).items()) for field in fields[1]]
+    return Manifest(
+        fragments,
+        described,
+        parts,
+        features=sum(fields[9]) | sum(fields[10]),
+        has_base_paths=bool(fields[18]),
+        settings=[schema, *(sorted(fields[number]) for number in (5, 15, 16, 19))],
+        writer=fields[13],
+        formats={(index[3][0].decode(), sum(index[7])) for index in indexes},
+    )
+
+
+@functools.lru_cache(maxsize=1 << 15)  # each version repeats the fragments of the one before
+def lance_fragment(message: bytes, columns: frozenset[int]) -> Fragment:
+    fields = protobuf(message)
+    id, files, marks = sum(fields[1]), list(map(protobuf, fields[2])), list(map(protobuf, fields[3]))
+    side_files = [f"_deletions/{id}-{sum(m[2])}-{sum(m[3])}.{'bin' if sum(m[1]) else 'arrow'}" for m in marks]
+    side_files += [protobuf(file)[1][0].decode() for file in fields[6] + fields[8] + fields[10]]
+    return Fragment(
+        id=id,
+        data=tuple("data/" + file[1][0].decode() for file in files),
+        side_files=tuple(side_files),
+        rows=sum(fields[4]) or 1,
+        deleted=sum(sum(mark[4]) or 1 for mark in marks),
+        is_counted=bool(fields[4]) and all(mark[4] for mark in marks),
+        has_dropped_column=not all(columns.issuperset(packed_numbers(b"".join(file[2]))) for file in files),
+    )
+
+
+def lance_index(fields: dict[int, list[Any]], types: dict[int, bytes]) -> LanceIndex:
+    import uuid
+
+    return LanceIndex(
+        name=b"".join(fields[3]).decode(),
+        folder=f"_indices/{uuid.UUID(bytes=protobuf(fields[1][0])[1][0])}",
+        fragments=frozenset(number for bitmap in fields[5] for number in roaring_numbers(bitmap)),
+        is_of_lists=any(b"list" in types.get(id, b"")[:10] for id in packed_numbers(b"".join(fields[2]))),
+    )
+
+
+def roaring_numbers(data: bytes) -> Iterator[int]:
+    """https://github.com/RoaringBitmap/RoaringFormatSpec"""
+    cookie, last, count = struct.unpack_from("<HHI", data)
+    runs, at = 0, 8
+    if cookie == ROARING_WITH_RUNS:
+        count, at = last + 1, 5 + last // 8
+        runs = int.from_bytes(data[4:at], "little")
+    containers = list(struct.iter_unpack("<HH", data[at : at + 4 * count]))
+    at += 4 * count * (1 if cookie == ROARING_WITH_RUNS and count < 4 else 2)  # past the offsets too
+    for i, (high, last) in enumerate(containers):
+        if runs >> i & 1:
+            size = 2 + 4 * struct.unpack_from("<H", data, at)[0]
+            spans = struct.iter_unpack("<HH", data[at + 2 : at + size])
+            lows = [low for start, more in spans for low in range(start, start + more + 1)]
+        elif last < ROARING_ARRAY_LIMIT:
+            size, lows = 2 * (last + 1), list(struct.unpack_from(f"<{last + 1}H", data, at))
+        else:
+            size, lows = 1 << 13, [low for low in range(1 << 16) if data[at + low // 8] >> low % 8 & 1]
+        at += size
+        yield from (high << 16 | low for low in lows)
+
+
+def lance_descriptor(path: Path) -> tuple[int, dict[str, bytes]]:
+    """The number of rows and the schema's metadata. Nothing, for a file older than Lance 2.0."""
+    with open_file(path) as file:
+        buffers_at, *version = struct.unpack("<Q8xHH", read_at(file, file.seek(-24, 2), 20))
+        if version <= [0, 2]:
+            return 0, {}
+        offset, size = struct.unpack("<QQ", read_at(file, buffers_at, 16))
+        fields = protobuf(read_at(file, offset, min(size, 8 * IN_MEMORY)))
+    entries = map(protobuf, protobuf(b"".join(fields[1]))[5])
+    return sum(fields[2]), {entry[1][0].decode(): b"".join(entry[2]) for entry in entries}
+
+
+# ==== formats/lance/terms =========================================================================
+# The words in a Lance full-text index. They are lower-cased, stemmed, and kept as an FST.
+#
+# https://github.com/lance-format/lance (rust/lance-index) and https://github.com/BurntSushi/fst
+
+LANCE_TERMS = "a Lance full-text index"
+UNKNOWN_LAYOUT = "its layout is not known here; drop it, and prune the old versions"
+FST_START = b"\3".ljust(16, b"\0")
+FST_COMMON = b"te/oasripcnw.hlm-du012g=:bf3y5&_4v9678k%?xCDASFIBEjPTzRNM+LOqHG"  # named by six bits
+FST_FINAL, FST_ONE_EDGE, FST_EDGE_TO_NEXT = 1, 2, 3
+POSTING_BLOCK = 128
+ENGLISH_ENDING = "(?:[esyl]|.?ed|.?ing|er|a[lt]|i[cvzt]|[ae]n[ct]|[ai]bl|ion|is[mt]|i|ment|ous|ful|ness){0,5}"
+
+
+def fst_value(fst: bytes, key: bytes) -> int | None:
+    """A node is read backwards from its last byte, and the value adds up along the way."""
+    at, total = int.from_bytes(fst[-12:-4], "little"), 0
+    for byte in (*key, None):
+        if not at:
+            return total if byte is None else None
+        (kind, short), long = divmod(fst[at], 64), fst[at - 1]
+        at -= 1 if short else 2
+        count = 1 if kind >= FST_ONE_EDGE else short or (256 if long == 1 else long)
+        edges = bytes([FST_COMMON[short - 1] if short else long])
+        if kind == FST_EDGE_TO_NEXT and byte == edges[0]:
+            continue
+        link_size, value_size = divmod(fst[at], 16)
+        if kind < FST_ONE_EDGE:
+            at -= count + 256 * (count > 32)
+            edges = fst[at : at + count]
+        links = at - count * link_size
+        values = links - count * value_size
+        end = values - value_size * (kind == FST_FINAL)
+        if byte is None or byte not in edges:
+            ends_here = byte is None and kind == FST_FINAL
+            return total + int.from_bytes(fst[end:values], "little") if ends_here else None
+        total += number_at(fst, values, edges.index(byte), value_size)
+        distance = number_at(fst, links, edges.index(byte), link_size)
+        at = distance and end - distance
+    return None
+
+
+def number_at(data: bytes, start: int, index: int, size: int) -> int:
+    return int.from_bytes(data[start + index * size : start + (index + 1) * size], "little")
+
+
+def posted_rows(blocks: Sequence[bytes], count: int, are_varints: bool) -> Iterator[int]:
+    """A block starts with a score. A full one packs the steps between its rows into four lanes."""
+    full, rest = divmod(count, POSTING_BLOCK)
+    for block in blocks[:full]:
+        first, bits = struct.unpack_from("<4xIB", block)
+        words = struct.unpack_from(f"<{4 * bits}I", block, 9)
+        lanes = [sum(word << 32 * n for n, word in enumerate(words[lane::4])) for lane in range(4)]
+        steps = (lane >> bits * n & (1 << bits) - 1 for n in range(POSTING_BLOCK // 4) for lane in lanes)
+        yield from itertools.accumulate(steps, initial=first)
+    if rest and are_varints:
+        yield from itertools.accumulate(map(leb128, itertools.repeat(io.BytesIO(blocks[full][4:]), rest)))
+    elif rest:
+        yield from struct.unpack_from(f"<{rest}I", blocks[full], 4)
+
+
+def index_of(lance: Any, paths: Sequence[str]) -> tuple[Callable[[str], Any], Callable[[int], set[int]]]:
+    """The index's own tokenizer, and the rows that have a word."""
+    settings, postings = map(lance.file.LanceFileReader, paths)
+    params = json.loads(settings.metadata().schema.metadata[b"params"])
+    codec = (postings.metadata().schema.metadata or {}).get(b"posting_tail_codec", b"fixed32_v1")
+    layout = params.get("block_size", POSTING_BLOCK), params.get("lance_tokenizer") or "text"
+    if layout != (POSTING_BLOCK, "text") or codec not in (b"fixed32_v1", b"varint_delta_v1"):
+        raise Unreadable(UNKNOWN_LAYOUT, OPAQUE)
+
+    def rows(word: int) -> set[int]:
+        (row,) = postings.take_rows([word]).to_table().select(["_posting", "_length"]).to_pylist()
+        return set(posted_rows(row["_posting"], row["_length"], codec.startswith(b"varint")))
+
+    options = {name: params[name] for name in params if f" {name}=" in lance.tokenize.__text_signature__}
+    return functools.partial(lance.tokenize, **options), functools.lru_cache(64)(rows)
+
+
+def came_together(fst: bytes, text: str) -> bool:
+    """Without pylance. Words are numbered as they first turn up, so the newest has to follow another."""
+    numbers, plain = set(), re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text.lower()))
+    for word in re.findall(r"[^\W_]+", plain):
+        lengths = range(len(word), min(len(word), 4) - 1, -1)
+        cuts = [n for n in lengths if re.fullmatch(ENGLISH_ENDING, word[n:])]
+        known = (fst_value(fst, (word[:n] + end).encode()) for n in cuts for end in ("", "i", "e"))
+        numbers.add(next((number for number in known if number is not None), -2))
+    return min(numbers, default=-2) >= 0 and (len(numbers) == 1 or max(numbers) - 1 in numbers)
+
+
+def partners_of(tokens: str) -> list[str]:
+    stem = tokens.removesuffix("tokens.lance")
+    return [re.sub(r"part_\d+_$", "", stem) + "metadata.lance", stem + "invert.lance"]
+
+
+def read_lance_terms(sink: Sink, source: Source, place: Place) -> bool:
+    """One of the index's three files. In an archive they are kept until the last has come."""
+    read_lance(sink, source, place)
+    place = place._replace(kind="index", format=LANCE_TERMS)
+    if sink.sought.texts and source.path and source.name.endswith("tokens.lance"):
+        search_terms(sink, fst_in(source.file), partners_of(source.path), place)
+    elif sink.sought.texts and not source.path:
+        files = sink.keep(place.file, spooled(pieces_of(source.file)))
+        for name, file in files.items():
+            if name.endswith("tokens.lance") and place.file in (name, *partners_of(name)):
+                kept = [descriptor_path(files[partner]) for partner in partners_of(name) if partner in files]
+                search_terms(sink, fst_in(file), kept, place._replace(file=name))
+    return True
+
+
+def fst_in(file: IO[bytes]) -> bytes:
+    """It lies uncompressed near the start, after its size, and ends with the address of its root."""
+    start = read_at(file, 0, 80).find(FST_START, 8)
+    size = number_at(read_at(file, 0, 80), 0 if start == 64 else start - 8, 0, 8)
+    fst = read_at(file, start, size) if start > 0 and size < 8 * IN_MEMORY else b""
+    if not fst or number_at(fst, size - 12, 0, 8) != size - 21:
+        raise Unreadable(UNKNOWN_LAYOUT, OPAQUE)
+    return fst
+
+
+def search_terms(sink: Sink, fst: bytes, partners: Sequence[str], place: Place) -> None:
+    """A value counts where one row has all its words."""
+    spellings = [(needle, one) for needle, text in sink.sought.texts.items() for one in word_spellings(text)]
+    lance = sink.libraries and optional_module("lance")
+    if not hasattr(lance, "tokenize"):
+        sink.gap(place, OPAQUE, f"{LANCE_TERMS} is not read; pip install -U pylance", LANCE_TERMS)
+        for needle in (needle for needle, text in spellings if came_together(fst, text)):
+            sink.hit(needle, place)
+        return
+    lacking = f"{LANCE_TERMS} lacks its other files"
+    if len(partners) < 2:
+        sink.gap(place, OPAQUE, lacking)
+        return
+    tokenize, rows = index_of(lance, partners)
+    for needle, text in spellings:
+        words = {fst_value(fst, token.text.encode()) for token in tokenize(text)}
+        if words and None not in words and set.intersection(*map(rows, words)):  # type: ignore[arg-type]
+            if len(words) > 1 or len(text.split()) == 1:
+                sink.hit(needle, place)
+            else:
+                reason = f"{LANCE_TERMS} has one of its words, and never keeps the others"
+                sink.gap(place, IN_DOUBT, reason, needle=needle)
+    sink.withdraw(place, OPAQUE, lacking)
+
+
+# ==== formats/lz4 =================================================================================
+# The LZ4 block format, as PostgreSQL and Qdrant store it: no frame, and the size kept elsewhere.
+#
+# https://github.com/lz4/lz4/blob/dev/doc/lz4_Block_format.md
+
+LZ4_WINDOW = 1 << 16  # a match reaches no further back
+
+
+class LZ4Block(NamedTuple):
+    text: bytes  # all that was decoded, also before an error
+    end: int  # the offset in the input at which decoding stopped
+    whole: bool  # it ended as a block has to, with exactly the expected size
+
+
+def lz4_length(data: bytes, at: int, length: int) -> tuple[int, int]:
+    """A length that did not fit its four bits goes on until a byte is not 255."""
+    while data[at] == 255:
+        length, at = length + 255, at + 1
+    return length + data[at], at + 1
+
+
+def lz4_block(data: bytes, size: int, at: int = 0, lost: int = 0) -> LZ4Block:
+    """Decode the block at `at` to no more than `size` bytes. It never raises, and other data may follow.
+
+    To pick a block up midway, give `lost=LZ4_WINDOW`: what refers to the lost start becomes zeros.
+    """
+    out, size, whole = bytearray(lost), size + lost, False
+    try:
+        while True:
+            token = data[at]
+            literals, length, at = token >> 4, (token & 15) + 4, at + 1
+            if literals:
+                if literals == 15:
+                    literals, at = lz4_length(data, at, literals)
+                out += data[at : at + literals]
+                at += literals
+            if len(out) >= size:
+                whole = len(out) == size and at <= len(data)
+                break
+            distance = data[at] | data[at + 1] << 8
+            start, at = len(out) - distance, at + 2
+            if start < 0 or not distance:
+                break
+            if length == 19:
+                length, at = lz4_length(data, at, length)
+                length = min(length, size + 1 - len(out))
+            if length <= distance:
+                out += out[start : start + length]
+            else:  # the match runs into its own output
+                out += (out[start:] * (length // distance + 1))[:length]
+    except IndexError:  # the input is cut off
+        pass
+    return LZ4Block(bytes(out[lost:size]), min(at, len(data)), whole)
+
+
+# ==== formats/pdf =================================================================================
+# PDF documents, by way of pypdf.
+
+PDF_END = b"%%EOF"
+PDF_GOES_ON = re.compile(rb"\s*(?:\d+\s+\d+\s+obj|xref|endstream|%(?!PDF))")
+SCAN_PIXELS, STAMP_LETTERS = 500_000, 200  # a picture this large with so little text is a stamped scan
+
+
+def read_pdf(sink: Sink, stream: Stream, place: Place) -> None:
+    """An edit is appended to a PDF, so each earlier revision is read too."""
+    with spooled() as file:
+        ends: list[int] = []
+        while not ends or PDF_GOES_ON.match(stream.peek(HEAD)):
+            for piece in stream.until(PDF_END):
+                file.write(piece)
+            # Neither the end of an attached PDF, nor that of the first page's index, ends a revision.
+            early = re.search(rb"startxref\s+0\s+%%EOF", read_at(file, max(0, file.tell() - 32), 32))
+            if not (early or re.match(rb"\s*endstream", stream.peek(64))) or not stream.peek(1):
+                ends.append(file.tell())
+        sink.search_and_open(pieces_of(file, 1), deeper(place))  # also streams that no index lists
+        if not (pypdf := sink.libraries and optional_module("pypdf")):
+            raise Unreadable("to read it, pip install pypdf", OPAQUE)
+        for end in reversed(ends):
+            file.truncate(end)
+            sink.spend(end)
+            sink.search_and_open(sink.metered(pdf_contents(sink, pypdf, file, place)), deeper(place))
+
+
+def pdf_contents(sink: Sink, pypdf: Any, file: IO[bytes], place: Place) -> Iterator[bytes]:
+    """The text of the pages, then every object: metadata, form fields, notes and attachments."""
+    with sink.guard(place, "PDF"), pypdf_complaints(sink, place):
+        document = pypdf.PdfReader(file)
+        if document.is_encrypted and not document.decrypt(""):
+            raise Unreadable("it has a password; scan a decrypted copy", OPAQUE)
+        shown: set[int] = set()
+        for page in document.pages:
+            parts = resolved(page, "/Contents")
+            shown.update(
+                [id(part.get_object()) for part in parts] if isinstance(parts, list) else [id(parts)]
+            )
+            with sink.guard(place, "PDF"):
+                yield from page_text(page)
+        listed = ((number, age) for age, numbers in document.xref.items() for number in numbers if number)
+        for number, age in [*listed, *zip(document.xref_objStm, itertools.repeat(0))]:
+            with sink.guard(place, "PDF"):
+                item = document.get_object(pypdf.generic.IndirectObject(number, age, document))
+                yield from (SEPARATOR + text for text in object_text(sink, item, place))
+                is_bare = hasattr(item, "get_data") and {"/Filter", "/Length", "/DecodeParms"} >= set(item)
+                if is_bare and id(item) not in shown and re.search(rb"[>)\]]\s*T[jJ]\s", item.get_data()):
+                    raise Unreadable("it keeps text that no page shows, so its font is not known", OPAQUE)
+
+
+@contextmanager
+def pypdf_complaints(sink: Sink, place: Place) -> Iterator[None]:
+    """pypdf passes over much that it cannot decode, and logs it. Only a mended index is harmless."""
+    import logging
+
+    class Listener(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if record.name not in ("pypdf._reader", "pypdf.generic._data_structures"):
+                sink.gap(place, OPAQUE, "PDF: pypdf could not decode a part of it")
+
+    logger, listener = logging.getLogger("pypdf"), Listener(logging.WARNING)
+    logger.addHandler(listener)
+    try:
+        yield
+    finally:
+        logger.removeHandler(listener)
+
+
+def page_text(page: Any) -> Iterator[bytes]:
+    runs = []
+    text = page.extract_text(visitor_text=lambda text, _, __, font, ___: runs.append((text, font)))
+    yield text.encode("utf-8", "replace") + b"\n"
+    pictures = (item.get_object() for item in resolved(resolved(page, "/Resources"), "/XObject").values())
+    is_scan = any(item["/Width"] * item["/Height"] > SCAN_PIXELS for item in pictures if "/Width" in item)
+    if len(text.strip()) < (STAMP_LETTERS if is_scan else 1):
+        raise Unreadable("a page has no text, and may be a picture of some; look at it", OPAQUE)
+    if not all(names_its_letters(font) for text, font in runs if font and text.strip()):
+        raise Unreadable("a font does not say which letters it draws; look at the pages", OPAQUE)
+
+
+def resolved(item: Any, key: str) -> Any:
+    return item[key] if key in item else {}  # noqa: SIM401  # `get` would not follow a reference
+
+
+def names_its_letters(font: Any) -> bool:
+    """Otherwise pypdf returns the numbers of its glyphs, as if they were text."""
+    encoding = resolved(font, "/Encoding")
+    is_numbered = "Identity" in str(encoding) if encoding else font["/Subtype"] != "/Type1"
+    return "/ToUnicode" in font or not (is_numbered or font["/Subtype"] == "/Type3")
+
+
+def object_text(sink: Sink, item: Any, place: Place) -> Iterator[bytes]:
+    """The strings in an object, and its stream unless that is a picture. An attachment is a member."""
+    if isinstance(item, (str, bytes)):
+        yield item if isinstance(item, bytes) else item.encode("utf-8", "replace")
+    elif isinstance(item, (list, dict)):
+        for part in item.values() if isinstance(item, dict) else item:
+            yield from object_text(sink, part, place)
+    if isinstance(item, dict):
+        for attached in resolved(item, "/EF").values():
+            member = sink.member(place, str(resolved(item, "/UF") or resolved(item, "/F")).encode())
+            sink.nested([attached.get_object().get_data()], member, member.file)
+        if hasattr(item, "get_data") and item.get("/Subtype") != "/Image":
+            yield item.get_data()
+
+
+# ==== formats/pickles =============================================================================
+# The plain data in a pickle. Nothing that it names is imported or called.
+
+class Inert(dict[Any, Any]):
+    """Stands in for every class and function that a pickle names."""
+
+    state: Any = None
+
+    def __init__(self, *_: Any, **__: Any) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+def plain_unpickle(data: bytes) -> Any:
+    import pickle
+
+    class Powerless(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> type:
+            return Inert
+
+    try:
+        return Powerless(io.BytesIO(data)).load()
+    except Exception:  # damage can raise anything, and its message may quote the data
+        raise Unreadable("a pickle cannot be read") from None
+
+
 # ==== formats/postgres/pages ======================================================================
 # PostgreSQL's pages and compressed values, after its bufpage.h, htup_details.h and varatt.h.
 
@@ -3762,7 +3859,7 @@ def stemmer_letters(data: bytes) -> bytes:
 class GinKeys:
     """A GIN index keeps each word apart, often as a stem, and keeps it when its last row is gone."""
 
-    def __init__(self, texts: dict[int, str]) -> None:
+    def __init__(self, texts: Mapping[int, str]) -> None:
         self.texts, self.emptied = texts, False
         self.words = {
             needle: {stemmer_letters(word.encode()) for word in re.findall(r"[^\W_]{3,}", text)}
@@ -3832,12 +3929,12 @@ def pg_parts(names: Collection[str]) -> Iterator[list[str]]:
         yield files + [folder + PG_CONTROL] * (folder + PG_CONTROL in names)
 
 
-def read_pg_apart(reader: Reader, source: Source, place: Place) -> None:
+def read_pg_apart(sink: Sink, source: Source, place: Place) -> None:
     """A file of a cluster that is in an archive, renamed, or scanned without the rest."""
     folder = place._replace(file=re.sub(PG_INSIDE, "", place.file) or ".")
-    reader.gap(folder, OPAQUE, "PostgreSQL is read only as a whole data folder on disk; scan that")
+    sink.gap(folder, OPAQUE, "PostgreSQL is read only as a whole data folder on disk; scan that")
     if not source.position:  # streams in it are cut by its pages, and each would be reported as damaged
-        reader.search_raw(source.take(), place)
+        sink.search_raw(source.take(), place)
 
 
 # ==== formats/postgres/toast ======================================================================
@@ -4009,9 +4106,9 @@ PIECES_LEFT = "pieces of old rows are left that may be compressed, and cannot be
 class ClusterReader:
     """Searches one part of a cluster. A long value may lie in any of the part's files."""
 
-    def __init__(self, reader: Reader, folder: str, names: dict[str, str], chunks: ChunkIndex) -> None:
+    def __init__(self, sink: Sink, folder: str, names: dict[str, str], chunks: ChunkIndex) -> None:
         """`names` says how each path is shown."""
-        self.reader, self.names, self.chunks, self.folder = reader, names, chunks, Place(folder or ".")
+        self.sink, self.names, self.chunks, self.folder = sink, names, chunks, Place(folder or ".")
         self.batches: dict[Place, bytearray] = defaultdict(bytearray)
         self.damaged: set[str] = set()
 
@@ -4023,14 +4120,14 @@ class ClusterReader:
         """One line for a database's folder, or for the log."""
         folder = next(iter(self.names.values())).rpartition("/")[0] or "."
         reason = f"PostgreSQL: {reason}; run the statements in docs/servers.md, and scan again"
-        self.reader.reading.gaps.add(Gap(folder, IN_DOUBT, reason, needle=needle))
+        self.sink.gap(Place(folder), IN_DOUBT, reason, needle=needle)
 
     def read_relation(self, cluster: PgCluster, database: int, node: int, fork: bool) -> None:
         """A `fork` is one of the maps beside a table or an index."""
         relation, paths = cluster.relations(database).get(node, Relation()), list(self.names)
         regions = (LIVE_ROW, DEAD_ROW, FREED_ROW, "" if fork else IN_INDEX)  # by a chunk's rank, and the rest
         places = [[self.place(path, region, relation.table) for region in regions] for path in paths]
-        keys = GinKeys(self.reader.matcher.texts if relation.kind.endswith("gin") and not fork else {})
+        keys = GinKeys(self.sink.sought.texts if relation.kind.endswith("gin") and not fork else {})
         with ExitStack() as stack:
             files = [stack.enter_context(open_file(path)) for path in paths]
             for origin, path in enumerate(paths):
@@ -4142,7 +4239,7 @@ class ClusterReader:
     def unpacked(self, image: XlogImage) -> bytes:
         data = image.data
         if image.method == "zstd":
-            data = Stream(decompressed(self.reader, Stream([data]), self.folder, "zstd")).read(PG_PAGE)
+            data = Stream(decompressed(self.sink, Stream([data]), self.folder, "zstd")).read(PG_PAGE)
         elif image.method:
             data, _, whole = PG_DECODERS[image.method](data, PG_PAGE - image.hole)
             if not whole:
@@ -4153,15 +4250,15 @@ class ClusterReader:
         """Search a long value, or a piece of one. Returns whether it can hide nothing more."""
         size, (text, end, whole) = pg_datum(data if has_start else b"")
         compressed = 0 < size < 16 * len(data) or len(text) - text.count(0) > CONVINCING
-        self.reader.spend(len(text))
+        self.sink.spend(len(text))
         self.add(place, text)
         if max(len(data), size * compressed) > LONGEST_DATUM:
-            self.reader.gap(self.folder, PAST_LIMIT, f"PostgreSQL: a value is over {LONGEST_DATUM >> 20} MB")
+            self.sink.gap(self.folder, PAST_LIMIT, f"PostgreSQL: a value is over {LONGEST_DATUM >> 20} MB")
         elif not (whole and end == len(data)):
             self.add(place, data)
             if has_start or len(data) < SHORTEST_PIECE or compiled(PLAIN_PIECE).match(data):
                 return not compressed
-            self.reader.search_raw(picked_up_midway(data), place)
+            self.sink.search_raw(picked_up_midway(data), place)
             return False
         return True
 
@@ -4175,17 +4272,14 @@ class ClusterReader:
 
     def flush(self) -> None:
         def pieces(data: bytes) -> Iterator[bytes]:
-            for piece in self.reader.metered(with_datums_unpacked(data)):
+            for piece in self.sink.metered(with_datums_unpacked(data)):
                 yield from (piece, SEPARATOR)
-                if (
-                    self.reader.matcher.vectors
-                    and len(numbers := array.array("d", jsonb_numerics(piece))) > 3
-                ):
+                if self.sink.sought.vectors and len(numbers := array.array("d", jsonb_numerics(piece))) > 3:
                     yield numbers.tobytes()
 
         while self.batches:
             place, batch = self.batches.popitem()
-            self.reader.search_and_open(pieces(bytes(batch)), place)
+            self.sink.search_and_open(pieces(bytes(batch)), place)
 
 
 # ==== formats/qdrant/files ========================================================================
@@ -4370,19 +4464,18 @@ def shard_of(place: Place) -> Place:
     return place._replace(file=inside[1] or ".") if inside else place
 
 
-def hide_in_shard(reader: Reader, place: Place, reason: str, needles: Iterable[int | None] = (None,)) -> None:
-    reader.reading.gaps.update(
-        Gap(shard_of(place).file, OPAQUE, f"Qdrant: {reason}", needle=needle) for needle in needles
-    )
+def hide_in_shard(sink: Sink, place: Place, reason: str, needles: Iterable[int | None] = (None,)) -> None:
+    for needle in needles:
+        sink.gap(shard_of(place), OPAQUE, f"Qdrant: {reason}", needle=needle)
 
 
-def read_qdrant_payloads(reader: Reader, source: Source, place: Place) -> bool:
+def read_qdrant_payloads(sink: Sink, source: Source, place: Place) -> bool:
     """A payload needs no other file to be decoded. Only the tracker beside it says whether it is live."""
     named, full = re.search(r"page_\d+\.dat$", source.name), source.file.seek(0, 2) == GRID_PAGE
     if not (named or full):  # other data may start as a payload does
         return False
     page, live, regions = Path(source.path) if source.path and named else None, dict[int, int](), ("", "")
-    with reader.guard(shard_of(place), "Qdrant"):
+    with sink.guard(shard_of(place), "Qdrant"):
         if page:
             live, regions = live_spans(page), (FREED_PAYLOAD, LIVE_PAYLOAD)
         elif not full:
@@ -4391,55 +4484,54 @@ def read_qdrant_payloads(reader: Reader, source: Source, place: Place) -> bool:
     for batch in batches_of(page_payloads(source.file, page)):
         for is_live, region in enumerate(regions):
             texts = (text + SEPARATOR for at, text in batch if (at in live) == is_live)
-            reader.search_raw(reader.metered(texts), place._replace(region=region))
+            sink.search_raw(sink.metered(texts), place._replace(region=region))
         whole.update(at for at, _ in batch)
     if any(start >= 0 and start not in whole for start in live):
-        reader.gap(shard_of(place), DAMAGED, "Qdrant: it is damaged or cut off")
+        sink.gap(shard_of(place), DAMAGED, "Qdrant: it is damaged or cut off")
     elif None in whole and (page or full):
-        hide_in_shard(reader, place, QDRANT_SCRAPS)
+        hide_in_shard(sink, place, QDRANT_SCRAPS)
     return True
 
 
-def read_qdrant_index(reader: Reader, source: Source, place: Place) -> None:
+def read_qdrant_index(sink: Sink, source: Source, place: Place) -> None:
     """An index is made from payloads, and is judged by those unless its entries may outlast theirs."""
     folder, name = source.name.split("/")[-2:]
     of_words, stale = folder.endswith("-text"), True
     if of_words and name != "vocab.dat":  # in their order only if it matches phrases
         words = (b"".join(word.groups(b"")) + b" " for word in CBOR_WORD.finditer(written_part(source.file)))
-        reader.search_raw(words, place._replace(region=INDEX, table=folder.partition("-")[2], kind="index"))
+        sink.search_raw(words, place._replace(region=INDEX, table=folder.partition("-")[2], kind="index"))
     if source.path and "/payload_index/" in place.file:  # or its payloads are not among what is scanned
-        with reader.guard(shard_of(place), "Qdrant"):
+        with sink.guard(shard_of(place), "Qdrant"):
             path = Path(source.path)
             stale = has_leftovers(path) if "page" in name else deleted_points(path.parents[2]) > 0
             stale |= not (path.parents[2] / "payload_storage/page_0.dat").exists()
-    hidden = [n for n, text in reader.matcher.texts.items() if of_words or NUMERIC_VALUE.fullmatch(text)]
-    hide_in_shard(reader, place, QDRANT_STALE, hidden if stale else ())
+    hidden = [n for n, text in sink.sought.texts.items() if of_words or NUMERIC_VALUE.fullmatch(text)]
+    hide_in_shard(sink, place, QDRANT_STALE, hidden if stale else ())
 
 
-def read_qdrant_log(reader: Reader, source: Source, place: Place) -> bool:
+def read_qdrant_log(sink: Sink, source: Source, place: Place) -> bool:
     """CBOR has text as it is. It stores a float in 16 bits where that loses nothing, even amid others."""
 
     def widened(floats: re.Match[bytes]) -> bytes:
         return b"\xfa" + struct.pack(">f", *struct.unpack(">e", floats[1])) if floats[1] else floats[0]
 
-    reader.search_raw(pieces_of(source.file, skip_holes=True), place)
-    with reader.guard(shard_of(place), "Qdrant"):
+    sink.search_raw(pieces_of(source.file, skip_holes=True), place)
+    with sink.guard(shard_of(place), "Qdrant"):
         entries = qdrant_log_entries(source.file)
-        reader.search_raw((CBOR_FLOATS.sub(widened, e) for e in entries if reader.matcher.vectors), place)
+        sink.search_raw((CBOR_FLOATS.sub(widened, e) for e in entries if sink.sought.vectors), place)
     return True
 
 
-def read_qdrant_segment(reader: Reader, source: Source, place: Place) -> bool:
-    reader.search_raw(pieces_of(source.file), place)
-    sought = reader.matcher.vectors.vectors if reader.matcher.vectors else ()
-    with reader.guard(shard_of(place), "Qdrant"):
+def read_qdrant_segment(sink: Sink, source: Source, place: Place) -> bool:
+    sink.search_raw(pieces_of(source.file), place)
+    with sink.guard(shard_of(place), "Qdrant"):
         config = json.loads(source.read(GRID_PAGE))["config"]
         if config.get("payload_storage_type", {}).get("type") not in ("mmap", "in_ram_mmap"):
-            hide_in_shard(reader, place, "its payloads are in RocksDB, or another storage that is not read")
+            hide_in_shard(sink, place, "its payloads are in RocksDB, or another storage that is not read")
         for vectors in config["vector_data"].values():
             packed = vectors.get("quantization_config") or vectors.get("storage_type") == "Memory"
             if packed or vectors.get("datatype") not in (None, "float32", "float16"):
-                hide_in_shard(reader, place, "its vectors are quantised, or in RocksDB", sought)
+                hide_in_shard(sink, place, "its vectors are quantised, or in RocksDB", sink.sought.vectors)
     return True
 
 
@@ -4496,11 +4588,11 @@ def lzf(data: bytes, size: int) -> bytes:
 class Snapshot:
     """Walks a snapshot, and yields all that it holds, uncompressed."""
 
-    def __init__(self, reader: Reader, stream: Stream, place: Place) -> None:
-        self.reader, self.stream, self.place = reader, stream, place
+    def __init__(self, sink: Sink, stream: Stream, place: Place) -> None:
+        self.sink, self.stream, self.place = sink, stream, place
 
     def contents(self) -> Iterator[bytes]:
-        with self.reader.guard(self.place, "Redis"):
+        with self.sink.guard(self.place, "Redis"):
             self.stream.read(len("REDIS0011"))
             while (type := self.stream.exactly(1)) != RDB_END:
                 if type[0] not in RDB_RECORDS:
@@ -4518,7 +4610,7 @@ class Snapshot:
                 self.number()
             elif field in "mM":
                 if field == "m" and self.number() >> 10 != JSON_MODULE:
-                    self.reader.gap(self.place, OPAQUE, "Redis: a module may encode its values in any way")
+                    self.sink.gap(self.place, OPAQUE, "Redis: a module may encode its values in any way")
                 while opcode := self.number():
                     yield from self.fields(MODULE_FIELDS[opcode])
             else:
@@ -4551,9 +4643,9 @@ class Snapshot:
         return b"%d" % int.from_bytes(self.stream.exactly(width), "little", signed=True)
 
 
-def read_snapshot(reader: Reader, stream: Stream, place: Place) -> None:
+def read_snapshot(sink: Sink, stream: Stream, place: Place) -> None:
     """What follows its end, or its damage, is searched as plain bytes. So are the commands of a log."""
-    reader.search_and_open(reader.metered(Snapshot(reader, stream, place).contents()), deeper(place))
+    sink.search_and_open(sink.metered(Snapshot(sink, stream, place).contents()), deeper(place))
 
 
 # ==== formats/sqlite/fts5 =========================================================================
@@ -4851,8 +4943,8 @@ def stems_of(word: str) -> set[str]:
 class DatabaseReader:
     """Searches one database and its logs, naming the table of each hit."""
 
-    def __init__(self, reader: Reader, db: Database, places: Sequence[Place]) -> None:
-        self.reader, self.db, self.places = reader, db, places
+    def __init__(self, sink: Sink, db: Database, places: Sequence[Place]) -> None:
+        self.sink, self.db, self.places = sink, db, places
         self.batches: dict[Place, bytearray] = defaultdict(bytearray)
         self.indexes: dict[str, Postings] = {}  # by tokenizer
         self.carved: dict[int, tuple[int, Place, int, int]] = {}
@@ -4860,41 +4952,43 @@ class DatabaseReader:
         self.spool = spooled()  # for carved leaves and postings
 
     def read(self) -> None:
+        with self.sink.excusing(self.is_gone_for_good):
+            self.read_all()
+
+    def read_all(self) -> None:
         tables: list[Table] = []
-        with self.reader.guard(self.places[0], "SQLite"):
+        with self.sink.guard(self.places[0], "SQLite"):
             tables = self.db.tables
-            self.owners = self.reader.hints.owners(self.db)
+            self.owners = self.sink.table_owners(self.db)
             self.db.check_length()
         indexes = [table for table in tables if FTS_TABLE.match(table.sql)]
         shadows = {
             f"{t.name}_{end}": t.name for t in indexes if FTS5.search(t.sql) for end in ("data", "idx")
         }
         for table in filter(lambda table: table.root, tables):
-            with self.reader.guard(self.places[0], "SQLite"):
+            with self.sink.guard(self.places[0], "SQLite"):
                 self.read_regions(self.db.table_regions(table.root), table.name, shadows.get(table.name))
                 if table.type == "table" and table.sql and table.name not in shadows:
                     self.read_cells(table)
         self.read_regions(self.db.unused_regions(), None, None)
-        with self.reader.guard(self.places[0], "full-text index"), self.spool:
-            self.read_indexes(indexes if self.reader.matcher.texts else [])
+        with self.sink.guard(self.places[0], "full-text index"), self.spool:
+            self.read_indexes(indexes if self.sink.sought.texts else [])
         self.flush()
-        self.excuse_remnants()
 
     def read_cells(self, table: Table) -> None:
-        for needle in short_ids_in(self.db, table, self.reader.matcher.texts):
-            self.reader.hit(needle, self.place(self.db.pages.live(table.root), True, table.name, None))
+        for needle in short_ids_in(self.db, table, self.sink.sought.texts):
+            self.sink.hit(needle, self.place(self.db.pages.live(table.root), True, table.name, None))
         reason = "a keyword index has a row for each of its words, perhaps of several people"
-        for needle in spread_over_rows(self.db, table, self.reader.matcher.texts):
-            self.reader.reading.gaps.add(Gap(self.places[0].file, IN_DOUBT, reason, needle=needle))
+        for needle in spread_over_rows(self.db, table, self.sink.sought.texts):
+            self.sink.gap(self.places[0], IN_DOUBT, reason, needle=needle)
 
-    def excuse_remnants(self) -> None:
+    def is_gone_for_good(self, gap: Gap) -> bool:
         """A half-overwritten stream was read up to its damage, and its rest is gone for good.
 
         That holds unless a deleted overflow chain was found, in which the stream might go on.
         """
-        if self.db.JOINED not in self.db.state:
-            files, gaps = {place.file for place in self.places}, self.reader.reading.gaps
-            gaps -= {spot for spot in gaps if spot.format == REMNANT and spot.file in files}
+        is_ours = any(place.file == gap.file for place in self.places)
+        return gap.format == REMNANT and is_ours and self.db.JOINED not in self.db.state
 
     def place(self, image: int, live: bool, table: str | None, index: str | None) -> Place:
         base = self.places[self.db.pages.locate(image)[0]]
@@ -4913,7 +5007,7 @@ class DatabaseReader:
                 pieces = iter(pieces)
                 start = b"".join(itertools.islice(pieces, 16))
                 self.carve(start, place)
-                pieces = self.reader.metered(itertools.chain([start], pieces))
+                pieces = self.sink.metered(itertools.chain([start], pieces))
             self.add(place, pieces)
 
     def add(self, place: Place, pieces: Iterable[bytes]) -> None:
@@ -4934,18 +5028,18 @@ class DatabaseReader:
             self.search([bytes(batch)], place)
 
     def search(self, pieces: Iterable[bytes], place: Place) -> None:
-        vectors = self.reader.matcher.vectors
+        sought = self.sink.sought
 
         def with_numbers(piece: bytes) -> bytes:
-            self.reader.search(jsonb_numbers(piece, vectors.shortest if vectors else 0), place)
+            self.sink.search(jsonb_numbers(piece, sought.shortest_vector), place)
             return piece
 
-        pieces = map(with_numbers, pieces) if vectors else pieces
-        self.reader.search_and_open(pieces, place)
+        pieces = map(with_numbers, pieces) if sought.vectors else pieces
+        self.sink.search_and_open(pieces, place)
 
     def carve(self, data: bytes, place: Place) -> None:
         place = place._replace(region=FREED_INDEX, table=None, kind="index")
-        for number, leaf in carve_leaves(data) if self.reader.matcher.texts else ():
+        for number, leaf in carve_leaves(data) if self.sink.sought.texts else ():
             if (key := hash((place.file, number, leaf))) not in self.carved:
                 self.carved[key] = (number, place, self.spool.seek(0, 2), len(leaf))
                 self.spool.write(leaf)
@@ -4953,13 +5047,13 @@ class DatabaseReader:
     def index(self, tokenizer: str) -> Postings:
         tokenizer = re.sub(r"^\W(\w+)\W$", r"\1", tokenizer)
         if tokenizer not in self.indexes:
-            texts = tuple(self.reader.matcher.texts.items())
+            texts = tuple(self.sink.sought.texts.items())
             self.indexes[tokenizer] = Postings(phrases_of(tokenizer, texts), self.spool)
         return self.indexes[tokenizer]
 
     def read_indexes(self, tables: Sequence[Table]) -> None:
         for table in tables:
-            with self.reader.guard(self.places[0], "full-text index"):
+            with self.sink.guard(self.places[0], "full-text index"):
                 self.read_index(table)
         # A carved leaf may be of a dropped table. Stems match too much to be tried without need.
         guesses = ("unicode61", "trigram") if tables else ("unicode61", "trigram", "porter")
@@ -4971,7 +5065,7 @@ class DatabaseReader:
             self.add(place, [terms])
         for index in self.indexes.values():
             for needle, place in index.matches():
-                self.reader.hit(needle, place)
+                self.sink.hit(needle, place)
 
     def read_index(self, table: Table) -> None:
         data, tokenizer = self.db.table(f"{table.name}_data"), FTS_TOKENIZER.search(table.sql)
@@ -4989,41 +5083,38 @@ class DatabaseReader:
                 self.add(place, [index.add(place, segment, number, block, merges.get(segment, segment))])
 
 
-def read_sqlite(reader: Reader, files: Sequence[IO[bytes]], places: Sequence[Place]) -> None:
-    """A database and its logs. Their raw bytes are searched too, wherever the parser may have slipped.
-
-    That is after any fault, in a journal, whose layout is a guess, and where a plain search finds more.
-    """
-    with reader.guard(places[0], "SQLite"):
-        DatabaseReader(reader, Database(files[0], files[1:]), places).read()
-    page_size = stated_page_size(read_at(files[0], 0, 32))
-    faulty = {spot.file for spot in reader.reading.gaps if spot.needle is None}
+def read_sqlite(sink: Sink, files: Sequence[IO[bytes]], places: Sequence[Place]) -> None:
+    """A database and its logs. The layout of a journal is a guess, so its raw bytes are searched too."""
+    with sink.guard(places[0], "SQLite"):
+        DatabaseReader(sink, Database(files[0], files[1:]), places).read()
+    page_size, paged = stated_page_size(read_at(files[0], 0, 32)), []
     for file, place in zip(files, places):
-        head, found = read_at(file, 0, 32), {n for n, spot in reader.reading.hits if spot.file == place.file}
-        is_paged = head.startswith((SQLITE_MAGIC, *WAL_MAGIC)) and stated_page_size(head) == page_size
-        if faulty & {place.file, places[0].file} or not is_paged or reader.plain_hits(file) - found:
-            reader.search_raw(pieces_of(file, skip_holes=True), place)
+        head = read_at(file, 0, 32)
+        if head.startswith((SQLITE_MAGIC, *WAL_MAGIC)) and stated_page_size(head) == page_size:
+            paged.append((file, place))
+        else:
+            sink.search_raw(pieces_of(file, skip_holes=True), place)
+    sink.cross_check(paged)
 
 
-def read_embedded_sqlite(reader: Reader, stream: Stream, place: Place) -> None:
-    read_sqlite_member(reader, stream.take(stated_length(stream.peek(100)) or math.inf), deeper(place))
+def read_embedded_sqlite(sink: Sink, stream: Stream, place: Place) -> None:
+    read_sqlite_member(sink, stream.take(stated_length(stream.peek(100)) or math.inf), deeper(place))
 
 
-def read_lone_log(reader: Reader, stream: Stream, place: Place) -> None:
-    read_sqlite_member(reader, stream.take(), place)
+def read_lone_log(sink: Sink, stream: Stream, place: Place) -> None:
+    read_sqlite_member(sink, stream.take(), place)
 
 
-def read_sqlite_member(reader: Reader, pieces: Iterable[bytes], place: Place) -> None:
+def read_sqlite_member(sink: Sink, pieces: Iterable[bytes], place: Place) -> None:
     """Read a database or a log, with its partners if the archive had them shortly before."""
     file = spooled(pieces)
-    reader.recent.append((place.file, file))
-    recent = dict(reader.recent)
+    recent = sink.keep(place.file, file)
     owner = re.sub("-(?:wal|journal)$", "", place.file)
     names = [name for name in (owner, *(owner + suffix for suffix in LOG_SUFFIXES)) if name in recent]
     if names[0] == owner and read_at(recent[owner], 0, 16) == SQLITE_MAGIC:
-        read_sqlite(reader, [recent[name] for name in names], [place._replace(file=name) for name in names])
+        read_sqlite(sink, [recent[name] for name in names], [place._replace(file=name) for name in names])
     else:  # without its database, all of a log counts as leftover bytes
-        DatabaseReader(reader, Database(None, [file]), [place, place]).read()
+        DatabaseReader(sink, Database(None, [file]), [place, place]).read()
 
 
 # ==== formats/table ===============================================================================
@@ -5289,187 +5380,6 @@ def link_target(path: str) -> os.stat_result | None:
         raise  # its target may be there, on a failing disk or a stale mount
 
 
-# ==== read/postgres_parts =========================================================================
-# Hand each part of a PostgreSQL cluster to its reader, and search what that cannot parse.
-
-@functools.lru_cache(1)
-def cluster_at(control: str, reader: Reader) -> PgCluster:
-    """Its catalogs are read once for each reader."""
-    return PgCluster(Path(control).parents[1])
-
-
-def pg_part_of(group: Sequence[Entry]) -> re.Match[str] | None:
-    part = re.fullmatch(PG_PART, group[0].name)
-    return part if part and (part["log"] or group[-1].name == part["folder"] + PG_CONTROL) else None
-
-
-def read_cluster_part(reader: Reader, group: Sequence[Entry], part: re.Match[str]) -> None:
-    """Read one of `pg_parts`. Each database copies the catalogs, and a clear one is read only once."""
-    import hashlib
-
-    node, reading = int(part["node"] or FIRST_USER_OID), reader.reading
-    if node >= FIRST_USER_OID or len(group) != 2 or group[0].size > IN_MEMORY:
-        return parse_cluster_part(reader, group, part)
-    contents = node, hashlib.sha256(file_bytes(group[0].path)).digest()
-    if contents not in (clear := clear_catalogs(reader.matcher)):
-        reader.reading = own = Reading()
-        try:
-            parse_cluster_part(reader, group, part)
-        finally:
-            reader.reading = reading
-            reading.hits |= own.hits
-            reading.gaps |= own.gaps
-        clear.update(() if own.hits or own.gaps else [contents])
-
-
-@functools.lru_cache(1)
-def clear_catalogs(matcher: AnyMatcher) -> set[tuple[int, bytes]]:
-    """The file numbers and hashes of those in which a matcher has found nothing."""
-    return set()
-
-
-def parse_cluster_part(reader: Reader, group: Sequence[Entry], part: re.Match[str]) -> None:
-    """What cannot be parsed is searched as it is."""
-    has_control = group[-1].name == part["folder"] + PG_CONTROL
-    names = {entry.path: entry.name for entry in (group[:-1] if has_control else group)}
-    with closing(ChunkIndex()) as chunks, spooled() as spool:
-        pg, unparsed = ClusterReader(reader, part["folder"].rstrip("/"), names, chunks), set(names)
-        with reader.guard(pg.folder, "PostgreSQL"):
-            if reader.matcher.literal:
-                raise Unreadable("--literal does not decode it", OPAQUE)
-            cluster = cluster_at(group[-1].path, reader) if has_control else None
-            if part["log"]:
-                pg.read_log(cluster, spool)
-            elif part["relation"] and cluster:
-                pg.read_relation(cluster, int(part["database"] or 0), int(part["node"]), bool(part["fork"]))
-            unparsed = pg.damaged if part["log"] or part["relation"] else unparsed
-    pg.flush()
-    for path in unparsed:
-        with open_file(path) as file:
-            search = reader.search_and_open if path in pg.damaged else reader.search_raw
-            search(pieces_of(file, skip_holes=True), pg.place(path))
-    for path in pg.damaged:
-        reader.gap(pg.place(path), DAMAGED, "PostgreSQL: it is damaged or cut off")
-
-
-# ==== read/files ==================================================================================
-# Read a file, a share of one, or the names of many.
-
-ARROW_STREAM = b"\xff{4}[^\xff]..\0\x10\0\0\0"
-
-
-class Share(NamedTuple):
-    """One of several equal parts of a file. What cannot be split is read with the first."""
-
-    number: int = 0
-    of: int = 1
-
-    def bounds(self, size: int, overlap: int) -> tuple[int, float]:
-        """The last share is open-ended: some file systems understate a size."""
-        start, end = size * self.number // self.of, size * (self.number + 1) // self.of
-        return max(0, start - overlap), end if self.number + 1 < self.of else math.inf
-
-
-WHOLE = Share()
-
-
-def read_group(reader: Reader, group: Sequence[Entry], share: Share = WHOLE) -> None:
-    """Read a file with its SQLite logs, or one share of a large file."""
-    reader.allowance = EXPANSION_FLOOR + EXPANSION_RATIO * sum(entry.used for entry in group)
-    place = Place(group[0].name)
-    try:
-        with ExitStack() as stack, reader.guard(place, "not read"):
-            if part := pg_part_of(group):
-                return None if share.number else read_cluster_part(reader, group, part)
-            files = [stack.enter_context(open_file(entry.path)) for entry in group]
-            if read_at(files[0], 0, 16) == SQLITE_MAGIC and not reader.matcher.literal:
-                if share.number == 0:
-                    read_sqlite(reader, files, [Place(entry.name) for entry in group])
-            else:
-                for file, entry in zip(files, group):
-                    (read_literally if reader.matcher.literal else read_share)(reader, file, entry, share)
-    except LimitReached as error:
-        reader.gap(place, PAST_LIMIT, str(error))
-    while reader.recent:
-        reader.recent.pop()[1].close()
-
-
-def read_share(reader: Reader, file: IO[bytes], entry: Entry, share: Share) -> None:
-    place, name, (head, tail) = Place(entry.name), entry.telling_name, ends_of(file, entry.size)
-    start, end = share.bounds(entry.size, reader.matcher.overlap)
-    pieces, formats = pieces_of(file, start, end, skip_holes=True), formats_of(head, tail, name)
-    if any(format.open for format in formats):
-        if share.number == 0:
-            reader.read(file, place, name, entry.path)
-    elif not formats and reader.hints.holds_stray_memory(entry.path):
-        reader.search_raw(pieces, place)
-    elif end < math.inf:
-        reader.search_and_open(pieces, reader.mark_opaque(formats, place), more=pieces_of(file, int(end)))
-    else:
-        reader.read_plain(head, pieces, place, formats)
-
-
-def read_literally(reader: Reader, file: IO[bytes], entry: Entry, share: Share) -> None:
-    head, tail = ends_of(file, entry.size)
-    formats = formats_of(head, tail, entry.telling_name)
-    place = reader.mark_opaque(formats, Place(entry.name))
-    first = next((format for format in formats if format.open), None)
-    if first and first.open is check_signature:
-        reader.open(first, Source([head]), place)
-    elif (first and not first.name.startswith("SQLite")) or compiled(ARROW_STREAM).match(head):
-        reader.gap(place, OPAQUE, "--literal does not open archives or compressed formats")
-    start, end = share.bounds(entry.size, reader.matcher.overlap)
-    if len(reader.matcher.texts) <= FEW_ANCHORS and (data := mapped(file, entry)):
-        with data:
-            for needle, text in reader.matcher.texts.items():
-                if data.find(text.encode(), start, int(min(end, len(data)))) >= 0:
-                    reader.hit(needle, place)
-    else:
-        reader.search_raw(pieces_of(file, start, end, skip_holes=True), place)
-
-
-def mapped(file: IO[bytes], entry: Entry) -> mmap.mmap | None:
-    """A file to search in place, which halves the time of a plain search.
-
-    Not a sparse one; not on Windows, where a mapping blocks its writer; and not before
-    Python 3.11, whose search of a mapping is slow.
-    """
-    if entry.used == entry.size and os.name == "posix" and sys.version_info >= (3, 11):
-        with suppress(OSError, ValueError):  # an empty file, or a file system that cannot
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    return None
-
-
-def worth_reading(reader: Reader, groups: Sequence[list[Entry]]) -> Iterator[list[Entry]]:
-    """Leaves out the small text files that show nothing when they are searched together."""
-    texts = []
-    for group in groups:
-        if (text := small_text(reader, group)) is None:
-            yield group
-        else:
-            texts.append((group, text))
-    for batch in batches_of(texts):
-        yield from (group for group, _ in reader.search_each(batch))
-
-
-def small_text(reader: Reader, group: Sequence[Entry]) -> bytes | None:
-    if len(group) == 1 and group[0].size < SMALL_FILE:
-        with suppress(OSError), open_file(group[0].path) as file:  # it is reported when read singly
-            text = file.read(SMALL_FILE)
-            return text if reader.can_batch(text, group[0].telling_name) else None
-    return None
-
-
-def read_names(reader: Reader, names: Sequence[tuple[str, str]]) -> None:
-    """(file, a name that it has or points to)."""
-    spell = bytes if reader.matcher.literal else name_variants
-    spelled = [(file, spell(name.encode("utf-8", "surrogateescape"))) for file, name in names]
-    for file, seen in reader.search_each(spelled):
-        for needle, place in seen.hits:
-            reader.hit(needle, Place(file, FILE_NAME, spelling=place.spelling))
-        reader.reading.gaps |= {spot._replace(file=file) for spot in seen.gaps}
-
-
 # ==== read/signs ==================================================================================
 # Find where, in the middle of other bytes, a format may start.
 
@@ -5628,14 +5538,28 @@ class WindowSearch:
                 self.starts.append((self.size + skipped + at - len(behind), format))
 
 
-class Reader:
+class Reader(Sink):
     """Searches files for needles. The self-check and `scan` both use it."""
 
     def __init__(self, matcher: AnyMatcher, libraries: bool = True, hints: StoreHints = NO_HINTS) -> None:
-        self.matcher, self.libraries, self.hints = matcher, libraries, hints
-        self.reading = Reading()
-        self.allowance = self.members = 0
-        self.recent: deque[tuple[str, IO[bytes]]] = deque(maxlen=6)  # members that are read together
+        vectors = matcher.vectors
+        sought = Sought(matcher.texts, shortest=matcher.shortest)
+        if vectors:
+            sought = sought._replace(vectors=list(vectors.vectors), shortest_vector=vectors.shortest)
+        super().__init__(sought, libraries)
+        self.matcher, self.hints = matcher, hints
+        self.zip_members = 0
+
+    def table_owners(self, db: Database) -> dict[str, str]:
+        return self.hints.owners(db)
+
+    def cross_check(self, files: Sequence[tuple[IO[bytes], Place]]) -> None:
+        """The parser may have slipped if it left a gap, or if a plain search finds more."""
+        faulty = {gap.file for gap in self.reading.gaps if gap.needle is None}
+        for file, place in files:
+            found = {needle for needle, hit in self.reading.hits if hit.file == place.file}
+            if faulty & {place.file, files[0][1].file} or self.plain_hits(file) - found:
+                self.search_raw(pieces_of(file, skip_holes=True), place)
 
     def plain_hits(self, file: IO[bytes]) -> set[int]:
         """The texts that stand in a file byte for byte."""
@@ -5643,47 +5567,9 @@ class Reader:
         plain.search_raw(pieces_of(file, skip_holes=True) if self.matcher.texts else (), Place(""))
         return {needle for needle, _ in plain.reading.hits}
 
-    def gap(self, place: Place, code: str, reason: str, format: str = "") -> None:
-        self.reading.gaps.add(Gap(place.file, code, reason, format))
-
-    def hit(self, needle: int, place: Place) -> None:
-        kind = place.kind if needle in self.matcher.texts else "vector"
-        self.reading.hits.add((needle, place._replace(kind=kind)))
-
-    def spend(self, size: int) -> None:
-        self.allowance -= size
-        if self.allowance < 0:
-            raise LimitReached(f"it expands past the limit; {UNPACK}")
-
-    def metered(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
-        """Preallocated files are mostly zeros, and those cost little to search."""
-        for piece in pieces:
-            self.spend(len(piece) // (8 if is_uniform(piece) else 1))
-            yield piece
-
-    @contextmanager
-    def guard(self, place: Place, what: str, format: str = "") -> Iterator[None]:
-        """Whatever goes wrong in a parser, the place counts as unread."""
-        try:
-            yield
-        except LimitReached:
-            raise
-        except Exception as error:
-            # A parser's own message may quote the data, so only ours and the system's are shown.
-            if getattr(error, "strerror", None):
-                error = Unreadable(describe(error), UNAVAILABLE)
-            fault = error if isinstance(error, Unreadable) else Unreadable("it is damaged or cut off")
-            self.gap(place, fault.code, f"{what}: {fault}", format)
-
-    @contextmanager
-    def ignoring_damage(self) -> Iterator[None]:
+    def ignoring_damage(self) -> AbstractContextManager[None]:
         """For bytes that a wrong guess may have garbled. Real damage shows where they are read as given."""
-        known, self.reading.gaps = self.reading.gaps, set()
-        try:
-            yield
-        finally:
-            known.update(spot for spot in self.reading.gaps if spot.code != DAMAGED)
-            self.reading.gaps = known
+        return self.excusing(lambda gap: gap.code == DAMAGED)
 
     def search(self, data: bytes, place: Place) -> None:
         """Search one piece of data, and what base64 and hex hide in it."""
@@ -5698,7 +5584,7 @@ class Reader:
                 self.hit(needle, place._replace(spelling=note))
             elif place.kind != "index":  # there every word stands alone
                 where = ", ".join(filter(None, [place.file, place.where]))
-                self.reading.gaps.add(Gap(where, IN_DOUBT, note, needle=needle))
+                self.gap(Place(where), IN_DOUBT, note, needle=needle)
 
     @staticmethod
     def can_batch(data: bytes, name: str) -> bool:
@@ -5714,7 +5600,6 @@ class Reader:
         They are searched all at once, and in smaller groups only where something shows.
         """
         trial = Reader(self.matcher, self.libraries)
-        trial.allowance = EXPANSION_FLOOR
         try:
             trial.search_and_open([SEPARATOR.join(data for _, data in items)], Place(""))
         except LimitReached as error:
@@ -5729,6 +5614,16 @@ class Reader:
                 if items[1:]
                 else [(items[0][0], trial.reading)]
             )
+
+    def small_members(self, members: Sequence[tuple[bytes, bytes]], archive: Place) -> None:
+        """Of the texts, only those that show something when searched together are read singly."""
+        texts = [
+            (number, name_variants(name) + SEPARATOR + contents)
+            for number, (name, contents) in enumerate(members)
+            if self.can_batch(contents, name.decode("latin-1"))
+        ]
+        clear = {number for number, _ in texts} - {number for number, _ in self.search_each(texts)}
+        super().small_members([one for number, one in enumerate(members) if number not in clear], archive)
 
     def search_raw(self, pieces: Iterable[bytes], place: Place) -> None:
         """Search bytes without opening what is embedded in them."""
@@ -5756,22 +5651,22 @@ class Reader:
                 self.open(format, source, place)
         return windows.tail
 
-    def open_head(self, source: Source, place: Place, name: str) -> None:
-        """Open a member whose end is not known."""
-        for format in formats_of(source.peek(HEAD), b"", name)[:1]:
-            self.open(format, source, place)
+    def open_head(self, source: Source, member: Place) -> None:
+        for format in formats_of(source.peek(HEAD), b"", member.file)[:1]:
+            self.open(format, source, member)
 
     def open(self, format: Format, source: Source, place: Place) -> None:
         """Open a format that starts where the source stands."""
         if not format.hides_text:
-            reason, vectors = f"{format.name} is not read; {format.help}", self.matcher.vectors
-            for needle in vectors.vectors if vectors else ():
-                self.reading.gaps.add(Gap(place.file, OPAQUE, reason, needle=needle))
+            for needle in self.sought.vectors:
+                self.gap(place, OPAQUE, f"{format.name} is not read; {format.help}", needle=needle)
         elif not format.open:
             self.gap(place, OPAQUE, f"{format.name} is not read; {format.help}", format.name)
         elif format.whole:
             self.gap(place, OPAQUE, f"{format.name} is read only as a file of its own", format.name)
         else:
+            if format.name == "zip":
+                self.zip_members += 1
             with self.guard(place, format.name):
                 format.open(self, source, place)
 
@@ -5805,13 +5700,13 @@ class Reader:
 
     def read_plain(self, head: bytes, pieces: Iterable[bytes], place: Place, formats: list[Format]) -> None:
         """Read bytes from start to end."""
-        place, members = self.mark_opaque(formats, place), self.members
+        place, members = self.mark_opaque(formats, place), self.zip_members
         first = next((format for format in formats if format.open and not format.whole), None)
         if first and first.covers:
             self.open(first, source := Source(pieces), place)
             pieces, first = source.take(), None
         tail = self.search_and_open(pieces, place, first)
-        check_zip_end(self, head, tail, self.members - members, place)
+        check_zip_end(self, head, tail, self.zip_members - members, place)
 
     def mark_opaque(self, formats: list[Format], place: Place) -> Place:
         """Flag the formats that may hide text. Hits in one carry its name, for calibration."""
@@ -5819,6 +5714,187 @@ class Reader:
         for format in opaque:
             self.open(format, Source([]), place)
         return place._replace(format=opaque[0].name) if opaque else place
+
+
+# ==== read/postgres_parts =========================================================================
+# Hand each part of a PostgreSQL cluster to its reader, and search what that cannot parse.
+
+@functools.lru_cache(1)
+def cluster_at(control: str, reader: Reader) -> PgCluster:
+    """Its catalogs are read once for each reader."""
+    return PgCluster(Path(control).parents[1])
+
+
+def pg_part_of(group: Sequence[Entry]) -> re.Match[str] | None:
+    part = re.fullmatch(PG_PART, group[0].name)
+    return part if part and (part["log"] or group[-1].name == part["folder"] + PG_CONTROL) else None
+
+
+def read_cluster_part(reader: Reader, group: Sequence[Entry], part: re.Match[str]) -> None:
+    """Read one of `pg_parts`. Each database copies the catalogs, and a clear one is read only once."""
+    import hashlib
+
+    node, reading = int(part["node"] or FIRST_USER_OID), reader.reading
+    if node >= FIRST_USER_OID or len(group) != 2 or group[0].size > IN_MEMORY:
+        return parse_cluster_part(reader, group, part)
+    contents = node, hashlib.sha256(file_bytes(group[0].path)).digest()
+    if contents not in (clear := clear_catalogs(reader.matcher)):
+        reader.reading = own = Reading()
+        try:
+            parse_cluster_part(reader, group, part)
+        finally:
+            reader.reading = reading
+            reading.hits |= own.hits
+            reading.gaps |= own.gaps
+        clear.update(() if own.hits or own.gaps else [contents])
+
+
+@functools.lru_cache(1)
+def clear_catalogs(matcher: AnyMatcher) -> set[tuple[int, bytes]]:
+    """The file numbers and hashes of those in which a matcher has found nothing."""
+    return set()
+
+
+def parse_cluster_part(reader: Reader, group: Sequence[Entry], part: re.Match[str]) -> None:
+    """What cannot be parsed is searched as it is."""
+    has_control = group[-1].name == part["folder"] + PG_CONTROL
+    names = {entry.path: entry.name for entry in (group[:-1] if has_control else group)}
+    with closing(ChunkIndex()) as chunks, spooled() as spool:
+        pg, unparsed = ClusterReader(reader, part["folder"].rstrip("/"), names, chunks), set(names)
+        with reader.guard(pg.folder, "PostgreSQL"):
+            if reader.matcher.literal:
+                raise Unreadable("--literal does not decode it", OPAQUE)
+            cluster = cluster_at(group[-1].path, reader) if has_control else None
+            if part["log"]:
+                pg.read_log(cluster, spool)
+            elif part["relation"] and cluster:
+                pg.read_relation(cluster, int(part["database"] or 0), int(part["node"]), bool(part["fork"]))
+            unparsed = pg.damaged if part["log"] or part["relation"] else unparsed
+    pg.flush()
+    for path in unparsed:
+        with open_file(path) as file:
+            search = reader.search_and_open if path in pg.damaged else reader.search_raw
+            search(pieces_of(file, skip_holes=True), pg.place(path))
+    for path in pg.damaged:
+        reader.gap(pg.place(path), DAMAGED, "PostgreSQL: it is damaged or cut off")
+
+
+# ==== read/files ==================================================================================
+# Read a file, a share of one, or the names of many.
+
+ARROW_STREAM = b"\xff{4}[^\xff]..\0\x10\0\0\0"
+
+
+class Share(NamedTuple):
+    """One of several equal parts of a file. What cannot be split is read with the first."""
+
+    number: int = 0
+    of: int = 1
+
+    def bounds(self, size: int, overlap: int) -> tuple[int, float]:
+        """The last share is open-ended: some file systems understate a size."""
+        start, end = size * self.number // self.of, size * (self.number + 1) // self.of
+        return max(0, start - overlap), end if self.number + 1 < self.of else math.inf
+
+
+WHOLE = Share()
+
+
+def read_group(reader: Reader, group: Sequence[Entry], share: Share = WHOLE) -> None:
+    """Read a file with its SQLite logs, or one share of a large file."""
+    reader.allowance = EXPANSION_FLOOR + EXPANSION_RATIO * sum(entry.used for entry in group)
+    place = Place(group[0].name)
+    try:
+        with ExitStack() as stack, reader.guard(place, "not read"):
+            if part := pg_part_of(group):
+                return None if share.number else read_cluster_part(reader, group, part)
+            files = [stack.enter_context(open_file(entry.path)) for entry in group]
+            if read_at(files[0], 0, 16) == SQLITE_MAGIC and not reader.matcher.literal:
+                if share.number == 0:
+                    read_sqlite(reader, files, [Place(entry.name) for entry in group])
+            else:
+                for file, entry in zip(files, group):
+                    (read_literally if reader.matcher.literal else read_share)(reader, file, entry, share)
+    except LimitReached as error:
+        reader.gap(place, PAST_LIMIT, str(error))
+    while reader.kept:
+        reader.kept.pop()[1].close()
+
+
+def read_share(reader: Reader, file: IO[bytes], entry: Entry, share: Share) -> None:
+    place, name, (head, tail) = Place(entry.name), entry.telling_name, ends_of(file, entry.size)
+    start, end = share.bounds(entry.size, reader.matcher.overlap)
+    pieces, formats = pieces_of(file, start, end, skip_holes=True), formats_of(head, tail, name)
+    if any(format.open for format in formats):
+        if share.number == 0:
+            reader.read(file, place, name, entry.path)
+    elif not formats and reader.hints.holds_stray_memory(entry.path):
+        reader.search_raw(pieces, place)
+    elif end < math.inf:
+        reader.search_and_open(pieces, reader.mark_opaque(formats, place), more=pieces_of(file, int(end)))
+    else:
+        reader.read_plain(head, pieces, place, formats)
+
+
+def read_literally(reader: Reader, file: IO[bytes], entry: Entry, share: Share) -> None:
+    head, tail = ends_of(file, entry.size)
+    formats = formats_of(head, tail, entry.telling_name)
+    place = reader.mark_opaque(formats, Place(entry.name))
+    first = next((format for format in formats if format.open), None)
+    if first and first.open is check_signature:
+        reader.open(first, Source([head]), place)
+    elif (first and not first.name.startswith("SQLite")) or compiled(ARROW_STREAM).match(head):
+        reader.gap(place, OPAQUE, "--literal does not open archives or compressed formats")
+    start, end = share.bounds(entry.size, reader.matcher.overlap)
+    if len(reader.matcher.texts) <= FEW_ANCHORS and (data := mapped(file, entry)):
+        with data:
+            for needle, text in reader.matcher.texts.items():
+                if data.find(text.encode(), start, int(min(end, len(data)))) >= 0:
+                    reader.hit(needle, place)
+    else:
+        reader.search_raw(pieces_of(file, start, end, skip_holes=True), place)
+
+
+def mapped(file: IO[bytes], entry: Entry) -> mmap.mmap | None:
+    """A file to search in place, which halves the time of a plain search.
+
+    Not a sparse one; not on Windows, where a mapping blocks its writer; and not before
+    Python 3.11, whose search of a mapping is slow.
+    """
+    if entry.used == entry.size and os.name == "posix" and sys.version_info >= (3, 11):
+        with suppress(OSError, ValueError):  # an empty file, or a file system that cannot
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return None
+
+
+def worth_reading(reader: Reader, groups: Sequence[list[Entry]]) -> Iterator[list[Entry]]:
+    """Leaves out the small text files that show nothing when they are searched together."""
+    texts = []
+    for group in groups:
+        if (text := small_text(reader, group)) is None:
+            yield group
+        else:
+            texts.append((group, text))
+    for batch in batches_of(texts):
+        yield from (group for group, _ in reader.search_each(batch))
+
+
+def small_text(reader: Reader, group: Sequence[Entry]) -> bytes | None:
+    if len(group) == 1 and group[0].size < SMALL_FILE:
+        with suppress(OSError), open_file(group[0].path) as file:  # it is reported when read singly
+            text = file.read(SMALL_FILE)
+            return text if reader.can_batch(text, group[0].telling_name) else None
+    return None
+
+
+def read_names(reader: Reader, names: Sequence[tuple[str, str]]) -> None:
+    """(file, a name that it has or points to)."""
+    spell = bytes if reader.matcher.literal else name_variants
+    spelled = [(file, spell(name.encode("utf-8", "surrogateescape"))) for file, name in names]
+    for file, seen in reader.search_each(spelled):
+        for needle, place in seen.hits:
+            reader.hit(needle, Place(file, FILE_NAME, spelling=place.spelling))
+        reader.reading.gaps |= {spot._replace(file=file) for spot in seen.gaps}
 
 
 # ==== stores/backend ==============================================================================

@@ -19,7 +19,6 @@ NOTICE = "# Generated from src/erasure by src/bundle.py. Edit the modules there,
 BANNER_WIDTH = 100
 # The folders, in the order of the script. A module imports only from its own and those before it.
 ROOMS = "model match formats read stores process report scan clean selfcheck cli".split()
-UPWARD = {"Reader"}  # formats still name it in annotations
 
 
 class Refused(Exception):
@@ -67,7 +66,7 @@ class Module:
             assert isinstance(node, (ast.Import, ast.ImportFrom))
             if any(alias.asname for alias in node.names):
                 raise Refused(f"{self.name} imports with `as`")
-            if isinstance(node, ast.ImportFrom) and node.level and {a.name for a in node.names} != UPWARD:
+            if isinstance(node, ast.ImportFrom) and node.level:
                 source = resolve_name("." * node.level + (node.module or ""), parent)
                 yield "/".join(source.split(".")[1:]), guarded
 

@@ -12,7 +12,7 @@ from ..model.places import Place
 from .binary import Stream
 
 if TYPE_CHECKING:
-    from ..read.reader import Reader
+    from .sink import Sink
 
 
 MAX_DEPTH = 16  # layers of compression, archives and base64
@@ -56,7 +56,7 @@ class Format(NamedTuple):
     There it has to be strict enough not to turn up by chance, or in a text about the format.
 
     A format without `open` is a gap. One with it counts as fully read, unless `open` raises
-    `Unreadable` or calls `reader.gaps`. Its bytes are also searched as they are, with all that is
+    `Unreadable` or calls `sink.gap`. Its bytes are also searched as they are, with all that is
     embedded in them, unless it is read `whole` and `open` returns True to say that it saw to that.
     """
 
@@ -65,7 +65,7 @@ class Format(NamedTuple):
     anywhere: Mapping[bytes, bytes] = {}  # a magic that counts at any offset -> a pattern for what follows
     tail: bytes = b""  # one for the last eight bytes
     path: str = ""  # one for the last parts of the file's path
-    open: Callable[[Reader, Source, Place], bool | None] | None = None
+    open: Callable[[Sink, Source, Place], bool | None] | None = None
     whole: bool = False  # `open` needs `source.file`
     covers: bool = False  # `open` searches all that it takes, so those bytes need no search as they are
     lead: int = 0  # bytes before the magic

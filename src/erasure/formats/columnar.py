@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 from ..match.sieve import SEPARATOR
 from ..model.errors import DAMAGED, OPAQUE, Unreadable, optional_module
@@ -12,9 +12,7 @@ from ..model.places import Place
 from .base import LimitReached, Source
 from .binary import CHUNK, IN_MEMORY, descriptor_path, ends_of, pieces_of, read_at, spooled
 from .lance.files import fsst_text, packed_numbers
-
-if TYPE_CHECKING:
-    from ..read.reader import Reader
+from .sink import Sink
 
 END_OF_ROW = "}" + SEPARATOR.decode()  # parts of a value are not joined across a brace
 SHORT_TEXT = 24  # bytes of a cell on average, with its offset
@@ -27,18 +25,18 @@ def batch_rows(rows: int, size: int) -> int:
 
 def lance_batches(library: Any, file: IO[bytes], path: str | None) -> Iterator[Any]:
     with spooled(() if path else pieces_of(file)) as copy:
-        reader = library.LanceFileReader(path or descriptor_path(copy))
-        rows = reader.num_rows()
+        table = library.LanceFileReader(path or descriptor_path(copy))
+        rows = table.num_rows()
         step = batch_rows(rows, 4 * file.seek(0, 2))
         for at in range(0, rows, step):
-            yield from reader.read_range(at, min(step, rows - at)).to_batches()
+            yield from table.read_range(at, min(step, rows - at)).to_batches()
 
 
 def parquet_batches(library: Any, file: IO[bytes], path: str | None) -> Iterator[Any]:
-    reader = library.ParquetFile(file, buffer_size=CHUNK, pre_buffer=False)
-    groups = list(map(reader.metadata.row_group, range(reader.num_row_groups)))
+    table = library.ParquetFile(file, buffer_size=CHUNK, pre_buffer=False)
+    groups = list(map(table.metadata.row_group, range(table.num_row_groups)))
     step = min((batch_rows(group.num_rows, group.total_byte_size) for group in groups), default=1)
-    yield from reader.iter_batches(step, use_threads=False)
+    yield from table.iter_batches(step, use_threads=False)
     for column in (group.column(number) for group in groups for number in range(group.num_columns)):
         if column.has_dictionary_page and column.compression != "UNCOMPRESSED":
             yield dictionary_page(file, column)
@@ -86,10 +84,10 @@ def arrow_bytes(format: str, file: IO[bytes], path: str | None) -> Iterator[byte
         yield short_texts_by_row(batch)
         step = batch_rows(batch.num_rows, batch.nbytes)
         for at in range(0, batch.num_rows, step):
-            sink = arrow.BufferOutputStream()
-            with arrow.ipc.new_stream(sink, batch.schema) as writer:
+            buffer = arrow.BufferOutputStream()
+            with arrow.ipc.new_stream(buffer, batch.schema) as writer:
                 writer.write_batch(batch.slice(at, step))
-            yield from pieces_of(arrow.BufferReader(sink.getvalue()))
+            yield from pieces_of(arrow.BufferReader(buffer.getvalue()))
 
 
 def is_plain_lance(file: IO[bytes]) -> bool:
@@ -102,46 +100,46 @@ def is_plain_lance(file: IO[bytes]) -> bool:
     return not re.search(b"TSSF|lz4|zstd", read_at(file, encodings, IN_MEMORY))
 
 
-def read_lance(reader: Reader, source: Source, place: Place) -> bool:
+def read_lance(sink: Sink, source: Source, place: Place) -> bool:
     """A blob column lies in the file as it is, and the library returns only where."""
     size, is_plain = source.file.seek(0, 2), is_plain_lance(source.file)
     if is_plain or b"lance-encoding:blob" in read_at(source.file, max(0, size - IN_MEMORY), IN_MEMORY):
-        reader.search_and_open(pieces_of(source.file, 0, size - len("LANC")), place)
-    return is_plain or read_columnar(reader, source, place._replace(format="Lance"))
+        sink.search_and_open(pieces_of(source.file, 0, size - len("LANC")), place)
+    return is_plain or read_columnar(sink, source, place._replace(format="Lance"))
 
 
-def read_parquet(reader: Reader, source: Source, place: Place) -> bool:
-    return read_columnar(reader, source, place._replace(format="Parquet"))
+def read_parquet(sink: Sink, source: Source, place: Place) -> bool:
+    return read_columnar(sink, source, place._replace(format="Parquet"))
 
 
-def read_columnar(reader: Reader, source: Source, place: Place) -> bool:
+def read_columnar(sink: Sink, source: Source, place: Place) -> bool:
     file, path = source.file, source.path
-    reader.search_raw(pieces_of(file), place)
+    sink.search_raw(pieces_of(file), place)
     trouble = f"{place.format} may be compressed"
-    if reader.libraries:
+    if sink.libraries:
         try:
-            reader.search_and_open(reader.metered(arrow_bytes(place.format, file, path)), place)
+            sink.search_and_open(sink.metered(arrow_bytes(place.format, file, path)), place)
             return True
         except Unreadable as error:
             trouble = str(error)
         except (LimitReached, KeyboardInterrupt):
             raise
         except BaseException:  # a panic in a library written in Rust is not an Exception
-            reader.gap(place, DAMAGED, f"{place.format}: it is damaged, or too new for the library")
-    reader.gap(place, OPAQUE, trouble, place.format)
+            sink.gap(place, DAMAGED, f"{place.format}: it is damaged, or too new for the library")
+    sink.gap(place, OPAQUE, trouble, place.format)
     if place.format == "Lance":
-        with reader.guard(place, "Lance"):
-            reader.search_raw(reader.metered(fsst_text(file)), place)
+        with sink.guard(place, "Lance"):
+            sink.search_raw(sink.metered(fsst_text(file)), place)
     return True
 
 
-def check_arrow_end(reader: Reader, source: Source, place: Place) -> None:
+def check_arrow_end(sink: Sink, source: Source, place: Place) -> None:
     """An Arrow file is plain, but for zstd or LZ4 frames, and those are found anywhere."""
     if not ends_of(source.file, source.file.seek(0, 2))[1].endswith(b"ARROW1"):
         raise Unreadable("it is cut off")
 
 
-def read_row_numbers(reader: Reader, source: Source, place: Place) -> bool:
+def read_row_numbers(sink: Sink, source: Source, place: Place) -> bool:
     """The frames in a Lance deletion list hold only numbers, so they need no library."""
-    reader.search_raw(pieces_of(source.file), place)
+    sink.search_raw(pieces_of(source.file), place)
     return True

@@ -6,16 +6,14 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..match.legacy import looks_random
 from ..model.errors import OPAQUE, Unreadable, optional_module
 from ..model.places import Place
 from .base import DECRYPT, REMNANT, deeper
 from .binary import CHUNK, HEAD, Stream, big_endian
-
-if TYPE_CHECKING:
-    from ..read.reader import Reader
+from .sink import Sink
 
 STREAM_PROOF = 128  # bytes of input; chance does not go so far without an error
 
@@ -90,34 +88,32 @@ def decoded_by_arrow(name: str, stream: Stream) -> Iterator[bytes]:
         yield from iter(lambda: decoded.read_buffer(CHUNK).to_pybytes(), b"")  # read() leaks on damage
 
 
-def decompressed(
-    reader: Reader, stream: Stream, place: Place, name: str, start: bytes = b""
-) -> Iterator[bytes]:
+def decompressed(sink: Sink, stream: Stream, place: Place, name: str, start: bytes = b"") -> Iterator[bytes]:
     """Decode one stream and stop where it ends. Damage ends it too, and is recorded."""
     remnant = place.live is False and name in ("gzip", "zlib")
-    with reader.guard(place, name, REMNANT if remnant else ""):
+    with sink.guard(place, name, REMNANT if remnant else ""):
         decoder, step = decoder_for(name), 256 if name == "zstd" else 4096
         pieces = decoded_by(decoder, stream, step, start) if decoder else decoded_by_arrow(name, stream)
-        yield from reader.metered(pieces)
+        yield from sink.metered(pieces)
 
 
-def read_compressed(name: str, reader: Reader, stream: Stream, place: Place) -> None:
+def read_compressed(name: str, sink: Sink, stream: Stream, place: Place) -> None:
     """Streams in a row are one content: parallel compressors cut it anywhere."""
 
     def members() -> Iterator[bytes]:
         magic, before = stream.peek(3), -1
         while stream.position > before and stream.peek(3) == magic:
             before = stream.position
-            yield from decompressed(reader, stream, place, name)
+            yield from decompressed(sink, stream, place, name)
 
-    reader.nested(members(), place)
+    sink.nested(members(), place)
 
 
-def read_zlib(reader: Reader, stream: Stream, place: Place) -> None:
+def read_zlib(sink: Sink, stream: Stream, place: Place) -> None:
     """Two bytes of magic turn up by chance, so the stream has to show that it is one."""
     head = stream.peek(512)
     has_tables = big_endian(head, 2, 1) & 6 == 4
-    enough = 8 if has_tables else max(8, min(reader.matcher.shortest, 40) - 4)
+    enough = 8 if has_tables else max(8, min(sink.sought.shortest, 40) - 4)
     try:  # what fails before it has yielded nearly as much as the shortest needle holds none
         started = zlib.decompressobj().decompress(head, enough)
     except zlib.error:
@@ -132,25 +128,25 @@ def read_zlib(reader: Reader, stream: Stream, place: Place) -> None:
                 for piece in decoded_from(decoder, data[at : at + 256]):
                     output += piece
         if len(output) < 1 << 16 and not decoder.eof:
-            reader.spend(len(output))
-            reader.search(bytes(output), deeper(place))  # it may be a damaged one
+            sink.spend(len(output))
+            sink.search(bytes(output), deeper(place))  # it may be a damaged one
             return
-    reader.nested(decompressed(reader, stream, place, "zlib"), place)
+    sink.nested(decompressed(sink, stream, place, "zlib"), place)
 
 
-def read_if_proven(name: str, reader: Reader, stream: Stream, place: Place) -> None:
+def read_if_proven(name: str, sink: Sink, stream: Stream, place: Place) -> None:
     """Amid other data, a table of integers can spell the header. So a stream has to go on like one."""
     decoder, head, output = decoder_for(name), stream.peek(STREAM_PROOF), b""
     try:
         for at in range(len(head)):  # byte by byte, to keep what precedes an error
             output += b"" if decoder.eof else decoder.decompress(head[at : at + 1])
     except Exception:  # each library has an error of its own
-        reader.search(output, deeper(place))  # it may be a damaged one
+        sink.search(output, deeper(place))  # it may be a damaged one
     else:
-        read_compressed(name, reader, stream, place)
+        read_compressed(name, sink, stream, place)
 
 
-def check_signature(reader: Reader, stream: Stream, place: Place) -> None:
+def check_signature(sink: Sink, stream: Stream, place: Place) -> None:
     """For a file whose name promises a signature that it does not have."""
     if looks_random(stream.peek(HEAD)):
         raise Unreadable(f"it looks encrypted or damaged; {DECRYPT}", OPAQUE)

@@ -6,24 +6,21 @@ import itertools
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 from ..match.sieve import SEPARATOR
 from ..model.errors import OPAQUE, Unreadable, optional_module
 from ..model.places import Place
-from .archives import enter_member
 from .base import deeper
 from .binary import HEAD, Stream, pieces_of, read_at, spooled
-
-if TYPE_CHECKING:
-    from ..read.reader import Reader
+from .sink import Sink
 
 PDF_END = b"%%EOF"
 PDF_GOES_ON = re.compile(rb"\s*(?:\d+\s+\d+\s+obj|xref|endstream|%(?!PDF))")
 SCAN_PIXELS, STAMP_LETTERS = 500_000, 200  # a picture this large with so little text is a stamped scan
 
 
-def read_pdf(reader: Reader, stream: Stream, place: Place) -> None:
+def read_pdf(sink: Sink, stream: Stream, place: Place) -> None:
     """An edit is appended to a PDF, so each earlier revision is read too."""
     with spooled() as file:
         ends: list[int] = []
@@ -34,18 +31,18 @@ def read_pdf(reader: Reader, stream: Stream, place: Place) -> None:
             early = re.search(rb"startxref\s+0\s+%%EOF", read_at(file, max(0, file.tell() - 32), 32))
             if not (early or re.match(rb"\s*endstream", stream.peek(64))) or not stream.peek(1):
                 ends.append(file.tell())
-        reader.search_and_open(pieces_of(file, 1), deeper(place))  # also streams that no index lists
-        if not (pypdf := reader.libraries and optional_module("pypdf")):
+        sink.search_and_open(pieces_of(file, 1), deeper(place))  # also streams that no index lists
+        if not (pypdf := sink.libraries and optional_module("pypdf")):
             raise Unreadable("to read it, pip install pypdf", OPAQUE)
         for end in reversed(ends):
             file.truncate(end)
-            reader.spend(end)
-            reader.search_and_open(reader.metered(pdf_contents(reader, pypdf, file, place)), deeper(place))
+            sink.spend(end)
+            sink.search_and_open(sink.metered(pdf_contents(sink, pypdf, file, place)), deeper(place))
 
 
-def pdf_contents(reader: Reader, pypdf: Any, file: IO[bytes], place: Place) -> Iterator[bytes]:
+def pdf_contents(sink: Sink, pypdf: Any, file: IO[bytes], place: Place) -> Iterator[bytes]:
     """The text of the pages, then every object: metadata, form fields, notes and attachments."""
-    with reader.guard(place, "PDF"), pypdf_complaints(reader, place):
+    with sink.guard(place, "PDF"), pypdf_complaints(sink, place):
         document = pypdf.PdfReader(file)
         if document.is_encrypted and not document.decrypt(""):
             raise Unreadable("it has a password; scan a decrypted copy", OPAQUE)
@@ -55,27 +52,27 @@ def pdf_contents(reader: Reader, pypdf: Any, file: IO[bytes], place: Place) -> I
             shown.update(
                 [id(part.get_object()) for part in parts] if isinstance(parts, list) else [id(parts)]
             )
-            with reader.guard(place, "PDF"):
+            with sink.guard(place, "PDF"):
                 yield from page_text(page)
         listed = ((number, age) for age, numbers in document.xref.items() for number in numbers if number)
         for number, age in [*listed, *zip(document.xref_objStm, itertools.repeat(0))]:
-            with reader.guard(place, "PDF"):
+            with sink.guard(place, "PDF"):
                 item = document.get_object(pypdf.generic.IndirectObject(number, age, document))
-                yield from (SEPARATOR + text for text in object_text(reader, item, place))
+                yield from (SEPARATOR + text for text in object_text(sink, item, place))
                 is_bare = hasattr(item, "get_data") and {"/Filter", "/Length", "/DecodeParms"} >= set(item)
                 if is_bare and id(item) not in shown and re.search(rb"[>)\]]\s*T[jJ]\s", item.get_data()):
                     raise Unreadable("it keeps text that no page shows, so its font is not known", OPAQUE)
 
 
 @contextmanager
-def pypdf_complaints(reader: Reader, place: Place) -> Iterator[None]:
+def pypdf_complaints(sink: Sink, place: Place) -> Iterator[None]:
     """pypdf passes over much that it cannot decode, and logs it. Only a mended index is harmless."""
     import logging
 
     class Listener(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             if record.name not in ("pypdf._reader", "pypdf.generic._data_structures"):
-                reader.gap(place, OPAQUE, "PDF: pypdf could not decode a part of it")
+                sink.gap(place, OPAQUE, "PDF: pypdf could not decode a part of it")
 
     logger, listener = logging.getLogger("pypdf"), Listener(logging.WARNING)
     logger.addHandler(listener)
@@ -108,16 +105,16 @@ def names_its_letters(font: Any) -> bool:
     return "/ToUnicode" in font or not (is_numbered or font["/Subtype"] == "/Type3")
 
 
-def object_text(reader: Reader, item: Any, place: Place) -> Iterator[bytes]:
+def object_text(sink: Sink, item: Any, place: Place) -> Iterator[bytes]:
     """The strings in an object, and its stream unless that is a picture. An attachment is a member."""
     if isinstance(item, (str, bytes)):
         yield item if isinstance(item, bytes) else item.encode("utf-8", "replace")
     elif isinstance(item, (list, dict)):
         for part in item.values() if isinstance(item, dict) else item:
-            yield from object_text(reader, part, place)
+            yield from object_text(sink, part, place)
     if isinstance(item, dict):
         for attached in resolved(item, "/EF").values():
-            member = enter_member(reader, place, str(resolved(item, "/UF") or resolved(item, "/F")).encode())
-            reader.nested([attached.get_object().get_data()], member, member.file)
+            member = sink.member(place, str(resolved(item, "/UF") or resolved(item, "/F")).encode())
+            sink.nested([attached.get_object().get_data()], member, member.file)
         if hasattr(item, "get_data") and item.get("/Subtype") != "/Image":
             yield item.get_data()

@@ -8,16 +8,14 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..match.sieve import SEPARATOR
 from ..model.errors import OPAQUE, PAST_LIMIT, Unreadable
 from ..model.places import Place
 from .base import deeper
 from .binary import IN_MEMORY, Stream, big_endian
-
-if TYPE_CHECKING:
-    from ..read.reader import Reader
+from .sink import Sink
 
 # The layout of what follows each type byte: s is a string, p one that packs several entries, i a set
 # of integers, n a number and m a module's data. An int is so many bytes; a list is a count and items.
@@ -67,11 +65,11 @@ def lzf(data: bytes, size: int) -> bytes:
 class Snapshot:
     """Walks a snapshot, and yields all that it holds, uncompressed."""
 
-    def __init__(self, reader: Reader, stream: Stream, place: Place) -> None:
-        self.reader, self.stream, self.place = reader, stream, place
+    def __init__(self, sink: Sink, stream: Stream, place: Place) -> None:
+        self.sink, self.stream, self.place = sink, stream, place
 
     def contents(self) -> Iterator[bytes]:
-        with self.reader.guard(self.place, "Redis"):
+        with self.sink.guard(self.place, "Redis"):
             self.stream.read(len("REDIS0011"))
             while (type := self.stream.exactly(1)) != RDB_END:
                 if type[0] not in RDB_RECORDS:
@@ -89,7 +87,7 @@ class Snapshot:
                 self.number()
             elif field in "mM":
                 if field == "m" and self.number() >> 10 != JSON_MODULE:
-                    self.reader.gap(self.place, OPAQUE, "Redis: a module may encode its values in any way")
+                    self.sink.gap(self.place, OPAQUE, "Redis: a module may encode its values in any way")
                 while opcode := self.number():
                     yield from self.fields(MODULE_FIELDS[opcode])
             else:
@@ -122,6 +120,6 @@ class Snapshot:
         return b"%d" % int.from_bytes(self.stream.exactly(width), "little", signed=True)
 
 
-def read_snapshot(reader: Reader, stream: Stream, place: Place) -> None:
+def read_snapshot(sink: Sink, stream: Stream, place: Place) -> None:
     """What follows its end, or its damage, is searched as plain bytes. So are the commands of a log."""
-    reader.search_and_open(reader.metered(Snapshot(reader, stream, place).contents()), deeper(place))
+    sink.search_and_open(sink.metered(Snapshot(sink, stream, place).contents()), deeper(place))

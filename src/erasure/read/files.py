@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from typing import IO, NamedTuple
 
-from ..formats.archives import name_variants
 from ..formats.base import EXPANSION_FLOOR, EXPANSION_RATIO, LimitReached, Source
 from ..formats.binary import SMALL_FILE, batches_of, ends_of, open_file, pieces_of, read_at
 from ..formats.compressed import check_signature
+from ..formats.sink import name_variants
 from ..formats.sqlite.pages import SQLITE_MAGIC
 from ..formats.sqlite.reader import read_sqlite
 from ..formats.table import formats_of
@@ -59,8 +59,8 @@ def read_group(reader: Reader, group: Sequence[Entry], share: Share = WHOLE) -> 
                     (read_literally if reader.matcher.literal else read_share)(reader, file, entry, share)
     except LimitReached as error:
         reader.gap(place, PAST_LIMIT, str(error))
-    while reader.recent:
-        reader.recent.pop()[1].close()
+    while reader.kept:
+        reader.kept.pop()[1].close()
 
 
 def read_share(reader: Reader, file: IO[bytes], entry: Entry, share: Share) -> None:

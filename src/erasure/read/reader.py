@@ -10,20 +10,21 @@ import io
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import IO, Any, NamedTuple
 
 from ..formats.archives import check_zip_end
-from ..formats.base import EXPANSION_FLOOR, UNPACK, Format, LimitReached, Source, deeper
+from ..formats.base import Format, LimitReached, Source, deeper
 from ..formats.binary import CHUNK, HEAD, SMALL_FILE, Stream, ends_of, is_uniform, pieces_of, spooled
+from ..formats.sink import Sink, Sought, name_variants
 from ..formats.sqlite.tables import Database
 from ..formats.table import formats_of
 from ..match.escapes import Guess
 from ..match.matcher import AnyMatcher
 from ..match.sieve import BASE64, SEPARATOR, base64_end, compiled
 from ..match.words import Found
-from ..model.errors import DAMAGED, IN_DOUBT, OPAQUE, PAST_LIMIT, UNAVAILABLE, Unreadable, describe
-from ..model.places import Gap, Place, Reading
+from ..model.errors import DAMAGED, IN_DOUBT, OPAQUE, PAST_LIMIT
+from ..model.places import Place, Reading
 from .signs import SIGN_CONTEXT, sign_finder
 
 
@@ -77,14 +78,28 @@ class WindowSearch:
                 self.starts.append((self.size + skipped + at - len(behind), format))
 
 
-class Reader:
+class Reader(Sink):
     """Searches files for needles. The self-check and `scan` both use it."""
 
     def __init__(self, matcher: AnyMatcher, libraries: bool = True, hints: StoreHints = NO_HINTS) -> None:
-        self.matcher, self.libraries, self.hints = matcher, libraries, hints
-        self.reading = Reading()
-        self.allowance = self.members = 0
-        self.recent: deque[tuple[str, IO[bytes]]] = deque(maxlen=6)  # members that are read together
+        vectors = matcher.vectors
+        sought = Sought(matcher.texts, shortest=matcher.shortest)
+        if vectors:
+            sought = sought._replace(vectors=list(vectors.vectors), shortest_vector=vectors.shortest)
+        super().__init__(sought, libraries)
+        self.matcher, self.hints = matcher, hints
+        self.zip_members = 0
+
+    def table_owners(self, db: Database) -> dict[str, str]:
+        return self.hints.owners(db)
+
+    def cross_check(self, files: Sequence[tuple[IO[bytes], Place]]) -> None:
+        """The parser may have slipped if it left a gap, or if a plain search finds more."""
+        faulty = {gap.file for gap in self.reading.gaps if gap.needle is None}
+        for file, place in files:
+            found = {needle for needle, hit in self.reading.hits if hit.file == place.file}
+            if faulty & {place.file, files[0][1].file} or self.plain_hits(file) - found:
+                self.search_raw(pieces_of(file, skip_holes=True), place)
 
     def plain_hits(self, file: IO[bytes]) -> set[int]:
         """The texts that stand in a file byte for byte."""
@@ -92,47 +107,9 @@ class Reader:
         plain.search_raw(pieces_of(file, skip_holes=True) if self.matcher.texts else (), Place(""))
         return {needle for needle, _ in plain.reading.hits}
 
-    def gap(self, place: Place, code: str, reason: str, format: str = "") -> None:
-        self.reading.gaps.add(Gap(place.file, code, reason, format))
-
-    def hit(self, needle: int, place: Place) -> None:
-        kind = place.kind if needle in self.matcher.texts else "vector"
-        self.reading.hits.add((needle, place._replace(kind=kind)))
-
-    def spend(self, size: int) -> None:
-        self.allowance -= size
-        if self.allowance < 0:
-            raise LimitReached(f"it expands past the limit; {UNPACK}")
-
-    def metered(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
-        """Preallocated files are mostly zeros, and those cost little to search."""
-        for piece in pieces:
-            self.spend(len(piece) // (8 if is_uniform(piece) else 1))
-            yield piece
-
-    @contextmanager
-    def guard(self, place: Place, what: str, format: str = "") -> Iterator[None]:
-        """Whatever goes wrong in a parser, the place counts as unread."""
-        try:
-            yield
-        except LimitReached:
-            raise
-        except Exception as error:
-            # A parser's own message may quote the data, so only ours and the system's are shown.
-            if getattr(error, "strerror", None):
-                error = Unreadable(describe(error), UNAVAILABLE)
-            fault = error if isinstance(error, Unreadable) else Unreadable("it is damaged or cut off")
-            self.gap(place, fault.code, f"{what}: {fault}", format)
-
-    @contextmanager
-    def ignoring_damage(self) -> Iterator[None]:
+    def ignoring_damage(self) -> AbstractContextManager[None]:
         """For bytes that a wrong guess may have garbled. Real damage shows where they are read as given."""
-        known, self.reading.gaps = self.reading.gaps, set()
-        try:
-            yield
-        finally:
-            known.update(spot for spot in self.reading.gaps if spot.code != DAMAGED)
-            self.reading.gaps = known
+        return self.excusing(lambda gap: gap.code == DAMAGED)
 
     def search(self, data: bytes, place: Place) -> None:
         """Search one piece of data, and what base64 and hex hide in it."""
@@ -147,7 +124,7 @@ class Reader:
                 self.hit(needle, place._replace(spelling=note))
             elif place.kind != "index":  # there every word stands alone
                 where = ", ".join(filter(None, [place.file, place.where]))
-                self.reading.gaps.add(Gap(where, IN_DOUBT, note, needle=needle))
+                self.gap(Place(where), IN_DOUBT, note, needle=needle)
 
     @staticmethod
     def can_batch(data: bytes, name: str) -> bool:
@@ -163,7 +140,6 @@ class Reader:
         They are searched all at once, and in smaller groups only where something shows.
         """
         trial = Reader(self.matcher, self.libraries)
-        trial.allowance = EXPANSION_FLOOR
         try:
             trial.search_and_open([SEPARATOR.join(data for _, data in items)], Place(""))
         except LimitReached as error:
@@ -178,6 +154,16 @@ class Reader:
                 if items[1:]
                 else [(items[0][0], trial.reading)]
             )
+
+    def small_members(self, members: Sequence[tuple[bytes, bytes]], archive: Place) -> None:
+        """Of the texts, only those that show something when searched together are read singly."""
+        texts = [
+            (number, name_variants(name) + SEPARATOR + contents)
+            for number, (name, contents) in enumerate(members)
+            if self.can_batch(contents, name.decode("latin-1"))
+        ]
+        clear = {number for number, _ in texts} - {number for number, _ in self.search_each(texts)}
+        super().small_members([one for number, one in enumerate(members) if number not in clear], archive)
 
     def search_raw(self, pieces: Iterable[bytes], place: Place) -> None:
         """Search bytes without opening what is embedded in them."""
@@ -205,22 +191,22 @@ class Reader:
                 self.open(format, source, place)
         return windows.tail
 
-    def open_head(self, source: Source, place: Place, name: str) -> None:
-        """Open a member whose end is not known."""
-        for format in formats_of(source.peek(HEAD), b"", name)[:1]:
-            self.open(format, source, place)
+    def open_head(self, source: Source, member: Place) -> None:
+        for format in formats_of(source.peek(HEAD), b"", member.file)[:1]:
+            self.open(format, source, member)
 
     def open(self, format: Format, source: Source, place: Place) -> None:
         """Open a format that starts where the source stands."""
         if not format.hides_text:
-            reason, vectors = f"{format.name} is not read; {format.help}", self.matcher.vectors
-            for needle in vectors.vectors if vectors else ():
-                self.reading.gaps.add(Gap(place.file, OPAQUE, reason, needle=needle))
+            for needle in self.sought.vectors:
+                self.gap(place, OPAQUE, f"{format.name} is not read; {format.help}", needle=needle)
         elif not format.open:
             self.gap(place, OPAQUE, f"{format.name} is not read; {format.help}", format.name)
         elif format.whole:
             self.gap(place, OPAQUE, f"{format.name} is read only as a file of its own", format.name)
         else:
+            if format.name == "zip":
+                self.zip_members += 1
             with self.guard(place, format.name):
                 format.open(self, source, place)
 
@@ -254,13 +240,13 @@ class Reader:
 
     def read_plain(self, head: bytes, pieces: Iterable[bytes], place: Place, formats: list[Format]) -> None:
         """Read bytes from start to end."""
-        place, members = self.mark_opaque(formats, place), self.members
+        place, members = self.mark_opaque(formats, place), self.zip_members
         first = next((format for format in formats if format.open and not format.whole), None)
         if first and first.covers:
             self.open(first, source := Source(pieces), place)
             pieces, first = source.take(), None
         tail = self.search_and_open(pieces, place, first)
-        check_zip_end(self, head, tail, self.members - members, place)
+        check_zip_end(self, head, tail, self.zip_members - members, place)
 
     def mark_opaque(self, formats: list[Format], place: Place) -> Place:
         """Flag the formats that may hide text. Hits in one carry its name, for calibration."""

@@ -13,18 +13,16 @@ import re
 import struct
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 from ...match.spellings import word_spellings
 from ...model.errors import IN_DOUBT, OPAQUE, Unreadable, optional_module
-from ...model.places import Gap, Place
+from ...model.places import Place
 from ..base import Source
 from ..binary import IN_MEMORY, descriptor_path, pieces_of, read_at, spooled
 from ..columnar import read_lance
+from ..sink import Sink
 from .files import leb128
-
-if TYPE_CHECKING:
-    from ...read.reader import Reader
 
 LANCE_TERMS = "a Lance full-text index"
 UNKNOWN_LAYOUT = "its layout is not known here; drop it, and prune the old versions"
@@ -115,18 +113,18 @@ def partners_of(tokens: str) -> list[str]:
     return [re.sub(r"part_\d+_$", "", stem) + "metadata.lance", stem + "invert.lance"]
 
 
-def read_lance_terms(reader: Reader, source: Source, place: Place) -> bool:
+def read_lance_terms(sink: Sink, source: Source, place: Place) -> bool:
     """One of the index's three files. In an archive they are kept until the last has come."""
-    read_lance(reader, source, place)
+    read_lance(sink, source, place)
     place = place._replace(kind="index", format=LANCE_TERMS)
-    if reader.matcher.texts and source.path and source.name.endswith("tokens.lance"):
-        search_terms(reader, fst_in(source.file), partners_of(source.path), place)
-    elif reader.matcher.texts and not source.path:
-        reader.recent.append((place.file, spooled(pieces_of(source.file))))
-        for name, file in (files := dict(reader.recent)).items():
+    if sink.sought.texts and source.path and source.name.endswith("tokens.lance"):
+        search_terms(sink, fst_in(source.file), partners_of(source.path), place)
+    elif sink.sought.texts and not source.path:
+        files = sink.keep(place.file, spooled(pieces_of(source.file)))
+        for name, file in files.items():
             if name.endswith("tokens.lance") and place.file in (name, *partners_of(name)):
                 kept = [descriptor_path(files[partner]) for partner in partners_of(name) if partner in files]
-                search_terms(reader, fst_in(file), kept, place._replace(file=name))
+                search_terms(sink, fst_in(file), kept, place._replace(file=name))
     return True
 
 
@@ -140,27 +138,26 @@ def fst_in(file: IO[bytes]) -> bytes:
     return fst
 
 
-def search_terms(reader: Reader, fst: bytes, partners: Sequence[str], place: Place) -> None:
+def search_terms(sink: Sink, fst: bytes, partners: Sequence[str], place: Place) -> None:
     """A value counts where one row has all its words."""
-    spellings = [
-        (needle, one) for needle, text in reader.matcher.texts.items() for one in word_spellings(text)
-    ]
-    lance = reader.libraries and optional_module("lance")
+    spellings = [(needle, one) for needle, text in sink.sought.texts.items() for one in word_spellings(text)]
+    lance = sink.libraries and optional_module("lance")
     if not hasattr(lance, "tokenize"):
-        reader.gap(place, OPAQUE, f"{LANCE_TERMS} is not read; pip install -U pylance", LANCE_TERMS)
+        sink.gap(place, OPAQUE, f"{LANCE_TERMS} is not read; pip install -U pylance", LANCE_TERMS)
         for needle in (needle for needle, text in spellings if came_together(fst, text)):
-            reader.hit(needle, place)
+            sink.hit(needle, place)
         return
-    reader.reading.gaps.add(waiting := Gap(place.file, OPAQUE, f"{LANCE_TERMS} lacks its other files"))
+    lacking = f"{LANCE_TERMS} lacks its other files"
     if len(partners) < 2:
+        sink.gap(place, OPAQUE, lacking)
         return
     tokenize, rows = index_of(lance, partners)
     for needle, text in spellings:
         words = {fst_value(fst, token.text.encode()) for token in tokenize(text)}
         if words and None not in words and set.intersection(*map(rows, words)):  # type: ignore[arg-type]
             if len(words) > 1 or len(text.split()) == 1:
-                reader.hit(needle, place)
+                sink.hit(needle, place)
             else:
                 reason = f"{LANCE_TERMS} has one of its words, and never keeps the others"
-                reader.reading.gaps.add(Gap(place.file, IN_DOUBT, reason, needle=needle))
-    reader.reading.gaps.remove(waiting)
+                sink.gap(place, IN_DOUBT, reason, needle=needle)
+    sink.withdraw(place, OPAQUE, lacking)

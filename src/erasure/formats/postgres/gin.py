@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 
 from .pages import PgPage
 
@@ -21,7 +22,7 @@ def stemmer_letters(data: bytes) -> bytes:
 class GinKeys:
     """A GIN index keeps each word apart, often as a stem, and keeps it when its last row is gone."""
 
-    def __init__(self, texts: dict[int, str]) -> None:
+    def __init__(self, texts: Mapping[int, str]) -> None:
         self.texts, self.emptied = texts, False
         self.words = {
             needle: {stemmer_letters(word.encode()) for word in re.findall(r"[^\W_]{3,}", text)}

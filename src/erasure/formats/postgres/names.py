@@ -5,15 +5,12 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING
 
 from ...model.errors import OPAQUE
 from ...model.places import Place
 from ..base import Source
+from ..sink import Sink
 from .cluster import PG_CONTROL
-
-if TYPE_CHECKING:
-    from ...read.reader import Reader
 
 PG_DATABASE = r"(?:base|(?:pg_tblspc/\d+/)?PG_[\d.]+_\d+)/(?P<database>\d+)"
 PG_LOG = r"0000[\dA-F]{12}00000[\dA-F]{3}(?:\.partial)?"
@@ -44,9 +41,9 @@ def pg_parts(names: Collection[str]) -> Iterator[list[str]]:
         yield files + [folder + PG_CONTROL] * (folder + PG_CONTROL in names)
 
 
-def read_pg_apart(reader: Reader, source: Source, place: Place) -> None:
+def read_pg_apart(sink: Sink, source: Source, place: Place) -> None:
     """A file of a cluster that is in an archive, renamed, or scanned without the rest."""
     folder = place._replace(file=re.sub(PG_INSIDE, "", place.file) or ".")
-    reader.gap(folder, OPAQUE, "PostgreSQL is read only as a whole data folder on disk; scan that")
+    sink.gap(folder, OPAQUE, "PostgreSQL is read only as a whole data folder on disk; scan that")
     if not source.position:  # streams in it are cut by its pages, and each would be reported as damaged
-        reader.search_raw(source.take(), place)
+        sink.search_raw(source.take(), place)

@@ -8,13 +8,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 from ...match.sieve import SEPARATOR, compiled
 from ...model.errors import IN_DOUBT, OPAQUE, PAST_LIMIT, Unreadable
-from ...model.places import DEAD_ROW, FREED_ROW, LIVE_ROW, Gap, Place
+from ...model.places import DEAD_ROW, FREED_ROW, LIVE_ROW, Place
 from ..binary import CHUNK, DAMAGE, Stream, open_file, read_at
 from ..compressed import decompressed
+from ..sink import Sink
 from .cluster import (
     PG_READ_KINDS,
     PG_SEGMENT_PAGES,
@@ -43,9 +44,6 @@ from .pages import (
 from .toast import Chunk, ChunkIndex
 from .wal import XlogImage, xlog_pages, xlog_parts, xlog_records
 
-if TYPE_CHECKING:
-    from ...read.reader import Reader
-
 IN_WAL, IN_INDEX = "WAL", "index"
 OLD_ROWS, INDEX_KEYS, SAMPLES = "old rows", "index keys", "statistics"  # roles, which pick a cause
 PG_ROLES = {DEAD_ROW: OLD_ROWS, FREED_ROW: OLD_ROWS, IN_INDEX: INDEX_KEYS}
@@ -59,9 +57,9 @@ PIECES_LEFT = "pieces of old rows are left that may be compressed, and cannot be
 class ClusterReader:
     """Searches one part of a cluster. A long value may lie in any of the part's files."""
 
-    def __init__(self, reader: Reader, folder: str, names: dict[str, str], chunks: ChunkIndex) -> None:
+    def __init__(self, sink: Sink, folder: str, names: dict[str, str], chunks: ChunkIndex) -> None:
         """`names` says how each path is shown."""
-        self.reader, self.names, self.chunks, self.folder = reader, names, chunks, Place(folder or ".")
+        self.sink, self.names, self.chunks, self.folder = sink, names, chunks, Place(folder or ".")
         self.batches: dict[Place, bytearray] = defaultdict(bytearray)
         self.damaged: set[str] = set()
 
@@ -73,14 +71,14 @@ class ClusterReader:
         """One line for a database's folder, or for the log."""
         folder = next(iter(self.names.values())).rpartition("/")[0] or "."
         reason = f"PostgreSQL: {reason}; run the statements in docs/servers.md, and scan again"
-        self.reader.reading.gaps.add(Gap(folder, IN_DOUBT, reason, needle=needle))
+        self.sink.gap(Place(folder), IN_DOUBT, reason, needle=needle)
 
     def read_relation(self, cluster: PgCluster, database: int, node: int, fork: bool) -> None:
         """A `fork` is one of the maps beside a table or an index."""
         relation, paths = cluster.relations(database).get(node, Relation()), list(self.names)
         regions = (LIVE_ROW, DEAD_ROW, FREED_ROW, "" if fork else IN_INDEX)  # by a chunk's rank, and the rest
         places = [[self.place(path, region, relation.table) for region in regions] for path in paths]
-        keys = GinKeys(self.reader.matcher.texts if relation.kind.endswith("gin") and not fork else {})
+        keys = GinKeys(self.sink.sought.texts if relation.kind.endswith("gin") and not fork else {})
         with ExitStack() as stack:
             files = [stack.enter_context(open_file(path)) for path in paths]
             for origin, path in enumerate(paths):
@@ -192,7 +190,7 @@ class ClusterReader:
     def unpacked(self, image: XlogImage) -> bytes:
         data = image.data
         if image.method == "zstd":
-            data = Stream(decompressed(self.reader, Stream([data]), self.folder, "zstd")).read(PG_PAGE)
+            data = Stream(decompressed(self.sink, Stream([data]), self.folder, "zstd")).read(PG_PAGE)
         elif image.method:
             data, _, whole = PG_DECODERS[image.method](data, PG_PAGE - image.hole)
             if not whole:
@@ -203,15 +201,15 @@ class ClusterReader:
         """Search a long value, or a piece of one. Returns whether it can hide nothing more."""
         size, (text, end, whole) = pg_datum(data if has_start else b"")
         compressed = 0 < size < 16 * len(data) or len(text) - text.count(0) > CONVINCING
-        self.reader.spend(len(text))
+        self.sink.spend(len(text))
         self.add(place, text)
         if max(len(data), size * compressed) > LONGEST_DATUM:
-            self.reader.gap(self.folder, PAST_LIMIT, f"PostgreSQL: a value is over {LONGEST_DATUM >> 20} MB")
+            self.sink.gap(self.folder, PAST_LIMIT, f"PostgreSQL: a value is over {LONGEST_DATUM >> 20} MB")
         elif not (whole and end == len(data)):
             self.add(place, data)
             if has_start or len(data) < SHORTEST_PIECE or compiled(PLAIN_PIECE).match(data):
                 return not compressed
-            self.reader.search_raw(picked_up_midway(data), place)
+            self.sink.search_raw(picked_up_midway(data), place)
             return False
         return True
 
@@ -225,14 +223,11 @@ class ClusterReader:
 
     def flush(self) -> None:
         def pieces(data: bytes) -> Iterator[bytes]:
-            for piece in self.reader.metered(with_datums_unpacked(data)):
+            for piece in self.sink.metered(with_datums_unpacked(data)):
                 yield from (piece, SEPARATOR)
-                if (
-                    self.reader.matcher.vectors
-                    and len(numbers := array.array("d", jsonb_numerics(piece))) > 3
-                ):
+                if self.sink.sought.vectors and len(numbers := array.array("d", jsonb_numerics(piece))) > 3:
                     yield numbers.tobytes()
 
         while self.batches:
             place, batch = self.batches.popitem()
-            self.reader.search_and_open(pieces(bytes(batch)), place)
+            self.sink.search_and_open(pieces(bytes(batch)), place)

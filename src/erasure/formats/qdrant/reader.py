@@ -7,13 +7,13 @@ import re
 import struct
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ...match.sieve import SEPARATOR
 from ...model.errors import DAMAGED, OPAQUE, Unreadable
-from ...model.places import FREED_PAYLOAD, INDEX, LIVE_PAYLOAD, Gap, Place
+from ...model.places import FREED_PAYLOAD, INDEX, LIVE_PAYLOAD, Place
 from ..base import Source
 from ..binary import batches_of, pieces_of
+from ..sink import Sink
 from .files import (
     GRID_PAGE,
     deleted_points,
@@ -23,10 +23,6 @@ from .files import (
     qdrant_log_entries,
     written_part,
 )
-
-if TYPE_CHECKING:
-    from ...read.reader import Reader
-
 
 QDRANT_INDEX = r"payload_index/[^/]+/(?:(?:log_)?page_\d+\.dat|vocab\.dat|point_to_values\.bin)"
 QDRANT_SCRAPS = "parts of deleted records cannot be decoded; rebuild the shard, and scan it again"
@@ -42,19 +38,18 @@ def shard_of(place: Place) -> Place:
     return place._replace(file=inside[1] or ".") if inside else place
 
 
-def hide_in_shard(reader: Reader, place: Place, reason: str, needles: Iterable[int | None] = (None,)) -> None:
-    reader.reading.gaps.update(
-        Gap(shard_of(place).file, OPAQUE, f"Qdrant: {reason}", needle=needle) for needle in needles
-    )
+def hide_in_shard(sink: Sink, place: Place, reason: str, needles: Iterable[int | None] = (None,)) -> None:
+    for needle in needles:
+        sink.gap(shard_of(place), OPAQUE, f"Qdrant: {reason}", needle=needle)
 
 
-def read_qdrant_payloads(reader: Reader, source: Source, place: Place) -> bool:
+def read_qdrant_payloads(sink: Sink, source: Source, place: Place) -> bool:
     """A payload needs no other file to be decoded. Only the tracker beside it says whether it is live."""
     named, full = re.search(r"page_\d+\.dat$", source.name), source.file.seek(0, 2) == GRID_PAGE
     if not (named or full):  # other data may start as a payload does
         return False
     page, live, regions = Path(source.path) if source.path and named else None, dict[int, int](), ("", "")
-    with reader.guard(shard_of(place), "Qdrant"):
+    with sink.guard(shard_of(place), "Qdrant"):
         if page:
             live, regions = live_spans(page), (FREED_PAYLOAD, LIVE_PAYLOAD)
         elif not full:
@@ -63,53 +58,52 @@ def read_qdrant_payloads(reader: Reader, source: Source, place: Place) -> bool:
     for batch in batches_of(page_payloads(source.file, page)):
         for is_live, region in enumerate(regions):
             texts = (text + SEPARATOR for at, text in batch if (at in live) == is_live)
-            reader.search_raw(reader.metered(texts), place._replace(region=region))
+            sink.search_raw(sink.metered(texts), place._replace(region=region))
         whole.update(at for at, _ in batch)
     if any(start >= 0 and start not in whole for start in live):
-        reader.gap(shard_of(place), DAMAGED, "Qdrant: it is damaged or cut off")
+        sink.gap(shard_of(place), DAMAGED, "Qdrant: it is damaged or cut off")
     elif None in whole and (page or full):
-        hide_in_shard(reader, place, QDRANT_SCRAPS)
+        hide_in_shard(sink, place, QDRANT_SCRAPS)
     return True
 
 
-def read_qdrant_index(reader: Reader, source: Source, place: Place) -> None:
+def read_qdrant_index(sink: Sink, source: Source, place: Place) -> None:
     """An index is made from payloads, and is judged by those unless its entries may outlast theirs."""
     folder, name = source.name.split("/")[-2:]
     of_words, stale = folder.endswith("-text"), True
     if of_words and name != "vocab.dat":  # in their order only if it matches phrases
         words = (b"".join(word.groups(b"")) + b" " for word in CBOR_WORD.finditer(written_part(source.file)))
-        reader.search_raw(words, place._replace(region=INDEX, table=folder.partition("-")[2], kind="index"))
+        sink.search_raw(words, place._replace(region=INDEX, table=folder.partition("-")[2], kind="index"))
     if source.path and "/payload_index/" in place.file:  # or its payloads are not among what is scanned
-        with reader.guard(shard_of(place), "Qdrant"):
+        with sink.guard(shard_of(place), "Qdrant"):
             path = Path(source.path)
             stale = has_leftovers(path) if "page" in name else deleted_points(path.parents[2]) > 0
             stale |= not (path.parents[2] / "payload_storage/page_0.dat").exists()
-    hidden = [n for n, text in reader.matcher.texts.items() if of_words or NUMERIC_VALUE.fullmatch(text)]
-    hide_in_shard(reader, place, QDRANT_STALE, hidden if stale else ())
+    hidden = [n for n, text in sink.sought.texts.items() if of_words or NUMERIC_VALUE.fullmatch(text)]
+    hide_in_shard(sink, place, QDRANT_STALE, hidden if stale else ())
 
 
-def read_qdrant_log(reader: Reader, source: Source, place: Place) -> bool:
+def read_qdrant_log(sink: Sink, source: Source, place: Place) -> bool:
     """CBOR has text as it is. It stores a float in 16 bits where that loses nothing, even amid others."""
 
     def widened(floats: re.Match[bytes]) -> bytes:
         return b"\xfa" + struct.pack(">f", *struct.unpack(">e", floats[1])) if floats[1] else floats[0]
 
-    reader.search_raw(pieces_of(source.file, skip_holes=True), place)
-    with reader.guard(shard_of(place), "Qdrant"):
+    sink.search_raw(pieces_of(source.file, skip_holes=True), place)
+    with sink.guard(shard_of(place), "Qdrant"):
         entries = qdrant_log_entries(source.file)
-        reader.search_raw((CBOR_FLOATS.sub(widened, e) for e in entries if reader.matcher.vectors), place)
+        sink.search_raw((CBOR_FLOATS.sub(widened, e) for e in entries if sink.sought.vectors), place)
     return True
 
 
-def read_qdrant_segment(reader: Reader, source: Source, place: Place) -> bool:
-    reader.search_raw(pieces_of(source.file), place)
-    sought = reader.matcher.vectors.vectors if reader.matcher.vectors else ()
-    with reader.guard(shard_of(place), "Qdrant"):
+def read_qdrant_segment(sink: Sink, source: Source, place: Place) -> bool:
+    sink.search_raw(pieces_of(source.file), place)
+    with sink.guard(shard_of(place), "Qdrant"):
         config = json.loads(source.read(GRID_PAGE))["config"]
         if config.get("payload_storage_type", {}).get("type") not in ("mmap", "in_ram_mmap"):
-            hide_in_shard(reader, place, "its payloads are in RocksDB, or another storage that is not read")
+            hide_in_shard(sink, place, "its payloads are in RocksDB, or another storage that is not read")
         for vectors in config["vector_data"].values():
             packed = vectors.get("quantization_config") or vectors.get("storage_type") == "Memory"
             if packed or vectors.get("datatype") not in (None, "float32", "float16"):
-                hide_in_shard(reader, place, "its vectors are quantised, or in RocksDB", sought)
+                hide_in_shard(sink, place, "its vectors are quantised, or in RocksDB", sink.sought.vectors)
     return True

@@ -7,13 +7,14 @@ import math
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 from ...match.sieve import SEPARATOR
 from ...model.errors import IN_DOUBT, OPAQUE, Unreadable
 from ...model.places import FREED_INDEX, INDEX, LEFTOVER, LIVE_ROW, Gap, Place
 from ..base import REMNANT, deeper
 from ..binary import CHUNK, Stream, pieces_of, read_at, spooled
+from ..sink import Sink
 from .fts5 import (
     CARVED,
     FTS5,
@@ -29,15 +30,12 @@ from .pages import LOG_SUFFIXES, SQLITE_MAGIC, WAL_MAGIC, stated_length, stated_
 from .rows import jsonb_numbers, short_ids_in, spread_over_rows
 from .tables import Database, Region, Table
 
-if TYPE_CHECKING:
-    from ...read.reader import Reader
-
 
 class DatabaseReader:
     """Searches one database and its logs, naming the table of each hit."""
 
-    def __init__(self, reader: Reader, db: Database, places: Sequence[Place]) -> None:
-        self.reader, self.db, self.places = reader, db, places
+    def __init__(self, sink: Sink, db: Database, places: Sequence[Place]) -> None:
+        self.sink, self.db, self.places = sink, db, places
         self.batches: dict[Place, bytearray] = defaultdict(bytearray)
         self.indexes: dict[str, Postings] = {}  # by tokenizer
         self.carved: dict[int, tuple[int, Place, int, int]] = {}
@@ -45,41 +43,43 @@ class DatabaseReader:
         self.spool = spooled()  # for carved leaves and postings
 
     def read(self) -> None:
+        with self.sink.excusing(self.is_gone_for_good):
+            self.read_all()
+
+    def read_all(self) -> None:
         tables: list[Table] = []
-        with self.reader.guard(self.places[0], "SQLite"):
+        with self.sink.guard(self.places[0], "SQLite"):
             tables = self.db.tables
-            self.owners = self.reader.hints.owners(self.db)
+            self.owners = self.sink.table_owners(self.db)
             self.db.check_length()
         indexes = [table for table in tables if FTS_TABLE.match(table.sql)]
         shadows = {
             f"{t.name}_{end}": t.name for t in indexes if FTS5.search(t.sql) for end in ("data", "idx")
         }
         for table in filter(lambda table: table.root, tables):
-            with self.reader.guard(self.places[0], "SQLite"):
+            with self.sink.guard(self.places[0], "SQLite"):
                 self.read_regions(self.db.table_regions(table.root), table.name, shadows.get(table.name))
                 if table.type == "table" and table.sql and table.name not in shadows:
                     self.read_cells(table)
         self.read_regions(self.db.unused_regions(), None, None)
-        with self.reader.guard(self.places[0], "full-text index"), self.spool:
-            self.read_indexes(indexes if self.reader.matcher.texts else [])
+        with self.sink.guard(self.places[0], "full-text index"), self.spool:
+            self.read_indexes(indexes if self.sink.sought.texts else [])
         self.flush()
-        self.excuse_remnants()
 
     def read_cells(self, table: Table) -> None:
-        for needle in short_ids_in(self.db, table, self.reader.matcher.texts):
-            self.reader.hit(needle, self.place(self.db.pages.live(table.root), True, table.name, None))
+        for needle in short_ids_in(self.db, table, self.sink.sought.texts):
+            self.sink.hit(needle, self.place(self.db.pages.live(table.root), True, table.name, None))
         reason = "a keyword index has a row for each of its words, perhaps of several people"
-        for needle in spread_over_rows(self.db, table, self.reader.matcher.texts):
-            self.reader.reading.gaps.add(Gap(self.places[0].file, IN_DOUBT, reason, needle=needle))
+        for needle in spread_over_rows(self.db, table, self.sink.sought.texts):
+            self.sink.gap(self.places[0], IN_DOUBT, reason, needle=needle)
 
-    def excuse_remnants(self) -> None:
+    def is_gone_for_good(self, gap: Gap) -> bool:
         """A half-overwritten stream was read up to its damage, and its rest is gone for good.
 
         That holds unless a deleted overflow chain was found, in which the stream might go on.
         """
-        if self.db.JOINED not in self.db.state:
-            files, gaps = {place.file for place in self.places}, self.reader.reading.gaps
-            gaps -= {spot for spot in gaps if spot.format == REMNANT and spot.file in files}
+        is_ours = any(place.file == gap.file for place in self.places)
+        return gap.format == REMNANT and is_ours and self.db.JOINED not in self.db.state
 
     def place(self, image: int, live: bool, table: str | None, index: str | None) -> Place:
         base = self.places[self.db.pages.locate(image)[0]]
@@ -98,7 +98,7 @@ class DatabaseReader:
                 pieces = iter(pieces)
                 start = b"".join(itertools.islice(pieces, 16))
                 self.carve(start, place)
-                pieces = self.reader.metered(itertools.chain([start], pieces))
+                pieces = self.sink.metered(itertools.chain([start], pieces))
             self.add(place, pieces)
 
     def add(self, place: Place, pieces: Iterable[bytes]) -> None:
@@ -119,18 +119,18 @@ class DatabaseReader:
             self.search([bytes(batch)], place)
 
     def search(self, pieces: Iterable[bytes], place: Place) -> None:
-        vectors = self.reader.matcher.vectors
+        sought = self.sink.sought
 
         def with_numbers(piece: bytes) -> bytes:
-            self.reader.search(jsonb_numbers(piece, vectors.shortest if vectors else 0), place)
+            self.sink.search(jsonb_numbers(piece, sought.shortest_vector), place)
             return piece
 
-        pieces = map(with_numbers, pieces) if vectors else pieces
-        self.reader.search_and_open(pieces, place)
+        pieces = map(with_numbers, pieces) if sought.vectors else pieces
+        self.sink.search_and_open(pieces, place)
 
     def carve(self, data: bytes, place: Place) -> None:
         place = place._replace(region=FREED_INDEX, table=None, kind="index")
-        for number, leaf in carve_leaves(data) if self.reader.matcher.texts else ():
+        for number, leaf in carve_leaves(data) if self.sink.sought.texts else ():
             if (key := hash((place.file, number, leaf))) not in self.carved:
                 self.carved[key] = (number, place, self.spool.seek(0, 2), len(leaf))
                 self.spool.write(leaf)
@@ -138,13 +138,13 @@ class DatabaseReader:
     def index(self, tokenizer: str) -> Postings:
         tokenizer = re.sub(r"^\W(\w+)\W$", r"\1", tokenizer)
         if tokenizer not in self.indexes:
-            texts = tuple(self.reader.matcher.texts.items())
+            texts = tuple(self.sink.sought.texts.items())
             self.indexes[tokenizer] = Postings(phrases_of(tokenizer, texts), self.spool)
         return self.indexes[tokenizer]
 
     def read_indexes(self, tables: Sequence[Table]) -> None:
         for table in tables:
-            with self.reader.guard(self.places[0], "full-text index"):
+            with self.sink.guard(self.places[0], "full-text index"):
                 self.read_index(table)
         # A carved leaf may be of a dropped table. Stems match too much to be tried without need.
         guesses = ("unicode61", "trigram") if tables else ("unicode61", "trigram", "porter")
@@ -156,7 +156,7 @@ class DatabaseReader:
             self.add(place, [terms])
         for index in self.indexes.values():
             for needle, place in index.matches():
-                self.reader.hit(needle, place)
+                self.sink.hit(needle, place)
 
     def read_index(self, table: Table) -> None:
         data, tokenizer = self.db.table(f"{table.name}_data"), FTS_TOKENIZER.search(table.sql)
@@ -174,38 +174,35 @@ class DatabaseReader:
                 self.add(place, [index.add(place, segment, number, block, merges.get(segment, segment))])
 
 
-def read_sqlite(reader: Reader, files: Sequence[IO[bytes]], places: Sequence[Place]) -> None:
-    """A database and its logs. Their raw bytes are searched too, wherever the parser may have slipped.
-
-    That is after any fault, in a journal, whose layout is a guess, and where a plain search finds more.
-    """
-    with reader.guard(places[0], "SQLite"):
-        DatabaseReader(reader, Database(files[0], files[1:]), places).read()
-    page_size = stated_page_size(read_at(files[0], 0, 32))
-    faulty = {spot.file for spot in reader.reading.gaps if spot.needle is None}
+def read_sqlite(sink: Sink, files: Sequence[IO[bytes]], places: Sequence[Place]) -> None:
+    """A database and its logs. The layout of a journal is a guess, so its raw bytes are searched too."""
+    with sink.guard(places[0], "SQLite"):
+        DatabaseReader(sink, Database(files[0], files[1:]), places).read()
+    page_size, paged = stated_page_size(read_at(files[0], 0, 32)), []
     for file, place in zip(files, places):
-        head, found = read_at(file, 0, 32), {n for n, spot in reader.reading.hits if spot.file == place.file}
-        is_paged = head.startswith((SQLITE_MAGIC, *WAL_MAGIC)) and stated_page_size(head) == page_size
-        if faulty & {place.file, places[0].file} or not is_paged or reader.plain_hits(file) - found:
-            reader.search_raw(pieces_of(file, skip_holes=True), place)
+        head = read_at(file, 0, 32)
+        if head.startswith((SQLITE_MAGIC, *WAL_MAGIC)) and stated_page_size(head) == page_size:
+            paged.append((file, place))
+        else:
+            sink.search_raw(pieces_of(file, skip_holes=True), place)
+    sink.cross_check(paged)
 
 
-def read_embedded_sqlite(reader: Reader, stream: Stream, place: Place) -> None:
-    read_sqlite_member(reader, stream.take(stated_length(stream.peek(100)) or math.inf), deeper(place))
+def read_embedded_sqlite(sink: Sink, stream: Stream, place: Place) -> None:
+    read_sqlite_member(sink, stream.take(stated_length(stream.peek(100)) or math.inf), deeper(place))
 
 
-def read_lone_log(reader: Reader, stream: Stream, place: Place) -> None:
-    read_sqlite_member(reader, stream.take(), place)
+def read_lone_log(sink: Sink, stream: Stream, place: Place) -> None:
+    read_sqlite_member(sink, stream.take(), place)
 
 
-def read_sqlite_member(reader: Reader, pieces: Iterable[bytes], place: Place) -> None:
+def read_sqlite_member(sink: Sink, pieces: Iterable[bytes], place: Place) -> None:
     """Read a database or a log, with its partners if the archive had them shortly before."""
     file = spooled(pieces)
-    reader.recent.append((place.file, file))
-    recent = dict(reader.recent)
+    recent = sink.keep(place.file, file)
     owner = re.sub("-(?:wal|journal)$", "", place.file)
     names = [name for name in (owner, *(owner + suffix for suffix in LOG_SUFFIXES)) if name in recent]
     if names[0] == owner and read_at(recent[owner], 0, 16) == SQLITE_MAGIC:
-        read_sqlite(reader, [recent[name] for name in names], [place._replace(file=name) for name in names])
+        read_sqlite(sink, [recent[name] for name in names], [place._replace(file=name) for name in names])
     else:  # without its database, all of a log counts as leftover bytes
-        DatabaseReader(reader, Database(None, [file]), [place, place]).read()
+        DatabaseReader(sink, Database(None, [file]), [place, place]).read()

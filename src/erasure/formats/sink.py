@@ -1,0 +1,133 @@
+"""All that a format knows of the reader: what is sought, and where to put what it decodes."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import IO, NamedTuple
+
+from ..match.sieve import SEPARATOR
+from ..model.errors import UNAVAILABLE, Unreadable, describe
+from ..model.places import FILE_NAME, Gap, Place, Reading
+from .base import EXPANSION_FLOOR, UNPACK, LimitReached, Source
+from .binary import is_uniform
+from .sqlite.tables import Database
+
+
+class Sought(NamedTuple):
+    """The needles, known by their numbers, for formats that can spare work or have an index to look in."""
+
+    texts: Mapping[int, str] = {}
+    vectors: Sequence[int] = ()
+    shortest: int = 4  # bytes that any of them takes
+    shortest_vector: int = 0
+
+
+class Sink(ABC):
+    """A format adds bytes, hits and gaps to this, and reads none of them back."""
+
+    def __init__(self, sought: Sought, libraries: bool = True) -> None:
+        self.sought, self.libraries = sought, libraries
+        self.reading = Reading()
+        self.allowance = EXPANSION_FLOOR  # decoded bytes that the current file may still yield
+        self.kept: deque[tuple[str, IO[bytes]]] = deque(maxlen=6)
+
+    @abstractmethod
+    def search(self, data: bytes, place: Place) -> None:
+        """One small piece of text."""
+
+    @abstractmethod
+    def search_raw(self, pieces: Iterable[bytes], place: Place) -> None:
+        """Bytes in which no other format is to be looked for."""
+
+    @abstractmethod
+    def search_and_open(self, pieces: Iterable[bytes], place: Place) -> object:
+        """Bytes that may have other formats in them."""
+
+    @abstractmethod
+    def nested(self, pieces: Iterable[bytes], place: Place, name: str = "", cost: int = 1024) -> None:
+        """Decoded bytes that are a file in their own right. Only an archive member has a `name`."""
+
+    def small_members(self, members: Sequence[tuple[bytes, bytes]], archive: Place) -> None:
+        """(name, contents) of members that follow each other. A sink may search them all at once."""
+        for name, contents in members:
+            member = self.member(archive, name)
+            if contents:  # a folder has none, and may be named like a file
+                self.nested([contents], member, member.file, cost=0)
+
+    def member(self, archive: Place, name: bytes) -> Place:
+        """The name of an archive's member. Returns the place for its contents."""
+        member = archive._replace(file=f"{archive.file}!{name.decode('utf-8', 'replace')}")
+        self.search(name_variants(name), member._replace(region=FILE_NAME))
+        return member
+
+    @abstractmethod
+    def open_head(self, source: Source, member: Place) -> None:
+        """A member whose end is not known. Only a format that ends by itself is taken from the source."""
+
+    @abstractmethod
+    def cross_check(self, files: Sequence[tuple[IO[bytes], Place]]) -> None:
+        """Files that were parsed together, to be searched as they are if the parser may have slipped."""
+
+    def table_owners(self, db: Database) -> dict[str, str]:
+        """Table -> its store; "" -> the store of the other bytes."""
+        return {}
+
+    def keep(self, name: str, file: IO[bytes]) -> dict[str, IO[bytes]]:
+        """A member that is read together with others. Returns the last few of those, by name."""
+        self.kept.append((name, file))
+        return dict(self.kept)
+
+    def hit(self, needle: int, place: Place) -> None:
+        kind = place.kind if needle in self.sought.texts else "vector"
+        self.reading.hits.add((needle, place._replace(kind=kind)))
+
+    def gap(self, place: Place, code: str, reason: str, format: str = "", needle: int | None = None) -> None:
+        self.reading.gaps.add(Gap(place.file, code, reason, format, needle))
+
+    def withdraw(self, place: Place, code: str, reason: str) -> None:
+        """A gap that was waiting for a later member of the archive, which has now come."""
+        self.reading.gaps.discard(Gap(place.file, code, reason))
+
+    def spend(self, size: int) -> None:
+        self.allowance -= size
+        if self.allowance < 0:
+            raise LimitReached(f"it expands past the limit; {UNPACK}")
+
+    def metered(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+        """Preallocated files are mostly zeros, and those cost little to search."""
+        for piece in pieces:
+            self.spend(len(piece) // (8 if is_uniform(piece) else 1))
+            yield piece
+
+    @contextmanager
+    def guard(self, place: Place, what: str, format: str = "") -> Iterator[None]:
+        """Whatever goes wrong in a parser, the place counts as unread."""
+        try:
+            yield
+        except LimitReached:
+            raise
+        except Exception as error:
+            # A parser's own message may quote the data, so only ours and the system's are shown.
+            if getattr(error, "strerror", None):
+                error = Unreadable(describe(error), UNAVAILABLE)
+            fault = error if isinstance(error, Unreadable) else Unreadable("it is damaged or cut off")
+            self.gap(place, fault.code, f"{what}: {fault}", format)
+
+    @contextmanager
+    def excusing(self, is_harmless: Callable[[Gap], bool]) -> Iterator[None]:
+        """Drops those of the block's gaps that turn out, at its end, to hide nothing."""
+        earlier, self.reading.gaps = self.reading.gaps, set()
+        try:
+            yield
+        finally:
+            earlier.update(gap for gap in self.reading.gaps if not is_harmless(gap))
+            self.reading.gaps = earlier
+
+
+def name_variants(name: bytes) -> bytes:
+    """A file name, and the same with spaces where names usually have _ . or -."""
+    return name + SEPARATOR + re.sub(b"[_.-]", b" ", name)
