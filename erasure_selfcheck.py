@@ -56,6 +56,7 @@ from typing import Any, ClassVar, IO, NamedTuple, NoReturn, TYPE_CHECKING, TypeV
 if TYPE_CHECKING:
     import argparse
     import sqlite3
+    from xml.etree.ElementTree import Element
 
 
 # ==== model/errors ================================================================================
@@ -11943,6 +11944,368 @@ def verify(path: str | os.PathLike[str], head: str | None = None) -> Chain:
         raise UsageError(f"{path}: {describe(error)}") from None
 
 
+# ==== scan/values =================================================================================
+# Read and check the user's values and vectors.
+
+MOST_TEXT_MB, MOST_VECTORS_MB, MOST_LINES = 16, 128, 200_000
+SEPARATORS = "\t,;|\uff0c\uff1b"
+LOST_LETTER = "has a ? where a letter was lost in saving; type it again, and save the file as UTF-8"
+NOT_A_VALUE = (
+    r'[\[{]\s*(?:["{\\].*)?',  # JSON or RTF
+    r"\d[.,]\d+E\+\d+",  # a number that a spreadsheet has rounded
+    r'"[^"]*',  # a quote that does not end
+)
+SEVERAL_VALUES = (
+    rf"(?!, )[{SEPARATORS}]",  # a separator, except as in "Smith, John"
+    r"\S {3,}\S",  # aligned columns
+    r"\w@\S+\s|\s\S+@\w",  # an e-mail address beside other words
+)
+EMAIL_IN_TEXT = r"""[^\s<>()[\]{},;:|/"'`\u2018-\u201f«»][^\s<>()[\]{},;:|/"`]{0,99}@[\w-]+(?:\.[\w-]+)+"""
+# What a value is pasted with: quotes and brackets, a list's mark, and a word such as `tel:` or `Name: `.
+QUOTES = "\"'`\u2018-\u201f«»\u2039\u203a「」<>[\\]*"
+PREFIX = r"[-\u2013\u2022] |(?i:mailto|tel|sms|phone|e-?mail|name|id)[:=]|[^\W\d][\w -]{0,15}: "
+PADDING = rf"[\s{INVISIBLE}{QUOTES},;]"
+WRAPPING = rf"^(?:{PADDING}|{PREFIX})+|(?<!{PADDING}){PADDING}+$"
+
+
+def unwrapped(text: str) -> str:
+    return re.sub(WRAPPING, "", text)
+
+
+def is_too_short(value: str) -> bool:
+    raw = unicodedata.normalize("NFC", value).encode("utf-8", "replace")
+    return len(raw) < (6 if raw.isdigit() else 5) or len(letters_in(value)) < 3
+
+
+def checked_value(value: str, name: str) -> str:
+    """A value without stray spaces. One that was misread would give a false `absent`."""
+    if not isinstance(value, str):
+        raise UsageError(f"{name} has to be text")
+    try:  # in a non-UTF-8 locale, arguments arrive as escaped bytes
+        value = value.encode("utf-8", "surrogateescape").decode()
+    except UnicodeError:
+        value = "\ufffd"
+    value = re.sub(rf"^[\s{INVISIBLE}]+|[\s{INVISIBLE}]+$", "", value)
+    if re.search("[\0-\x08\x0e-\x1f\ufffd]", value):
+        raise UsageError(f"{name} has control characters or a wrong encoding; save it as UTF-8")
+    if is_too_short(value):
+        raise UsageError(f"{name} is too short to tell from chance; use the full name or address")
+    if value.lower().endswith((".txt", ".csv")) and os.path.isfile(value):
+        raise UsageError(f"{name} is the name of a file; a file of values goes with --values")
+    if len(unicodedata.normalize("NFC", value).encode()) > MAX_VALUE:
+        raise UsageError(f"{name} is over {MAX_VALUE} bytes; search for a telling part of it")
+    return value
+
+
+def read_input(source: str, flag: str, most: int = MOST_TEXT_MB) -> bytes:
+    """A file or standard input."""
+    try:
+        with nullcontext(sys.stdin.buffer) if source == "-" else open(source, "rb") as file:
+            data = file.read((most << 20) + 1)
+    except OSError as error:  # not named: it may be a value that was meant for --value
+        raise UsageError(f"{flag}: cannot read the file: {describe(error)}") from None
+    if len(data) > most << 20:
+        raise UsageError(f"{flag}: the file is over {most} MB; split it, and scan with each part")
+    return data
+
+
+def text_of(data: bytes, flag: str) -> str:
+    """In an encoding that is certain."""
+    wide = data.startswith((b"\xff\xfe\0\0", b"\0\0\xfe\xff"))
+    marked = data.startswith((b"\xff\xfe", b"\xfe\xff"))
+    try:
+        text = data.decode("utf-32" if wide else "utf-16" if marked else "utf-8-sig")
+    except UnicodeError:
+        text = "\0"
+    if "\0" in text:
+        raise UsageError(f"{flag}: the file's encoding is ambiguous, or it is not text; save it as UTF-8")
+    if not text or text.isspace():
+        raise UsageError(f"{flag}: the file is empty")
+    return text
+
+
+def read_values(source: str) -> list[str]:
+    """One value a line. A spreadsheet's quotes and empty columns are taken off."""
+    padding = rf'^(?:[\s{SEPARATORS}{INVISIBLE}]|""(?![^,;\t]))+|(?:[\s{SEPARATORS}]|(?<=[,;\t])"")+$'
+    raw = text_of(read_input(source, "--values"), "--values").splitlines()
+    if sum(map(bool, raw)) > MOST_LINES:
+        raise UsageError(
+            f"--values: the file has over {MOST_LINES:,} lines; split it, and scan with each part"
+        )
+    lines = {number: line for number, text in enumerate(raw, 1) if (line := re.sub(padding, "", text))}
+    if not lines:
+        raise UsageError("--values: the file has no values")
+    # "Smith, John" is one value, unless every line has a comma.
+    divided = len(lines) > 1 and all("," in raw[number - 1] for number in lines)
+    return [value_on(line, f"--values: line {number}", divided) for number, line in lines.items()]
+
+
+def value_on(line: str, name: str, divided: bool) -> str:
+    """What is taken off only widens the search. What may be several values is refused."""
+    line = re.sub(r"^(?:\W*\[[xX]\] |\d+[.)] +|=(?=\")|mailto:)", "", line)  # a list's own letters
+    if quoted := re.fullmatch(r'"((?:[^"]|"")*)"', line):
+        return checked_value(quoted[1].replace('""', '"'), name)
+    if re.fullmatch("|".join(NOT_A_VALUE), line):
+        raise UsageError(f"{name} is JSON, RTF, a broken quote or a rounded number, not a plain value")
+    if re.search(r"\?\w", line) and not re.search("[=/]", line):  # as Excel's plain CSV does, and no URL
+        raise UsageError(f"{name} {LOST_LETTER}; if the ? is meant, put the value in double quotes")
+    if re.search("|".join(SEVERAL_VALUES), line) or (divided and "," in line):
+        raise UsageError(
+            f"{name} looks like a table row with several columns; keep one column, or put "
+            "a value that contains the separator in double quotes"
+        )
+    return checked_value(line, name)
+
+
+def read_vectors(source: str) -> list[Sequence[float]]:
+    """A JSON array of arrays, or one array a line. They are packed one by one, to save memory."""
+    text = text_of(read_input(source, "--vectors", MOST_VECTORS_MB), "--vectors")
+    vectors: list[Sequence[float]] = []
+
+    def take(match: re.Match[str]) -> str:
+        if len(vectors) == MOST_LINES or len(match[0]) > MOST_TEXT_MB << 20:
+            raise UsageError(f"--vectors: over {MOST_LINES:,} vectors, or one of over {MOST_TEXT_MB} MB")
+        vectors.append(checked_vector(json.loads(match[0]), f"vector {len(vectors) + 1}"))
+        return "\0"
+
+    with suppress(ValueError):
+        if re.fullmatch(r"\s*(?:\0[\0,\s]*|\[\s*\0[\0,\s]*\]\s*)", re.sub(r"\[[^][]*\]", take, text)):
+            return vectors
+    raise UsageError("--vectors: expected a JSON array of arrays, or one array a line")
+
+
+def checked_vector(vector: Any, name: str) -> Sequence[float]:
+    vector = vector.tolist() if hasattr(vector, "tolist") else vector
+    if fault := vector_fault(vector if isinstance(vector, (list, tuple)) else [None]):
+        raise UsageError(f"{name} {fault}")
+    return array.array("d", vector)
+
+
+# ==== scan/cells ==================================================================================
+# The values in one cell of a request file. What is taken off a value only widens the search.
+
+# +49 30 2055 5785, (030) 2055-5785 or 415.555.0132. Bare digits could be any number.
+PLAIN_PHONE = r"(?:\+|\(\+?|0)\d[\d ()./-]{7,}\d|\d{3}[ .-]\d{3}[ .-]\d{4}"
+PHONE_IN_TEXT = r"\(?\+?\d[\d \xa0()./\u2010-\u2015-]*\d"
+PHONE_EXTENSION = r"(?i)(?:\bext\.?|(?<![a-z])x) ?\d{1,5}\b"
+DATE_START = r"\d\d?[./-]\d\d?[./-](?:19|20)\d\d\b"  # 02.03.2026
+BETWEEN_VALUES = r"[;\r\n\uff1b]|\s[|/]\s"
+NAME_JOINER = r"\s(?:and|or|und|oder|et|&|aka|a\.k\.a\.|née|geb\.)\s|[/|\u3001]"
+NAME_TITLES = (
+    r"^(?:(?:Mrs?|Ms|Miss|Mx|Dr|Prof|Herr|Frau|Mme|Sra?)\b\.? +)+(?=\S+ \S)|,? (?:Jr|Sr|PhD|MD)\.?$"
+    r"|\s*(?:様|さん|先生|女士)$"
+)
+SEVERAL_NAMES = r"\S+ \S+, \S+ \S+"  # Tom Berg, Ida Holm; but also García López, María José
+MOST_PHONE_DIGITS = 15
+
+
+def digits_in(text: str) -> int:
+    return sum(map(str.isdigit, text))
+
+
+def plain_cell(cell: str) -> str:
+    """Without what Excel (="0170"), pandas (4711.0) and web forms (O&#39;Holm, <b>) add to it."""
+    import html
+
+    cell = re.sub(r'^="(.*)"$|^(\d+)\.0$|</?[a-z]{1,6}>', r"\1\2", cell)
+    cell = re.sub(r"&#?\w+;", lambda entity: html.unescape(entity[0]), cell)
+    return re.sub(r"[^\S\r\n]+", " ", cell)
+
+
+def is_whole_name(text: str) -> bool:
+    """A first name alone would find everybody who has it. Chinese and its neighbours need no space."""
+    return " " in text or text >= "\u2e80"
+
+
+def kind_by_content(text: str) -> str:
+    if re.search(EMAIL_IN_TEXT, text):
+        return EMAIL
+    if re.fullmatch(PLAIN_PHONE, text) and not re.match(DATE_START, text):
+        return PHONE_NUMBER
+    if not digits_in(text):
+        return ID if text.isascii() and " " not in text and not text.istitle() else NAME
+    return POSTAL_ADDRESS if " " in text and re.search(r"[^\W\dA-Z_]{2}", text) else ID
+
+
+def is_contact(cell: str) -> bool:
+    """Whether it is an e-mail address or a phone number, and no sentence that has one in it."""
+    first = unwrapped(re.split(BETWEEN_VALUES, cell)[0])
+    beside = re.sub(rf"^[^<@]*<|{EMAIL_IN_TEXT}|\(.*\)|mailto:", "", first)
+    kind = kind_by_content(first)
+    return kind == PHONE_NUMBER or (kind == EMAIL and not re.search(r"\w{4}", beside))
+
+
+def phones_in(text: str) -> list[str]:
+    """A slash may stand inside one number, as in 030/2055 5785, or between two."""
+    phones: list[str] = []
+    for run in re.findall(PHONE_IN_TEXT, re.sub(PHONE_EXTENSION, "", text)):
+        parts = run.split("/")
+        phones += parts if min(map(digits_in, parts)) > 6 else [run]
+    return phones
+
+
+class CellValues:
+    """`values` are searched for. `is_unclear` says that the cell may hold more than those."""
+
+    def __init__(self, cell: str, kind: str) -> None:
+        """With no `kind`, the content decides."""
+        self.values: list[Value] = []
+        self.is_unclear = False
+        cell = unwrapped(plain_cell(cell))
+        parts = [part for part in map(unwrapped, re.split(BETWEEN_VALUES, cell)) if part]
+        if (kind or kind_by_content(cell)) == POSTAL_ADDRESS:  # whose lines are parts of one value
+            parts = [", ".join(filter(None, map(unwrapped, one.splitlines()))) for one in cell.split(";")]
+        elif kind == NAME and not all(is_whole_name(part) or is_contact(part) for part in parts):
+            parts = [" ".join(parts)]
+        for part in filter(None, parts):
+            self.add(part, kind)
+
+    def add(self, text: str, kind: str) -> None:
+        found = kind_by_content(text)
+        if found == EMAIL:
+            self.add_addresses(text, kind)
+        elif PHONE_NUMBER in (kind, found) and kind != ID and digits_in(text):
+            phones = phones_in(text) or [text]
+            self.values += [Value(phone.strip(), PHONE_NUMBER) for phone in phones]
+            self.is_unclear |= max(map(digits_in, phones)) > MOST_PHONE_DIGITS
+        elif kind in (EMAIL, PHONE_NUMBER):  # such as "not given", or a mistyped address
+            self.is_unclear |= "@" in text or bool(re.search(r"\w\.\w", text))
+        elif (kind or found) == POSTAL_ADDRESS:
+            self.values.append(Value(text, POSTAL_ADDRESS))
+        elif (kind or found) == NAME and not re.fullmatch(r"\S*\d\S*", text):  # "User" may hold ids
+            self.add_names(text)
+        else:
+            self.add_ids(text)
+
+    def add_addresses(self, text: str, kind: str) -> None:
+        """E-mail addresses, and the name in `Ida Holm <ida@example.org>`."""
+        addresses = re.findall(EMAIL_IN_TEXT, text)
+        self.values += [Value(address, EMAIL) for address in addresses]
+        self.values += [Value(phone, PHONE_NUMBER) for phone in re.findall(rf"(?=\+){PHONE_IN_TEXT}", text)]
+        name = unwrapped(text.partition(addresses[0])[0].removesuffix("mailto:").rstrip(" ,-<(["))
+        if (kind == NAME or "<" in text) and is_whole_name(name):
+            self.add_names(name)
+
+    def add_names(self, text: str) -> None:
+        remarks = re.findall(r"\((.*?)\)", text)
+        self.is_unclear |= any(" " in remark and not remark.islower() for remark in remarks)  # another name?
+        names = [name.strip() for name in re.split(NAME_JOINER, re.sub(r"\s*\(.*?\)", "", text))]
+        whole = [name for name in names if len(names) == 1 or is_whole_name(name)]  # "Anna and Tom Berg"
+        self.values += [Value(re.sub(NAME_TITLES, "", unwrapped(name)), NAME) for name in whole]
+        self.is_unclear |= whole != names or any(re.search(SEVERAL_NAMES, name) for name in names)
+
+    def add_ids(self, text: str) -> None:
+        if re.fullmatch(r"\d{1,3}(?:,\d{3})+", text):  # 1,234,567
+            text = text.replace(",", "")
+        is_grouped = re.search(r"\b\w{1,4}(?: |$)", text)  # as an IBAN is; other spaces part two ids
+        between = r",|\s\(.*\)" if is_grouped else r",|\s\(.*\)|\s"
+        ids = (unwrapped(part).removeprefix("#") for part in re.split(between, text))
+        self.values += [Value(id, ID) for id in ids if id]
+
+
+# ==== scan/columns ================================================================================
+# What a column of a request file holds, going by its header.
+
+HEADER_WITHIN = 30  # rows; those above the header are a title
+
+# The roles of a column, besides the kinds of value.
+FIRST_NAME, SECOND_NAME, LAST_NAME = "first name", "middle name", "last name"
+HOUSE_NUMBER, ADDRESS_PART, STATE = "house number", "part of an address", "state"
+USER_ID = "user id"  # the application's own, which also serves as --user
+BARE_ID = "id of a person or a ticket"
+TICKET, STAFF, OTHER_COLUMN = "ticket", "somebody else", "not a person's"
+
+# English, German, French, Spanish, Portuguese, Italian, Dutch, Polish, Nordic, Turkish, Russian, Arabic,
+# Hindi, Chinese, Japanese and Korean. Letter case, accents, spaces and punctuation make no difference.
+HEADER_WORDS = {
+    TICKET: "ticket request case reference ref dsr dsar issue key vorgang vorgangs anfrage fall aktenzeichen "
+    "demande dossier solicitud caso chamado protocolo richiesta pratica verzoek zgłoszenie ärende talep "
+    "заявка тикет обращение 工单 チケット 受付 티켓 접수",
+    USER_ID: "user-id uid user-uuid benutzer-id nutzer-id id-utilisateur identifiant-utilisateur "
+    "id-usuario id-de-usuario id-do-usuário id-utente gebruikers-id id-użytkownika kullanıcı-id "
+    "id-пользователя 用户id ユーザーid 사용자id",
+    ID: "username login handle benutzername nom-d'utilisateur nombre-de-usuario gebruikersnaam логин "
+    "имя-пользователя 用户名 ユーザー名 아이디 iban ip-address",
+    FIRST_NAME: "first first-name given-name forename vorname prénom primeiro-nome voornaam imię förnamn "
+    "fornavn etunimi ad adı 名",
+    SECOND_NAME: "middle middle-name tussenvoegsel segundo-nombre отчество",
+    LAST_NAME: "last last-name family-name surname maiden-name nachname familienname geburtsname "
+    "nom-de-famille apellido sobrenome apelido cognome achternaam nazwisko efternamn etternavn efternavn "
+    "sukunimi soyad soyadı фамилия 姓 성",
+    NAME: "name alias nom nombre nome naam namn navn nimi isim имя фио الاسم नाम 姓名 名字 氏名 名前 お名前 "
+    "이름 성명 first-and-last-name vor-und-nachname nom-et-prénom nom-prénom nombre-y-apellidos "
+    "nome-e-cognome imię-i-nazwisko ad-soyad adı-soyadı",
+    EMAIL: "email mail email-address mail-address email-adresse adresse-email courriel correo "
+    "correo-electrónico e-post e-posta почта 邮箱 电子邮件 メール メールアドレス 이메일",
+    PHONE_NUMBER: "phone telephone tel mobile cell fax whatsapp telefon handy mobil rufnummer portable "
+    "teléfono móvil celular telefone cellulare telefoon telefonu "
+    "телефон телефона الهاتف 电话 手机 電話 携帯 전화 휴대폰",
+    ADDRESS_PART: "address-2 address-3 address-line-2 address-line-3 street-2 apartment adresszusatz city "
+    "town postcode postal-code zip zip-code plz postleitzahl ort wohnort stadt ville code-postal ciudad "
+    "localidad código-postal cp cidade cep città comune cap plaats woonplaats miasto kod-pocztowy "
+    "postnummer şehir город индекс 城市 邮编 市区町村 郵便番号 우편번호",
+    HOUSE_NUMBER: "house-number house-no street-number hausnummer hausnr huisnummer civico дом",
+    STATE: "state province",
+    POSTAL_ADDRESS: "address address-line street street-address adresse anschrift straße "
+    "straße-und-hausnummer rue dirección domicilio calle endereço morada rua indirizzo via adres straat "
+    "ulica adress osoite адрес улица العنوان पता 地址 住所 주소",
+    OTHER_COLUMN: "date time received created updated due deadline status type request-type priority channel "
+    "subject description note comment remark reason country language company organization group tags datum "
+    "eingang land betreff bemerkung statut pays fecha estado país data stato дата статус 日期 状态 日付 상태",
+}
+# What may stand before or after those words: whose it is, which of several, and "number".
+PERSON_WORDS = (
+    "customer user client contact member account requester requestor data-subject person patient employee "
+    "kunde kunden benutzer nutzer mitglieds antragsteller betroffene utilisateur demandeur cliente usuario "
+    "solicitante utente klant gebruiker klienta müşteri клиента пользователя 客户 用户 顧客 会員 고객 회원"
+)
+WHICH_WORDS = (
+    "full display legal former previous old new other home work private personal primary secondary "
+    "alternate alternative postal mailing billing shipping delivery mobile cell of the s vollständiger "
+    "voller privat liefer rechnungs complet completo volledige полное de du del do des der"
+)
+NUMBER_WORDS = "id uuid number no nr n nummer numéro identifiant код номер 编号 号码 号 番号 번호"
+STAFF_WORDS = (
+    "agent assignee assigned owner handler handled-by processed-by created-by updated-by closed-by "
+    "approved-by approver reviewer operator staff manager dpo bearbeiter zuständig responsable behandelaar "
+    "исполнитель 处理人 担当 담당"
+)
+
+
+def header_key(header: str) -> str:
+    letters = unicodedata.normalize("NFKD", header.casefold().replace("ı", "i"))
+    return "".join(filter(str.isalnum, letters))
+
+
+def any_of(*lists: str) -> str:
+    return f"(?:{'|'.join(header_key(word) for words in lists for word in words.split())})"
+
+
+@functools.cache
+def header_patterns() -> list[tuple[str, re.Pattern[str]]]:
+    """Role, and the headers that have it. The first that fits wins."""
+    person, number = any_of(PERSON_WORDS), any_of(NUMBER_WORDS)
+    around = any_of(PERSON_WORDS, WHICH_WORDS) + "{0,4}"
+    patterns = {STAFF: f".*{any_of(STAFF_WORDS)}.*|cc", BARE_ID: number}
+    for role, words in HEADER_WORDS.items():
+        beside = any_of(WHICH_WORDS, NUMBER_WORDS) + "{0,3}" if role in (TICKET, PHONE_NUMBER) else ""
+        patterns[role] = rf"{beside}{around}{any_of(words)}{around}{beside}\d?"
+    patterns[ID] += f"|{around}{person}{around}{number}|{number}{around}{person}"  # customer no, id du client
+    patterns[NAME] += f"|{person}"
+    return [(role, re.compile(pattern)) for role, pattern in patterns.items()]
+
+
+@functools.lru_cache(4096)
+def header_role(header: str) -> str:
+    """Empty where it is not known. A remark in brackets counts only if it names staff."""
+    keys = header_key(header[:80]), header_key(re.sub(r"\(.*\)", "", header[:80]))
+    return next((role for key in keys for role, fits in header_patterns() if fits.fullmatch(key)), "")
+
+
+def known_headers(cells: Iterable[str]) -> int:
+    return sum(header_role(cell) not in ("", STAFF) for cell in cells if "@" not in cell)
+
+
 # ==== scan/instrument =============================================================================
 # The reader's test of itself.
 
@@ -12035,143 +12398,149 @@ class Mask:
         return printable(name)
 
 
-# ==== scan/values =================================================================================
-# Read and check the user's values and vectors.
+# ==== scan/sheets =================================================================================
+# The rows of a request file: CSV, .xlsx, or a dict for each person.
 
-MOST_TEXT_MB, MOST_VECTORS_MB, MOST_LINES = 16, 128, 200_000
-SEPARATORS = "\t,;|\uff0c\uff1b"
-LOST_LETTER = "has a ? where a letter was lost in saving; type it again, and save the file as UTF-8"
-NOT_A_VALUE = (
-    r'[\[{]\s*(?:["{\\].*)?',  # JSON or RTF
-    r"\d[.,]\d+E\+\d+",  # a number that a spreadsheet has rounded
-    r'"[^"]*',  # a quote that does not end
-)
-SEVERAL_VALUES = (
-    rf"(?!, )[{SEPARATORS}]",  # a separator, except as in "Smith, John"
-    r"\S {3,}\S",  # aligned columns
-    r"\w@\S+\s|\s\S+@\w",  # an e-mail address beside other words
-)
+RequestSource = Union[str, "os.PathLike[str]", Iterable[Mapping[str, Any]]]
+MOST_PEOPLE, MOST_COLUMNS = 20_000, 200
+SAVE_AS = "save it as .xlsx without a password, or as CSV UTF-8"
 
 
-def checked_value(value: str, name: str) -> str:
-    """A value without stray spaces. One that was misread would give a false `absent`."""
-    if not isinstance(value, str):
-        raise UsageError(f"{name} has to be text")
-    try:  # in a non-UTF-8 locale, arguments arrive as escaped bytes
-        value = value.encode("utf-8", "surrogateescape").decode()
-    except UnicodeError:
-        value = "\ufffd"
-    value = re.sub(rf"^[\s{INVISIBLE}]+|[\s{INVISIBLE}]+$", "", value)
-    if re.search("[\0-\x08\x0e-\x1f\ufffd]", value):
-        raise UsageError(f"{name} has control characters or a wrong encoding; save it as UTF-8")
-    raw = unicodedata.normalize("NFC", value).encode()
-    if len(raw) < (6 if raw.isdigit() else 5) or len(letters_in(value)) < 3:
-        raise UsageError(f"{name} is too short to tell from chance; use the full name or address")
-    if value.lower().endswith((".txt", ".csv")) and os.path.isfile(value):
-        raise UsageError(f"{name} is the name of a file; a file of values goes with --values")
-    if len(raw) > MAX_VALUE:
-        raise UsageError(f"{name} is over {MAX_VALUE} bytes; search for a telling part of it")
-    return value
+class SheetRow(NamedTuple):
+    at: str  # such as "line 3"
+    cells: list[str]
+    hidden: bool = False  # by a spreadsheet's filter
 
 
-def read_text(source: str, flag: str, most: int = MOST_TEXT_MB) -> str:
-    """A file or standard input, in an encoding that is certain."""
+def filled_rows(rows: Iterable[SheetRow]) -> list[SheetRow]:
+    filled = []
+    for row in (row for row in rows if any(map(str.strip, row.cells))):
+        filled.append(row._replace(cells=[cell.strip() for cell in row.cells[:MOST_COLUMNS]]))
+        if len(filled) > MOST_PEOPLE + 1 or any(map(str.strip, row.cells[MOST_COLUMNS:])):
+            limit = f"{MOST_PEOPLE:,} people or {MOST_COLUMNS} columns"
+            raise UsageError(f"--requests: {row.at} is past the limit of {limit}")
+    return filled
+
+
+def delimiter_of(text: str) -> str:
+    """The one that shows most known headers in a line, and else most cells. A title may have any."""
+    lines = text[: 1 << 16].splitlines()[:HEADER_WITHIN]
+
+    def best_line(delimiter: str) -> tuple[int, int]:
+        rows = (line.split(delimiter)[:MOST_COLUMNS] for line in lines)
+        return max((known_headers(cells), len(cells)) for cells in rows)
+
+    return max(",;\t|", key=best_line)
+
+
+def csv_rows(text: str) -> Iterator[SheetRow]:
+    import csv
+
+    if declared := re.match(r'"?sep=([^\r\n"])"?[,;\t]*(?=[\r\n])', text, re.I):  # for Excel
+        text = text[declared.end() :]
+    delimiter, line = declared[1] if declared else delimiter_of(text), 1
+    lines = io.StringIO(text, newline="")
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
-        with nullcontext(sys.stdin.buffer) if source == "-" else open(source, "rb") as file:
-            data = file.read((most << 20) + 1)
-        if len(data) > most << 20:
-            raise UsageError(f"{flag}: the file is over {most} MB; split it, and scan with each part")
-        wide = data.startswith((b"\xff\xfe\0\0", b"\0\0\xfe\xff"))
-        marked = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-        text = data.decode("utf-32" if wide else "utf-16" if marked else "utf-8-sig")
-    except OSError as error:  # not named: it may be a value that was meant for --value
-        raise UsageError(f"{flag}: cannot read the file: {describe(error)}") from None
-    except UnicodeError:
-        text = "\0"
-    if "\0" in text:
-        raise UsageError(f"{flag}: the file's encoding is ambiguous, or it is not text; save it as UTF-8")
-    if not text or text.isspace():
-        raise UsageError(f"{flag}: the file is empty")
-    return text
+        for cells in reader:
+            yield SheetRow(f"line {line}", cells)
+            line = reader.line_num + 1
+    except csv.Error:
+        fault = "has a misplaced quote, or a cell that is too long"
+        raise UsageError(f"--requests: line {line} {fault}") from None
 
 
-def read_values(source: str) -> list[str]:
-    """One value a line. A spreadsheet's quotes and empty columns are taken off."""
-    padding = rf'^(?:[\s{SEPARATORS}{INVISIBLE}]|""(?![^,;\t]))+|(?:[\s{SEPARATORS}]|(?<=[,;\t])"")+$'
-    raw = read_text(source, "--values").splitlines()
-    if sum(map(bool, raw)) > MOST_LINES:
+def xlsx_text(item: Element) -> str:
+    """Without the reading aids (`rPh`) that Japanese Excel keeps beside a name."""
+    text = "".join(part.text or "" for part in [*item.findall("{*}t"), *item.findall("{*}r/{*}t")])
+    return re.sub("_x([0-9A-F]{4})_", lambda escape: chr(int(escape[1], 16)), text)
+
+
+def xlsx_cell(cell: Element, shared: list[str]) -> str:
+    kind, stored, inline = cell.get("t", "n"), cell.findtext("{*}v"), cell.find("{*}is")
+    if inline is not None:
+        return xlsx_text(inline)
+    if not stored:
+        return "#FORMULA!" if kind != "str" and cell.find("{*}f") is not None else ""  # never worked out
+    if kind == "n":  # 15 digits are all that a spreadsheet keeps; a longer number comes out as 1.2E+15
+        return f"{float(stored):.15G}"
+    return shared[int(stored)] if kind == "s" else stored
+
+
+def xlsx_rows(sheet: Element, shared: list[str]) -> Iterator[SheetRow]:
+    for number, row in enumerate(sheet.iterfind("{*}sheetData/{*}row"), 1):
+        cells: list[str] = []
+        for cell in row.iterfind("{*}c"):
+            column = 0
+            for letter in cell.get("r", "").rstrip("0123456789")[:3]:
+                column = column * 26 + ord(letter) - ord("A") + 1
+            cells += [*itertools.repeat("", column - 1 - len(cells)), xlsx_cell(cell, shared)]
+        yield SheetRow(f"row {row.get('r', number)}", cells, row.get("hidden") in ("1", "true"))
+
+
+def xlsx_sheets(data: bytes) -> list[list[SheetRow]]:
+    """Those that are not hidden."""
+    import zipfile
+    from xml.etree.ElementTree import fromstring
+
+    book = zipfile.ZipFile(io.BytesIO(data))
+    if sum(member.file_size for member in book.infolist()) > 4 * MOST_TEXT_MB << 20:
+        raise UsageError(f"--requests: the workbook unpacks to over {4 * MOST_TEXT_MB} MB; save it as CSV")
+    parts, shared = {}, []
+    for link in fromstring(book.read("xl/_rels/workbook.xml.rels")):
+        target = link.attrib["Target"]
+        parts[link.get("Id")] = name = target[1:] if target.startswith("/") else f"xl/{target}"
+        if link.attrib["Type"].endswith("/sharedStrings"):
+            shared = list(map(xlsx_text, fromstring(book.read(name)).iterfind("{*}si")))
+    sheets = fromstring(book.read("xl/workbook.xml")).iterfind("{*}sheets/{*}sheet")
+    visible = (sheet.attrib for sheet in sheets if sheet.get("state", "visible") == "visible")
+    names = (parts[value] for sheet in visible for key, value in sheet.items() if key.endswith("}id"))
+    return [filled_rows(xlsx_rows(fromstring(book.read(name)), shared)) for name in names]
+
+
+def dict_rows(people: Iterable[Any]) -> Iterator[SheetRow]:
+    people = as_list(people)
+    if not all(isinstance(person, Mapping) for person in people):
         raise UsageError(
-            f"--values: the file has over {MOST_LINES:,} lines; split it, and scan with each part"
+            "requests takes a file's path, or a dict for each person, as to_dict('records') gives"
         )
-    lines = {number: line for number, text in enumerate(raw, 1) if (line := re.sub(padding, "", text))}
-    if not lines:
-        raise UsageError("--values: the file has no values")
-    # "Smith, John" is one value, unless every line has a comma.
-    divided = len(lines) > 1 and all("," in raw[number - 1] for number in lines)
-    return [value_on(line, f"--values: line {number}", divided) for number, line in lines.items()]
+    header = list(dict.fromkeys(column for person in people for column in person))
+    yield SheetRow("the header", list(map(str, header)))
+    for number, person in enumerate(people, 1):
+        cells = (person.get(column, "") for column in header)
+        texts = ["\n".join(map(str, c)) if isinstance(c, (list, tuple, set)) else str(c) for c in cells]
+        yield SheetRow(f"row {number}", texts)
 
 
-def value_on(line: str, name: str, divided: bool) -> str:
-    """What is taken off only widens the search. What may be several values is refused."""
-    line = re.sub(r"^(?:\W*\[[xX]\] |\d+[.)] +|=(?=\")|mailto:)", "", line)  # a list's own letters
-    if quoted := re.fullmatch(r'"((?:[^"]|"")*)"', line):
-        return checked_value(quoted[1].replace('""', '"'), name)
-    if re.fullmatch("|".join(NOT_A_VALUE), line):
-        raise UsageError(f"{name} is JSON, RTF, a broken quote or a rounded number, not a plain value")
-    if re.search(r"\?\w", line) and not re.search("[=/]", line):  # as Excel's plain CSV does, and no URL
-        raise UsageError(f"{name} {LOST_LETTER}; if the ? is meant, put the value in double quotes")
-    if re.search("|".join(SEVERAL_VALUES), line) or (divided and "," in line):
-        raise UsageError(
-            f"{name} looks like a table row with several columns; keep one column, or put "
-            "a value that contains the separator in double quotes"
-        )
-    return checked_value(line, name)
-
-
-def read_vectors(source: str) -> list[Sequence[float]]:
-    """A JSON array of arrays, or one array a line. They are packed one by one, to save memory."""
-    text, vectors = read_text(source, "--vectors", MOST_VECTORS_MB), list[Sequence[float]]()
-
-    def take(match: re.Match[str]) -> str:
-        if len(vectors) == MOST_LINES or len(match[0]) > MOST_TEXT_MB << 20:
-            raise UsageError(f"--vectors: over {MOST_LINES:,} vectors, or one of over {MOST_TEXT_MB} MB")
-        vectors.append(checked_vector(json.loads(match[0]), f"vector {len(vectors) + 1}"))
-        return "\0"
-
-    with suppress(ValueError):
-        if re.fullmatch(r"\s*(?:\0[\0,\s]*|\[\s*\0[\0,\s]*\]\s*)", re.sub(r"\[[^][]*\]", take, text)):
-            return vectors
-    raise UsageError("--vectors: expected a JSON array of arrays, or one array a line")
-
-
-def checked_vector(vector: Any, name: str) -> Sequence[float]:
-    vector = vector.tolist() if hasattr(vector, "tolist") else vector
-    if fault := vector_fault(vector if isinstance(vector, (list, tuple)) else [None]):
-        raise UsageError(f"{name} {fault}")
-    return array.array("d", vector)
+def sheets_of(source: RequestSource) -> list[list[SheetRow]]:
+    """The rows that are not empty. Only a workbook has several sheets."""
+    if not isinstance(source, (str, os.PathLike)):
+        return [filled_rows(dict_rows(source))]
+    data = read_input(os.fspath(source), "--requests")
+    if data.startswith(b"\xd0\xcf\x11\xe0"):
+        raise UsageError(f"--requests: the file is an old .xls, or has a password; {SAVE_AS}")
+    if not data.startswith(b"PK\3\4"):
+        return [filled_rows(csv_rows(text_of(data, "--requests")))]
+    try:
+        return xlsx_sheets(data)
+    except UsageError:
+        raise
+    except Exception:  # zipfile, zlib and the XML parser each have their own
+        raise UsageError(f"--requests: the file is damaged, or is no Excel workbook; {SAVE_AS}") from None
 
 
 # ==== scan/requests ===============================================================================
-# Read a table of erasure requests, in which one row is one person.
+# Read a table of erasure requests, in which one row is one person. No message shows a cell.
 
-RequestSource = Union[str, "os.PathLike[str]", Iterable[Mapping[str, Any]]]
-NumberedRow = tuple[str, list[str]]  # "line 3", and its cells
-
-# What a header says, in lower case and without spaces or punctuation.
-WHOSE = (
-    "(?:customer|user|client|contact|member|requester|datasubject|full|display|legal|maiden|home|work"
-    "|private|personal|primary|secondary|alternate|postal|mailing|street|billing|shipping|mobile|cell)*"
-)
-FIRST_NAME = WHOSE + "(?:first|given|fore)names?|first"
-LAST_NAME = WHOSE + "(?:last|family|sur)name|last"
-IDENTIFYING = (
-    rf"{FIRST_NAME}|{LAST_NAME}|(?:user|customer)(?:id|number|no)"
-    rf"|{WHOSE}(?:name|e?mail(?:address)?|address|(?:phone|telephone|tel|mobile)(?:number|no)?)\d?"
-)
-REFERENCE = "(?:ticket|request|case|reference|ref)(?:id|number|no)?"  # of the request, not of the person
-NO_VALUE = ("", "-", "n/a", "N/A", "#N/A", "NA", "NULL", "null", "nan", "NaN", "None", "<NA>", "unknown")
+NAME_ROLES = (NAME, FIRST_NAME, SECOND_NAME, LAST_NAME)
+ADDRESS_ROLES = (POSTAL_ADDRESS, HOUSE_NUMBER, ADDRESS_PART, STATE)
+OWN_ROLES = (NAME, FIRST_NAME, LAST_NAME, EMAIL, PHONE_NUMBER, POSTAL_ADDRESS, ID, USER_ID)
+KIND_OF_ROLE = {role: NAME if role in NAME_ROLES else ID if role == USER_ID else role for role in OWN_ROLES}
+NO_VALUE = r"(?i:[-\u2013\u2014]*|#?n/a|null|none|unknown|not (?:given|provided)|k\.a\.)|NA|nan|NaN|<NA>"
 SPOILT = r"\d(?:[.,]\d+)?[Ee]\+\d+|#[A-Z/0]+[!?]|###+"  # 4.9E+11, or a phone number taken for a formula
-MOST_PEOPLE, MOST_COLUMNS, MOST_VALUES = 20_000, 200, 100_000
+TICKET_NUMBER = r"#?\d+|[A-Z]+(?:-\d+)+"  # 4711 or DSR-101
+LIKE_A_NAME = r"[^\W\d_]+(?:[ ,.'\u2019-]+[^\W\d_]+){0,4}"
+MOST_VALUES = 100_000
 
 
 class Request(NamedTuple):
@@ -12180,177 +12549,247 @@ class Request(NamedTuple):
     label: str
     values: list[tuple[str, Value]]  # (column, value)
     unsearched: list[str]  # why a cell could not be searched for
+    short_ids: list[tuple[str, str]]  # (column, id) for ids such as 42, which would be found everywhere
 
 
 class RequestTable(NamedTuple):
     people: Sequence[Request] = ()
     searched: Sequence[str] = ()  # columns
     passed_over: Sequence[str] = ()
+    user_ids: Sequence[str] = ()  # of the `user id` column
 
 
-def header_key(header: str) -> str:
-    return "".join(filter(str.isalnum, header.casefold()))
+def header_in(rows: Sequence[SheetRow], wanted: set[str]) -> int | None:
+    """The number of the row that has the `wanted` columns and most known ones; -1 if no header is needed."""
+
+    def score(number: int) -> tuple[int, int]:
+        cells = rows[number].cells
+        if any(map(is_contact, cells)):
+            return 0, 0
+        return len(wanted.intersection(map(header_key, cells))), known_headers(cells)
+
+    numbers = range(min(len(rows), HEADER_WITHIN))
+    if any(score(best := max(numbers, key=score))):
+        return best
+    for number in numbers:  # in an unknown language, it stands above the first address or phone number
+        if contacts := [n for n, cell in enumerate(rows[number].cells) if is_contact(cell)]:
+            above = "".join(rows[number - 1].cells[contacts[0] : contacts[0] + 1])
+            return number - 1 if number == 0 or not re.fullmatch(NO_VALUE, above) else None
+    return None
 
 
-def rows_in_file(source: str) -> Iterator[NumberedRow]:
-    import csv
+class Sheet:
+    """The people below a header, and the role of each column."""
 
-    text, delimiter, line = read_text(source, "--requests"), ",", 1
-    first = next(filter(header_key, io.StringIO(text[: 1 << 16], newline="")), "")
-    with suppress(csv.Error):  # a single column has no delimiter
-        delimiter = csv.Sniffer().sniff(first[:4096], ",;\t").delimiter
-    reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True
-    )
-    try:
-        for cells in reader:
-            yield f"line {line}", cells
-            line = reader.line_num + 1
-    except csv.Error:
-        raise UsageError(
-            f"--requests: line {line} has a misplaced quote, or a cell that is too long"
-        ) from None
+    def __init__(self, rows: Sequence[SheetRow], header_at: int) -> None:
+        header = rows[header_at].cells if header_at >= 0 else [""] * len(rows[0].cells)
+        self.header = [printable(" ".join(name.split())) or f"column {n}" for n, name in enumerate(header, 1)]
+        self.at, self.rows = rows[max(0, header_at)].at, list[SheetRow]()
+        for row in (row for row in rows[header_at + 1 :] if row.cells != header):
+            if row.hidden:
+                raise UsageError(f"--requests: {row.at} is hidden; show it if it is meant, or else delete it")
+            if any(row.cells[len(header) :]):
+                raise UsageError(
+                    f"--requests: {row.at} has more cells than the header on {self.at}; "
+                    "put a value that contains the separator in double quotes"
+                )
+            cells = ["" if re.fullmatch(NO_VALUE, cell) else cell for cell in row.cells]
+            self.rows.append(row._replace(cells=cells + [""] * (len(header) - len(cells))))
+        self.roles = list(map(header_role, self.header))
+        self.roles = [self.role_by_content(n) for n in range(len(header))]
 
+    def cells(self, column: int) -> list[str]:
+        return [row.cells[column] for row in self.rows if row.cells[column]]
 
-def rows_in_dicts(people: Iterable[Any]) -> Iterator[NumberedRow]:
-    people = as_list(people)
-    if not all(isinstance(person, Mapping) for person in people):
-        raise UsageError(
-            "requests takes a file's path, or a dict for each person, as to_dict('records') gives"
-        )
-    header = list(dict.fromkeys(column for person in people for column in person))
-    yield "the header", list(map(str, header))
-    for number, person in enumerate(people, 1):
-        yield f"row {number}", [str(person.get(column, "")) for column in header]
+    def mostly(self, column: int, fits: Callable[[str], object]) -> bool:
+        cells = self.cells(column)
+        return 2 * sum(bool(fits(cell)) for cell in cells) > len(cells)
 
+    def having(self, *roles: str, among: Iterable[int] | None = None) -> list[int]:
+        return [n for n in (range(len(self.roles)) if among is None else among) if self.roles[n] in roles]
 
-def columns_named(name: str, header: Sequence[str], option: str, line: str) -> list[int]:
-    found = [n for n, column in enumerate(header) if header_key(column) == header_key(name) != ""]
-    if not found:
-        raise UsageError(
-            f"{option}: {line} of the requests has no column {name!r}; "
-            "the header has to come first, with no title above it"
-        )
-    return found
+    def is_shared(self, column: int) -> bool:
+        """Whether different people have the same cell there, as they have the same clerk or status."""
+        own, first = self.having(*OWN_ROLES), dict[str, list[str]]()
+        people = ((row.cells[column], [row.cells[n] for n in own]) for row in self.rows)
+        return any(first.setdefault(cell, person) != person for cell, person in people if cell)
 
+    def role_by_content(self, column: int) -> str:
+        """Where the header leaves it open."""
+        role = self.roles[column]
+        if role == BARE_ID:
+            role = TICKET if self.mostly(column, re.compile(TICKET_NUMBER).fullmatch) else ID
+        if role == TICKET:  # a label is printed, so it must not be what somebody wrote
+            return role if self.mostly(column, lambda cell: digits_in(cell) and len(cell.split()) < 3) else ""
+        if role == STATE and not self.having(ADDRESS_PART, among=range(len(self.roles))[column - 1 :][:3]):
+            return ""  # of the ticket
+        if role == POSTAL_ADDRESS and self.mostly(column, is_contact):
+            return EMAIL
+        if not role and self.mostly(column, is_contact) and not self.is_shared(column):
+            return EMAIL if "@" in "".join(self.cells(column)) else PHONE_NUMBER
+        return role
 
-def default_columns(
-    header: Sequence[str], rows: Sequence[NumberedRow], labels: Sequence[int], line: str
-) -> list[int]:
-    """A column that is passed over in silence could be the one that finds the person."""
-    keys = {n: header_key(column) for n, column in enumerate(header) if n not in labels}
-    chosen = [n for n, key in keys.items() if re.fullmatch(IDENTIFYING, key)]
-    if not chosen:  # the line may be a person, so none of it is shown
-        raise UsageError(
-            f"--requests: {line} is no header that says name, e-mail, phone, address or customer id; "
-            "remove a title above the header, add a header, or name the columns with --columns"
-        )
-    for n, key in keys.items():
-        cells = [row[n] for _, row in rows if row[n]]
-        row_numbers = key in ("", "unnamed0") and all(re.fullmatch(r"\d{1,5}", cell) for cell in cells)
-        if cells and not (n in chosen or row_numbers or re.fullmatch(REFERENCE, key)):
+    def named(self, name: str, option: str) -> list[int]:
+        found = [n for n, column in enumerate(self.header) if header_key(column) == header_key(name)]
+        if not found:
+            raise UsageError(f"{option}: the header on {self.at} of the requests has no column {name!r}")
+        return found
+
+    def known_columns(self, labels: Sequence[int]) -> list[tuple[int, ...]]:
+        """The columns of each value, where the user chose none."""
+        chosen = [n for n in self.having(*OWN_ROLES, *NAME_ROLES, *ADDRESS_ROLES) if n not in labels]
+        groups = [g for g in self.grouped(chosen) if self.having(*OWN_ROLES, among=g)]
+        unknown = [n for n in self.having("") if n not in labels and not self.is_shared(n)]
+        names = [n for n in unknown if self.mostly(n, re.compile(LIKE_A_NAME).fullmatch)]
+        names = [n for n in names if self.mostly(n, lambda cell: " " in cell or not cell.islower())]
+        if names and not self.having(*NAME_ROLES, among=chosen):
+            raise UsageError(self.which_columns(groups, names))
+        if not groups:
             raise UsageError(
-                f"--requests: {line}: column {repr(header[n]) if key else n + 1} is not known to identify a "
-                "person, and a date or a country is found everywhere; choose with --columns A,B and --label C"
+                f"--requests: {self.at} names no column of names, e-mail addresses, phone numbers, "
+                "addresses or ids; choose with --columns A,B"
             )
-    return chosen
+        return groups
 
+    def which_columns(self, known: list[tuple[int, ...]], names: list[int]) -> str:
+        """A column that is passed over in silence could be the one that finds the person."""
 
-def joined_columns(header: Sequence[str], chosen: Sequence[int]) -> list[tuple[int, ...]]:
-    """The columns of each value. A first and a last name make one."""
-    firsts, lasts = (
-        [n for n in chosen if re.fullmatch(part, header_key(header[n]))] for part in (FIRST_NAME, LAST_NAME)
-    )
-    names: list[tuple[int, ...]] = [(first, last) for first in firsts for last in lasts]
-    return names + [(n,) for n in chosen if not any(n in name for name in names)]
+        def option(groups: Iterable[tuple[int, ...]]) -> str:
+            words = ("+".join(re.sub("[,+]", " ", self.header[n]) for n in group) for group in groups)
+            return f"--columns {shell_word(','.join(words))}"
 
+        are_halves = len(names) == 2 and not any(self.mostly(n, lambda cell: " " in cell) for n in names)
+        guessed = [tuple(names)] if are_halves else [(n,) for n in names]
+        unknown = " or ".join(repr(self.header[n]) for n in names)
+        choice = f"If so, add {option(sorted(guessed + known))}"
+        choice += f" and if not, {option(known)}" if known else ""
+        return f"--requests: no column is known to hold names, and {unknown} might. {choice}"
 
-def kind_of(column: str, text: str) -> str:
-    if "@" in text:
-        return EMAIL
-    if text.startswith("+") or re.search("tel|phone|mobile", header_key(column)):
-        return PHONE_NUMBER
-    if "name" in header_key(column) or not any(map(str.isdigit, text)):
-        return NAME
-    return POSTAL_ADDRESS if " " in text else ID
+    def chosen_columns(self, names: Iterable[str]) -> list[tuple[int, ...]]:
+        """The columns of each value, from --columns, in which A+B joins two."""
+        single, joined = set[int](), []
+        for name in names:
+            if "+" in name and header_key(name) not in map(header_key, self.header):
+                joined.append(tuple(self.named(part, "--columns")[0] for part in name.split("+")))
+            else:
+                single.update(self.named(name, "--columns"))
+        return sorted(joined + self.grouped(sorted(single)))
 
+    def grouped(self, chosen: Sequence[int]) -> list[tuple[int, ...]]:
+        """The parts of a name make one value, and so do those of an address."""
+        firsts, middles, lasts, names = (
+            self.having(role, among=chosen) for role in (FIRST_NAME, SECOND_NAME, LAST_NAME, NAME)
+        )
+        if bool(firsts) != bool(lasts):  # as in "Vorname, Name" and "Nombre, Apellidos"
+            firsts, lasts = firsts or names, lasts or names
+        groups: list[tuple[int, ...]] = [*itertools.product(firsts, lasts)]
+        groups += itertools.product(firsts, middles, lasts)
+        addresses = {street: [street] for street in self.having(POSTAL_ADDRESS, among=chosen)}
+        for part in self.having(HOUSE_NUMBER, ADDRESS_PART, STATE, among=chosen) if addresses else ():
+            addresses[max((n for n in addresses if n < part), default=min(addresses))].append(part)
+        for parts in addresses.values():
+            groups.append(tuple(sorted(parts, key=lambda n: (self.roles[n] in (ADDRESS_PART, STATE), n))))
+        return sorted(groups + [(n,) for n in chosen if not any(n in group for group in groups)])
 
-def request_on(line: str, label: str, cells: Iterable[tuple[str, str]]) -> Request:
-    request = Request(label, [], [])
-    for column, cell in (pair for pair in cells if pair[1]):
-        if re.fullmatch(SPOILT, cell):
+    def title_of(self, group: Sequence[int]) -> str:
+        return " + ".join(self.header[n] for n in group)
+
+    def text_in(self, row: SheetRow, group: Sequence[int]) -> str:
+        cells = {n: row.cells[n] for n in group if row.cells[n]}
+        for column, cell in ((self.header[n], cell) for n, cell in cells.items()):
+            if re.fullmatch(SPOILT, cell):
+                raise UsageError(
+                    f"--requests: {row.at}: a spreadsheet has spoilt {column!r}; save it as text"
+                )
+            if "?" in cell and "=" not in cell:
+                raise UsageError(f"--requests: {row.at}: {column!r} {LOST_LETTER}")
+        if self.having(POSTAL_ADDRESS, among=group):
+            if not self.having(POSTAL_ADDRESS, among=cells):
+                return ""  # a town is nobody's own
+            parts = self.having(ADDRESS_PART, STATE, among=cells)
+            return ", ".join(
+                [" ".join(cells[n] for n in cells if n not in parts), *map(cells.__getitem__, parts)]
+            )
+        text = " ".join(cells.values())
+        whole = (cells[n] for n in self.having(NAME, among=cells) if len(cells) > 1)
+        return next((name for name in whole if set(text.split()) == set(name.split())), text)
+
+    def request_on(self, row: SheetRow, label: str, groups: Sequence[tuple[int, ...]]) -> Request:
+        request = Request(label, [], [], [])
+        for group in groups:
+            column, roles = self.title_of(group), (self.roles[n] for n in group)
+            kind = next((KIND_OF_ROLE[role] for role in roles if role in KIND_OF_ROLE), "")
+            cell = CellValues(self.text_in(row, group), kind)
+            if cell.is_unclear:
+                request.unsearched.append(f"column {column!r} is not one plain value; write each on a line")
+            for value in cell.values:
+                if value.kind == ID and is_too_short(value.text):
+                    request.short_ids.append((column, value.text))
+                    continue
+                try:
+                    value = value._replace(text=checked_value(value.text, f"column {column!r}"))
+                except UsageError as error:
+                    request.unsearched.append(f"not searched: {error}")
+                else:
+                    if value not in (known for _, known in request.values):
+                        request.values.append((column, value))
+        if not request.values and not request.short_ids:
             raise UsageError(
-                f"--requests: {line}: a spreadsheet has spoilt {column!r}; save that column as text"
+                "; ".join([f"--requests: {row.at} has no value to search for", *request.unsearched])
             )
-        if "?" in cell and "=" not in cell:
-            raise UsageError(f"--requests: {line}: {column!r} {LOST_LETTER}")
-        # Excel's way to keep a leading zero, and what pandas makes of whole numbers beside an empty cell.
-        cell = re.sub(r'^="(.*)"$|^(\d+)\.0$', r"\1\2", cell)
-        try:
-            text = checked_value(cell, f"column {column!r}")
-            request.values.append((column, Value(text, kind_of(column, text))))
-        except UsageError as error:
-            request.unsearched.append(f"not searched: {error}")
-    if not request.values:
-        raise UsageError("; ".join([f"--requests: {line} has no value to search for", *request.unsearched]))
-    return request
+        return request
 
 
-def filled_rows(source: RequestSource) -> list[NumberedRow]:
-    rows = (
-        rows_in_file(os.fspath(source)) if isinstance(source, (str, os.PathLike)) else rows_in_dicts(source)
-    )
-    filled = []
-    for line, cells in (row for row in rows if any(map(str.strip, row[1]))):
-        filled.append((line, [cell.strip() for cell in cells[:MOST_COLUMNS]]))
-        if len(filled) > MOST_PEOPLE + 1 or any(map(str.strip, cells[MOST_COLUMNS:])):
-            raise UsageError(
-                f"--requests: {line} is past the limit of {MOST_PEOPLE:,} people or {MOST_COLUMNS} columns"
-            )
-    return filled
+def sheet_of_people(source: RequestSource, wanted: set[str]) -> Sheet:
+    """The people of a second sheet might be the staff, so there must be only one."""
+    found = [(rows, header_in(rows, wanted)) for rows in sheets_of(source) if rows]
+    tables = [(rows, at) for rows, at in found if at is not None and rows[at + 1 :]]
+    if len(tables) > 1:
+        tables = [(rows, at) for rows, at in tables if {*map(header_role, rows[at].cells)} & {*OWN_ROLES}]
+        if len(tables) != 1:
+            raise UsageError("--requests: several sheets may list people; hide all but the one that is meant")
+    if not tables:
+        raise UsageError(
+            "--requests: expected a header such as name,email and below it one row for each person; "
+            "for other headers, name the columns with --columns A,B"
+        )
+    return Sheet(*tables[0])
 
 
 def read_requests(
     source: RequestSource, columns: Iterable[str] | str | None, label: str | None
 ) -> RequestTable:
-    """The people in a CSV or TSV file, or in a list of dicts. No message shows a cell."""
-    rows = filled_rows(source)
-    if len(rows) < 2:
-        raise UsageError("--requests: expected a header, and below it one row for each person")
-    first, header = rows[0][0], list(map(printable, rows.pop(0)[1]))
-    rows = [
-        (line, ["" if c in NO_VALUE else c for c in row] + [""] * (len(header) - len(row)))
-        for line, row in rows
-    ]
-    labels = [] if label is None else columns_named(label, header, "--label", first)[:1]
-    if columns is None:
-        chosen = default_columns(header, rows, labels, first)
-    else:
-        names = columns.split(",") if isinstance(columns, str) else columns
-        chosen = sorted({n for name in names for n in columns_named(name, header, "--columns", first)})
-    if set(labels) & set(chosen):
+    """The people in a CSV or .xlsx file, or in a list of dicts."""
+    names = None if columns is None else columns.split(",") if isinstance(columns, str) else list(columns)
+    wanted = {header_key(part) for name in [*(names or ()), label or ""] for part in name.split("+")}
+    sheet = sheet_of_people(source, wanted - {""})
+    labels = [] if label is None else sheet.named(label, "--label")[:1]
+    groups = sheet.known_columns(labels) if names is None else sheet.chosen_columns(names)
+    searched = {n for group in groups for n in group}
+    if searched.intersection(labels):
         raise UsageError("--label is printed and not searched, so it cannot be one of --columns")
-    parts = [(" + ".join(header[n] for n in part), part) for part in joined_columns(header, chosen)]
-    if len(parts) * len(rows) > MOST_VALUES:
+    if len(groups) * len(sheet.rows) > MOST_VALUES:
         raise UsageError(
             f"--requests: people times columns is over the limit of {MOST_VALUES:,}; split the file"
         )
-    people, lines = list[Request](), dict[str, str]()
-    for number, (line, row) in enumerate(rows, 1):
-        if any(row[len(header) :]):
-            raise UsageError(
-                f"--requests: {line} has more cells than the header on {first}; remove a title above the "
-                "header, or put a value that contains the separator in double quotes"
-            )
-        name = (row[labels[0]] if labels else "") or f"request {number}"
-        if lines.setdefault(name, line) != line:
-            raise UsageError(
-                f"--requests: {line} repeats the label of {lines[name]}; each person needs their own"
-            )
-        cells = ((column, " ".join(row[n] for n in part).strip()) for column, part in parts)
-        people.append(request_on(line, name, cells))
-    others = [column for n, column in enumerate(header) if column and n not in chosen]
-    return RequestTable(people, [column for column, _ in parts], others)
+    tickets = sorted(
+        set(sheet.having(TICKET)) - searched, key=lambda n: (header_role(sheet.header[n]) != TICKET, n)
+    )
+    labels = labels or tickets[:1]
+    people: dict[str, Request] = {}
+    for number, row in enumerate(sheet.rows, 1):
+        name = "".join(row.cells[n] for n in labels)
+        if not any(row.cells[n] for n in searched) and not re.fullmatch(r"\S*\d\S*", name):
+            continue  # a total or a remark
+        name = name or f"request {number}"
+        name = f"{name} ({row.at})" if name in people else name  # one ticket may name two people
+        people[name] = sheet.request_on(row, name, groups)
+    if not people:
+        raise UsageError("--requests: no row has a value to search for")
+    cells = (cell for n in sheet.having(USER_ID, among=searched) for cell in sheet.cells(n))
+    user_ids = [value.text for cell in cells for value in CellValues(cell, ID).values]
+    others = [name for n, name in enumerate(sheet.header) if n not in {*searched, *labels} and sheet.cells(n)]
+    return RequestTable(list(people.values()), list(map(sheet.title_of, groups)), others, user_ids)
 
 
 # ==== scan/search =================================================================================
@@ -12636,7 +13075,8 @@ def value_result(
 
 def person_result(name: str, person: Request, results: Sequence[Result]) -> Result:
     """`results` has one for each of their values."""
-    result = Result(name, checked=results[0].checked, problems=list(person.unsearched))
+    result = Result(name, checked=["text", "index"], problems=list(person.unsearched))
+    result.problems += [f"not searched: column {column!r} is too short" for column, _ in person.short_ids]
     for (column, _), part in zip(person.values, results):
         result.findings += [replace(finding, column=column) for finding in part.findings]
         result.problems += [f"{problem} (column {column})" for problem in part.problems]

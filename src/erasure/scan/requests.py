@@ -1,36 +1,43 @@
-"""Read a table of erasure requests, in which one row is one person."""
+"""Read a table of erasure requests, in which one row is one person. No message shows a cell."""
 
 from __future__ import annotations
 
-import io
-import os
+import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from typing import Any, NamedTuple, Union
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
-from ..model.errors import UsageError, as_list, printable
+from ..model.errors import UsageError, printable
 from ..model.values import EMAIL, ID, NAME, PHONE_NUMBER, POSTAL_ADDRESS, Value
-from .values import LOST_LETTER, checked_value, read_text
-
-RequestSource = Union[str, "os.PathLike[str]", Iterable[Mapping[str, Any]]]
-NumberedRow = tuple[str, list[str]]  # "line 3", and its cells
-
-# What a header says, in lower case and without spaces or punctuation.
-WHOSE = (
-    "(?:customer|user|client|contact|member|requester|datasubject|full|display|legal|maiden|home|work"
-    "|private|personal|primary|secondary|alternate|postal|mailing|street|billing|shipping|mobile|cell)*"
+from ..report.lines import shell_word
+from .cells import CellValues, digits_in, is_contact
+from .columns import (
+    ADDRESS_PART,
+    BARE_ID,
+    FIRST_NAME,
+    HEADER_WITHIN,
+    HOUSE_NUMBER,
+    LAST_NAME,
+    SECOND_NAME,
+    STATE,
+    TICKET,
+    USER_ID,
+    header_key,
+    header_role,
+    known_headers,
 )
-FIRST_NAME = WHOSE + "(?:first|given|fore)names?|first"
-LAST_NAME = WHOSE + "(?:last|family|sur)name|last"
-IDENTIFYING = (
-    rf"{FIRST_NAME}|{LAST_NAME}|(?:user|customer)(?:id|number|no)"
-    rf"|{WHOSE}(?:name|e?mail(?:address)?|address|(?:phone|telephone|tel|mobile)(?:number|no)?)\d?"
-)
-REFERENCE = "(?:ticket|request|case|reference|ref)(?:id|number|no)?"  # of the request, not of the person
-NO_VALUE = ("", "-", "n/a", "N/A", "#N/A", "NA", "NULL", "null", "nan", "NaN", "None", "<NA>", "unknown")
+from .sheets import RequestSource, SheetRow, sheets_of
+from .values import LOST_LETTER, checked_value, is_too_short
+
+NAME_ROLES = (NAME, FIRST_NAME, SECOND_NAME, LAST_NAME)
+ADDRESS_ROLES = (POSTAL_ADDRESS, HOUSE_NUMBER, ADDRESS_PART, STATE)
+OWN_ROLES = (NAME, FIRST_NAME, LAST_NAME, EMAIL, PHONE_NUMBER, POSTAL_ADDRESS, ID, USER_ID)
+KIND_OF_ROLE = {role: NAME if role in NAME_ROLES else ID if role == USER_ID else role for role in OWN_ROLES}
+NO_VALUE = r"(?i:[-\u2013\u2014]*|#?n/a|null|none|unknown|not (?:given|provided)|k\.a\.)|NA|nan|NaN|<NA>"
 SPOILT = r"\d(?:[.,]\d+)?[Ee]\+\d+|#[A-Z/0]+[!?]|###+"  # 4.9E+11, or a phone number taken for a formula
-MOST_PEOPLE, MOST_COLUMNS, MOST_VALUES = 20_000, 200, 100_000
+TICKET_NUMBER = r"#?\d+|[A-Z]+(?:-\d+)+"  # 4711 or DSR-101
+LIKE_A_NAME = r"[^\W\d_]+(?:[ ,.'\u2019-]+[^\W\d_]+){0,4}"
+MOST_VALUES = 100_000
 
 
 class Request(NamedTuple):
@@ -39,174 +46,244 @@ class Request(NamedTuple):
     label: str
     values: list[tuple[str, Value]]  # (column, value)
     unsearched: list[str]  # why a cell could not be searched for
+    short_ids: list[tuple[str, str]]  # (column, id) for ids such as 42, which would be found everywhere
 
 
 class RequestTable(NamedTuple):
     people: Sequence[Request] = ()
     searched: Sequence[str] = ()  # columns
     passed_over: Sequence[str] = ()
+    user_ids: Sequence[str] = ()  # of the `user id` column
 
 
-def header_key(header: str) -> str:
-    return "".join(filter(str.isalnum, header.casefold()))
+def header_in(rows: Sequence[SheetRow], wanted: set[str]) -> int | None:
+    """The number of the row that has the `wanted` columns and most known ones; -1 if no header is needed."""
+
+    def score(number: int) -> tuple[int, int]:
+        cells = rows[number].cells
+        if any(map(is_contact, cells)):
+            return 0, 0
+        return len(wanted.intersection(map(header_key, cells))), known_headers(cells)
+
+    numbers = range(min(len(rows), HEADER_WITHIN))
+    if any(score(best := max(numbers, key=score))):
+        return best
+    for number in numbers:  # in an unknown language, it stands above the first address or phone number
+        if contacts := [n for n, cell in enumerate(rows[number].cells) if is_contact(cell)]:
+            above = "".join(rows[number - 1].cells[contacts[0] : contacts[0] + 1])
+            return number - 1 if number == 0 or not re.fullmatch(NO_VALUE, above) else None
+    return None
 
 
-def rows_in_file(source: str) -> Iterator[NumberedRow]:
-    import csv
+class Sheet:
+    """The people below a header, and the role of each column."""
 
-    text, delimiter, line = read_text(source, "--requests"), ",", 1
-    first = next(filter(header_key, io.StringIO(text[: 1 << 16], newline="")), "")
-    with suppress(csv.Error):  # a single column has no delimiter
-        delimiter = csv.Sniffer().sniff(first[:4096], ",;\t").delimiter
-    reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True
-    )
-    try:
-        for cells in reader:
-            yield f"line {line}", cells
-            line = reader.line_num + 1
-    except csv.Error:
-        raise UsageError(
-            f"--requests: line {line} has a misplaced quote, or a cell that is too long"
-        ) from None
+    def __init__(self, rows: Sequence[SheetRow], header_at: int) -> None:
+        header = rows[header_at].cells if header_at >= 0 else [""] * len(rows[0].cells)
+        self.header = [printable(" ".join(name.split())) or f"column {n}" for n, name in enumerate(header, 1)]
+        self.at, self.rows = rows[max(0, header_at)].at, list[SheetRow]()
+        for row in (row for row in rows[header_at + 1 :] if row.cells != header):
+            if row.hidden:
+                raise UsageError(f"--requests: {row.at} is hidden; show it if it is meant, or else delete it")
+            if any(row.cells[len(header) :]):
+                raise UsageError(
+                    f"--requests: {row.at} has more cells than the header on {self.at}; "
+                    "put a value that contains the separator in double quotes"
+                )
+            cells = ["" if re.fullmatch(NO_VALUE, cell) else cell for cell in row.cells]
+            self.rows.append(row._replace(cells=cells + [""] * (len(header) - len(cells))))
+        self.roles = list(map(header_role, self.header))
+        self.roles = [self.role_by_content(n) for n in range(len(header))]
 
+    def cells(self, column: int) -> list[str]:
+        return [row.cells[column] for row in self.rows if row.cells[column]]
 
-def rows_in_dicts(people: Iterable[Any]) -> Iterator[NumberedRow]:
-    people = as_list(people)
-    if not all(isinstance(person, Mapping) for person in people):
-        raise UsageError(
-            "requests takes a file's path, or a dict for each person, as to_dict('records') gives"
-        )
-    header = list(dict.fromkeys(column for person in people for column in person))
-    yield "the header", list(map(str, header))
-    for number, person in enumerate(people, 1):
-        yield f"row {number}", [str(person.get(column, "")) for column in header]
+    def mostly(self, column: int, fits: Callable[[str], object]) -> bool:
+        cells = self.cells(column)
+        return 2 * sum(bool(fits(cell)) for cell in cells) > len(cells)
 
+    def having(self, *roles: str, among: Iterable[int] | None = None) -> list[int]:
+        return [n for n in (range(len(self.roles)) if among is None else among) if self.roles[n] in roles]
 
-def columns_named(name: str, header: Sequence[str], option: str, line: str) -> list[int]:
-    found = [n for n, column in enumerate(header) if header_key(column) == header_key(name) != ""]
-    if not found:
-        raise UsageError(
-            f"{option}: {line} of the requests has no column {name!r}; "
-            "the header has to come first, with no title above it"
-        )
-    return found
+    def is_shared(self, column: int) -> bool:
+        """Whether different people have the same cell there, as they have the same clerk or status."""
+        own, first = self.having(*OWN_ROLES), dict[str, list[str]]()
+        people = ((row.cells[column], [row.cells[n] for n in own]) for row in self.rows)
+        return any(first.setdefault(cell, person) != person for cell, person in people if cell)
 
+    def role_by_content(self, column: int) -> str:
+        """Where the header leaves it open."""
+        role = self.roles[column]
+        if role == BARE_ID:
+            role = TICKET if self.mostly(column, re.compile(TICKET_NUMBER).fullmatch) else ID
+        if role == TICKET:  # a label is printed, so it must not be what somebody wrote
+            return role if self.mostly(column, lambda cell: digits_in(cell) and len(cell.split()) < 3) else ""
+        if role == STATE and not self.having(ADDRESS_PART, among=range(len(self.roles))[column - 1 :][:3]):
+            return ""  # of the ticket
+        if role == POSTAL_ADDRESS and self.mostly(column, is_contact):
+            return EMAIL
+        if not role and self.mostly(column, is_contact) and not self.is_shared(column):
+            return EMAIL if "@" in "".join(self.cells(column)) else PHONE_NUMBER
+        return role
 
-def default_columns(
-    header: Sequence[str], rows: Sequence[NumberedRow], labels: Sequence[int], line: str
-) -> list[int]:
-    """A column that is passed over in silence could be the one that finds the person."""
-    keys = {n: header_key(column) for n, column in enumerate(header) if n not in labels}
-    chosen = [n for n, key in keys.items() if re.fullmatch(IDENTIFYING, key)]
-    if not chosen:  # the line may be a person, so none of it is shown
-        raise UsageError(
-            f"--requests: {line} is no header that says name, e-mail, phone, address or customer id; "
-            "remove a title above the header, add a header, or name the columns with --columns"
-        )
-    for n, key in keys.items():
-        cells = [row[n] for _, row in rows if row[n]]
-        row_numbers = key in ("", "unnamed0") and all(re.fullmatch(r"\d{1,5}", cell) for cell in cells)
-        if cells and not (n in chosen or row_numbers or re.fullmatch(REFERENCE, key)):
+    def named(self, name: str, option: str) -> list[int]:
+        found = [n for n, column in enumerate(self.header) if header_key(column) == header_key(name)]
+        if not found:
+            raise UsageError(f"{option}: the header on {self.at} of the requests has no column {name!r}")
+        return found
+
+    def known_columns(self, labels: Sequence[int]) -> list[tuple[int, ...]]:
+        """The columns of each value, where the user chose none."""
+        chosen = [n for n in self.having(*OWN_ROLES, *NAME_ROLES, *ADDRESS_ROLES) if n not in labels]
+        groups = [g for g in self.grouped(chosen) if self.having(*OWN_ROLES, among=g)]
+        unknown = [n for n in self.having("") if n not in labels and not self.is_shared(n)]
+        names = [n for n in unknown if self.mostly(n, re.compile(LIKE_A_NAME).fullmatch)]
+        names = [n for n in names if self.mostly(n, lambda cell: " " in cell or not cell.islower())]
+        if names and not self.having(*NAME_ROLES, among=chosen):
+            raise UsageError(self.which_columns(groups, names))
+        if not groups:
             raise UsageError(
-                f"--requests: {line}: column {repr(header[n]) if key else n + 1} is not known to identify a "
-                "person, and a date or a country is found everywhere; choose with --columns A,B and --label C"
+                f"--requests: {self.at} names no column of names, e-mail addresses, phone numbers, "
+                "addresses or ids; choose with --columns A,B"
             )
-    return chosen
+        return groups
 
+    def which_columns(self, known: list[tuple[int, ...]], names: list[int]) -> str:
+        """A column that is passed over in silence could be the one that finds the person."""
 
-def joined_columns(header: Sequence[str], chosen: Sequence[int]) -> list[tuple[int, ...]]:
-    """The columns of each value. A first and a last name make one."""
-    firsts, lasts = (
-        [n for n in chosen if re.fullmatch(part, header_key(header[n]))] for part in (FIRST_NAME, LAST_NAME)
-    )
-    names: list[tuple[int, ...]] = [(first, last) for first in firsts for last in lasts]
-    return names + [(n,) for n in chosen if not any(n in name for name in names)]
+        def option(groups: Iterable[tuple[int, ...]]) -> str:
+            words = ("+".join(re.sub("[,+]", " ", self.header[n]) for n in group) for group in groups)
+            return f"--columns {shell_word(','.join(words))}"
 
+        are_halves = len(names) == 2 and not any(self.mostly(n, lambda cell: " " in cell) for n in names)
+        guessed = [tuple(names)] if are_halves else [(n,) for n in names]
+        unknown = " or ".join(repr(self.header[n]) for n in names)
+        choice = f"If so, add {option(sorted(guessed + known))}"
+        choice += f" and if not, {option(known)}" if known else ""
+        return f"--requests: no column is known to hold names, and {unknown} might. {choice}"
 
-def kind_of(column: str, text: str) -> str:
-    if "@" in text:
-        return EMAIL
-    if text.startswith("+") or re.search("tel|phone|mobile", header_key(column)):
-        return PHONE_NUMBER
-    if "name" in header_key(column) or not any(map(str.isdigit, text)):
-        return NAME
-    return POSTAL_ADDRESS if " " in text else ID
+    def chosen_columns(self, names: Iterable[str]) -> list[tuple[int, ...]]:
+        """The columns of each value, from --columns, in which A+B joins two."""
+        single, joined = set[int](), []
+        for name in names:
+            if "+" in name and header_key(name) not in map(header_key, self.header):
+                joined.append(tuple(self.named(part, "--columns")[0] for part in name.split("+")))
+            else:
+                single.update(self.named(name, "--columns"))
+        return sorted(joined + self.grouped(sorted(single)))
 
+    def grouped(self, chosen: Sequence[int]) -> list[tuple[int, ...]]:
+        """The parts of a name make one value, and so do those of an address."""
+        firsts, middles, lasts, names = (
+            self.having(role, among=chosen) for role in (FIRST_NAME, SECOND_NAME, LAST_NAME, NAME)
+        )
+        if bool(firsts) != bool(lasts):  # as in "Vorname, Name" and "Nombre, Apellidos"
+            firsts, lasts = firsts or names, lasts or names
+        groups: list[tuple[int, ...]] = [*itertools.product(firsts, lasts)]
+        groups += itertools.product(firsts, middles, lasts)
+        addresses = {street: [street] for street in self.having(POSTAL_ADDRESS, among=chosen)}
+        for part in self.having(HOUSE_NUMBER, ADDRESS_PART, STATE, among=chosen) if addresses else ():
+            addresses[max((n for n in addresses if n < part), default=min(addresses))].append(part)
+        for parts in addresses.values():
+            groups.append(tuple(sorted(parts, key=lambda n: (self.roles[n] in (ADDRESS_PART, STATE), n))))
+        return sorted(groups + [(n,) for n in chosen if not any(n in group for group in groups)])
 
-def request_on(line: str, label: str, cells: Iterable[tuple[str, str]]) -> Request:
-    request = Request(label, [], [])
-    for column, cell in (pair for pair in cells if pair[1]):
-        if re.fullmatch(SPOILT, cell):
+    def title_of(self, group: Sequence[int]) -> str:
+        return " + ".join(self.header[n] for n in group)
+
+    def text_in(self, row: SheetRow, group: Sequence[int]) -> str:
+        cells = {n: row.cells[n] for n in group if row.cells[n]}
+        for column, cell in ((self.header[n], cell) for n, cell in cells.items()):
+            if re.fullmatch(SPOILT, cell):
+                raise UsageError(
+                    f"--requests: {row.at}: a spreadsheet has spoilt {column!r}; save it as text"
+                )
+            if "?" in cell and "=" not in cell:
+                raise UsageError(f"--requests: {row.at}: {column!r} {LOST_LETTER}")
+        if self.having(POSTAL_ADDRESS, among=group):
+            if not self.having(POSTAL_ADDRESS, among=cells):
+                return ""  # a town is nobody's own
+            parts = self.having(ADDRESS_PART, STATE, among=cells)
+            return ", ".join(
+                [" ".join(cells[n] for n in cells if n not in parts), *map(cells.__getitem__, parts)]
+            )
+        text = " ".join(cells.values())
+        whole = (cells[n] for n in self.having(NAME, among=cells) if len(cells) > 1)
+        return next((name for name in whole if set(text.split()) == set(name.split())), text)
+
+    def request_on(self, row: SheetRow, label: str, groups: Sequence[tuple[int, ...]]) -> Request:
+        request = Request(label, [], [], [])
+        for group in groups:
+            column, roles = self.title_of(group), (self.roles[n] for n in group)
+            kind = next((KIND_OF_ROLE[role] for role in roles if role in KIND_OF_ROLE), "")
+            cell = CellValues(self.text_in(row, group), kind)
+            if cell.is_unclear:
+                request.unsearched.append(f"column {column!r} is not one plain value; write each on a line")
+            for value in cell.values:
+                if value.kind == ID and is_too_short(value.text):
+                    request.short_ids.append((column, value.text))
+                    continue
+                try:
+                    value = value._replace(text=checked_value(value.text, f"column {column!r}"))
+                except UsageError as error:
+                    request.unsearched.append(f"not searched: {error}")
+                else:
+                    if value not in (known for _, known in request.values):
+                        request.values.append((column, value))
+        if not request.values and not request.short_ids:
             raise UsageError(
-                f"--requests: {line}: a spreadsheet has spoilt {column!r}; save that column as text"
+                "; ".join([f"--requests: {row.at} has no value to search for", *request.unsearched])
             )
-        if "?" in cell and "=" not in cell:
-            raise UsageError(f"--requests: {line}: {column!r} {LOST_LETTER}")
-        # Excel's way to keep a leading zero, and what pandas makes of whole numbers beside an empty cell.
-        cell = re.sub(r'^="(.*)"$|^(\d+)\.0$', r"\1\2", cell)
-        try:
-            text = checked_value(cell, f"column {column!r}")
-            request.values.append((column, Value(text, kind_of(column, text))))
-        except UsageError as error:
-            request.unsearched.append(f"not searched: {error}")
-    if not request.values:
-        raise UsageError("; ".join([f"--requests: {line} has no value to search for", *request.unsearched]))
-    return request
+        return request
 
 
-def filled_rows(source: RequestSource) -> list[NumberedRow]:
-    rows = (
-        rows_in_file(os.fspath(source)) if isinstance(source, (str, os.PathLike)) else rows_in_dicts(source)
-    )
-    filled = []
-    for line, cells in (row for row in rows if any(map(str.strip, row[1]))):
-        filled.append((line, [cell.strip() for cell in cells[:MOST_COLUMNS]]))
-        if len(filled) > MOST_PEOPLE + 1 or any(map(str.strip, cells[MOST_COLUMNS:])):
-            raise UsageError(
-                f"--requests: {line} is past the limit of {MOST_PEOPLE:,} people or {MOST_COLUMNS} columns"
-            )
-    return filled
+def sheet_of_people(source: RequestSource, wanted: set[str]) -> Sheet:
+    """The people of a second sheet might be the staff, so there must be only one."""
+    found = [(rows, header_in(rows, wanted)) for rows in sheets_of(source) if rows]
+    tables = [(rows, at) for rows, at in found if at is not None and rows[at + 1 :]]
+    if len(tables) > 1:
+        tables = [(rows, at) for rows, at in tables if {*map(header_role, rows[at].cells)} & {*OWN_ROLES}]
+        if len(tables) != 1:
+            raise UsageError("--requests: several sheets may list people; hide all but the one that is meant")
+    if not tables:
+        raise UsageError(
+            "--requests: expected a header such as name,email and below it one row for each person; "
+            "for other headers, name the columns with --columns A,B"
+        )
+    return Sheet(*tables[0])
 
 
 def read_requests(
     source: RequestSource, columns: Iterable[str] | str | None, label: str | None
 ) -> RequestTable:
-    """The people in a CSV or TSV file, or in a list of dicts. No message shows a cell."""
-    rows = filled_rows(source)
-    if len(rows) < 2:
-        raise UsageError("--requests: expected a header, and below it one row for each person")
-    first, header = rows[0][0], list(map(printable, rows.pop(0)[1]))
-    rows = [
-        (line, ["" if c in NO_VALUE else c for c in row] + [""] * (len(header) - len(row)))
-        for line, row in rows
-    ]
-    labels = [] if label is None else columns_named(label, header, "--label", first)[:1]
-    if columns is None:
-        chosen = default_columns(header, rows, labels, first)
-    else:
-        names = columns.split(",") if isinstance(columns, str) else columns
-        chosen = sorted({n for name in names for n in columns_named(name, header, "--columns", first)})
-    if set(labels) & set(chosen):
+    """The people in a CSV or .xlsx file, or in a list of dicts."""
+    names = None if columns is None else columns.split(",") if isinstance(columns, str) else list(columns)
+    wanted = {header_key(part) for name in [*(names or ()), label or ""] for part in name.split("+")}
+    sheet = sheet_of_people(source, wanted - {""})
+    labels = [] if label is None else sheet.named(label, "--label")[:1]
+    groups = sheet.known_columns(labels) if names is None else sheet.chosen_columns(names)
+    searched = {n for group in groups for n in group}
+    if searched.intersection(labels):
         raise UsageError("--label is printed and not searched, so it cannot be one of --columns")
-    parts = [(" + ".join(header[n] for n in part), part) for part in joined_columns(header, chosen)]
-    if len(parts) * len(rows) > MOST_VALUES:
+    if len(groups) * len(sheet.rows) > MOST_VALUES:
         raise UsageError(
             f"--requests: people times columns is over the limit of {MOST_VALUES:,}; split the file"
         )
-    people, lines = list[Request](), dict[str, str]()
-    for number, (line, row) in enumerate(rows, 1):
-        if any(row[len(header) :]):
-            raise UsageError(
-                f"--requests: {line} has more cells than the header on {first}; remove a title above the "
-                "header, or put a value that contains the separator in double quotes"
-            )
-        name = (row[labels[0]] if labels else "") or f"request {number}"
-        if lines.setdefault(name, line) != line:
-            raise UsageError(
-                f"--requests: {line} repeats the label of {lines[name]}; each person needs their own"
-            )
-        cells = ((column, " ".join(row[n] for n in part).strip()) for column, part in parts)
-        people.append(request_on(line, name, cells))
-    others = [column for n, column in enumerate(header) if column and n not in chosen]
-    return RequestTable(people, [column for column, _ in parts], others)
+    tickets = sorted(
+        set(sheet.having(TICKET)) - searched, key=lambda n: (header_role(sheet.header[n]) != TICKET, n)
+    )
+    labels = labels or tickets[:1]
+    people: dict[str, Request] = {}
+    for number, row in enumerate(sheet.rows, 1):
+        name = "".join(row.cells[n] for n in labels)
+        if not any(row.cells[n] for n in searched) and not re.fullmatch(r"\S*\d\S*", name):
+            continue  # a total or a remark
+        name = name or f"request {number}"
+        name = f"{name} ({row.at})" if name in people else name  # one ticket may name two people
+        people[name] = sheet.request_on(row, name, groups)
+    if not people:
+        raise UsageError("--requests: no row has a value to search for")
+    cells = (cell for n in sheet.having(USER_ID, among=searched) for cell in sheet.cells(n))
+    user_ids = [value.text for cell in cells for value in CellValues(cell, ID).values]
+    others = [name for n, name in enumerate(sheet.header) if n not in {*searched, *labels} and sheet.cells(n)]
+    return RequestTable(list(people.values()), list(map(sheet.title_of, groups)), others, user_ids)

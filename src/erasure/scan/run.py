@@ -19,8 +19,9 @@ from ..report.report import Report, report_of
 from ..stores.base import Count
 from ..stores.explain import scan_findings
 from .mask import Mask
-from .requests import Request, RequestSource
+from .requests import Request
 from .search import Search, checked_search, roots_of
+from .sheets import RequestSource
 from .workers import ScanPool, read_roots
 
 MOST_REPEATED = 3  # unread files that each result names; the report's `unread` has them all
@@ -40,7 +41,8 @@ def value_result(
 
 def person_result(name: str, person: Request, results: Sequence[Result]) -> Result:
     """`results` has one for each of their values."""
-    result = Result(name, checked=results[0].checked, problems=list(person.unsearched))
+    result = Result(name, checked=["text", "index"], problems=list(person.unsearched))
+    result.problems += [f"not searched: column {column!r} is too short" for column, _ in person.short_ids]
     for (column, _), part in zip(person.values, results):
         result.findings += [replace(finding, column=column) for finding in part.findings]
         result.problems += [f"{problem} (column {column})" for problem in part.problems]

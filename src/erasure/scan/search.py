@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from ..match.matcher import texts_among
 from ..model.errors import UsageError, as_list
 from .mask import Mask
-from .requests import RequestSource, RequestTable, read_requests
+from .requests import RequestTable, read_requests
+from .sheets import RequestSource
 from .values import checked_value, checked_vector
 
 

@@ -30,6 +30,21 @@ SEVERAL_VALUES = (
     r"\S {3,}\S",  # aligned columns
     r"\w@\S+\s|\s\S+@\w",  # an e-mail address beside other words
 )
+EMAIL_IN_TEXT = r"""[^\s<>()[\]{},;:|/"'`\u2018-\u201f«»][^\s<>()[\]{},;:|/"`]{0,99}@[\w-]+(?:\.[\w-]+)+"""
+# What a value is pasted with: quotes and brackets, a list's mark, and a word such as `tel:` or `Name: `.
+QUOTES = "\"'`\u2018-\u201f«»\u2039\u203a「」<>[\\]*"
+PREFIX = r"[-\u2013\u2022] |(?i:mailto|tel|sms|phone|e-?mail|name|id)[:=]|[^\W\d][\w -]{0,15}: "
+PADDING = rf"[\s{INVISIBLE}{QUOTES},;]"
+WRAPPING = rf"^(?:{PADDING}|{PREFIX})+|(?<!{PADDING}){PADDING}+$"
+
+
+def unwrapped(text: str) -> str:
+    return re.sub(WRAPPING, "", text)
+
+
+def is_too_short(value: str) -> bool:
+    raw = unicodedata.normalize("NFC", value).encode("utf-8", "replace")
+    return len(raw) < (6 if raw.isdigit() else 5) or len(letters_in(value)) < 3
 
 
 def checked_value(value: str, name: str) -> str:
@@ -43,28 +58,33 @@ def checked_value(value: str, name: str) -> str:
     value = re.sub(rf"^[\s{INVISIBLE}]+|[\s{INVISIBLE}]+$", "", value)
     if re.search("[\0-\x08\x0e-\x1f\ufffd]", value):
         raise UsageError(f"{name} has control characters or a wrong encoding; save it as UTF-8")
-    raw = unicodedata.normalize("NFC", value).encode()
-    if len(raw) < (6 if raw.isdigit() else 5) or len(letters_in(value)) < 3:
+    if is_too_short(value):
         raise UsageError(f"{name} is too short to tell from chance; use the full name or address")
     if value.lower().endswith((".txt", ".csv")) and os.path.isfile(value):
         raise UsageError(f"{name} is the name of a file; a file of values goes with --values")
-    if len(raw) > MAX_VALUE:
+    if len(unicodedata.normalize("NFC", value).encode()) > MAX_VALUE:
         raise UsageError(f"{name} is over {MAX_VALUE} bytes; search for a telling part of it")
     return value
 
 
-def read_text(source: str, flag: str, most: int = MOST_TEXT_MB) -> str:
-    """A file or standard input, in an encoding that is certain."""
+def read_input(source: str, flag: str, most: int = MOST_TEXT_MB) -> bytes:
+    """A file or standard input."""
     try:
         with nullcontext(sys.stdin.buffer) if source == "-" else open(source, "rb") as file:
             data = file.read((most << 20) + 1)
-        if len(data) > most << 20:
-            raise UsageError(f"{flag}: the file is over {most} MB; split it, and scan with each part")
-        wide = data.startswith((b"\xff\xfe\0\0", b"\0\0\xfe\xff"))
-        marked = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-        text = data.decode("utf-32" if wide else "utf-16" if marked else "utf-8-sig")
     except OSError as error:  # not named: it may be a value that was meant for --value
         raise UsageError(f"{flag}: cannot read the file: {describe(error)}") from None
+    if len(data) > most << 20:
+        raise UsageError(f"{flag}: the file is over {most} MB; split it, and scan with each part")
+    return data
+
+
+def text_of(data: bytes, flag: str) -> str:
+    """In an encoding that is certain."""
+    wide = data.startswith((b"\xff\xfe\0\0", b"\0\0\xfe\xff"))
+    marked = data.startswith((b"\xff\xfe", b"\xfe\xff"))
+    try:
+        text = data.decode("utf-32" if wide else "utf-16" if marked else "utf-8-sig")
     except UnicodeError:
         text = "\0"
     if "\0" in text:
@@ -77,7 +97,7 @@ def read_text(source: str, flag: str, most: int = MOST_TEXT_MB) -> str:
 def read_values(source: str) -> list[str]:
     """One value a line. A spreadsheet's quotes and empty columns are taken off."""
     padding = rf'^(?:[\s{SEPARATORS}{INVISIBLE}]|""(?![^,;\t]))+|(?:[\s{SEPARATORS}]|(?<=[,;\t])"")+$'
-    raw = read_text(source, "--values").splitlines()
+    raw = text_of(read_input(source, "--values"), "--values").splitlines()
     if sum(map(bool, raw)) > MOST_LINES:
         raise UsageError(
             f"--values: the file has over {MOST_LINES:,} lines; split it, and scan with each part"
@@ -109,7 +129,8 @@ def value_on(line: str, name: str, divided: bool) -> str:
 
 def read_vectors(source: str) -> list[Sequence[float]]:
     """A JSON array of arrays, or one array a line. They are packed one by one, to save memory."""
-    text, vectors = read_text(source, "--vectors", MOST_VECTORS_MB), list[Sequence[float]]()
+    text = text_of(read_input(source, "--vectors", MOST_VECTORS_MB), "--vectors")
+    vectors: list[Sequence[float]] = []
 
     def take(match: re.Match[str]) -> str:
         if len(vectors) == MOST_LINES or len(match[0]) > MOST_TEXT_MB << 20:
