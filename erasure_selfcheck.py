@@ -1592,20 +1592,33 @@ class Prefilter:
 # ==== match/vectors ===============================================================================
 # A vector in any width and byte order, within rounding.
 
-# (struct code, bytes from one number to the next). Pickle, CBOR and msgpack tag each number.
-VECTOR_LAYOUTS = (("e", 2), ("e", 3), ("f", 4), ("f", 5), ("d", 8), ("d", 9))
+BFLOAT16, INT8 = "bf", "b"  # the other types go by their struct code too, but bfloat16 has none
+# (type, bytes from one number to the next). Pickle, CBOR and msgpack tag each number.
+VECTOR_LAYOUTS = (("e", 2), ("e", 3), ("f", 4), ("f", 5), ("d", 8), ("d", 9), (BFLOAT16, 2), (INT8, 1))
+WIDTHS = {"e": 2, "f": 4, "d": 8, BFLOAT16: 2, INT8: 1}
 # (byte, mask): the bits of a big-endian number that are telling, yet survive rounding.
-SIGNATURE = {"e": (0, 0xFF), "f": (1, 0xF0), "d": (1, 0xFE)}
+SIGNATURE = {"e": (0, 0xFF), "f": (1, 0xF0), "d": (1, 0xFE), BFLOAT16: (1, 0xF0), INT8: (0, 0xFF)}
 HALF_A_DIGIT = 0.51  # how far rounding moves a number, in units of its last place
-FLOAT16_ERROR, THREE_DIGITS_ERROR = 0.001, 0.006  # relative to the number itself
+FLOAT16_ERROR, THREE_DIGITS_ERROR, BFLOAT16_ERROR = 0.001, 0.006, 0.008  # relative to the number itself
 NOISE = 0.004  # allowed on every number, relative to the vector's root mean square
 WHOLE_ENOUGH = 64  # so many numbers in a row identify a vector whose remainder is cut off
+LEAST_INT8 = 24  # numbers besides 0; fewer single bytes could turn up by chance
+
+
+def number_in_bytes(data: bytes, code: str, order: str) -> float:
+    if code == BFLOAT16:  # the upper half of a float32
+        data, code = data + b"\0\0" if order == ">" else b"\0\0" + data, "f"
+    return float(struct.unpack(order + code, data)[0])
 
 
 @functools.lru_cache(maxsize=256)
 def signatures(code: str, number: float, tolerance: float) -> tuple[bytes, ...]:
     """Every signature of a number within the tolerance."""
     index, mask = SIGNATURE[code]
+    if code == INT8:
+        return tuple(
+            bytes([n & mask]) for n in range(round(number - tolerance), round(number + tolerance) + 1)
+        )
     if number == 0:
         return (b"\0", b"\x80") if code == "e" else (b"\0",)
     limit = 65504 if code == "e" else 3e38
@@ -1614,7 +1627,7 @@ def signatures(code: str, number: float, tolerance: float) -> tuple[bytes, ...]:
     near = [number + tolerance * step / 8 for step in range(-8, 9)]
     if tolerance < abs(number) / 64:  # too narrow to span more than two signatures
         near = [near[0], near[-1]]
-    return tuple({bytes([struct.pack(">" + code, x)[index] & mask]) for x in near})
+    return tuple({bytes([struct.pack(">" + code[-1], x)[index] & mask]) for x in near})
 
 
 def vector_fault(vector: Sequence[Any]) -> str:
@@ -1629,10 +1642,9 @@ def vector_fault(vector: Sequence[Any]) -> str:
 class VectorForm:
     """One vector, as given or normalised, and how far rounding may have moved each number."""
 
-    def __init__(self, needle: int, numbers: Sequence[float], rounding: float, relative: float) -> None:
-        self.needle, self.numbers = needle, numbers
+    def __init__(self, needle: int, numbers: Sequence[float], tolerances: Sequence[float]) -> None:
+        self.needle, self.numbers, self.tolerances = needle, numbers, tolerances
         self.scale = math.hypot(*numbers) / math.sqrt(len(numbers))
-        self.tolerances = [abs(x) * relative + max(self.scale * NOISE, rounding) for x in numbers]
 
     @classmethod
     def both(cls, needle: int, numbers: Sequence[float], printed: bool) -> Iterator[VectorForm]:
@@ -1643,10 +1655,23 @@ class VectorForm:
         three_digits = printed or all(float(f"{x:.3g}") == x for x in numbers)
         relative = THREE_DIGITS_ERROR if three_digits else FLOAT16_ERROR
         for length in {1, norm if abs(norm - 1) > 1e-4 else 1}:
-            third_decimal = (
-                min(HALF_A_DIGIT / 1000, norm / length / math.sqrt(len(numbers)) / 20) if printed else 0
-            )
-            yield cls(needle, [x / length for x in numbers], rounding / length + third_decimal, relative)
+            scaled, scale = [x / length for x in numbers], norm / length / math.sqrt(len(numbers))
+            third_decimal = min(HALF_A_DIGIT / 1000, scale / 20) if printed else 0
+            least = max(scale * NOISE, rounding / length + third_decimal)
+            yield cls(needle, scaled, [abs(x) * relative + least for x in scaled])
+
+    def stored_as(self, code: str) -> Iterator[VectorForm]:
+        """Itself, but in the two coarse types. For int8, USearch scales it to a length of 127, and cuts."""
+        pairs = zip(self.numbers, self.tolerances)
+        if code == BFLOAT16:
+            yield VectorForm(self.needle, self.numbers, [t + abs(x) * BFLOAT16_ERROR for x, t in pairs])
+        elif code != INT8:
+            yield self
+        elif abs(math.hypot(*self.numbers) - 1) <= 1e-4:
+            ranges = [(int(127 * (x - t)), int(127 * (x + t))) for x, t in pairs]
+            if sum(low > 0 or high < 0 for low, high in ranges) >= LEAST_INT8:
+                middles = [(low + high) / 2 for low, high in ranges]
+                yield VectorForm(self.needle, middles, [(high - low) / 2 for low, high in ranges])
 
     def anchors(self, code: str) -> Iterator[tuple[int, set[bytes]]]:
         """(index, anchors) for a stretch in each half: one of them may be cut or overwritten."""
@@ -1655,7 +1680,8 @@ class VectorForm:
         # Allow more spellings until the anchor is long enough. Where nearly all numbers are tiny,
         # only their own digits can make one.
         attempts = [(most, self.tolerances) for most in (2, 8, 32, 256)]
-        attempts.append((32, [abs(x) / 1000 for x in self.numbers]))
+        if code != INT8:
+            attempts.append((32, [abs(x) / 1000 for x in self.numbers]))
         for first in {telling[0], telling[len(telling) // 2]} if count >= 64 else {0}:
             first = max(0, min(first, count - 32))
             stretch = range(first, min(count, first + 64))
@@ -1666,13 +1692,13 @@ class VectorForm:
                     break
             yield first + start, anchors
 
-    def stands_at(self, data: bytes, origin: int, layout: str, stride: int, start: int) -> bool:
+    def stands_at(self, data: bytes, origin: int, code: str, order: str, stride: int, start: int) -> bool:
         """Whether number i is at origin + i * stride, for enough i around `start`."""
 
         def stored(i: int) -> float:
             at = origin + i * stride
-            inside = 0 <= at <= len(data) - struct.calcsize(layout)
-            return float(struct.unpack_from(layout, data, at)[0]) if inside else math.nan
+            inside = 0 <= at <= len(data) - WIDTHS[code]
+            return number_in_bytes(data[at : at + WIDTHS[code]], code, order) if inside else math.nan
 
         count, matched = len(self.numbers), 0
         for side in (range(start, count), range(start - 1, -1, -1)):
@@ -1700,7 +1726,7 @@ class VectorMatcher:
         self.owners: dict[str, dict[bytes, list[tuple[VectorForm, int]]]] = {}
         for code in "d" if printed else SIGNATURE:
             self.owners[code] = defaultdict(list)
-            for form in forms:
+            for form in (stored for given in forms for stored in given.stored_as(code)):
                 for start, anchors in form.anchors(code):
                     for anchor in anchors:
                         self.owners[code][anchor].append((form, start))
@@ -1711,18 +1737,18 @@ class VectorMatcher:
 
     def in_binary(self, data: bytes, found: Found) -> None:
         for code, stride in VECTOR_LAYOUTS:
-            if code not in self.sieves:
+            if not self.sieves.get(code):
                 continue
             masked = bytearray(data + bytes(-len(data) % stride)).translate(self.masks[code])
             lanes = b"".join(masked[lane::stride] for lane in range(stride))
             big = SIGNATURE[code][0]
-            orders = {">": big, "<": struct.calcsize(code) - 1 - big}
+            orders = {">": big, "<": WIDTHS[code] - 1 - big}
             for anchor, at in (hit for sieve in self.sieves[code] for hit in sieve.find(lanes)):
                 lane, index = divmod(at, len(masked) // stride)
                 for form, start in self.owners[code][anchor]:
                     origin = lane + (index - start) * stride
                     if form.needle not in found and any(
-                        form.stands_at(data, origin - shift, order + code, stride, start)
+                        form.stands_at(data, origin - shift, code, order, stride, start)
                         for order, shift in orders.items()
                     ):
                         found[form.needle] = EXACT
@@ -6219,6 +6245,11 @@ class Store:
     def is_at(cls, folder: Path) -> bool:
         return any(any(folder.glob(landmark)) for landmark in cls.landmarks)
 
+    @classmethod
+    def is_file(cls, path: Path) -> bool:
+        """A further test of a file that starts with its `head`."""
+        return True
+
     @staticmethod
     def holds_stray_memory(path: str) -> bool:
         return False
@@ -6606,6 +6637,177 @@ class App(Backend):
         gc.collect()
 
 
+# ==== stores/hnsw =================================================================================
+# The index files of hnswlib and USearch. Both mark a vector as deleted, and keep it to route searches.
+#
+# The layouts are those of hnswlib's hnswalg.h, and of USearch's index.hpp and index_dense.hpp.
+
+HNSWLIB_HEADER = Layout("<16xQQQQ48x", "elements size label_offset vector_offset")
+USEARCH_MATRIX = Layout("<II", "rows width")
+USEARCH_HEADER = Layout("<15xBB8xQ31x8xQQ16x", "key_type slot_type deleted upper_links base_links")
+USEARCH_FREE_KEYS = {14: 2**64 - 1, 20: 2**63 - 1}  # by the type of the keys: unsigned, signed
+USEARCH_32_BIT_SLOTS = 15
+
+
+class Graph(NamedTuple):
+    """Where an index file has each node."""
+
+    vectors: range  # the offset of each node's vector
+    width: int  # of a vector, in bytes
+    links: Sequence[
+        int
+    ]  # the offset of each node's neighbours: a count in four bytes, and four bytes for each
+    deleted: set[int]
+
+    def vector(self, file: IO[bytes], node: int) -> bytes:
+        return read_at(file, self.vectors[node], self.width)
+
+    def live_nodes(self) -> Iterator[int]:
+        return (node for node in range(len(self.vectors)) if node not in self.deleted)
+
+    def stand_ins(self, file: IO[bytes]) -> dict[int, int]:
+        """For each deleted node that has a path to one, a live node at the end of the shortest."""
+        waiting, found = {node: self.neighbours(file, node) for node in self.deleted}, dict[int, int]()
+        while reached := {
+            node: found.get(other, other)
+            for node, others in waiting.items()
+            for other in others
+            if other not in waiting
+        }:
+            found |= reached
+            waiting = {node: others for node, others in waiting.items() if node not in reached}
+        return found
+
+    def neighbours(self, file: IO[bytes], node: int) -> list[int]:
+        (count,) = struct.unpack("<H2x", read_at(file, self.links[node], 4))
+        return list(struct.unpack(f"<{count}I", file.read(4 * count)))
+
+
+def marked_elements(file: IO[bytes], offsets: range) -> set[int]:
+    """hnswlib's deleted elements, which is how Chroma keeps them too. The mark follows the count of links."""
+    return {node for node, at in enumerate(offsets) if read_at(file, at + 2, 1)[0] & 1}
+
+
+class GraphIndex(Store):
+    """It is not built again: hnswlib's file does not say which distance it was built for."""
+
+    shows_live = False
+    cost = "writes a live neighbour's vector over each deleted one; the graph and all other bytes stay"
+
+    def graph(self, file: IO[bytes]) -> Graph:
+        raise NotImplementedError
+
+    def census(self) -> Iterator[Count]:
+        """A deleted vector that is a copy of a live one, or zeros, tells nothing."""
+        with open_file(self.root) as file:
+            graph = self.graph(file)
+            left = {hash(graph.vector(file, node)) for node in graph.deleted} - {hash(bytes(graph.width))}
+            if left:
+                left.difference_update(hash(graph.vector(file, node)) for node in graph.live_nodes())
+        yield Count("", f"deleted {self.name} vectors", len(left), self.causes[0].id, "vector")
+
+    def survivors(self, job: Cleaning) -> Iterator[tuple[str, Any]]:
+        with open_file(self.root) as file:
+            graph, start = self.graph(file), 0
+            for end in [*sorted(graph.vectors[node] for node in graph.deleted), file.seek(0, 2)]:
+                yield from (("bytes", (start, piece)) for piece in enumerate(pieces_of(file, start, end)))
+                start = end + graph.width
+
+    def clean(self, job: Cleaning) -> None:
+        """Zeros in its place would lead searches away from the node, and so from those behind it."""
+        with open(self.root, "r+b") as file:
+            graph = self.graph(file)
+            stand_ins = graph.stand_ins(file)
+            for node in graph.deleted:
+                vector = graph.vector(file, stand_ins[node]) if node in stand_ins else bytes(graph.width)
+                file.seek(graph.vectors[node])
+                file.write(vector)
+
+
+class HnswlibIndex(GraphIndex):
+    name = "hnswlib"
+    # It has no magic: an offset of 0, five sizes, the entry point, M, 2M, M again, and 1 / ln(M).
+    head = rb"\0{8}(?:.{4}\0{4}){2}(?:.{3}\0{5}){3}.{8}(..\0{6})..\0{6}\1.{7}\?"
+    causes = (
+        Cause(
+            "hnswlib.marked",
+            "by design mark_deleted() keeps the vector",
+            BY_CLEAN,
+            "nmslib/hnswlib#136",
+            also_live=True,
+        ),
+    )
+
+    def graph(self, file: IO[bytes]) -> Graph:
+        header, start = HNSWLIB_HEADER.at(file, 0), HNSWLIB_HEADER.size
+        end = start + header.elements * header.size
+        if end > file.seek(0, 2) or not 0 < header.vector_offset < header.label_offset < header.size:
+            raise Unreadable("it is damaged or cut off")
+        links, vectors = (range(start + offset, end, header.size) for offset in (0, header.vector_offset))
+        return Graph(vectors, header.label_offset - header.vector_offset, links, marked_elements(file, links))
+
+
+class UsearchIndex(GraphIndex):
+    name = "usearch"
+    head = rb"(?!\0{4})....(?!\0\0)..\0\0"  # the rows and the width of its matrix, which the magic follows
+    causes = (
+        Cause(
+            "usearch.removed",
+            "by design remove() keeps the vector until an add takes its slot",
+            BY_CLEAN,
+            "unum-cloud/USearch#726",
+            also_live=True,
+        ),
+    )
+
+    @classmethod
+    def is_file(cls, path: Path) -> bool:
+        matrix = USEARCH_MATRIX.of(file_bytes(path, 0, USEARCH_MATRIX.size))
+        end = USEARCH_MATRIX.size + matrix.rows * matrix.width
+        return end < path.stat().st_size and file_bytes(path, end, 7) == b"usearch"
+
+    def graph(self, file: IO[bytes]) -> Graph:
+        """After the header come each node's level, and then each node: its key, its level and its links."""
+        rows, width = USEARCH_MATRIX.at(file, 0)
+        vectors = range(USEARCH_MATRIX.size, USEARCH_MATRIX.size + rows * width, width)
+        header = USEARCH_HEADER.at(file, vectors.stop)
+        if header.key_type not in USEARCH_FREE_KEYS or header.slot_type != USEARCH_32_BIT_SLOTS:
+            raise Unreadable("it has a layout that is not known")
+        levels = struct.unpack(f"<{rows}H", file.read(2 * rows))
+        sizes = (14 + 4 * header.base_links + level * (4 + 4 * header.upper_links) for level in levels)
+        *nodes, end = itertools.accumulate(sizes, initial=file.tell())
+        if end > file.seek(0, 2):
+            raise Unreadable("it is damaged or cut off")
+        free = struct.pack("<Q", USEARCH_FREE_KEYS[header.key_type])
+        deleted = {node for node, at in enumerate(nodes) if read_at(file, at, 8) == free}
+        if len(deleted) != header.deleted:
+            raise Unreadable("its header and its keys disagree on how many vectors were removed")
+        return Graph(vectors, width, [at + 10 for at in nodes], deleted)
+
+
+# ==== stores/mem0/history =========================================================================
+# mem0 keeps its history apart from its vector store, by default in the user's home folder.
+
+MEM0_FIELDS = {"data", "hash", "created_at"}  # every memory has these
+NEEDS_HISTORY = Count("", "whether mem0's history was scanned too", 0)
+NO_HISTORY = (
+    "it is mem0's, whose history keeps every deleted text and was not scanned; "
+    "scan that too: it is ~/.mem0/history.db unless history_db_path or MEM0_DIR is set"
+)
+
+
+def history_needed(file: str, collections: Iterable[str], fields: Iterable[str]) -> Iterator[Count]:
+    """For the census of a vector store. An emptied collection is known only by mem0's default name."""
+    if "mem0" in collections or MEM0_FIELDS.issubset(fields):
+        yield NEEDS_HISTORY._replace(file=file)
+
+
+def missing_histories(counts: Collection[Count]) -> set[Gap]:
+    if any(count.store == "mem0" for count in counts):
+        return set()
+    return {Gap(count.file, UNAVAILABLE, NO_HISTORY) for count in counts if count.what == NEEDS_HISTORY.what}
+
+
 # ==== stores/chroma/files =========================================================================
 # What Chroma's database and index files hold that no record owns any more.
 
@@ -6634,10 +6836,11 @@ def is_hnsw_file(path: str) -> bool:
 
 def hnsw_elements(folder: Path) -> tuple[int, int]:
     """How many elements a Chroma index holds, and the size of one."""
-    version, count, size = struct.unpack("<I16xQQ", file_bytes(folder / "header.bin", 0, 36))
-    if version != 1 or not 8 < size < 1 << 20:
+    data = file_bytes(folder / "header.bin", 0, 100)  # a version, and then hnswlib's header
+    header = HNSWLIB_HEADER.of(data, 4)
+    if not data.startswith(b"\1\0\0\0") or not 8 < header.size < 1 << 20:
         raise Unreadable("its header is not one that is known")
-    return count, size
+    return header.elements, header.size
 
 
 def log_number(value: Any) -> int:
@@ -6722,6 +6925,9 @@ class ChromaRows:
         yield Count(CHROMA_DATABASE, "ids of deletes in Chroma's log", deletes)
         ownerless = sum(len(self.dead_in(table)) for table in CHROMA_OWNERS)
         yield Count(CHROMA_DATABASE, "Chroma rows without an owner", ownerless, "chroma.ownerless")
+        names = (name.decode("latin-1") for (name,) in select(self.db, "collections", "name") if name)
+        first_keys = itertools.islice(select(self.db, "embedding_metadata", "key"), 100)
+        yield from history_needed(CHROMA_DATABASE, names, (key.decode("latin-1") for (key,) in first_keys))
 
 
 def count_in_hnsw(folder: Path, rows: ChromaRows | None) -> Count:
@@ -6731,7 +6937,7 @@ def count_in_hnsw(folder: Path, rows: ChromaRows | None) -> Count:
         what = "vectors in an orphaned Chroma segment" if count else "folder of a deleted Chroma collection"
         return Count(name, what, count or 1, "chroma.orphan", "vector")
     with open_file(folder / "data_level0.bin") as file:
-        marked = sum(read_at(file, i * size + 2, 1)[0] & 1 for i in range(count))
+        marked = len(marked_elements(file, range(0, count * size, size)))
     unsynced = rows.unsynced(folder) if rows else 0
     return Count(name, "deleted HNSW elements", marked + unsynced, "chroma.hnsw", "vector")
 
@@ -7431,6 +7637,45 @@ class DelentiaStore(RowStore):
 
     def rows_to_remove(self, db: Database, job: Cleaning) -> dict[str, set[int]]:
         return {}
+
+
+# ==== stores/embedding_cache ======================================================================
+# Files that hold one vector and nothing else, as LangChain's CacheBackedEmbeddings writes them.
+
+# Each has 32 floats or more, as in [0.0132, -0.2087, ...]. Measurements seldom have both signs.
+JSON_VECTOR = rb"\[(?=[^\]]*[\s,]-\d)(?:\s*-?\d\d?(?:\.\d+)?(?:e-\d+)?,){31}(?=[^\]]*\.\d{3})"
+PICKLED_VECTOR = rb"\x80.(?:\x95.{8})?\](?:\x94|q\0)\((?=(?:G.{8})*G[\xb0-\xc0])(?:G.{8}){32}"
+NUMPY_VECTOR = rb"\x93NUMPY.{4}\{'descr': '<f[24]', 'fortran_order': False, 'shape': \((?:1, )?\d{3,4},?\)"
+EMPTY_THE_CACHE = "if it is a cache, empty it: the application fills it again from the texts that stay"
+
+
+class EmbeddingCache(Store):
+    """All such files of one folder. They are named for a hash of the text, so nothing says whose each is."""
+
+    name, shows_live = "embedding-cache", False
+    head = b"|".join([JSON_VECTOR, PICKLED_VECTOR, NUMPY_VECTOR])
+    cost = "none: only you know whether the files are a cache"
+    causes = (
+        Cause(
+            "embedding-cache.entry",
+            "a cache keeps a text's vector after the text is gone",
+            Remedy(EMPTY_THE_CACHE),
+        ),
+    )
+
+    def __init__(self, root: Path) -> None:
+        super().__init__(root if root.is_dir() else root.parent)
+
+    def owns(self, path: Path) -> bool:
+        is_beside = path.parent == self.root and path.is_file()
+        return is_beside and bool(compiled(self.head).match(file_bytes(path, 0, HEAD)))
+
+    def census(self) -> Iterator[Count]:
+        number = sum(map(self.owns, self.root.iterdir()))
+        yield Count("", "files that hold a vector without its text", number, self.causes[0].id, "vector")
+
+    def check_cleanable(self) -> None:
+        raise CannotClean(EMPTY_THE_CACHE)
 
 
 # ==== stores/sqlite/store =========================================================================
@@ -8744,7 +8989,7 @@ class LlamaDocstore(Store):
                 by_clean=True,
                 needs_user=True,
             ),
-            "run-llama/llama_index#15529",
+            "run-llama/llama_index#1345",
             also_live=True,
         ),
     )
@@ -8944,6 +9189,7 @@ class Mem0Faiss(Store):
         for part in map(FaissCollection, self.docstores()):
             yield Count(part.index.name, "vectors of no mem0 memory", part.ownerless, "mem0.faiss", "vector")
             yield Count(part.pickle.name, "outdated mem0 memories", part.outdated, "mem0.pickle")
+            yield NEEDS_HISTORY._replace(file=part.docstore.name)
 
     def check_cleanable(self) -> None:
         if not all(part.is_in_step for part in map(FaissCollection, self.docstores())):
@@ -9037,7 +9283,7 @@ def memories_of_users(job: Cleaning) -> dict[str, bool]:
         owners, active = {}, set()
         files = job.top.rglob("collection/*/storage.sqlite") if users else ()
         for _, id, memory in (point for file in files for point in qdrant_points(file, b"hash")):
-            if {"data", "hash", "created_at"} <= memory.keys() and (named := mem0_owners(memory) & users):
+            if MEM0_FIELDS.issubset(memory) and (named := mem0_owners(memory) & users):
                 owners[id], date = named, str(memory.get("expiration_date"))
                 active |= set() if re.fullmatch(r"\d{4}-\d\d-\d\d", date) and date < today else named
         noted.write_text(json.dumps({id: not named & active for id, named in owners.items()}))
@@ -9072,7 +9318,6 @@ class QdrantLocalStore(RowStore):
             "qdrant.returns",
             "an update of a deleted point writes it back, and it returns after a restart",
             Remedy("upgrade qdrant-client (1.21.0 refuses the update), and delete the point again"),
-            "qdrant/qdrant-client#1427",
             table="points",
             role=RETURNED,
         ),
@@ -9099,6 +9344,9 @@ class QdrantLocalStore(RowStore):
         yield from super().census()
         with open_database(self.root) as db:
             number = len(self.unlisted_rows(db))
+            (first,) = next(select(db, "points", "point"), [b""])
+        fields = [field for field in MEM0_FIELDS if field.encode() in first]
+        yield from history_needed("", [self.root.parent.name], fields)
         yield Count("", "points of an unlisted Qdrant collection", number, "qdrant.orphan", with_vectors=True)
 
     def dead_rows(self, db: Database, going: Container[str] = ()) -> set[int]:
@@ -9366,7 +9614,6 @@ class MilvusCollection(Store):
             "milvus-lite.segment",
             "by design a segment and its index are rewritten only when four or more are merged",
             BY_CLEAN,
-            "milvus-io/milvus-lite#288",
             file="partitions/.*|wal/.*",
             also_live=True,
         ),
@@ -10149,6 +10396,9 @@ STORES: tuple[type[Store], ...] = (
     FaissIndex,
     MilvusCollection,
     RedisFile,
+    HnswlibIndex,
+    UsearchIndex,
+    EmbeddingCache,
 )
 STORE_KINDS = {kind.name: kind for kind in STORES}
 BACKENDS = {backend.name: backend for kind in STORES for backend in kind.backends}
@@ -10176,8 +10426,8 @@ def table_owners(db: Database) -> dict[str, str]:
 STORE_HINTS = StoreHints(table_owners, lambda path: any(kind.holds_stray_memory(path) for kind in STORES))
 
 
-def kinds_starting(head: bytes) -> list[type[Store]]:
-    return [kind for kind in STORES if kind.head and compiled(kind.head).match(head)]
+def kinds_starting(path: Path, head: bytes) -> list[type[Store]]:
+    return [kind for kind in STORES if kind.head and compiled(kind.head).match(head) and kind.is_file(path)]
 
 
 def stores_marked_by(path: str) -> Iterator[Store]:
@@ -10192,14 +10442,14 @@ def stores_marked_by(path: str) -> Iterator[Store]:
             kinds = kinds_of_database(db)
     else:
         names = [format.name for format in formats_of(head)[:1]]
-        kinds = [kind for kind in STORES if kind.format in names] + kinds_starting(head)
+        kinds = [kind for kind in STORES if kind.format in names] + kinds_starting(Path(path), head)
     yield from (kind(Path(path)) for kind in kinds if not kind.landmarks)
 
 
 def store_around(path: Path) -> Store | None:
     """The nearest store whose folder has this file as its own, or else the store that the file is."""
     folders = (kind(folder) for folder in path.parents for kind in STORES if kind.is_at(folder))
-    alone = [kind(path) for kind in kinds_starting(file_bytes(path, 0, HEAD))]
+    alone = [kind(path) for kind in kinds_starting(path, file_bytes(path, 0, HEAD))]
     return next((store for store in itertools.chain(folders, alone) if store.owns(path)), None)
 
 
@@ -13049,7 +13299,7 @@ def read_roots(
 
         pool = ScanPool(listing, literal, progress, scratch / "home")
         pool.run(needles, check)
-    pool.reading.gaps |= listing.changes() | listing.gaps
+    pool.reading.gaps |= listing.changes() | listing.gaps | missing_histories(pool.counts)
     empty = [name or "." for root, name in roots.items() if not listing.reaches(root)]
     pool.reading.gaps |= {Gap(name, UNAVAILABLE, "there are no files to read") for name in empty}
     return pool, faults

@@ -60,6 +60,7 @@ ENCODINGS = {
     "base64 twice": lambda text: base64.b64encode(base64.b64encode(text.encode())),
     "base64 utf-16": lambda text: base64.b64encode(text.encode("utf-16")),
     "hex": lambda text: text.encode().hex().upper().encode(),
+    "bfloat16": lambda vector: b"".join(struct.pack("<f", x)[2:] for x in vector),
     "pickle 0": lambda text: pickle.dumps(text, 0),
 }
 

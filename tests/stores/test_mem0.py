@@ -271,3 +271,21 @@ def test_entities_stay_where_nothing_lists_the_collections(source):
     (source / "qdrant/meta.json").unlink()
     entities, query = "qdrant/collection/mem0_entities/storage.sqlite", "SELECT * FROM points"
     assert sql(cleaned(source) / entities, query) == sql(source / entities, query) != []
+
+
+@pytest.mark.parametrize("provider", ["qdrant", "chroma"])
+@pytest.mark.parametrize("collection, others", [("mem0", []), ("notes", [KEPT])])
+def test_memories_without_their_history_are_no_all_clear(source, tmp_path, provider, collection, others):
+    from mem0 import Memory
+
+    config = {"path": str(source), "collection_name": collection}
+    config |= {"on_disk": True, "embedding_model_dims": 32} if provider == "qdrant" else {}
+    history = tmp_path / "history.db"
+    store = {"provider": provider, "config": config}
+    memory = Memory.from_config({"vector_store": store, "history_db_path": str(history)})
+    for name in others:
+        add(memory, f"{name} likes tea", user_id="kept")
+    memory.close()
+    (result,) = es.scan(source, values=GONE).results
+    assert result.verdict == "inconclusive" and "~/.mem0/history.db" in str(result.problems)
+    assert es.scan(source, history, values=GONE).results[0].verdict == "absent"

@@ -25,6 +25,7 @@ from ..read.listing import Entry, Listing
 from ..read.reader import Reader
 from ..stores.base import Count
 from ..stores.explain import census_of, examine
+from ..stores.mem0.history import missing_histories
 from ..stores.table import STORE_HINTS
 from .instrument import check_instrument
 
@@ -181,7 +182,7 @@ def read_roots(
 
         pool = ScanPool(listing, literal, progress, scratch / "home")
         pool.run(needles, check)
-    pool.reading.gaps |= listing.changes() | listing.gaps
+    pool.reading.gaps |= listing.changes() | listing.gaps | missing_histories(pool.counts)
     empty = [name or "." for root, name in roots.items() if not listing.reaches(root)]
     pool.reading.gaps |= {Gap(name, UNAVAILABLE, "there are no files to read") for name in empty}
     return pool, faults

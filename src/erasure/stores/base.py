@@ -126,6 +126,11 @@ class Store:
     def is_at(cls, folder: Path) -> bool:
         return any(any(folder.glob(landmark)) for landmark in cls.landmarks)
 
+    @classmethod
+    def is_file(cls, path: Path) -> bool:
+        """A further test of a file that starts with its `head`."""
+        return True
+
     @staticmethod
     def holds_stray_memory(path: str) -> bool:
         return False

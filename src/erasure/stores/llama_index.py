@@ -90,7 +90,7 @@ class LlamaDocstore(Store):
                 by_clean=True,
                 needs_user=True,
             ),
-            "run-llama/llama_index#15529",
+            "run-llama/llama_index#1345",
             also_live=True,
         ),
     )

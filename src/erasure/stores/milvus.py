@@ -93,7 +93,6 @@ class MilvusCollection(Store):
             "milvus-lite.segment",
             "by design a segment and its index are rewritten only when four or more are merged",
             BY_CLEAN,
-            "milvus-io/milvus-lite#288",
             file="partitions/.*|wal/.*",
             also_live=True,
         ),

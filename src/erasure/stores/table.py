@@ -18,7 +18,9 @@ from .agents import AgentSessions
 from .base import Store
 from .chroma.store import ChromaStore
 from .delentia import DelentiaStore
+from .embedding_cache import EmbeddingCache
 from .faiss import FaissIndex
+from .hnsw import HnswlibIndex, UsearchIndex
 from .inspeximus import InspeximusStore
 from .kuzu.store import KuzuStore
 from .lance.store import LanceStore
@@ -56,6 +58,9 @@ STORES: tuple[type[Store], ...] = (
     FaissIndex,
     MilvusCollection,
     RedisFile,
+    HnswlibIndex,
+    UsearchIndex,
+    EmbeddingCache,
 )
 STORE_KINDS = {kind.name: kind for kind in STORES}
 BACKENDS = {backend.name: backend for kind in STORES for backend in kind.backends}
@@ -83,8 +88,8 @@ def table_owners(db: Database) -> dict[str, str]:
 STORE_HINTS = StoreHints(table_owners, lambda path: any(kind.holds_stray_memory(path) for kind in STORES))
 
 
-def kinds_starting(head: bytes) -> list[type[Store]]:
-    return [kind for kind in STORES if kind.head and compiled(kind.head).match(head)]
+def kinds_starting(path: Path, head: bytes) -> list[type[Store]]:
+    return [kind for kind in STORES if kind.head and compiled(kind.head).match(head) and kind.is_file(path)]
 
 
 def stores_marked_by(path: str) -> Iterator[Store]:
@@ -99,12 +104,12 @@ def stores_marked_by(path: str) -> Iterator[Store]:
             kinds = kinds_of_database(db)
     else:
         names = [format.name for format in formats_of(head)[:1]]
-        kinds = [kind for kind in STORES if kind.format in names] + kinds_starting(head)
+        kinds = [kind for kind in STORES if kind.format in names] + kinds_starting(Path(path), head)
     yield from (kind(Path(path)) for kind in kinds if not kind.landmarks)
 
 
 def store_around(path: Path) -> Store | None:
     """The nearest store whose folder has this file as its own, or else the store that the file is."""
     folders = (kind(folder) for folder in path.parents for kind in STORES if kind.is_at(folder))
-    alone = [kind(path) for kind in kinds_starting(file_bytes(path, 0, HEAD))]
+    alone = [kind(path) for kind in kinds_starting(path, file_bytes(path, 0, HEAD))]
     return next((store for store in itertools.chain(folders, alone) if store.owns(path)), None)

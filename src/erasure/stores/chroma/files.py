@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import re
-import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...formats.binary import file_bytes, open_file, read_at
+from ...formats.binary import file_bytes, open_file
 from ...formats.pickles import plain_unpickle
 from ...formats.sqlite.tables import Database, select
 from ...model.errors import Unreadable
 from ..base import Count
+from ..hnsw import HNSWLIB_HEADER, marked_elements
+from ..mem0.history import history_needed
 
 CHROMA_DATABASE, CHROMA_LOG, CHROMA_FTS = "chroma.sqlite3", "embeddings_queue", "embedding_fulltext_search"
 CHROMA_ADD, CHROMA_DELETE = 0, 3  # operations in the log
@@ -41,10 +43,11 @@ def is_hnsw_file(path: str) -> bool:
 
 def hnsw_elements(folder: Path) -> tuple[int, int]:
     """How many elements a Chroma index holds, and the size of one."""
-    version, count, size = struct.unpack("<I16xQQ", file_bytes(folder / "header.bin", 0, 36))
-    if version != 1 or not 8 < size < 1 << 20:
+    data = file_bytes(folder / "header.bin", 0, 100)  # a version, and then hnswlib's header
+    header = HNSWLIB_HEADER.of(data, 4)
+    if not data.startswith(b"\1\0\0\0") or not 8 < header.size < 1 << 20:
         raise Unreadable("its header is not one that is known")
-    return count, size
+    return header.elements, header.size
 
 
 def log_number(value: Any) -> int:
@@ -129,6 +132,9 @@ class ChromaRows:
         yield Count(CHROMA_DATABASE, "ids of deletes in Chroma's log", deletes)
         ownerless = sum(len(self.dead_in(table)) for table in CHROMA_OWNERS)
         yield Count(CHROMA_DATABASE, "Chroma rows without an owner", ownerless, "chroma.ownerless")
+        names = (name.decode("latin-1") for (name,) in select(self.db, "collections", "name") if name)
+        first_keys = itertools.islice(select(self.db, "embedding_metadata", "key"), 100)
+        yield from history_needed(CHROMA_DATABASE, names, (key.decode("latin-1") for (key,) in first_keys))
 
 
 def count_in_hnsw(folder: Path, rows: ChromaRows | None) -> Count:
@@ -138,6 +144,6 @@ def count_in_hnsw(folder: Path, rows: ChromaRows | None) -> Count:
         what = "vectors in an orphaned Chroma segment" if count else "folder of a deleted Chroma collection"
         return Count(name, what, count or 1, "chroma.orphan", "vector")
     with open_file(folder / "data_level0.bin") as file:
-        marked = sum(read_at(file, i * size + 2, 1)[0] & 1 for i in range(count))
+        marked = len(marked_elements(file, range(0, count * size, size)))
     unsynced = rows.unsynced(folder) if rows else 0
     return Count(name, "deleted HNSW elements", marked + unsynced, "chroma.hnsw", "vector")

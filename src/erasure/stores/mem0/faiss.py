@@ -14,6 +14,7 @@ from ...formats.pickles import plain_unpickle
 from ...match.sieve import compiled
 from ...model.errors import Unreadable
 from ..base import BY_CLEAN, CannotClean, Cause, Cleaning, Count, Remedy, Store, read_json
+from .history import NEEDS_HISTORY
 from .rules import ENTITIES, unnamed_entities
 
 FLAT_HEADER = struct.Struct("<4siq21sq")  # the kind of index, dimensions, vectors, the metric, floats
@@ -110,6 +111,7 @@ class Mem0Faiss(Store):
         for part in map(FaissCollection, self.docstores()):
             yield Count(part.index.name, "vectors of no mem0 memory", part.ownerless, "mem0.faiss", "vector")
             yield Count(part.pickle.name, "outdated mem0 memories", part.outdated, "mem0.pickle")
+            yield NEEDS_HISTORY._replace(file=part.docstore.name)
 
     def check_cleanable(self) -> None:
         if not all(part.is_in_step for part in map(FaissCollection, self.docstores())):

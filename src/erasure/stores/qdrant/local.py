@@ -16,6 +16,7 @@ from ...model.errors import Unreadable
 from ...model.places import DEAD_RECORD, RETURNED
 from ..backend import KEPT, SEARCHES, Backend, Record, by_collection, ids_of
 from ..base import BY_CLEAN, Cause, Cleaning, Count, Remedy, read_json
+from ..mem0.history import MEM0_FIELDS, history_needed
 from ..mem0.rules import ENTITIES, mem0_owners, unnamed_entities
 from ..sqlite.rows import RowStore
 
@@ -91,7 +92,7 @@ def memories_of_users(job: Cleaning) -> dict[str, bool]:
         owners, active = {}, set()
         files = job.top.rglob("collection/*/storage.sqlite") if users else ()
         for _, id, memory in (point for file in files for point in qdrant_points(file, b"hash")):
-            if {"data", "hash", "created_at"} <= memory.keys() and (named := mem0_owners(memory) & users):
+            if MEM0_FIELDS.issubset(memory) and (named := mem0_owners(memory) & users):
                 owners[id], date = named, str(memory.get("expiration_date"))
                 active |= set() if re.fullmatch(r"\d{4}-\d\d-\d\d", date) and date < today else named
         noted.write_text(json.dumps({id: not named & active for id, named in owners.items()}))
@@ -126,7 +127,6 @@ class QdrantLocalStore(RowStore):
             "qdrant.returns",
             "an update of a deleted point writes it back, and it returns after a restart",
             Remedy("upgrade qdrant-client (1.21.0 refuses the update), and delete the point again"),
-            "qdrant/qdrant-client#1427",
             table="points",
             role=RETURNED,
         ),
@@ -153,6 +153,9 @@ class QdrantLocalStore(RowStore):
         yield from super().census()
         with open_database(self.root) as db:
             number = len(self.unlisted_rows(db))
+            (first,) = next(select(db, "points", "point"), [b""])
+        fields = [field for field in MEM0_FIELDS if field.encode() in first]
+        yield from history_needed("", [self.root.parent.name], fields)
         yield Count("", "points of an unlisted Qdrant collection", number, "qdrant.orphan", with_vectors=True)
 
     def dead_rows(self, db: Database, going: Container[str] = ()) -> set[int]:
