@@ -16,8 +16,11 @@ TEXTS = ["Tobiah Quennell", "Ottilie Brandvold", "Ines Valdemar", "Rune Falkenbe
 
 def opened(folder, name="mem0"):
     need("mem0", "faiss")
+    from mem0.memory.storage import SQLiteManager
     from mem0.vector_stores.faiss import FAISS
 
+    folder.mkdir(exist_ok=True)
+    SQLiteManager(str(folder / "history.db")).close()
     return FAISS(name, path=str(folder), embedding_model_dims=32)
 
 
@@ -48,7 +51,7 @@ def answers(folder, texts, name="mem0"):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != "history.db"}
 
 
 def test_the_vector_that_version_1_leaves(tmp_path):

@@ -60,6 +60,8 @@ class Sink(ABC):
 
     def member(self, archive: Place, name: bytes) -> Place:
         """The name of an archive's member. Returns the place for its contents."""
+        if not name:
+            return archive
         member = archive._replace(file=f"{archive.file}!{name.decode('utf-8', 'replace')}")
         self.search(name_variants(name), member._replace(region=FILE_NAME))
         return member

@@ -9,6 +9,7 @@ from .archives import read_attachment, read_old_pickle, read_tars, read_zip_memb
 from .base import DECRYPT, UNPACK, Format, ending_in
 from .columnar import check_arrow_end, read_lance, read_parquet, read_row_numbers
 from .compressed import check_signature, read_compressed, read_if_proven, read_zlib
+from .git import read_git_pack
 from .lance.terms import LANCE_TERMS, read_lance_terms
 from .pdf import read_pdf
 from .postgres.names import PG_CONTROL_SIGN, PG_FIRST_PAGE, PG_PATH, read_pg_apart
@@ -114,7 +115,7 @@ FORMATS = (
     Format("PDF", b"%PDF-[12]", {b"%PDF-": rb"[12]\.\d.{0,200}?\d 0 obj"}, open=read_pdf, covers=True),
     Format("WiredTiger", b"A\xd8\1\0\1\0\0\0", {b"A\xd8\1\0\1\0\0\0": b"....\0{64}"}),
     Format("pg_dump", anywhere={b"PGDMP\1": b""}),
-    Format("git pack", anywhere={b"PACK\0": b"\0\0[\2\3]\0"}),
+    Format("git pack", anywhere={b"PACK\0": b"\0\0[\2\3]\0"}, open=read_git_pack, covers=True),
     Format("a quantised FAISS index", anywhere={FAISS_FILLER: FAISS_NOT_FLAT}, lead=18, hides_text=False,
            help="build it again from the records that stay"),
     trailer("LevelDB", b"\x57\xfb\x80\x8b\x24\x75\x47\xdb"),

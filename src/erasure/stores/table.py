@@ -20,6 +20,7 @@ from .chroma.store import ChromaStore
 from .delentia import DelentiaStore
 from .embedding_cache import EmbeddingCache
 from .faiss import FaissIndex
+from .git import GitRepository
 from .hnsw import HnswlibIndex, UsearchIndex
 from .inspeximus import InspeximusStore
 from .kuzu.store import KuzuStore
@@ -61,6 +62,7 @@ STORES: tuple[type[Store], ...] = (
     HnswlibIndex,
     UsearchIndex,
     EmbeddingCache,
+    GitRepository,
 )
 STORE_KINDS = {kind.name: kind for kind in STORES}
 BACKENDS = {backend.name: backend for kind in STORES for backend in kind.backends}
