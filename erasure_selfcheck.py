@@ -11135,6 +11135,7 @@ class JobRunner:
         finally:
             self.stopping.set()
             pool.shutdown(cancel_futures=True)
+            self.stopping.clear()  # a child that was started before the jobs may be needed after them
             self.show("")
 
     def show(self, line: str) -> None:
@@ -13671,6 +13672,113 @@ def scan(
     return report
 
 
+# ==== clean/in_use ================================================================================
+# Find a process that has a folder open. After a swap, all that it writes would land in the old folder.
+
+SHARING_VIOLATION = 32  # Windows
+
+
+def identity(path: str | Path, follow: bool = True) -> tuple[int, int] | None:
+    """Unlike its path, this is the same in every container."""
+    with suppress(OSError):
+        info = os.stat(path, follow_symlinks=follow)
+        return info.st_dev, info.st_ino
+    return None
+
+
+def process_name(pid: int) -> str:
+    with suppress(OSError):
+        return f"process {pid} ({Path(f'/proc/{pid}/comm').read_text(errors='replace').strip()})"
+    return f"process {pid}" if pid > 0 else "another process"
+
+
+def lineage(pid: int) -> Iterator[int]:
+    """A process, and those that started it."""
+    with suppress(OSError):
+        while pid:
+            yield pid
+            pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+
+
+def paths_held(pid: int, with_working_folder: bool) -> Iterator[str]:
+    """Paths that lead to what a process on Linux has open, has mapped for writing, or alone has mounted."""
+    process = f"/proc/{pid}"
+    yield from (f"{process}/fd/{number}" for number in os.listdir(f"{process}/fd"))
+    if with_working_folder:
+        yield f"{process}/cwd"
+    for line in Path(process, "maps").read_bytes().splitlines():
+        if b" rw-s " in line:
+            yield f"{process}/root{os.fsdecode(line.split(None, 5)[-1])}"
+    mounts = mounts_of(str(pid)) - mounts_of("self")
+    yield from (f"{process}/root{mount.point}" for mount in mounts if mount.folder != "/")
+
+
+def holders_in_proc(top: Path, names: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """The user's shell and its pipeline may stand in the folder. Only root sees other users' processes."""
+    known = {identity(top / name, follow=False): name for name in names}
+    known.pop(None, None)
+    own, pipeline = set(lineage(os.getpid())), os.getpgid(os.getppid())
+    for pid in (int(name) for name in os.listdir("/proc") if name.isdigit() and int(name) != os.getpid()):
+        with suppress(OSError):
+            is_stranger = pid not in own and os.getpgid(pid) != pipeline
+            for path in paths_held(pid, is_stranger):
+                if name := known.get(identity(path)):
+                    yield process_name(pid), name
+
+
+def holders_by_lsof(top: Path) -> Iterator[tuple[str, str]]:
+    """For a system without /proc. macOS always has lsof."""
+    import subprocess
+
+    with suppress(OSError):
+        listing = subprocess.run(["lsof", "-Fpn", "-a", "-d^cwd", "+D", top], capture_output=True).stdout
+        for line in map(os.fsdecode, listing.splitlines()):
+            if line.startswith("p"):
+                pid = int(line[1:])
+            elif line.startswith("n"):
+                yield process_name(pid), os.path.relpath(line[1:], top)
+
+
+def lock_holder(path: Path) -> int | None:
+    """The process that has locked a file, or 0 for an unknown one. It may be on another machine."""
+    if sys.platform == "win32":
+        import _winapi
+
+        try:  # without sharing, which fails if anybody has it open
+            _winapi.CloseHandle(_winapi.CreateFile(str(path), _winapi.GENERIC_READ, 0, 0, 3, 0, 0))
+        except OSError as error:
+            return 0 if error.winerror == SHARING_VIOLATION else None
+        return None
+    import fcntl
+
+    # Of `struct flock`: the type of lock, and the process. The rest is zero, which means the whole file.
+    is_linux = sys.platform == "linux"
+    layout = struct.Struct("h22xi4x" if is_linux else "16xih10x")
+    question = (fcntl.F_WRLCK, 0) if is_linux else (0, fcntl.F_WRLCK)
+    try:
+        with open_file(path) as file:
+            answer = layout.unpack(fcntl.fcntl(file, fcntl.F_GETLK, layout.pack(*question)))
+            kind, pid = answer if is_linux else reversed(answer)
+            if kind != fcntl.F_UNLCK:
+                return int(pid)
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)  # the other family of locks has no such question
+    except OSError as error:
+        return 0 if isinstance(error, BlockingIOError) else None
+    return None
+
+
+def holders_of(top: Path, names: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """(process, the name that it holds). Run it in a child: closing a file drops a process's own locks."""
+    if os.path.isdir("/proc/self/fd"):
+        yield from holders_in_proc(top, names)
+    elif os.name == "posix":
+        yield from holders_by_lsof(top)
+    for name in names:
+        with suppress(OSError):
+            if stat.S_ISREG(os.lstat(top / name).st_mode) and (pid := lock_holder(top / name)) is not None:
+                yield process_name(pid), name
+
+
 # ==== clean/plan ==================================================================================
 # Find the stores in a folder, and decide in which order they are cleaned.
 
@@ -13875,6 +13983,8 @@ class Remedies:
 # Copy a folder faithfully, and notice what changes in it or in the copy.
 
 WRITERS = 32
+COPY_NAME = "copy"  # in the private folder
+JUNCTION = 0xA0000003  # the mark of a link on Windows that Python takes for a folder
 
 
 class Stamp(NamedTuple):
@@ -13888,20 +13998,22 @@ class Stamp(NamedTuple):
     links: int
 
 
-def stamps_in(top: Path) -> dict[str, Stamp]:
-    """All that is in a folder, by relative name, each folder before its contents. No link is followed."""
+def stamps_in(top: Path, closed: Callable[[str], bool] = lambda name: False) -> dict[str, Stamp]:
+    """All that is in a folder, by relative name, each folder before its contents.
+
+    No link is followed, and no folder is entered that is `closed`.
+    """
     stamps, waiting = {}, ["."]
     while waiting:
         name = waiting.pop()
         with naming(name):
             info = os.lstat(os.path.join(top, name))
-            if stat.S_ISDIR(info.st_mode):
+            mode = stat.S_IFLNK if getattr(info, "st_reparse_tag", 0) == JUNCTION else info.st_mode
+            if stat.S_ISDIR(mode) and not closed(name):
                 children = os.listdir(os.path.join(top, name))
                 waiting += [os.path.normpath(os.path.join(name, child)) for child in children]
         used = min(info.st_size, getattr(info, "st_blocks", info.st_size) * 512)
-        stamps[name] = Stamp(
-            info.st_mode, info.st_size, info.st_mtime_ns, info.st_ctime_ns, used, info.st_nlink
-        )
+        stamps[name] = Stamp(mode, info.st_size, info.st_mtime_ns, info.st_ctime_ns, used, info.st_nlink)
     return stamps
 
 
@@ -13940,8 +14052,13 @@ class SourceService:
                 known.update(STORE_KINDS[kind](root).user_ids())
         return [number for number, user in enumerate(users, 1) if known.isdisjoint([user, user.strip()])]
 
+    def holder(self, top: Path, names: list[str]) -> tuple[str, str] | None:
+        return next(holders_of(top, names), None)
+
     def copy(self, source: Path, target: Path) -> None:
-        """Runs of zeros become holes, so that a sparse file stays sparse."""
+        """Runs of zeros become holes, so that a sparse file stays sparse. The proof reads every byte."""
+        import filecmp
+
         with open_file(source) as old, open(target, "xb") as new:
             for piece in pieces_of(old, skip_holes=True):
                 if piece[0] or piece.count(0) < len(piece):
@@ -13950,14 +14067,17 @@ class SourceService:
             info = os.fstat(old.fileno())
             new.truncate(info.st_size)
         os.utime(target, ns=(info.st_atime_ns, info.st_mtime_ns))
+        filecmp.clear_cache()
+        if not filecmp.cmp(source, target, shallow=False):
+            raise OSError(0, "the copy differs from it")
 
 
 def remove_tree(path: Path) -> None:
-    """Also where a folder in it is read-only."""
+    """Also where a part of it is read-only."""
     import shutil
 
-    for folder, children, _ in os.walk(path):
-        for child in (Path(folder, name) for name in children):
+    for folder, children, files in os.walk(path):
+        for child in (Path(folder, name) for name in (children if os.name == "posix" else children + files)):
             if not child.is_symlink():
                 child.chmod(0o700)
     shutil.rmtree(path)
@@ -14013,7 +14133,7 @@ class Copy:
         """As they have to be once the copy is at `dest`."""
         for name in (name for name, stamp in self.stamps.items() if stat.S_ISLNK(stamp.mode)):
             (self.top / name).unlink(missing_ok=True)
-            (self.top / name).symlink_to(self.link_target(name, dest))
+            (self.top / name).symlink_to(self.link_target(name, dest), (self.source / name).is_dir())
 
     def flush(self) -> None:
         """Many files at once, which then share the waits for the disk."""
@@ -14023,28 +14143,6 @@ class Copy:
         shares = (map(self.top.joinpath, names[first::WRITERS]) for first in range(WRITERS))
         with naming("could not write the copy to disk"), ThreadPoolExecutor(WRITERS) as pool:
             list(pool.map(write_to_disk, shares))
-
-    def finish(self) -> Iterator[str]:
-        """Give all its mode and owner. What is new takes those of its neighbours."""
-        import shutil
-
-        neighbours, foreign = dict[Path, str](), 0
-        for name in (name for name, stamp in self.stamps.items() if stat.S_ISREG(stamp.mode)):
-            neighbours |= {folder: name for folder in Path(name).parents if folder not in neighbours}
-            neighbours[Path(name).parent] = name
-        for name, stamp in reversed(stamps_in(self.top).items()):
-            path, model = self.top / name, name
-            if name not in self.stamps:
-                folder = next(folder for folder in Path(name).parents if folder in neighbours)
-                model = str(folder) if stat.S_ISDIR(stamp.mode) else neighbours[folder]
-            with naming(name):
-                foreign += not take_owner(path, os.lstat(self.source / model))
-                if not stat.S_ISLNK(stamp.mode):
-                    shutil.copystat(self.source / model, path)
-                    if stat.S_ISREG(stamp.mode):  # a rewritten file must not look like its old self
-                        os.utime(path, ns=(stamp.modified, stamp.modified))
-        if foreign:
-            yield f"Files that now belong to you, as their owner could not be kept: {foreign:,}."
 
     def move_to(self, dest: Path) -> None:
         mode = self.top.stat().st_mode
@@ -14056,23 +14154,201 @@ class Copy:
             write_to_disk([dest.parent])
 
 
-def take_owner(path: Path, model: os.stat_result) -> bool:
-    """Whether that was allowed. The group alone may be."""
-    for owner in (model.st_uid, -1) if os.name == "posix" else ():
-        with suppress(OSError):
-            os.lchown(path, owner, model.st_gid)
-            return owner != -1
-    return os.name != "posix"
-
-
 def write_to_disk(paths: Iterable[Path]) -> None:
     """The user is about to remove SOURCE, so the copy has to outlast a power cut."""
-    for path in paths if os.name == "posix" else ():
-        handle = os.open(path, os.O_RDONLY)
+    is_posix = os.name == "posix"  # Windows syncs no folder, and only a file that is open for writing
+    for path in paths if is_posix else filter(Path.is_file, paths):
+        handle = os.open(path, os.O_RDONLY if is_posix else os.O_RDWR)
         try:
             os.fsync(handle)
         finally:
             os.close(handle)
+
+
+# ==== clean/access ================================================================================
+# Give the copy the owners and permissions of SOURCE, and never wider ones.
+
+GROUP_AND_OTHERS = stat.S_IRWXG | stat.S_IRWXO
+WINDOWS_ACL = 4  # DACL_SECURITY_INFORMATION
+NEW_OWNER = "Files that now belong to you, as their owner could not be kept"
+NARROWED = "Files that fewer people can use, as their group, ACL or a closed folder above could not be kept"
+
+
+def stop_inheritance(folder: Path) -> None:
+    """Or all that is made in it would get the default ACL of the folder above."""
+    if sys.platform == "linux":
+        with suppress(OSError):  # it has none
+            os.removexattr(folder, "system.posix_acl_default")
+    elif sys.platform == "darwin":
+        import subprocess
+
+        subprocess.run(["/bin/chmod", "-N", folder], capture_output=True)
+
+
+def acl_of(path: Path) -> bytes:
+    if sys.platform == "linux":
+        with suppress(OSError):  # it has none
+            return os.getxattr(path, "system.posix_acl_access")
+    return b""
+
+
+def copy_windows_acl(model: Path, path: Path) -> None:
+    if sys.platform == "win32":
+        import ctypes
+
+        system, size = ctypes.windll.advapi32, ctypes.c_ulong()
+        acl = ctypes.create_string_buffer(1 << 17)  # an ACL has at most 64 KiB
+        found = system.GetFileSecurityW(str(model), WINDOWS_ACL, acl, len(acl), ctypes.byref(size))
+        if not (found and system.SetFileSecurityW(str(path), WINDOWS_ACL, acl)):
+            raise ctypes.WinError()
+
+
+def take_owner(path: Path, model: os.stat_result) -> None:
+    """As far as that is allowed. The group alone may be."""
+    for owner in (model.st_uid, -1) if os.name == "posix" else ():
+        with suppress(OSError):
+            return os.lchown(path, owner, model.st_gid)
+
+
+def safe_mode(model: Path, path: Path) -> int:
+    """The model's mode, less what it would grant to other people under the owner and group of `path`."""
+    wanted, had = model.stat(), path.stat()
+    mode, acl = stat.S_IMODE(wanted.st_mode), acl_of(model)
+    if had.st_uid != wanted.st_uid:
+        mode &= ~stat.S_ISUID
+    if had.st_gid != wanted.st_gid or acl_of(path) != acl:
+        everybody = 0 if acl or acl_of(path) else mode >> 3 & mode & stat.S_IRWXO
+        mode = mode & ~(GROUP_AND_OTHERS | stat.S_ISGID) | everybody << 3 | everybody
+    return mode
+
+
+def is_sheltered(source: Path, dest: Path) -> bool:
+    """Whether a folder above SOURCE keeps people out, and DEST does not lie in it."""
+    own = set(source.parents).difference(dest.parents)
+    return any(~folder.stat().st_mode & (stat.S_IXGRP | stat.S_IXOTH) or acl_of(folder) for folder in own)
+
+
+def models_for(copy: Copy, units: Sequence[Unit], now: dict[str, Stamp]) -> dict[str, Path]:
+    """For each name in the copy, what it takes after. What is new is like the most private of its store."""
+    models = {name: copy.source / name for name in now}
+
+    def openness(path: Path) -> int:
+        return bin(path.lstat().st_mode & GROUP_AND_OTHERS).count("1")
+
+    old = owned_files(units, (copy.source / name for name in copy.stamps))
+    for unit, new in owned_files(units, (models[name] for name in now.keys() - copy.stamps)).items():
+        files = [path for path in old[unit] if path.is_file()] if new else []
+        like_file = min(files, key=openness, default=copy.source)
+        like_folder = min({path.parent for path in files}, key=openness, default=copy.source)
+        for name in (str(path.relative_to(copy.source)) for path in new):
+            models[name] = like_folder if stat.S_ISDIR(now[name].mode) else like_file
+    return models
+
+
+def give_access(copy: Copy, units: Sequence[Unit], dest: Path) -> Iterator[str]:
+    """Yields notes on what could not be kept."""
+    import shutil
+
+    now, changed = stamps_in(copy.top), Counter[str]()
+    models = models_for(copy, units, now)
+    for name, stamp in reversed(now.items()):
+        path, model = copy.top / name, models[name]
+        with naming(name):
+            wanted = model.lstat()
+            take_owner(path, wanted)
+            changed[NEW_OWNER] += path.lstat().st_uid != wanted.st_uid
+            if stat.S_ISLNK(stamp.mode):
+                continue
+            shutil.copystat(model, path)
+            if stat.S_ISREG(stamp.mode):  # a rewritten file must not look like its old self
+                os.utime(path, ns=(stamp.modified, stamp.modified))
+            mode = safe_mode(model, path)
+            if name == "." and is_sheltered(copy.source, dest):
+                mode &= ~GROUP_AND_OTHERS
+            if mode != stat.S_IMODE(wanted.st_mode):
+                path.chmod(mode)
+                changed[NARROWED] += 1
+            if path.stat().st_mode & ~mode & GROUP_AND_OTHERS:
+                raise PermissionError(0, "the file system of DEST cannot keep it as private as it is")
+            copy_windows_acl(model, path)
+    yield from (f"{what}: {number:,}." for what, number in changed.items() if number)
+
+
+# ==== clean/swap ==================================================================================
+# Put the clean copy in the place of SOURCE, or say how to do that by hand.
+
+SWAP_NOTE = "swapping"  # a file beside the copy, which holds the name of SOURCE while a swap is under way
+
+
+def swap_in(copy: Copy, check: Callable[[Path], None]) -> None:
+    """`check` sees the original under its new name, by which no application will open it any more."""
+    source, old, note = copy.source, old_folder(copy.source), copy.top.with_name(SWAP_NOTE)
+    note.write_bytes(os.fsencode(source.name))
+    write_to_disk([note, note.parent])
+    try:
+        with naming("SOURCE could not be renamed to SOURCE.old"):
+            if os.path.lexists(old):
+                raise FileExistsError(0, "that exists")
+            source.rename(old)
+    except Exception:
+        note.unlink()
+        raise
+    check(old)
+    copy.move_to(source)
+
+
+def undo_swap(private: Path) -> bool:
+    """Give the original its name back, if the run of this private folder stopped between its two renames."""
+    if not ((private / SWAP_NOTE).is_file() and (private / COPY_NAME).is_dir()):
+        return False
+    source = private.with_name(os.fsdecode((private / SWAP_NOTE).read_bytes()) or private.name)
+    if not old_folder(source).is_dir():
+        return False
+    with suppress(OSError):
+        source.rmdir()  # an application that started meanwhile may have made an empty one
+    if os.path.lexists(source):
+        raise UsageError(
+            f"a swap was interrupted, and something has made a new {source.name} since. YOUR DATA IS IN "
+            f"{old_folder(source).name}: stop the application, move the new folder away, and run clean again"
+        )
+    old_folder(source).rename(source)
+    return True
+
+
+def free_name(path: Path) -> Path:
+    names = (Path(f"{path}{number or ''}") for number in itertools.count())
+    return next(name for name in names if not os.path.lexists(name))
+
+
+def typed(path: Path) -> str:
+    """A real path as a word of a command. It is relative only where it lies in the working folder."""
+    here = Path.cwd()
+    text = str(path.relative_to(here)) if here in path.parents else without_home(str(path))
+    return shell_word(f"./{text}" if text.startswith("-") else text)
+
+
+def steps_by_hand(source: Path, dest: Path) -> tuple[str, Path]:
+    """One command that puts DEST in the place of SOURCE, and where it leaves the original.
+
+    Run a second time, or where DEST is missing, it changes nothing.
+    """
+    points = mount_points_in(source)
+    old = free_name(old_folder(dest.with_name(source.name) if points else source))
+    original, kept, clean = typed(source), typed(old), typed(dest)
+    if sys.platform == "win32":
+        moves = f"move {original} {kept} && move {clean} {original}"
+        return f"if exist {clean} if not exist {kept} {moves}", old
+    guard = f"test -d {clean} && test ! -e {kept}"
+    if not points:
+        return f"{guard} && mv {original} {kept} && mv {clean} {original}", old
+    # A mount point and the folders above it cannot go, so their contents are replaced.
+    fixed = {above for point in points for above in (point, *point.parents) if source in above.parents}
+    spared = "".join(f" ! -samefile {typed(path)}" for path in sorted(fixed))
+    empty = f"find {original} -mindepth 1{spared} -delete"
+    return (
+        f"{guard} && cp -a {original} {kept} && {empty} && cp -a {clean}/. {original} && rm -r {clean}",
+        old,
+    )
 
 
 # ==== clean/private ===============================================================================
@@ -14086,33 +14362,47 @@ def held(folder: Path) -> Iterator[bool]:
     """Lock a folder, and say whether that worked. The system lets go when the process ends in any way."""
     with ExitStack() as stack:
         locked = False
-        with suppress(ImportError, OSError):
-            import fcntl
+        with suppress(OSError):
+            if sys.platform == "win32":  # where a file that is open cannot be removed
+                (folder / "lock").unlink(missing_ok=True)
+                stack.enter_context(open(folder / "lock", "xb"))
+            else:
+                import fcntl
 
-            handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-            stack.callback(os.close, handle)
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+                stack.callback(os.close, handle)
+                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
             locked = True
         yield locked
 
 
 @contextmanager
 def private_folder(parent: Path) -> Iterator[Path]:
+    """It stays only where a swap could be neither finished nor undone, so that the next run knows."""
     import tempfile
 
     folder = Path(tempfile.mkdtemp(prefix=PRIVATE_PREFIX, dir=parent))
-    with held(folder):
-        try:
-            yield folder
-        finally:
+    lock = ExitStack()
+    try:
+        lock.enter_context(held(folder))
+        stop_inheritance(folder)
+        yield folder
+    finally:
+        with lock:
+            undo_swap(folder)
+        with suppress(FileNotFoundError):  # now that it is free, another run may be clearing it too
             remove_tree(folder)
 
 
 def clear_leftovers(parent: Path, source: Path, dry_run: bool) -> Iterator[str]:
     for folder in sorted(parent.glob(PRIVATE_PREFIX + "?" * 8)):
-        with held(folder) as abandoned, suppress(OSError):
-            if abandoned and not dry_run and not source.is_relative_to(folder):
-                remove_tree(folder)
+        if not dry_run and not source.is_relative_to(folder):
+            with held(folder) as abandoned:
+                if abandoned and undo_swap(folder):
+                    yield "Undid the half of a swap that an interrupted run left."
+            if abandoned:
+                with suppress(OSError):
+                    remove_tree(folder)
         if os.path.lexists(folder):
             yield f"{folder.name}, beside DEST, holds another run's copy. Remove it if that run has ended."
         else:
@@ -14132,7 +14422,9 @@ class CleanReport(Report):
         super().__init__("clean", "ok", environment(), [])
         self.source, self.dest = source, dest  # as they are shown
         self.stores: list[Unit] = []
-        self.written = False
+        self.written = self.swapped = False
+        self.swap_command = ""  # what puts DEST in the place of SOURCE
+        self.old = ""  # where the original is after the swap, as a word of a command
         self.found = ""  # what the scan came to, in words
 
     def take_scan(self, scanned: Report) -> None:
@@ -14156,6 +14448,7 @@ class CleanReport(Report):
             return [show(re.sub(r"[^\s:;][^:;]*", lambda clause: show(clause[0]), line)) for line in lines]
 
         self.source, self.dest, self.notes = show(self.source), show(self.dest), masked(self.notes)
+        self.old, self.swap_command = show(self.old), show(self.swap_command)
         for unit in self.stores:
             unit.path, unit.notes = show(unit.path), masked(unit.notes)
         if self.results and not self.written:
@@ -14178,7 +14471,8 @@ class CleanReport(Report):
     def more_json(self) -> dict[str, Any]:
         keys = ("store", "path", "state", "notes", "memory")
         stores = [{key: getattr(unit, key) for key in keys} for unit in self.stores]
-        return {"source": self.source, "dest": self.dest, "written": self.written, "stores": stores}
+        folders = {"source": self.source, "dest": self.dest, "written": self.written, "swapped": self.swapped}
+        return {**folders, "stores": stores}
 
     def closing(self) -> list[str]:
         source, dest = unbroken(self.source), unbroken(self.dest)
@@ -14189,15 +14483,23 @@ class CleanReport(Report):
                 ("see why above", "mend that") if self.results else (stores, "stop the application")
             )
             again = [f"Next: {step}, and run:", unbroken(self.command.replace(" --dry-run", "", 1))]
-            return [f"Outcome: {dest} was not written; {outcome}.", *again, "SOURCE still holds the data."]
-        fixes = WorkList(self).by_hand
-        first = "give --user as a do: line says, for a new DEST; then " * any(CLEAN_AGAIN in f for f in fixes)
-        by_hand = "follow the do: lines, " * bool(fixes)
+            what = f"{source} was left as it is" if source == dest else f"{dest} was not written"
+            return [f"Outcome: {what}; {outcome}.", *again, "SOURCE still holds the data."]
+        by_hand = " Then follow the do: lines." if WorkList(self).by_hand else ""
+        if self.swapped:
+            return [
+                f"Outcome: {source} is now the clean copy; {stores}; {self.found}.",
+                f"The old folder holds the data until you remove it.{by_hand}",
+                "Next: try the application, and once it works:",
+                unbroken(f"{'rmdir /s' if os.name == 'nt' else 'rm -r'} {self.old}"),
+            ]
         return [
             f"Outcome: {dest} is written; {stores}; {self.found}.",
-            f"Next: {first}swap the two folders, try the application, {by_hand}and scan:",
-            unbroken(command_line("scan", self.source, *self.options)),
-            f"SOURCE ({source}) still holds the data until you remove it.",
+            f"SOURCE holds the data until you remove it. The command below leaves it at {unbroken(self.old)}."
+            + by_hand,
+            "Next: before the application starts again, put the copy in its place"
+            + (" (it is or contains a mount point):" if "cp -a" in self.swap_command else ":"),
+            unbroken(self.swap_command),
         ]
 
     @property
@@ -14210,57 +14512,107 @@ class CleanReport(Report):
 # ==== clean/run ===================================================================================
 # Write a copy of a folder without the data that was deleted from its stores.
 
-def checked_paths(source: Any, dest: Any) -> tuple[Path, Path]:
-    if not os.path.isdir(source):
-        raise UsageError("SOURCE has to be a folder; for one database, give the folder that holds it")
-    old, new = Path(os.path.realpath(source)), Path(os.path.realpath(dest))
+def check_paths(source: Path, dest: Any, swap: bool) -> None:
+    """`source` is a real path, and `dest` is as it was given."""
+    if not source.is_dir():
+        hint = "; after an interrupted swap, run clean --swap again" if old_folder(source).is_dir() else ""
+        raise UsageError(f"SOURCE has to be a folder; for one database, give the folder that holds it{hint}")
+    if swap:
+        if refusal := swap_refusal(source):
+            raise UsageError(f"--swap: {refusal}")
+        return
+    new = Path(os.path.realpath(dest))
     if os.path.lexists(Path(dest)) or new.exists():
-        raise UsageError("DEST exists; clean only ever writes a new folder")
-    if new.is_relative_to(old):
+        raise UsageError("DEST exists, and may be out of date: do not use it. clean only writes a new folder")
+    if new.is_relative_to(source):
         raise UsageError("DEST lies inside SOURCE; put it beside it")
     if not (new.parent.is_dir() and os.access(new.parent, os.W_OK)):
         raise UsageError("cannot write beside DEST; is its parent folder missing?")
-    return old, new
+
+
+class CleanOptions(NamedTuple):
+    """What `clean` is asked to do, besides the search of its copy."""
+
+    source: Any
+    dest: Any = None
+    swap: bool = False
+    users: Sequence[str] = ()
+    dry_run: bool = False
+
+    def check(self) -> None:
+        if self.swap == (self.dest is not None):
+            raise UsageError("give either DEST, or --swap to put the copy in the place of SOURCE")
+        if not all(isinstance(user, str) and user.strip() for user in self.users):
+            raise UsageError("--user takes an id as text, and not an empty one")
+
+    def flags(self) -> list[str]:
+        """Like a value, an id is never shown."""
+        words = [word for _ in self.users for word in ("--user", "ID")]
+        return [*words, "--dry-run"] if self.dry_run else words
 
 
 class CleanRun:
     """One run, from the list of files to the rename."""
 
-    def __init__(self, source: Any, dest: Any, users: list[str], search: Search, progress: bool) -> None:
-        self.source, self.dest = checked_paths(source, dest)
-        self.users, self.search, self.runner = users, search, JobRunner(progress)
-        self.report = CleanReport(*(without_home(os.fspath(path)) for path in (source, dest)))
+    reader: SourceService
+
+    def __init__(self, options: CleanOptions, search: Search, progress: bool) -> None:
+        given = [options.source, options.source if options.swap else options.dest]
+        self.source, self.dest = (Path(os.path.realpath(path)) for path in given)  # the same, for a swap
+        self.options, self.search, self.runner = options, search, JobRunner(progress)
+        self.report = CleanReport(*(without_home(os.fspath(path)) for path in given))
         self.stamps: dict[str, Stamp] = {}
         self.show = search.mask().show
         self.step = ""  # for the progress line
 
+    def run(self) -> None:
+        options = self.options
+        self.report.notes += clear_leftovers(self.dest.parent, self.source, options.dry_run)
+        check_paths(self.source, options.dest, options.swap)
+        with closing(Child(SourceService, self.runner.stopping, None)) as child:
+            self.reader = child.proxy(SourceService, math.inf)
+            self.stamps = stamps_in(self.source, self.is_closed)
+            if not options.dry_run:
+                self.check_unused(self.source)
+            self.plan()
+            self.check_space()
+            if not options.dry_run:
+                self.write()
+
     def named(self, is_kind: Callable[[int], bool]) -> list[str]:
         return [name for name, stamp in self.stamps.items() if is_kind(stamp.mode)]
 
-    def is_excluded(self, unit: Unit) -> bool:
-        names = (path.as_posix() for path in (Path(unit.path), *Path(unit.path).parents) if path.name)
+    def is_excluded(self, name: str) -> bool:
+        names = (path.as_posix() for path in (Path(name), *Path(name).parents) if path.name)
         return any_fits(names, self.search.exclude)
 
-    def plan(self, reader: SourceService) -> None:
-        self.stamps = stamps_in(self.source)
+    def is_closed(self, folder: str, top: Path | None = None) -> bool:
+        """Such as lost+found. What cannot be read in it cannot be removed with the old folder either."""
+        if os.access((top or self.source) / folder, os.R_OK):
+            return False
+        if not self.is_excluded(folder):
+            raise NotWritten(f"a folder cannot be read: {folder}; --exclude it if the copy does not need it")
+        return True
+
+    def plan(self) -> None:
         files = self.named(stat.S_ISREG)
         for name in (name for name in files if not os.access(self.source / name, os.R_OK)):
             raise NotWritten(f"a file cannot be read, so a copy would lose it: {name}")
-        for stores, state, notes in reader.plan(self.source, files):
+        for stores, state, notes in self.reader.plan(self.source, files):
             unit = Unit([STORE_KINDS[kind](root) for kind, root in stores], self.source)
-            unit.state, unit.notes = (EXCLUDED, []) if self.is_excluded(unit) else (state, notes)
+            unit.state, unit.notes = (EXCLUDED, []) if self.is_excluded(unit.path) else (state, notes)
             self.report.stores.append(unit)
         links = [self.source / name for name in self.named(stat.S_ISLNK)]
         for unit, own in owned_files(self.planned(), links).items():
             if own:
                 unit.refuse(f"a part of it is a link: {own[0].relative_to(self.source)}")
         self.report.notes += self.not_kept(links)
-        self.check_users(reader)
+        self.check_users()
 
-    def check_users(self, reader: SourceService) -> None:
+    def check_users(self) -> None:
         """A mistyped id would leave that person's messages in silence. Like a value, it is never shown."""
         stores = [(store.name, store.root) for unit in self.planned() for store in unit.libraries]
-        if unknown := self.users and reader.unknown(self.users, stores):
+        if unknown := self.options.users and self.reader.unknown(list(self.options.users), stores):
             which = ", ".join(map(str, unknown))
             self.report.notes.append(f"No store has the id of --user number {which}, so nothing goes for it.")
 
@@ -14275,11 +14627,15 @@ class CleanRun:
             "Links out of SOURCE are kept, and where they lead needs a clean of its own": [
                 str(link.relative_to(self.source)) for link in outward
             ],
+            "Excluded folders that cannot be read are empty in the copy": list(
+                filter(self.is_closed, self.named(stat.S_ISDIR))
+            ),
             "Pipes, sockets and devices are not copied": special,
             "Hard links become files of their own, and their other names keep the old data": shared,
         }.items():
             if names:
-                yield f"{what}: {min(names)}" + f" and {len(names) - 1:,} more" * (len(names) > 1)
+                more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
+                yield f"{what}: {min(names)}{more}"
 
     def check_space(self) -> None:
         """For the copy, and for the largest store once more while its remedy writes it anew."""
@@ -14292,27 +14648,42 @@ class CleanRun:
             sizes = f"{needed / 1e6:,.1f} MB is needed, and {free / 1e6:,.1f} MB is free"
             raise UsageError(f"too little free space beside DEST: {sizes}")
 
-    def check_source(self) -> None:
-        if changed := differences(self.stamps, stamps_in(self.source)):
+    def check_unused(self, top: Path) -> None:
+        if holder := self.reader.holder(top, list(self.stamps)):
+            process, name = holder
+            raise NotWritten(f"SOURCE is in use by {process}, which has open: {name}; stop that first")
+
+    def check_unchanged(self, top: Path) -> None:
+        if changed := differences(self.stamps, stamps_in(top, lambda name: self.is_closed(name, top))):
             raise NotWritten(f"SOURCE changed meanwhile: {changed[0]}; stop the application first")
+
+    def check_source(self, top: Path) -> None:
+        """`top` is the name that it has now."""
+        self.check_unused(top)
+        self.check_unchanged(top)
 
     def copy_and_clean(self, copy: Copy) -> None:
         try:
             copy.fill(self.stamps)
         finally:
-            self.check_source()  # which would be the cause of a failure too
-        job, files = Cleaning(copy.top.with_name("work"), self.users, copy.top), stamps_in(copy.top)
+            self.check_unchanged(self.source)  # which would be the cause of a failure too
+        self.run_remedies(copy)
+
+    def run_remedies(self, copy: Copy) -> None:
+        job = Cleaning(copy.top.with_name("work"), self.options.users, copy.top)
+        files, planned, numbers = stamps_in(copy.top), self.planned(), itertools.count(1)
         with closing(Remedies(job, self.runner.stopping)) as remedies:
             # The other files are checked after each library's remedy, and once for a row of plain databases.
-            for _, group in itertools.groupby(self.planned(), lambda u: u if u.stores[0].landmarks else None):
+            for _, group in itertools.groupby(planned, lambda u: u if u.stores[0].landmarks else None):
                 for unit in (units := list(group)):
-                    self.step = f"{unit.store} in {self.show(unit.path)}"
+                    position = f"store {next(numbers)} of {len(planned)}"
+                    self.step = f"{position}, {unit.store} in {self.show(unit.path)}"
                     remedies.clean(unit)
                     if unit.state == UNCHANGED:
                         copy.restore(unit)
                 files = copy.prove_the_rest(units, files)
 
-    def write(self, reader: SourceService) -> None:
+    def write(self) -> None:
         started, total = time.monotonic(), sum(self.stamps[name].used for name in self.named(stat.S_ISREG))
 
         def status() -> str:
@@ -14320,47 +14691,49 @@ class CleanRun:
             return f"clean: {time.monotonic() - started:.0f} s, {self.step or copying}"
 
         with private_folder(self.dest.parent) as private:
-            copy = Copy(self.source, self.stamps, private / "copy", reader)
+            copy = Copy(self.source, self.stamps, private / COPY_NAME, self.reader)
             self.runner.run([functools.partial(self.copy_and_clean, copy)], 1, status)
             copy.make_links(copy.top)
             scanned = run_scan([copy.top], self.search, self.runner.progress, self.report.dest, [self.source])
             copy.make_links(self.dest)
             self.runner.show("clean: writing the copy to disk")
             copy.flush()
-            self.report.notes += copy.finish()
+            self.report.notes += give_access(copy, self.report.stores, self.dest)
             self.runner.show("")
-            self.check_source()
-            copy.move_to(self.dest)
+            self.put_in_place(copy)
             self.report.take_scan(scanned)
 
+    def put_in_place(self, copy: Copy) -> None:
+        self.check_source(self.source)
+        if self.options.swap:
+            swap_in(copy, self.check_source)
+            old = old_folder(self.source)
+        else:
+            self.report.swap_command, old = steps_by_hand(self.source, self.dest)
+            copy.move_to(self.dest)
+        self.report.swapped, self.report.old = self.options.swap, typed(old)
 
-def run_clean(
-    source: Any, dest: Any, users: Sequence[str], dry_run: bool, search: Search, progress: bool
-) -> CleanReport:
-    """With checked values."""
-    if not all(isinstance(user, str) and user.strip() for user in users):
-        raise UsageError("--user takes an id as text, and not an empty one")
-    run = CleanRun(source, dest, list(users), search, progress)
-    report, flags = run.report, [*["--user", "ID"] * len(users), *["--dry-run"] * dry_run]
-    report.notes += clear_leftovers(run.dest.parent, run.source, dry_run)
+
+def run_clean(options: CleanOptions, search: Search, progress: bool) -> CleanReport:
+    options.check()
+    run = CleanRun(options, search, progress)
+    report = run.report
     try:
-        with closing(Child(SourceService, run.runner.stopping, None)) as child:
-            run.plan(reader := child.proxy(SourceService, math.inf))
-            run.check_space()
-            if not dry_run:
-                run.write(reader)
+        run.run()
     except (NotWritten, StepFailed, OSError) as error:
         report.fail(str(error) if isinstance(error, NotWritten) else describe(error))
     report.complete(run.show)
     report.options = [run.show(without_home(word)) for word in search.words]
-    report.command = command_line("clean", report.source, report.dest, *flags, *report.options)
+    where = [report.source, "--swap" if options.swap else report.dest]
+    report.command = command_line("clean", *where, *options.flags(), *report.options)
     return report
 
 
 def clean(
     source: str | os.PathLike[str],
-    dest: str | os.PathLike[str],
+    dest: str | os.PathLike[str] | None = None,
     *,
+    swap: bool = False,
     users: Iterable[str] | str = (),
     dry_run: bool = False,
     allow_present: bool = False,
@@ -14369,11 +14742,14 @@ def clean(
 ) -> CleanReport:
     """Copy the folder `source` to `dest` without the data that was deleted from its stores.
 
+    With `swap` in place of `dest`, the copy takes the name of `source`, which gets the ending ".old".
     `users` are the ids of mem0 users, LlamaIndex documents or Agents sessions whose leftovers go too,
     where the files cannot tell those from live data. The other keywords are those of `scan`, and
     say what the copy is searched for. `source` is only read. Raises UsageError on wrong use.
     """
-    report = run_clean(source, dest, as_list(users), dry_run, checked_search(**search), progress)
+    report = run_clean(
+        CleanOptions(source, dest, swap, as_list(users), dry_run), checked_search(**search), progress
+    )
     report.allow_present = allow_present
     return report
 
@@ -15430,21 +15806,22 @@ def scan_command(argv: Sequence[str]) -> int:
 
 USER_HELP = "a mem0 user, LlamaIndex document or Agents session whose leftovers go too; repeatable"
 CLEAN_HELP = """\
-Stop your application first, and swap the folders afterwards. SOURCE is only read.
+Stop your application first. No file of SOURCE is changed.
 
 examples:
+  %(prog)s ./data --swap --requests erased.csv
   %(prog)s ./data ./data.clean --dry-run
-  %(prog)s ./data ./data.clean --requests erased.csv
 
 exit: 0 nothing is left, 1 something is left for you to decide, 2 wrong use,
-      3 no verdict: DEST is missing, or a store in it was copied unchanged"""
+      3 no verdict: there is no copy, or a store in it was copied unchanged"""
 
 
 def clean_command(argv: Sequence[str]) -> int:
     parser = new_parser("clean", "Copy a folder without its deleted data, and prove the rest.", CLEAN_HELP)
     add = parser.add_argument
     add("source", metavar="SOURCE", help="a folder with stores at any depth")
-    add("dest", metavar="DEST", help="the new folder")
+    add("dest", metavar="DEST", nargs="?", help="the new folder, without --swap")
+    add("--swap", action="store_true", help="put the copy in the place of SOURCE, which becomes SOURCE.old")
     add("--user", action="append", default=[], metavar="ID", help=USER_HELP)
     add("--dry-run", action="store_true", help="list the stores and what would be done; write nothing")
     add_search_options(parser)
@@ -15452,8 +15829,9 @@ def clean_command(argv: Sequence[str]) -> int:
     for path in filter(None, [given.output, given.receipt]):
         if Path(os.path.realpath(path)).is_relative_to(os.path.realpath(given.source)):
             raise UsageError("--output and --receipt have to lie outside SOURCE, which is never changed")
-    check_outputs(given, [given.dest, *search_files(given)])
-    report = run_clean(given.source, given.dest, given.user, given.dry_run, search_from(given), progress=True)
+    check_outputs(given, [given.dest or str(old_folder(Path(given.source).resolve())), *search_files(given)])
+    options = CleanOptions(given.source, given.dest, given.swap, given.user, given.dry_run)
+    report = run_clean(options, search_from(given), progress=True)
     report.allow_present = given.allow_present
     return deliver(report, given)
 

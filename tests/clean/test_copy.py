@@ -2,7 +2,6 @@
 
 import os
 import socket
-import stat
 
 import pytest
 from cleaning import KEPT, notes, run_patched, tree
@@ -115,13 +114,16 @@ def test_hard_links_and_special_files_are_named(tmp_path, old, monkeypatch):
     assert any(note.startswith("Hard links") and "app/notes.db and 1 more" in note for note in report.notes)
 
 
-def test_a_file_that_a_remedy_adds_is_as_private_as_its_neighbours(tmp_path, old):
-    (old / "app/notes.db").chmod(0o600)
+def test_a_copy_that_lacks_bytes_is_noticed(tmp_path, old):
+    (old / "plain").write_text("all of this")
     code = (
-        '@after(Remedies, "clean")\ndef _(self, unit): (self.job.top / "app/notes.db-journal").touch(0o666)'
+        "whole = pieces_of; pieces_of = lambda *a, **k: (p.replace(b'all', bytes(3)) for p in whole(*a, **k))"
     )
-    assert run_patched(tmp_path, code, old, tmp_path / "new", umask=0)[0] == 0
-    assert stat.S_IMODE((tmp_path / "new/app/notes.db-journal").stat().st_mode) == 0o600
+    status, report = run_patched(tmp_path, code, old, tmp_path / "new")
+    assert (status, report["results"][0]["problems"]) == (
+        3,
+        ["could not copy: plain: the copy differs from it"],
+    )
 
 
 @pytest.mark.parametrize("suffix", ["-journal", "-wal", "-shm"])

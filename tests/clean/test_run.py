@@ -48,7 +48,7 @@ STEPS = [
     "SQLiteStore, 'clean'",
     "Copy, 'prove_the_rest'",
     "ScanService, 'read'",
-    "Copy, 'finish'",
+    "Copy, 'flush'",
     "Copy, 'move_to'",
 ]
 
@@ -150,12 +150,12 @@ def test_a_disk_that_fills_later(tmp_path, old, step, action, cause):
         ("Copy, 'fill'", "(old / 'readme').write_text('NO STORE')", "readme"),
         ("SQLiteStore, 'clean'", "(old / 'late').touch()", "late"),
         (
-            "Copy, 'finish'",
+            "Copy, 'flush'",
             "__import__('sqlite3').connect(old / 'notes.db').execute('CREATE TABLE t(a)')",
             "notes.db",
         ),
         (
-            "Copy, 'finish'",
+            "Copy, 'flush'",
             "(old / 'readme').write_text('NO STORE'); os.utime(old / 'readme', (5, 5))",
             "readme",
         ),

@@ -29,7 +29,7 @@ def flat(text):
     return " ".join(text.split())
 
 
-def test_what_is_left_is_listed_and_the_last_line_is_about_source(old):
+def test_what_is_left_is_listed(old):
     done = run("clean", "old", "new", "--requests", "erased.csv", "--label", "ticket", "--receipt", "log")
     assert (done.returncode, done.stderr, MAIL in done.stdout) == (1, "", False)
     for words in (
@@ -39,7 +39,7 @@ def test_what_is_left_is_listed_and_the_last_line_is_about_source(old):
         "paths: new",
     ):
         assert words in flat(done.stdout)
-    assert done.stdout.endswith("SOURCE (old) still holds the data until you remove it.\n")
+    assert "SOURCE holds the data until you remove it." in flat(done.stdout)
     assert ".erasure-clean" not in done.stdout + (old.parent / "log").read_text()
     assert (es.verify("log").receipts, json.loads((old.parent / "log").read_text())["complete"]) == (1, False)
 
@@ -50,9 +50,8 @@ def test_the_command_that_a_scan_advises_removes_what_it_found(old):
     assert "do: app/notes.db: write a clean copy" in found
     done = run(*shlex.split(found.splitlines()[-1])[2:])
     assert done.returncode == 0
-    old.rename("before")
-    os.rename("old.clean", "old")
-    assert run(*shlex.split(done.stdout.splitlines()[-2])[2:]).returncode == 0
+    subprocess.run(done.stdout.splitlines()[-1], shell=True, check=True)
+    assert run("scan", "old", "--requests", "erased.csv").returncode == 0
 
 
 def test_every_format_has_the_stores(old):
@@ -156,7 +155,7 @@ def test_progress_on_a_terminal(tmp_path, old):
     subprocess.run(command, stdout=subprocess.DEVNULL, stderr=theirs, check=True)
     shown = os.read(ours, 1 << 16).decode()
     os.close(ours), os.close(theirs)
-    assert "s, sqlite in app/notes.db" in shown
+    assert "s, store 1 of 1, sqlite in app/notes.db" in shown
 
 
 def test_a_new_report_or_receipt_log_is_private(old):

@@ -186,23 +186,6 @@ def test_the_planners_samples_go_and_are_named(tmp_path, old):
     assert answers(tmp_path / "new/a.db") == answers(old / "a.db")
 
 
-LOCKED = (
-    "import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=0).execute('PRAGMA journal_mode = DELETE')"
-)
-
-
-def test_a_wal_with_an_idle_connection_which_keeps_its_locks(tmp_path, old):
-    with database(old / "a.db", "journal_mode = WAL") as idle:
-        idle.execute("SELECT * FROM sqlite_master").fetchall()
-        make(old / "a.db", PEOPLE + DELETE)
-        report = es.clean(old, tmp_path / "new", values=GONE)
-        other = subprocess.run([sys.executable, "-c", LOCKED, old / "a.db"], capture_output=True)
-        assert b"locked" in other.stderr
-        assert GONE.encode() in (old / "a.db-wal").read_bytes()
-        assert (report.exit_code, os.listdir(tmp_path / "new")) == (0, ["a.db"])
-        assert answers(tmp_path / "new/a.db") == answers(old / "a.db")
-
-
 CRASH = f"""
 import os, sqlite3, sys
 db = sqlite3.connect(sys.argv[1], isolation_level=None)

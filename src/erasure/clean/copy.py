@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,10 +12,13 @@ from typing import Any, NamedTuple
 from ..formats.binary import DAMAGE, open_file, pieces_of
 from ..model.errors import StepFailed, describe
 from ..stores.table import STORE_KINDS
+from .in_use import holders_of
 from .plan import Unit, owned_files, units_in
 from .remedies import NotWritten
 
 WRITERS = 32
+COPY_NAME = "copy"  # in the private folder
+JUNCTION = 0xA0000003  # the mark of a link on Windows that Python takes for a folder
 
 
 class Stamp(NamedTuple):
@@ -29,20 +32,22 @@ class Stamp(NamedTuple):
     links: int
 
 
-def stamps_in(top: Path) -> dict[str, Stamp]:
-    """All that is in a folder, by relative name, each folder before its contents. No link is followed."""
+def stamps_in(top: Path, closed: Callable[[str], bool] = lambda name: False) -> dict[str, Stamp]:
+    """All that is in a folder, by relative name, each folder before its contents.
+
+    No link is followed, and no folder is entered that is `closed`.
+    """
     stamps, waiting = {}, ["."]
     while waiting:
         name = waiting.pop()
         with naming(name):
             info = os.lstat(os.path.join(top, name))
-            if stat.S_ISDIR(info.st_mode):
+            mode = stat.S_IFLNK if getattr(info, "st_reparse_tag", 0) == JUNCTION else info.st_mode
+            if stat.S_ISDIR(mode) and not closed(name):
                 children = os.listdir(os.path.join(top, name))
                 waiting += [os.path.normpath(os.path.join(name, child)) for child in children]
         used = min(info.st_size, getattr(info, "st_blocks", info.st_size) * 512)
-        stamps[name] = Stamp(
-            info.st_mode, info.st_size, info.st_mtime_ns, info.st_ctime_ns, used, info.st_nlink
-        )
+        stamps[name] = Stamp(mode, info.st_size, info.st_mtime_ns, info.st_ctime_ns, used, info.st_nlink)
     return stamps
 
 
@@ -81,8 +86,13 @@ class SourceService:
                 known.update(STORE_KINDS[kind](root).user_ids())
         return [number for number, user in enumerate(users, 1) if known.isdisjoint([user, user.strip()])]
 
+    def holder(self, top: Path, names: list[str]) -> tuple[str, str] | None:
+        return next(holders_of(top, names), None)
+
     def copy(self, source: Path, target: Path) -> None:
-        """Runs of zeros become holes, so that a sparse file stays sparse."""
+        """Runs of zeros become holes, so that a sparse file stays sparse. The proof reads every byte."""
+        import filecmp
+
         with open_file(source) as old, open(target, "xb") as new:
             for piece in pieces_of(old, skip_holes=True):
                 if piece[0] or piece.count(0) < len(piece):
@@ -91,14 +101,17 @@ class SourceService:
             info = os.fstat(old.fileno())
             new.truncate(info.st_size)
         os.utime(target, ns=(info.st_atime_ns, info.st_mtime_ns))
+        filecmp.clear_cache()
+        if not filecmp.cmp(source, target, shallow=False):
+            raise OSError(0, "the copy differs from it")
 
 
 def remove_tree(path: Path) -> None:
-    """Also where a folder in it is read-only."""
+    """Also where a part of it is read-only."""
     import shutil
 
-    for folder, children, _ in os.walk(path):
-        for child in (Path(folder, name) for name in children):
+    for folder, children, files in os.walk(path):
+        for child in (Path(folder, name) for name in (children if os.name == "posix" else children + files)):
             if not child.is_symlink():
                 child.chmod(0o700)
     shutil.rmtree(path)
@@ -154,7 +167,7 @@ class Copy:
         """As they have to be once the copy is at `dest`."""
         for name in (name for name, stamp in self.stamps.items() if stat.S_ISLNK(stamp.mode)):
             (self.top / name).unlink(missing_ok=True)
-            (self.top / name).symlink_to(self.link_target(name, dest))
+            (self.top / name).symlink_to(self.link_target(name, dest), (self.source / name).is_dir())
 
     def flush(self) -> None:
         """Many files at once, which then share the waits for the disk."""
@@ -164,28 +177,6 @@ class Copy:
         shares = (map(self.top.joinpath, names[first::WRITERS]) for first in range(WRITERS))
         with naming("could not write the copy to disk"), ThreadPoolExecutor(WRITERS) as pool:
             list(pool.map(write_to_disk, shares))
-
-    def finish(self) -> Iterator[str]:
-        """Give all its mode and owner. What is new takes those of its neighbours."""
-        import shutil
-
-        neighbours, foreign = dict[Path, str](), 0
-        for name in (name for name, stamp in self.stamps.items() if stat.S_ISREG(stamp.mode)):
-            neighbours |= {folder: name for folder in Path(name).parents if folder not in neighbours}
-            neighbours[Path(name).parent] = name
-        for name, stamp in reversed(stamps_in(self.top).items()):
-            path, model = self.top / name, name
-            if name not in self.stamps:
-                folder = next(folder for folder in Path(name).parents if folder in neighbours)
-                model = str(folder) if stat.S_ISDIR(stamp.mode) else neighbours[folder]
-            with naming(name):
-                foreign += not take_owner(path, os.lstat(self.source / model))
-                if not stat.S_ISLNK(stamp.mode):
-                    shutil.copystat(self.source / model, path)
-                    if stat.S_ISREG(stamp.mode):  # a rewritten file must not look like its old self
-                        os.utime(path, ns=(stamp.modified, stamp.modified))
-        if foreign:
-            yield f"Files that now belong to you, as their owner could not be kept: {foreign:,}."
 
     def move_to(self, dest: Path) -> None:
         mode = self.top.stat().st_mode
@@ -197,19 +188,11 @@ class Copy:
             write_to_disk([dest.parent])
 
 
-def take_owner(path: Path, model: os.stat_result) -> bool:
-    """Whether that was allowed. The group alone may be."""
-    for owner in (model.st_uid, -1) if os.name == "posix" else ():
-        with suppress(OSError):
-            os.lchown(path, owner, model.st_gid)
-            return owner != -1
-    return os.name != "posix"
-
-
 def write_to_disk(paths: Iterable[Path]) -> None:
     """The user is about to remove SOURCE, so the copy has to outlast a power cut."""
-    for path in paths if os.name == "posix" else ():
-        handle = os.open(path, os.O_RDONLY)
+    is_posix = os.name == "posix"  # Windows syncs no folder, and only a file that is open for writing
+    for path in paths if is_posix else filter(Path.is_file, paths):
+        handle = os.open(path, os.O_RDONLY if is_posix else os.O_RDWR)
         try:
             os.fsync(handle)
         finally:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -9,9 +10,9 @@ from typing import Any
 
 from ..model.results import ERROR, Result
 from ..report.closing import tally
-from ..report.lines import Section, command_line, counted, listed, unbroken
+from ..report.lines import Section, counted, listed, unbroken
 from ..report.report import Report, environment
-from ..report.worklist import CLEAN_AGAIN, FEW, WorkList, shortened
+from ..report.worklist import FEW, WorkList, shortened
 from .plan import CLEANED, PLANNED, UNCHANGED, Unit
 
 MOST_UNITS = 40  # in a report for people, after those that are alike were joined
@@ -24,7 +25,9 @@ class CleanReport(Report):
         super().__init__("clean", "ok", environment(), [])
         self.source, self.dest = source, dest  # as they are shown
         self.stores: list[Unit] = []
-        self.written = False
+        self.written = self.swapped = False
+        self.swap_command = ""  # what puts DEST in the place of SOURCE
+        self.old = ""  # where the original is after the swap, as a word of a command
         self.found = ""  # what the scan came to, in words
 
     def take_scan(self, scanned: Report) -> None:
@@ -48,6 +51,7 @@ class CleanReport(Report):
             return [show(re.sub(r"[^\s:;][^:;]*", lambda clause: show(clause[0]), line)) for line in lines]
 
         self.source, self.dest, self.notes = show(self.source), show(self.dest), masked(self.notes)
+        self.old, self.swap_command = show(self.old), show(self.swap_command)
         for unit in self.stores:
             unit.path, unit.notes = show(unit.path), masked(unit.notes)
         if self.results and not self.written:
@@ -70,7 +74,8 @@ class CleanReport(Report):
     def more_json(self) -> dict[str, Any]:
         keys = ("store", "path", "state", "notes", "memory")
         stores = [{key: getattr(unit, key) for key in keys} for unit in self.stores]
-        return {"source": self.source, "dest": self.dest, "written": self.written, "stores": stores}
+        folders = {"source": self.source, "dest": self.dest, "written": self.written, "swapped": self.swapped}
+        return {**folders, "stores": stores}
 
     def closing(self) -> list[str]:
         source, dest = unbroken(self.source), unbroken(self.dest)
@@ -81,15 +86,23 @@ class CleanReport(Report):
                 ("see why above", "mend that") if self.results else (stores, "stop the application")
             )
             again = [f"Next: {step}, and run:", unbroken(self.command.replace(" --dry-run", "", 1))]
-            return [f"Outcome: {dest} was not written; {outcome}.", *again, "SOURCE still holds the data."]
-        fixes = WorkList(self).by_hand
-        first = "give --user as a do: line says, for a new DEST; then " * any(CLEAN_AGAIN in f for f in fixes)
-        by_hand = "follow the do: lines, " * bool(fixes)
+            what = f"{source} was left as it is" if source == dest else f"{dest} was not written"
+            return [f"Outcome: {what}; {outcome}.", *again, "SOURCE still holds the data."]
+        by_hand = " Then follow the do: lines." if WorkList(self).by_hand else ""
+        if self.swapped:
+            return [
+                f"Outcome: {source} is now the clean copy; {stores}; {self.found}.",
+                f"The old folder holds the data until you remove it.{by_hand}",
+                "Next: try the application, and once it works:",
+                unbroken(f"{'rmdir /s' if os.name == 'nt' else 'rm -r'} {self.old}"),
+            ]
         return [
             f"Outcome: {dest} is written; {stores}; {self.found}.",
-            f"Next: {first}swap the two folders, try the application, {by_hand}and scan:",
-            unbroken(command_line("scan", self.source, *self.options)),
-            f"SOURCE ({source}) still holds the data until you remove it.",
+            f"SOURCE holds the data until you remove it. The command below leaves it at {unbroken(self.old)}."
+            + by_hand,
+            "Next: before the application starts again, put the copy in its place"
+            + (" (it is or contains a mount point):" if "cp -a" in self.swap_command else ":"),
+            unbroken(self.swap_command),
         ]
 
     @property

@@ -11,75 +11,128 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..model.errors import StepFailed, UsageError, as_list, describe
 from ..process.child import Child
 from ..process.jobs import JobRunner
+from ..process.mounts import old_folder, swap_refusal
 from ..read.listing import any_fits
 from ..report.lines import command_line, without_home
 from ..scan.run import run_scan
 from ..scan.search import Search, checked_search
 from ..stores.base import Cleaning
 from ..stores.table import STORE_KINDS
-from .copy import Copy, SourceService, Stamp, differences, stamps_in
+from .access import give_access
+from .copy import COPY_NAME, Copy, SourceService, Stamp, differences, stamps_in
 from .plan import EXCLUDED, PLANNED, UNCHANGED, Unit, owned_files
 from .private import clear_leftovers, private_folder
 from .remedies import NotWritten, Remedies
 from .report import CleanReport
+from .swap import steps_by_hand, swap_in, typed
 
 
-def checked_paths(source: Any, dest: Any) -> tuple[Path, Path]:
-    if not os.path.isdir(source):
-        raise UsageError("SOURCE has to be a folder; for one database, give the folder that holds it")
-    old, new = Path(os.path.realpath(source)), Path(os.path.realpath(dest))
+def check_paths(source: Path, dest: Any, swap: bool) -> None:
+    """`source` is a real path, and `dest` is as it was given."""
+    if not source.is_dir():
+        hint = "; after an interrupted swap, run clean --swap again" if old_folder(source).is_dir() else ""
+        raise UsageError(f"SOURCE has to be a folder; for one database, give the folder that holds it{hint}")
+    if swap:
+        if refusal := swap_refusal(source):
+            raise UsageError(f"--swap: {refusal}")
+        return
+    new = Path(os.path.realpath(dest))
     if os.path.lexists(Path(dest)) or new.exists():
-        raise UsageError("DEST exists; clean only ever writes a new folder")
-    if new.is_relative_to(old):
+        raise UsageError("DEST exists, and may be out of date: do not use it. clean only writes a new folder")
+    if new.is_relative_to(source):
         raise UsageError("DEST lies inside SOURCE; put it beside it")
     if not (new.parent.is_dir() and os.access(new.parent, os.W_OK)):
         raise UsageError("cannot write beside DEST; is its parent folder missing?")
-    return old, new
+
+
+class CleanOptions(NamedTuple):
+    """What `clean` is asked to do, besides the search of its copy."""
+
+    source: Any
+    dest: Any = None
+    swap: bool = False
+    users: Sequence[str] = ()
+    dry_run: bool = False
+
+    def check(self) -> None:
+        if self.swap == (self.dest is not None):
+            raise UsageError("give either DEST, or --swap to put the copy in the place of SOURCE")
+        if not all(isinstance(user, str) and user.strip() for user in self.users):
+            raise UsageError("--user takes an id as text, and not an empty one")
+
+    def flags(self) -> list[str]:
+        """Like a value, an id is never shown."""
+        words = [word for _ in self.users for word in ("--user", "ID")]
+        return [*words, "--dry-run"] if self.dry_run else words
 
 
 class CleanRun:
     """One run, from the list of files to the rename."""
 
-    def __init__(self, source: Any, dest: Any, users: list[str], search: Search, progress: bool) -> None:
-        self.source, self.dest = checked_paths(source, dest)
-        self.users, self.search, self.runner = users, search, JobRunner(progress)
-        self.report = CleanReport(*(without_home(os.fspath(path)) for path in (source, dest)))
+    reader: SourceService
+
+    def __init__(self, options: CleanOptions, search: Search, progress: bool) -> None:
+        given = [options.source, options.source if options.swap else options.dest]
+        self.source, self.dest = (Path(os.path.realpath(path)) for path in given)  # the same, for a swap
+        self.options, self.search, self.runner = options, search, JobRunner(progress)
+        self.report = CleanReport(*(without_home(os.fspath(path)) for path in given))
         self.stamps: dict[str, Stamp] = {}
         self.show = search.mask().show
         self.step = ""  # for the progress line
 
+    def run(self) -> None:
+        options = self.options
+        self.report.notes += clear_leftovers(self.dest.parent, self.source, options.dry_run)
+        check_paths(self.source, options.dest, options.swap)
+        with closing(Child(SourceService, self.runner.stopping, None)) as child:
+            self.reader = child.proxy(SourceService, math.inf)
+            self.stamps = stamps_in(self.source, self.is_closed)
+            if not options.dry_run:
+                self.check_unused(self.source)
+            self.plan()
+            self.check_space()
+            if not options.dry_run:
+                self.write()
+
     def named(self, is_kind: Callable[[int], bool]) -> list[str]:
         return [name for name, stamp in self.stamps.items() if is_kind(stamp.mode)]
 
-    def is_excluded(self, unit: Unit) -> bool:
-        names = (path.as_posix() for path in (Path(unit.path), *Path(unit.path).parents) if path.name)
+    def is_excluded(self, name: str) -> bool:
+        names = (path.as_posix() for path in (Path(name), *Path(name).parents) if path.name)
         return any_fits(names, self.search.exclude)
 
-    def plan(self, reader: SourceService) -> None:
-        self.stamps = stamps_in(self.source)
+    def is_closed(self, folder: str, top: Path | None = None) -> bool:
+        """Such as lost+found. What cannot be read in it cannot be removed with the old folder either."""
+        if os.access((top or self.source) / folder, os.R_OK):
+            return False
+        if not self.is_excluded(folder):
+            raise NotWritten(f"a folder cannot be read: {folder}; --exclude it if the copy does not need it")
+        return True
+
+    def plan(self) -> None:
         files = self.named(stat.S_ISREG)
         for name in (name for name in files if not os.access(self.source / name, os.R_OK)):
             raise NotWritten(f"a file cannot be read, so a copy would lose it: {name}")
-        for stores, state, notes in reader.plan(self.source, files):
+        for stores, state, notes in self.reader.plan(self.source, files):
             unit = Unit([STORE_KINDS[kind](root) for kind, root in stores], self.source)
-            unit.state, unit.notes = (EXCLUDED, []) if self.is_excluded(unit) else (state, notes)
+            unit.state, unit.notes = (EXCLUDED, []) if self.is_excluded(unit.path) else (state, notes)
             self.report.stores.append(unit)
         links = [self.source / name for name in self.named(stat.S_ISLNK)]
         for unit, own in owned_files(self.planned(), links).items():
             if own:
                 unit.refuse(f"a part of it is a link: {own[0].relative_to(self.source)}")
         self.report.notes += self.not_kept(links)
-        self.check_users(reader)
+        self.check_users()
 
-    def check_users(self, reader: SourceService) -> None:
+    def check_users(self) -> None:
         """A mistyped id would leave that person's messages in silence. Like a value, it is never shown."""
         stores = [(store.name, store.root) for unit in self.planned() for store in unit.libraries]
-        if unknown := self.users and reader.unknown(self.users, stores):
+        if unknown := self.options.users and self.reader.unknown(list(self.options.users), stores):
             which = ", ".join(map(str, unknown))
             self.report.notes.append(f"No store has the id of --user number {which}, so nothing goes for it.")
 
@@ -94,11 +147,15 @@ class CleanRun:
             "Links out of SOURCE are kept, and where they lead needs a clean of its own": [
                 str(link.relative_to(self.source)) for link in outward
             ],
+            "Excluded folders that cannot be read are empty in the copy": list(
+                filter(self.is_closed, self.named(stat.S_ISDIR))
+            ),
             "Pipes, sockets and devices are not copied": special,
             "Hard links become files of their own, and their other names keep the old data": shared,
         }.items():
             if names:
-                yield f"{what}: {min(names)}" + f" and {len(names) - 1:,} more" * (len(names) > 1)
+                more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
+                yield f"{what}: {min(names)}{more}"
 
     def check_space(self) -> None:
         """For the copy, and for the largest store once more while its remedy writes it anew."""
@@ -111,27 +168,42 @@ class CleanRun:
             sizes = f"{needed / 1e6:,.1f} MB is needed, and {free / 1e6:,.1f} MB is free"
             raise UsageError(f"too little free space beside DEST: {sizes}")
 
-    def check_source(self) -> None:
-        if changed := differences(self.stamps, stamps_in(self.source)):
+    def check_unused(self, top: Path) -> None:
+        if holder := self.reader.holder(top, list(self.stamps)):
+            process, name = holder
+            raise NotWritten(f"SOURCE is in use by {process}, which has open: {name}; stop that first")
+
+    def check_unchanged(self, top: Path) -> None:
+        if changed := differences(self.stamps, stamps_in(top, lambda name: self.is_closed(name, top))):
             raise NotWritten(f"SOURCE changed meanwhile: {changed[0]}; stop the application first")
+
+    def check_source(self, top: Path) -> None:
+        """`top` is the name that it has now."""
+        self.check_unused(top)
+        self.check_unchanged(top)
 
     def copy_and_clean(self, copy: Copy) -> None:
         try:
             copy.fill(self.stamps)
         finally:
-            self.check_source()  # which would be the cause of a failure too
-        job, files = Cleaning(copy.top.with_name("work"), self.users, copy.top), stamps_in(copy.top)
+            self.check_unchanged(self.source)  # which would be the cause of a failure too
+        self.run_remedies(copy)
+
+    def run_remedies(self, copy: Copy) -> None:
+        job = Cleaning(copy.top.with_name("work"), self.options.users, copy.top)
+        files, planned, numbers = stamps_in(copy.top), self.planned(), itertools.count(1)
         with closing(Remedies(job, self.runner.stopping)) as remedies:
             # The other files are checked after each library's remedy, and once for a row of plain databases.
-            for _, group in itertools.groupby(self.planned(), lambda u: u if u.stores[0].landmarks else None):
+            for _, group in itertools.groupby(planned, lambda u: u if u.stores[0].landmarks else None):
                 for unit in (units := list(group)):
-                    self.step = f"{unit.store} in {self.show(unit.path)}"
+                    position = f"store {next(numbers)} of {len(planned)}"
+                    self.step = f"{position}, {unit.store} in {self.show(unit.path)}"
                     remedies.clean(unit)
                     if unit.state == UNCHANGED:
                         copy.restore(unit)
                 files = copy.prove_the_rest(units, files)
 
-    def write(self, reader: SourceService) -> None:
+    def write(self) -> None:
         started, total = time.monotonic(), sum(self.stamps[name].used for name in self.named(stat.S_ISREG))
 
         def status() -> str:
@@ -139,47 +211,49 @@ class CleanRun:
             return f"clean: {time.monotonic() - started:.0f} s, {self.step or copying}"
 
         with private_folder(self.dest.parent) as private:
-            copy = Copy(self.source, self.stamps, private / "copy", reader)
+            copy = Copy(self.source, self.stamps, private / COPY_NAME, self.reader)
             self.runner.run([functools.partial(self.copy_and_clean, copy)], 1, status)
             copy.make_links(copy.top)
             scanned = run_scan([copy.top], self.search, self.runner.progress, self.report.dest, [self.source])
             copy.make_links(self.dest)
             self.runner.show("clean: writing the copy to disk")
             copy.flush()
-            self.report.notes += copy.finish()
+            self.report.notes += give_access(copy, self.report.stores, self.dest)
             self.runner.show("")
-            self.check_source()
-            copy.move_to(self.dest)
+            self.put_in_place(copy)
             self.report.take_scan(scanned)
 
+    def put_in_place(self, copy: Copy) -> None:
+        self.check_source(self.source)
+        if self.options.swap:
+            swap_in(copy, self.check_source)
+            old = old_folder(self.source)
+        else:
+            self.report.swap_command, old = steps_by_hand(self.source, self.dest)
+            copy.move_to(self.dest)
+        self.report.swapped, self.report.old = self.options.swap, typed(old)
 
-def run_clean(
-    source: Any, dest: Any, users: Sequence[str], dry_run: bool, search: Search, progress: bool
-) -> CleanReport:
-    """With checked values."""
-    if not all(isinstance(user, str) and user.strip() for user in users):
-        raise UsageError("--user takes an id as text, and not an empty one")
-    run = CleanRun(source, dest, list(users), search, progress)
-    report, flags = run.report, [*["--user", "ID"] * len(users), *["--dry-run"] * dry_run]
-    report.notes += clear_leftovers(run.dest.parent, run.source, dry_run)
+
+def run_clean(options: CleanOptions, search: Search, progress: bool) -> CleanReport:
+    options.check()
+    run = CleanRun(options, search, progress)
+    report = run.report
     try:
-        with closing(Child(SourceService, run.runner.stopping, None)) as child:
-            run.plan(reader := child.proxy(SourceService, math.inf))
-            run.check_space()
-            if not dry_run:
-                run.write(reader)
+        run.run()
     except (NotWritten, StepFailed, OSError) as error:
         report.fail(str(error) if isinstance(error, NotWritten) else describe(error))
     report.complete(run.show)
     report.options = [run.show(without_home(word)) for word in search.words]
-    report.command = command_line("clean", report.source, report.dest, *flags, *report.options)
+    where = [report.source, "--swap" if options.swap else report.dest]
+    report.command = command_line("clean", *where, *options.flags(), *report.options)
     return report
 
 
 def clean(
     source: str | os.PathLike[str],
-    dest: str | os.PathLike[str],
+    dest: str | os.PathLike[str] | None = None,
     *,
+    swap: bool = False,
     users: Iterable[str] | str = (),
     dry_run: bool = False,
     allow_present: bool = False,
@@ -188,10 +262,13 @@ def clean(
 ) -> CleanReport:
     """Copy the folder `source` to `dest` without the data that was deleted from its stores.
 
+    With `swap` in place of `dest`, the copy takes the name of `source`, which gets the ending ".old".
     `users` are the ids of mem0 users, LlamaIndex documents or Agents sessions whose leftovers go too,
     where the files cannot tell those from live data. The other keywords are those of `scan`, and
     say what the copy is searched for. `source` is only read. Raises UsageError on wrong use.
     """
-    report = run_clean(source, dest, as_list(users), dry_run, checked_search(**search), progress)
+    report = run_clean(
+        CleanOptions(source, dest, swap, as_list(users), dry_run), checked_search(**search), progress
+    )
     report.allow_present = allow_present
     return report

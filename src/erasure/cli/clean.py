@@ -6,28 +6,30 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..clean.run import run_clean
+from ..clean.run import CleanOptions, run_clean
 from ..model.errors import UsageError
+from ..process.mounts import old_folder
 from .common import check_outputs, deliver, new_parser, parse_arguments
 from .scan import add_search_options, search_files, search_from
 
 USER_HELP = "a mem0 user, LlamaIndex document or Agents session whose leftovers go too; repeatable"
 CLEAN_HELP = """\
-Stop your application first, and swap the folders afterwards. SOURCE is only read.
+Stop your application first. No file of SOURCE is changed.
 
 examples:
+  %(prog)s ./data --swap --requests erased.csv
   %(prog)s ./data ./data.clean --dry-run
-  %(prog)s ./data ./data.clean --requests erased.csv
 
 exit: 0 nothing is left, 1 something is left for you to decide, 2 wrong use,
-      3 no verdict: DEST is missing, or a store in it was copied unchanged"""
+      3 no verdict: there is no copy, or a store in it was copied unchanged"""
 
 
 def clean_command(argv: Sequence[str]) -> int:
     parser = new_parser("clean", "Copy a folder without its deleted data, and prove the rest.", CLEAN_HELP)
     add = parser.add_argument
     add("source", metavar="SOURCE", help="a folder with stores at any depth")
-    add("dest", metavar="DEST", help="the new folder")
+    add("dest", metavar="DEST", nargs="?", help="the new folder, without --swap")
+    add("--swap", action="store_true", help="put the copy in the place of SOURCE, which becomes SOURCE.old")
     add("--user", action="append", default=[], metavar="ID", help=USER_HELP)
     add("--dry-run", action="store_true", help="list the stores and what would be done; write nothing")
     add_search_options(parser)
@@ -35,7 +37,8 @@ def clean_command(argv: Sequence[str]) -> int:
     for path in filter(None, [given.output, given.receipt]):
         if Path(os.path.realpath(path)).is_relative_to(os.path.realpath(given.source)):
             raise UsageError("--output and --receipt have to lie outside SOURCE, which is never changed")
-    check_outputs(given, [given.dest, *search_files(given)])
-    report = run_clean(given.source, given.dest, given.user, given.dry_run, search_from(given), progress=True)
+    check_outputs(given, [given.dest or str(old_folder(Path(given.source).resolve())), *search_files(given)])
+    options = CleanOptions(given.source, given.dest, given.swap, given.user, given.dry_run)
+    report = run_clean(options, search_from(given), progress=True)
     report.allow_present = given.allow_present
     return deliver(report, given)

@@ -32,6 +32,7 @@ class JobRunner:
         finally:
             self.stopping.set()
             pool.shutdown(cancel_futures=True)
+            self.stopping.clear()  # a child that was started before the jobs may be needed after them
             self.show("")
 
     def show(self, line: str) -> None:

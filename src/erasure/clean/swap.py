@@ -1,0 +1,88 @@
+"""Put the clean copy in the place of SOURCE, or say how to do that by hand."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from ..model.errors import UsageError
+from ..process.mounts import mount_points_in, old_folder
+from ..report.lines import shell_word, without_home
+from .copy import COPY_NAME, Copy, naming, write_to_disk
+
+SWAP_NOTE = "swapping"  # a file beside the copy, which holds the name of SOURCE while a swap is under way
+
+
+def swap_in(copy: Copy, check: Callable[[Path], None]) -> None:
+    """`check` sees the original under its new name, by which no application will open it any more."""
+    source, old, note = copy.source, old_folder(copy.source), copy.top.with_name(SWAP_NOTE)
+    note.write_bytes(os.fsencode(source.name))
+    write_to_disk([note, note.parent])
+    try:
+        with naming("SOURCE could not be renamed to SOURCE.old"):
+            if os.path.lexists(old):
+                raise FileExistsError(0, "that exists")
+            source.rename(old)
+    except Exception:
+        note.unlink()
+        raise
+    check(old)
+    copy.move_to(source)
+
+
+def undo_swap(private: Path) -> bool:
+    """Give the original its name back, if the run of this private folder stopped between its two renames."""
+    if not ((private / SWAP_NOTE).is_file() and (private / COPY_NAME).is_dir()):
+        return False
+    source = private.with_name(os.fsdecode((private / SWAP_NOTE).read_bytes()) or private.name)
+    if not old_folder(source).is_dir():
+        return False
+    with suppress(OSError):
+        source.rmdir()  # an application that started meanwhile may have made an empty one
+    if os.path.lexists(source):
+        raise UsageError(
+            f"a swap was interrupted, and something has made a new {source.name} since. YOUR DATA IS IN "
+            f"{old_folder(source).name}: stop the application, move the new folder away, and run clean again"
+        )
+    old_folder(source).rename(source)
+    return True
+
+
+def free_name(path: Path) -> Path:
+    names = (Path(f"{path}{number or ''}") for number in itertools.count())
+    return next(name for name in names if not os.path.lexists(name))
+
+
+def typed(path: Path) -> str:
+    """A real path as a word of a command. It is relative only where it lies in the working folder."""
+    here = Path.cwd()
+    text = str(path.relative_to(here)) if here in path.parents else without_home(str(path))
+    return shell_word(f"./{text}" if text.startswith("-") else text)
+
+
+def steps_by_hand(source: Path, dest: Path) -> tuple[str, Path]:
+    """One command that puts DEST in the place of SOURCE, and where it leaves the original.
+
+    Run a second time, or where DEST is missing, it changes nothing.
+    """
+    points = mount_points_in(source)
+    old = free_name(old_folder(dest.with_name(source.name) if points else source))
+    original, kept, clean = typed(source), typed(old), typed(dest)
+    if sys.platform == "win32":
+        moves = f"move {original} {kept} && move {clean} {original}"
+        return f"if exist {clean} if not exist {kept} {moves}", old
+    guard = f"test -d {clean} && test ! -e {kept}"
+    if not points:
+        return f"{guard} && mv {original} {kept} && mv {clean} {original}", old
+    # A mount point and the folders above it cannot go, so their contents are replaced.
+    fixed = {above for point in points for above in (point, *point.parents) if source in above.parents}
+    spared = "".join(f" ! -samefile {typed(path)}" for path in sorted(fixed))
+    empty = f"find {original} -mindepth 1{spared} -delete"
+    return (
+        f"{guard} && cp -a {original} {kept} && {empty} && cp -a {clean}/. {original} && rm -r {clean}",
+        old,
+    )
