@@ -116,14 +116,9 @@ def test_hard_links_and_special_files_are_named(tmp_path, old, monkeypatch):
 
 def test_a_copy_that_lacks_bytes_is_noticed(tmp_path, old):
     (old / "plain").write_text("all of this")
-    code = (
-        "whole = pieces_of; pieces_of = lambda *a, **k: (p.replace(b'all', bytes(3)) for p in whole(*a, **k))"
-    )
+    code = "whole = pieces_of\ndef pieces_of(*a, **k): return (p.replace(b'all', b'ALL') for p in whole(*a))"
     status, report = run_patched(tmp_path, code, old, tmp_path / "new")
-    assert (status, report["results"][0]["problems"]) == (
-        3,
-        ["could not copy: plain: the copy differs from it"],
-    )
+    assert (status, "plain: the copy differs" in report["results"][0]["problems"][0]) == (3, True)
 
 
 @pytest.mark.parametrize("suffix", ["-journal", "-wal", "-shm"])

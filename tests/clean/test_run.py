@@ -149,11 +149,7 @@ def test_a_disk_that_fills_later(tmp_path, old, step, action, cause):
         ("SourceService, 'plan'", "(old / 'readme').unlink()", "readme"),
         ("Copy, 'fill'", "(old / 'readme').write_text('NO STORE')", "readme"),
         ("SQLiteStore, 'clean'", "(old / 'late').touch()", "late"),
-        (
-            "Copy, 'flush'",
-            "__import__('sqlite3').connect(old / 'notes.db').execute('CREATE TABLE t(a)')",
-            "notes.db",
-        ),
+        ("Copy, 'flush'", "os.truncate(old / 'notes.db', 4096)", "notes.db"),
         (
             "Copy, 'flush'",
             "(old / 'readme').write_text('NO STORE'); os.utime(old / 'readme', (5, 5))",
@@ -209,9 +205,7 @@ def test_a_remedy_that_stops_half_way_is_undone(tmp_path, old, end):
 
 
 def test_a_dest_that_appears_meanwhile_is_left_alone(tmp_path, old):
-    code = (
-        '@after(Copy, "make_links")\ndef _(copy, dest): (dest / "theirs").mkdir(parents=True, exist_ok=True)'
-    )
+    code = f"@after(Copy, 'flush')\ndef _(copy): os.makedirs({str(old.with_name('new') / 'theirs')!r})"
     status, report = run_patched(tmp_path, code, old, old.with_name("new"))
     assert (status, os.listdir(old.with_name("new")), beside(old)) == (3, ["theirs"], ["new", "old"])
     assert report["results"][0]["problems"][0].startswith("DEST: ")

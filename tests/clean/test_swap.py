@@ -102,9 +102,8 @@ def test_a_folder_that_is_made_after_a_kill_does_not_pass_for_the_data(tmp_path,
 
 
 def test_a_write_at_the_last_moment_undoes_the_swap(tmp_path, data):
-    status, report = run_patched(
-        tmp_path, around_rename(1, "before", "open('data/late', 'x')"), data, "--swap"
-    )
+    code = around_rename(1, "before", "open('data/late', 'x')")
+    status, report = run_patched(tmp_path, code, data, "--swap")
     assert (status, report["swapped"], os.listdir(), (data / "late").exists()) == (3, False, ["data"], True)
 
 

@@ -253,7 +253,8 @@ def test_the_self_check_with_real_sizes_on_an_aged_store(version):
     (result,) = es.selfcheck("pgvector", scenario="aged", purge=True, options=options).results
     assert (result.verdict, result.recovered, result.after_purge) == ("PRESENT", 8, "absent")
     assert result.checked == ["text", "index", "vector"] and result.api_returns == []
-    assert {"memories", "pg_statistic", "pg_statistic_ext_data"} <= {f.table for f in result.findings}
+    # ANALYZE keeps a random part of the values, so there may be no target among them. A test above has both.
+    assert {f.table for f in result.findings} - {"pg_statistic", "pg_statistic_ext_data"} == {"memories"}
     assert result.remedy["code"] == es.pg_statements({"5": ["memories"]})
 
 

@@ -267,8 +267,7 @@ def clean(
     where the files cannot tell those from live data. The other keywords are those of `scan`, and
     say what the copy is searched for. `source` is only read. Raises UsageError on wrong use.
     """
-    report = run_clean(
-        CleanOptions(source, dest, swap, as_list(users), dry_run), checked_search(**search), progress
-    )
+    options = CleanOptions(source, dest, swap, as_list(users), dry_run)
+    report = run_clean(options, checked_search(**search), progress)
     report.allow_present = allow_present
     return report

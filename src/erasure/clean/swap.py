@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import json
 import os
 import sys
 from collections.abc import Callable
@@ -12,34 +13,31 @@ from pathlib import Path
 from ..model.errors import UsageError
 from ..process.mounts import mount_points_in, old_folder
 from ..report.lines import shell_word, without_home
+from ..stores.base import read_json
 from .copy import COPY_NAME, Copy, naming, write_to_disk
 
-SWAP_NOTE = "swapping"  # a file beside the copy, which holds the name of SOURCE while a swap is under way
+SWAP_NOTE = "swapping"  # a file beside the copy, which identifies SOURCE while a swap is under way
 
 
 def swap_in(copy: Copy, check: Callable[[Path], None]) -> None:
     """`check` sees the original under its new name, by which no application will open it any more."""
     source, old, note = copy.source, old_folder(copy.source), copy.top.with_name(SWAP_NOTE)
-    note.write_bytes(os.fsencode(source.name))
+    note.write_text(json.dumps([source.name, source.stat().st_ino]))
     write_to_disk([note, note.parent])
-    try:
-        with naming("SOURCE could not be renamed to SOURCE.old"):
-            if os.path.lexists(old):
-                raise FileExistsError(0, "that exists")
-            source.rename(old)
-    except Exception:
-        note.unlink()
-        raise
+    with naming("SOURCE could not be renamed to SOURCE.old"):
+        source.rename(old)  # this replaces nothing but an empty folder
     check(old)
     copy.move_to(source)
 
 
 def undo_swap(private: Path) -> bool:
     """Give the original its name back, if the run of this private folder stopped between its two renames."""
-    if not ((private / SWAP_NOTE).is_file() and (private / COPY_NAME).is_dir()):
-        return False
-    source = private.with_name(os.fsdecode((private / SWAP_NOTE).read_bytes()) or private.name)
-    if not old_folder(source).is_dir():
+    try:
+        name, inode = read_json(private / SWAP_NOTE)
+        source = private.with_name(name)
+        if old_folder(source).stat().st_ino != inode or not (private / COPY_NAME).exists():
+            return False
+    except (FileNotFoundError, ValueError):  # it stopped before the first rename
         return False
     with suppress(OSError):
         source.rmdir()  # an application that started meanwhile may have made an empty one
@@ -82,7 +80,5 @@ def steps_by_hand(source: Path, dest: Path) -> tuple[str, Path]:
     fixed = {above for point in points for above in (point, *point.parents) if source in above.parents}
     spared = "".join(f" ! -samefile {typed(path)}" for path in sorted(fixed))
     empty = f"find {original} -mindepth 1{spared} -delete"
-    return (
-        f"{guard} && cp -a {original} {kept} && {empty} && cp -a {clean}/. {original} && rm -r {clean}",
-        old,
-    )
+    refill = f"cp -a {clean}/. {original} && rm -r {clean}"
+    return f"{guard} && cp -a {original} {kept} && {empty} && {refill}", old
