@@ -67,6 +67,7 @@ OPAQUE = "opaque"  # a format that is not decoded here, or encryption
 DAMAGED = "damaged"  # or cut off
 PAST_LIMIT = "limit"
 UNAVAILABLE = "unavailable"  # the system would not hand the file over, or it changed meanwhile
+INTERNAL = "internal"  # a bug in this tool. Nothing excuses it
 IN_DOUBT = "doubt"  # something matched, and it may not be the value
 
 
@@ -77,13 +78,40 @@ class UsageError(Exception):
 class Unreadable(Exception):
     """Bytes that the reader cannot see into. They never count as clean."""
 
-    def __init__(self, reason: str, code: str = DAMAGED) -> None:
+    def __init__(self, reason: str = "it is damaged or cut off", code: str = DAMAGED) -> None:
         super().__init__(reason)
         self.code = code
 
 
+class LimitReached(Exception):
+    """Ends the reading of a whole file, however deep it is raised."""
+
+
 class StepFailed(Exception):
     """A child process raised, crashed or timed out."""
+
+
+@contextmanager
+def library_errors(*kinds: type[BaseException]) -> Iterator[None]:
+    """Around a library's call: these errors mean damage. Their message may quote the data, and is dropped."""
+    try:
+        yield
+    except (Unreadable, LimitReached, NameError, KeyboardInterrupt, GeneratorExit):
+        raise
+    except kinds as error:
+        if getattr(error, "strerror", None):  # the system's error, and not the library's
+            raise
+        raise Unreadable from None
+
+
+def describe_bug(error: BaseException) -> str:
+    """Its type, and the last line of ours that it passed. Its message may quote the data."""
+    import traceback
+
+    steps = list(traceback.walk_tb(error.__traceback__))
+    frame, line = ([step for step in steps if step[0].f_globals is globals()] or steps)[-1]
+    where = f"line {line}, in {frame.f_code.co_name}"
+    return f"a bug in this tool ({type(error).__name__} at {where}); please report it"
 
 
 def describe(error: BaseException) -> str:
@@ -1910,15 +1938,18 @@ def matcher_for(needles: Sequence[Any], literal: bool, numpy: Any = None) -> Any
 # Streams, ranges of a file, and numbers in bytes.
 #
 # Formats are parsed here, not by their own libraries: those take locks, write files and hide
-# deleted data.
+# deleted data. The reads here are checked: bytes that break their format raise `Unreadable`, so any
+# other exception is a bug.
 
 CHUNK, HEAD = 1 << 19, 4096
 SMALL_FILE = 1 << 16
 IN_MEMORY = 8 << 20  # more than this goes to an unnamed temporary file
-DAMAGE = (Unreadable, IndexError, KeyError, TypeError, ValueError, OverflowError, struct.error)
+T = TypeVar("T")
 
 
 def read_at(file: IO[bytes], offset: int, size: int) -> bytes:
+    if not 0 <= offset < 1 << 56:
+        raise Unreadable
     file.seek(offset)
     return file.read(size)
 
@@ -1939,12 +1970,18 @@ def pieces_of(
     while start < end and (piece := read_at(file, start, int(min(CHUNK, end - start)))):
         start += len(piece)
         yield piece
-        if skip_holes and hasattr(os, "SEEK_DATA") and is_uniform(piece) and not piece[0]:
-            try:
-                start = file.seek(start, os.SEEK_DATA)
-            except OSError as error:
-                if error.errno == errno.ENXIO:  # only a hole is left
-                    return
+        if skip_holes and is_uniform(piece) and not piece[0]:
+            start = end_of_hole(file, start)
+
+
+def end_of_hole(file: IO[bytes], at: int) -> int:
+    """On macOS, seeking data from inside data may skip to the next region, so a hole is sought first."""
+    if not isinstance(file, io.BufferedReader) or not hasattr(os, "SEEK_DATA"):
+        return at  # only a file on disk has holes
+    try:
+        return file.seek(at, os.SEEK_DATA) if file.seek(at, os.SEEK_HOLE) == at else at
+    except OSError as error:
+        return file.seek(0, 2) if error.errno == errno.ENXIO else at  # ENXIO: only a hole is left
 
 
 def batches_of(items: Iterable[tuple[Any, bytes]]) -> Iterator[list[tuple[Any, bytes]]]:
@@ -1975,21 +2012,56 @@ def descriptor_path(file: IO[bytes]) -> str:
     return f"/dev/fd/{number}"
 
 
+def unpack(codes: str, data: bytes, at: int = 0) -> tuple[Any, ...]:
+    with library_errors(struct.error, OverflowError):
+        return struct.unpack_from(codes, data, at)
+
+
+def expect(value: Any, kind: type[T]) -> T:
+    """A parsed value, such as a cell or a member of JSON, that its format says is of this type."""
+    if not isinstance(value, kind):
+        raise Unreadable("it is damaged, or has a layout that is not known here")
+    return value
+
+
+def member_of(parsed: Any, key: str, kind: type[T]) -> T:
+    return expect(expect(parsed, dict).get(key), kind)
+
+
+def known(meanings: Mapping[Any, T], code: object) -> T:
+    if code not in meanings:
+        raise Unreadable("it is damaged, or has a type of value that is not known here", OPAQUE)
+    return meanings[code]
+
+
+def expect_text(value: Any, codec: str = "utf-8") -> str:
+    with library_errors(UnicodeError):
+        return expect(value, bytes).decode(codec)
+
+
+def parse_json(data: bytes | str) -> Any:
+    with library_errors(ValueError, RecursionError):
+        return json.loads(data)
+
+
 def big_endian(data: bytes, at: int = 0, size: int = 4) -> int:
     return int.from_bytes(data[at : at + size], "big")
 
 
 def varint(data: bytes, at: int) -> tuple[int, int]:
     """SQLite's variable-length integer, and the offset after it."""
-    value = data[at]
-    if value < 0x80:
-        return value, at + 1
-    value &= 0x7F
-    for end in range(at + 1, at + 8):
-        value = value << 7 | data[end] & 0x7F
-        if data[end] < 0x80:
-            return value, end + 1
-    return value << 8 | data[at + 8], at + 9
+    try:
+        value = data[at]
+        if value < 0x80:
+            return value, at + 1
+        value &= 0x7F
+        for end in range(at + 1, at + 8):
+            value = value << 7 | data[end] & 0x7F
+            if data[end] < 0x80:
+                return value, end + 1
+        return value << 8 | data[at + 8], at + 9
+    except IndexError:
+        raise Unreadable from None
 
 
 class Layout:
@@ -2066,10 +2138,6 @@ def file_bytes(path: str | Path, start: int = 0, size: int = -1) -> bytes:
 MAX_DEPTH = 16  # layers of compression, archives and base64
 EXPANSION_FLOOR, EXPANSION_RATIO = 256 << 20, 200  # decoded bytes allowed for a file
 REMNANT = "a stream among leftover bytes"
-
-
-class LimitReached(Exception):
-    """Ends the reading of a whole file, however deep it is raised."""
 
 
 def deeper(place: Place) -> Place:
@@ -2328,9 +2396,12 @@ class Database:
     @functools.cached_property
     def tables(self) -> list[Table]:
         tables = [Table("sqlite_schema", 1, "")] if self.header else []
-        for _, _, (kind, _, owner, root, sql) in self.rows(1) if self.header else ():
-            name, source, kind = (bytes(t or b"").decode(self.codec) for t in (owner, sql, kind))
-            tables.append(Table(name, root or 0, source, kind))
+        for _, _, row in self.rows(1) if self.header else ():
+            if len(row) != 5:
+                raise Unreadable("its schema is damaged")
+            kind, _, owner, root, sql = row
+            name, source, kind = (expect_text(cell or b"", self.codec) for cell in (owner, sql, kind))
+            tables.append(Table(name, expect(root or 0, int), source, kind))
         return tables
 
     def table(self, name: str) -> Table | None:
@@ -2349,7 +2420,9 @@ class Database:
             seen[image >> 3] |= 1 << (image & 7)
             interior = header.type in (INDEX_INTERIOR, TABLE_INTERIOR)
             first = start + PAGE_HEADER.size - (0 if interior else 4)
-            cells = struct.unpack_from(f">{header.cells}H", page, first)
+            cells = unpack(f">{header.cells}H", page, first)
+            if cells and max(cells) + 4 * interior >= len(page):
+                raise Unreadable
             if interior:
                 waiting += [header.last_child, *(big_endian(page, at) for at in reversed(cells))]
             yield image, page, header, cells, first + 2 * len(cells)
@@ -2603,21 +2676,22 @@ class Sink(ABC):
             yield
         except LimitReached:
             raise
+        except Unreadable as error:
+            self.gap(place, error.code, f"{what}: {error}", format)
         except Exception as error:
-            # A parser's own message may quote the data, so only ours and the system's are shown.
-            if getattr(error, "strerror", None):
-                error = Unreadable(describe(error), UNAVAILABLE)
-            fault = error if isinstance(error, Unreadable) else Unreadable("it is damaged or cut off")
-            self.gap(place, fault.code, f"{what}: {fault}", format)
+            if isinstance(error, OSError) and error.strerror:
+                self.gap(place, UNAVAILABLE, f"{what}: {error.strerror}")
+            else:  # without its format, so that calibration cannot excuse it
+                self.gap(place, INTERNAL, f"{what}: {describe_bug(error)}")
 
     @contextmanager
     def excusing(self, is_harmless: Callable[[Gap], bool]) -> Iterator[None]:
-        """Drops those of the block's gaps that turn out, at its end, to hide nothing."""
+        """Drops the gaps of the block that turn out, at its end, to hide nothing. Never that of a bug."""
         earlier, self.reading.gaps = self.reading.gaps, set()
         try:
             yield
         finally:
-            earlier.update(gap for gap in self.reading.gaps if not is_harmless(gap))
+            earlier.update(gap for gap in self.reading.gaps if gap.code == INTERNAL or not is_harmless(gap))
             self.reading.gaps = earlier
 
 
@@ -2651,23 +2725,30 @@ def decoder_for(name: str) -> Any:
     return window and zlib.decompressobj(window)
 
 
+def decompress(decoder: Any, data: bytes, *most: int) -> bytes:
+    """Each library has an error of its own."""
+    step = decoder.decompress
+    with library_errors(Exception):
+        return bytes(step(data, *most))
+
+
 def decoded_from(decoder: Any, data: bytes) -> Iterator[bytes]:
     """What some more input yields, in pieces of bounded size."""
     if hasattr(decoder, "needs_input"):
-        yield decoder.decompress(data, CHUNK)
+        yield decompress(decoder, data, CHUNK)
         while not decoder.eof and not decoder.needs_input:
-            yield decoder.decompress(b"", CHUNK)
+            yield decompress(decoder, b"", CHUNK)
         return
     before = decoder.copy() if hasattr(decoder, "copy") else None
     try:
-        yield decoder.decompress(data)  # it is fed too little to swell beyond a few megabytes
-    except zlib.error:  # keep what precedes the damage, until the same error comes again
-        yield from (before.decompress(data[at : at + 1]) for at in range(len(data)) if before)
+        yield decompress(decoder, data)  # it is fed too little to swell beyond a few megabytes
+    except Unreadable:  # keep what precedes the damage, until the same error comes again
+        yield from (decompress(before, data[at : at + 1]) for at in range(len(data)) if before)
         raise
 
 
 def decoded_by(decoder: Any, stream: Stream, step: int, start: bytes) -> Iterator[bytes]:
-    decoder.decompress(start)
+    decompress(decoder, start)
     while not decoder.eof:
         if not (data := stream.peek(step)):
             raise Unreadable("it is cut off")
@@ -2676,7 +2757,7 @@ def decoded_by(decoder: Any, stream: Stream, step: int, start: bytes) -> Iterato
 
 
 def lz4_frame(stream: Stream) -> Iterator[bytes]:
-    flags = stream.peek(5)[4]
+    (flags,) = unpack("4xB", stream.peek(5))
     yield stream.read(7 + (flags & 8) + 4 * (flags & 1))
     while header := int.from_bytes(stream.peek(4), "little"):
         yield from stream.take(4 + (header & 0x7FFFFFFF) + (4 if flags & 16 else 0))
@@ -2684,7 +2765,7 @@ def lz4_frame(stream: Stream) -> Iterator[bytes]:
 
 
 def zstd_frame(stream: Stream) -> Iterator[bytes]:
-    flags, header = stream.peek(5)[4], 0
+    (flags,), header = unpack("4xB", stream.peek(5)), 0
     one_segment = flags >> 5 & 1
     yield stream.read(6 - one_segment + (0, 1, 2, 4)[flags & 3] + (one_segment, 2, 4, 8)[flags >> 6])
     while not header & 1 and (header := int.from_bytes(stream.peek(3), "little")):
@@ -2698,7 +2779,10 @@ def decoded_by_arrow(name: str, stream: Stream) -> Iterator[bytes]:
         raise Unreadable(f"to read it, pip install {'zstandard' if name == 'zstd' else 'pyarrow'}", OPAQUE)
     frame = Stream(zstd_frame(stream) if name == "zstd" else lz4_frame(stream))
     source = arrow.PythonFile(SimpleNamespace(read=frame.read, closed=False, close=lambda: None), "r")
-    with arrow.CompressedInputStream(source, name.lower()) as decoded:
+    with (
+        library_errors(OSError, arrow.ArrowException),
+        arrow.CompressedInputStream(source, name.lower()) as decoded,
+    ):
         yield from iter(lambda: decoded.read_buffer(CHUNK).to_pybytes(), b"")  # read() leaks on damage
 
 
@@ -2735,7 +2819,7 @@ def read_zlib(sink: Sink, stream: Stream, place: Place) -> None:
     # Chance hardly ever makes valid Huffman tables. Other streams need their checksum, or length.
     if not (started and has_tables):
         data, decoder, output = stream.peek(1 << 17), zlib.decompressobj(), bytearray()
-        with suppress(zlib.error):
+        with suppress(Unreadable):
             for at in range(0, len(data), 256):
                 if decoder.eof or len(output) >= 1 << 16:
                     break
@@ -2753,8 +2837,8 @@ def read_if_proven(name: str, sink: Sink, stream: Stream, place: Place) -> None:
     decoder, head, output = decoder_for(name), stream.peek(STREAM_PROOF), b""
     try:
         for at in range(len(head)):  # byte by byte, to keep what precedes an error
-            output += b"" if decoder.eof else decoder.decompress(head[at : at + 1])
-    except Exception:  # each library has an error of its own
+            output += b"" if decoder.eof else decompress(decoder, head[at : at + 1])
+    except Unreadable:
         sink.search(output, deeper(place))  # it may be a damaged one
     else:
         read_compressed(name, sink, stream, place)
@@ -2777,7 +2861,7 @@ PAX_NAME = rb" (?:GNU\.sparse\.name|path(?!(?s:.*) GNU\.sparse\.name=))=(.*)"
 
 def read_zip_member(sink: Sink, stream: Source, place: Place) -> None:
     """Goes by local headers, so a member that was dropped from the directory is still read."""
-    flags, method, size, name_size, extra_size = struct.unpack("<6xHH8xI4xHH", stream.read(30))
+    flags, method, size, name_size, extra_size = unpack("<6xHH8xI4xHH", stream.read(30))
     name, extra = stream.read(name_size), stream.read(extra_size)
     member = sink.member(place, name)
     codec = {0: "", 8: "deflate", 12: "bz2", 14: "xz", 93: "zstd", 95: "xz"}.get(method)
@@ -2788,7 +2872,7 @@ def read_zip_member(sink: Sink, stream: Source, place: Place) -> None:
         sink.nested(decompressed(sink, stream, member, codec, start), member, member.file)
         return
     if size == 0xFFFFFFFF:
-        size = struct.unpack_from("<Q", extra, extra.index(b"\1\0") + 4)[0]
+        size = unpack("<2xQ", extra.partition(b"\1\0")[2])[0]
     if flags & 8 and not size:  # its end is not known, so it is read as part of the outer bytes
         sink.open_head(stream, member)
     sink.nested(stream.take(size), member, member.file)
@@ -2821,11 +2905,14 @@ def read_tar(sink: Sink, stream: Stream, place: Place, small: list[tuple[bytes, 
 
     long_name = b""
     while (header := stream.peek(512)).strip(b"\0"):
-        info = tarfile.TarInfo.frombuf(header, "utf-8", "surrogateescape")
+        with library_errors(tarfile.HeaderError):
+            info = tarfile.TarInfo.frombuf(header, "utf-8", "surrogateescape")
+        if info.size < 0:
+            raise Unreadable
         yield stream.read(512)
         more_holes = info.type == b"S" and header[482]
         while more_holes:
-            yield (holes := stream.read(512))
+            yield (holes := stream.exactly(512))
             more_holes = holes[504]
         size, start = 0 if info.type in b"123456" else info.size, stream.position
         name, long_name = long_name or info.name.encode("utf-8", "surrogateescape"), b""
@@ -2867,32 +2954,57 @@ def read_attachment(sink: Sink, stream: Stream, place: Place) -> None:
 
 def read_old_pickle(sink: Sink, stream: Stream, place: Place) -> None:
     """Before protocol 3, bytes are kept as text. The opcodes are only listed, and nothing is run."""
+    with spooled(text.encode("latin-1", "replace") + SEPARATOR for text in pickled_texts(stream)) as strings:
+        sink.nested(pieces_of(strings), place)
+
+
+def pickled_texts(stream: Stream) -> Iterator[str]:
     import pickletools
 
     file: Any = SimpleNamespace(read=stream.read, readline=lambda: b"".join(stream.until(b"\n")))
-    texts = (text for _, text, _ in pickletools.genops(file) if isinstance(text, str))
-    with spooled(text.encode("latin-1", "replace") + SEPARATOR for text in texts) as strings:
-        sink.nested(pieces_of(strings), place)
+    with library_errors(ValueError):
+        yield from (text for _, text, _ in pickletools.genops(file) if isinstance(text, str))
 
 
 # ==== formats/lance/files =========================================================================
 # Lance's footers, manifests and FSST pages.
 
-def protobuf(data: bytes) -> dict[int, list[Any]]:
-    """Field number -> its values, each an int or bytes."""
-    fields: dict[int, list[Any]] = defaultdict(list)
-    stream = io.BytesIO(data)
-    while stream.tell() < len(data):
-        number, wire = divmod(leb128(stream), 8)
-        size = leb128(stream) if wire == 2 else {0: 0, 1: 8, 5: 4}[wire]
-        fields[number].append(stream.read(min(size, len(data))) if wire else leb128(stream))
-    return fields
+class Message:
+    """A message of Protocol Buffers. A field that is missing is empty, or 0."""
+
+    def __init__(self, data: bytes) -> None:
+        self.fields: dict[int, list[Any]] = defaultdict(list)  # by number; each value is an int or bytes
+        stream = io.BytesIO(data)
+        while stream.tell() < len(data):
+            number, wire = divmod(leb128(stream), 8)
+            size = leb128(stream) if wire == 2 else known({0: 0, 1: 8, 5: 4}, wire)
+            self.fields[number].append(stream.read(min(size, len(data))) if wire else leb128(stream))
+
+    def numbers(self, field: int) -> list[int]:
+        return [expect(value, int) for value in self.fields[field]]
+
+    def strings(self, field: int) -> list[bytes]:
+        return [expect(value, bytes) for value in self.fields[field]]
+
+    def number(self, field: int) -> int:
+        return sum(self.numbers(field))
+
+    def string(self, field: int) -> bytes:
+        return b"".join(self.strings(field))
+
+    def text(self, field: int) -> str:
+        return expect_text(self.string(field))
+
+    def messages(self, field: int) -> list[Message]:
+        return list(map(Message, self.strings(field)))
 
 
 def leb128(stream: IO[bytes]) -> int:
     value = 0
     for shift in range(0, 70, 7):
-        byte = stream.read(1)[0]
+        if not (read := stream.read(1)):
+            raise Unreadable
+        byte = read[0]
         value |= (byte & 0x7F) << shift
         if byte < 0x80:
             return value
@@ -2907,15 +3019,16 @@ def packed_numbers(data: bytes) -> Iterator[int]:
 
 def fsst_text(file: IO[bytes]) -> Iterator[bytes]:
     """The text in the FSST-compressed pages of a Lance data file, deleted rows included."""
-    columns_at, _, _, columns = struct.unpack("<QQII", read_at(file, file.seek(-32, 2), 24))
+    columns_at, _, _, columns = unpack("<QQII", read_at(file, file.seek(0, 2) - 32, 24))
     for column in range(columns):
-        offset, size = struct.unpack("<QQ", read_at(file, columns_at + 16 * column, 16))
-        for page in map(protobuf, protobuf(read_at(file, offset, min(size, 4 * IN_MEMORY)))[2]):
-            encoding = b"".join(page[4])
-            buffers = list(zip(*(packed_numbers(b"".join(page[number])) for number in (1, 2))))
+        offset, size = unpack("<QQ", read_at(file, columns_at + 16 * column, 16))
+        for page in Message(read_at(file, offset, min(size, 4 * IN_MEMORY))).messages(2):
+            encoding = page.string(4)
+            buffers = list(zip(*(packed_numbers(page.string(number)) for number in (1, 2))))
             for table in positions(encoding, b"TSSF"):
                 count, symbols = encoding[table - 4], encoding[table + 4 :]
-                meaning = [symbols[8 * i :][: symbols[8 * count + i]] for i in range(count)]
+                sizes = unpack(f"{count}B", symbols, 8 * count)
+                meaning = [symbols[8 * i :][:size] for i, size in enumerate(sizes)]
                 for start, length in buffers:
                     yield from fsst_decode(pieces_of(file, start, start + length), meaning)
 
@@ -2989,6 +3102,13 @@ def short_texts_by_row(batch: Any) -> bytes:
     return SEPARATOR + bytes(rows.buffers()[2])
 
 
+def from_library(batches: Iterator[Any]) -> Iterator[Any]:
+    with library_errors(BaseException):  # a panic in a library written in Rust is not an Exception
+        for batch in batches:
+            batch.validate()
+            yield batch
+
+
 def arrow_bytes(format: str, file: IO[bytes], path: str | None) -> Iterator[bytes]:
     """The rows of a columnar file, uncompressed, by way of the library that knows it."""
     module, package, batches = COLUMNAR_READERS[format]
@@ -2996,7 +3116,7 @@ def arrow_bytes(format: str, file: IO[bytes], path: str | None) -> Iterator[byte
     if not library or not arrow:
         raise Unreadable(f"{format} may be compressed; to read it, pip install {package}", OPAQUE)
     file.seek(0)
-    for batch in batches(library, file, path):
+    for batch in from_library(batches(library, file, path)):
         # Four bytes among such numbers could be chance, and eight cannot.
         narrow = (column for column in batch.columns if str(column.type) in ("int32", "uint32"))
         yield from (column.cast("int64").buffers()[1].to_pybytes() for column in narrow if len(column))
@@ -3040,11 +3160,10 @@ def read_columnar(sink: Sink, source: Source, place: Place) -> bool:
             sink.search_and_open(sink.metered(arrow_bytes(place.format, file, path)), place)
             return True
         except Unreadable as error:
-            trouble = str(error)
-        except (LimitReached, KeyboardInterrupt):
-            raise
-        except BaseException:  # a panic in a library written in Rust is not an Exception
-            sink.gap(place, DAMAGED, f"{place.format}: it is damaged, or too new for the library")
+            if error.code == OPAQUE:
+                trouble = str(error)
+            else:
+                sink.gap(place, DAMAGED, f"{place.format}: it is damaged, or too new for the library")
     sink.gap(place, OPAQUE, trouble, place.format)
     if place.format == "Lance":
         with sink.guard(place, "Lance"):
@@ -3241,77 +3360,85 @@ def lance_message(path: Path) -> bytes:
 def read_manifest(path: Path) -> Manifest:
     data = lance_message(path)
 
-    def section(start: int) -> dict[int, list[Any]]:
-        return protobuf(data[start + 4 :][: struct.unpack_from("<I", data, start)[0]])
+    def section(start: int) -> Message:
+        return Message(data[start + 4 :][: unpack("<I", data, start)[0]])
 
-    fields = section(struct.unpack("<Q", data[-16:-8])[0])
-    types = {sum(column[3]): b"".join(column[5]) for column in map(protobuf, fields[1])}
-    columns, indexes = frozenset(types), [protobuf(i) for start in fields[6] for i in section(start)[1]]
-    fragments, described = (
-        [lance_fragment(f, columns) for f in fields[2]],
-        [lance_index(i, types) for i in indexes],
-    )
-    parts = {f"_versions/{path.name}", "_transactions/" + b"".join(fields[12]).decode()}
+    manifest = section(unpack("<Q", data[-16:-8])[0])
+    types = {column.number(3): column.string(5) for column in manifest.messages(1)}
+    indexes = [index for start in manifest.numbers(6) for index in section(start).messages(1)]
+    columns = frozenset(types)
+    fragments = [lance_fragment(fragment, columns) for fragment in manifest.strings(2)]
+    described = [lance_index(index, types) for index in indexes]
+    parts = {f"_versions/{path.name}", f"_transactions/{manifest.text(12)}"}
     parts.update(*(f.data + f.side_files for f in fragments), (index.folder for index in described))
-    schema = [sorted((key, sorted(values)) for key, values in protobuf(field).items()) for field in fields[1]]
+    schema = [
+        sorted((key, sorted(values, key=repr)) for key, values in column.fields.items())
+        for column in manifest.messages(1)
+    ]
     return Manifest(
         fragments,
         described,
         parts,
-        features=sum(fields[9]) | sum(fields[10]),
-        has_base_paths=bool(fields[18]),
-        settings=[schema, *(sorted(fields[number]) for number in (5, 15, 16, 19))],
-        writer=fields[13],
-        formats={(index[3][0].decode(), sum(index[7])) for index in indexes},
+        features=manifest.number(9) | manifest.number(10),
+        has_base_paths=bool(manifest.fields[18]),
+        settings=[schema, *(sorted(manifest.strings(number)) for number in (5, 15, 16, 19))],
+        writer=manifest.strings(13),
+        formats={(index.text(3), index.number(7)) for index in indexes},
     )
 
 
 @functools.lru_cache(maxsize=1 << 15)  # each version repeats the fragments of the one before
-def lance_fragment(message: bytes, columns: frozenset[int]) -> Fragment:
-    fields = protobuf(message)
-    id, files, marks = sum(fields[1]), list(map(protobuf, fields[2])), list(map(protobuf, fields[3]))
-    side_files = [f"_deletions/{id}-{sum(m[2])}-{sum(m[3])}.{'bin' if sum(m[1]) else 'arrow'}" for m in marks]
-    side_files += [protobuf(file)[1][0].decode() for file in fields[6] + fields[8] + fields[10]]
+def lance_fragment(data: bytes, columns: frozenset[int]) -> Fragment:
+    fragment = Message(data)
+    id, files, marks = fragment.number(1), fragment.messages(2), fragment.messages(3)
+    side_files = [
+        f"_deletions/{id}-{mark.number(2)}-{mark.number(3)}.{'bin' if mark.number(1) else 'arrow'}"
+        for mark in marks
+    ]
+    side_files += [file.text(1) for field in (6, 8, 10) for file in fragment.messages(field)]
+    if not files:
+        raise Unreadable
     return Fragment(
         id=id,
-        data=tuple("data/" + file[1][0].decode() for file in files),
+        data=tuple(f"data/{file.text(1)}" for file in files),
         side_files=tuple(side_files),
-        rows=sum(fields[4]) or 1,
-        deleted=sum(sum(mark[4]) or 1 for mark in marks),
-        is_counted=bool(fields[4]) and all(mark[4] for mark in marks),
-        has_dropped_column=not all(columns.issuperset(packed_numbers(b"".join(file[2]))) for file in files),
+        rows=fragment.number(4) or 1,
+        deleted=sum(mark.number(4) or 1 for mark in marks),
+        is_counted=all(counted.numbers(4) for counted in (fragment, *marks)),
+        has_dropped_column=not all(columns.issuperset(packed_numbers(file.string(2))) for file in files),
     )
 
 
-def lance_index(fields: dict[int, list[Any]], types: dict[int, bytes]) -> LanceIndex:
+def lance_index(index: Message, types: dict[int, bytes]) -> LanceIndex:
     import uuid
 
     return LanceIndex(
-        name=b"".join(fields[3]).decode(),
-        folder=f"_indices/{uuid.UUID(bytes=protobuf(fields[1][0])[1][0])}",
-        fragments=frozenset(number for bitmap in fields[5] for number in roaring_numbers(bitmap)),
-        is_of_lists=any(b"list" in types.get(id, b"")[:10] for id in packed_numbers(b"".join(fields[2]))),
+        name=index.text(3),
+        folder=f"_indices/{uuid.UUID(bytes=unpack('16s', Message(index.string(1)).string(1))[0])}",
+        fragments=frozenset(number for bitmap in index.strings(5) for number in roaring_numbers(bitmap)),
+        is_of_lists=any(b"list" in types.get(id, b"")[:10] for id in packed_numbers(index.string(2))),
     )
 
 
 def roaring_numbers(data: bytes) -> Iterator[int]:
     """https://github.com/RoaringBitmap/RoaringFormatSpec"""
-    cookie, last, count = struct.unpack_from("<HHI", data)
+    cookie, last, count = unpack("<HHI", data)
     runs, at = 0, 8
     if cookie == ROARING_WITH_RUNS:
         count, at = last + 1, 5 + last // 8
         runs = int.from_bytes(data[4:at], "little")
-    containers = list(struct.iter_unpack("<HH", data[at : at + 4 * count]))
+    containers = [unpack("<HH", data, at + 4 * number) for number in range(count)]
     at += 4 * count * (1 if cookie == ROARING_WITH_RUNS and count < 4 else 2)  # past the offsets too
     for i, (high, last) in enumerate(containers):
         if runs >> i & 1:
-            size = 2 + 4 * struct.unpack_from("<H", data, at)[0]
-            spans = struct.iter_unpack("<HH", data[at + 2 : at + size])
+            size = 2 + 4 * unpack("<H", data, at)[0]
+            spans = (unpack("<HH", data, span) for span in range(at + 2, at + size, 4))
             lows = [low for start, more in spans for low in range(start, start + more + 1)]
         elif last < ROARING_ARRAY_LIMIT:
-            size, lows = 2 * (last + 1), list(struct.unpack_from(f"<{last + 1}H", data, at))
+            size, lows = 2 * (last + 1), list(unpack(f"<{last + 1}H", data, at))
         else:
-            size, lows = 1 << 13, [low for low in range(1 << 16) if data[at + low // 8] >> low % 8 & 1]
+            size, bits = 1 << 13, unpack("8192B", data, at)
+            lows = [low for low in range(1 << 16) if bits[low // 8] >> low % 8 & 1]
         at += size
         yield from (high << 16 | low for low in lows)
 
@@ -3319,13 +3446,13 @@ def roaring_numbers(data: bytes) -> Iterator[int]:
 def lance_descriptor(path: Path) -> tuple[int, dict[str, bytes]]:
     """The number of rows and the schema's metadata. Nothing, for a file older than Lance 2.0."""
     with open_file(path) as file:
-        buffers_at, *version = struct.unpack("<Q8xHH", read_at(file, file.seek(-24, 2), 20))
+        buffers_at, *version = unpack("<Q8xHH", read_at(file, file.seek(0, 2) - 24, 20))
         if version <= [0, 2]:
             return 0, {}
-        offset, size = struct.unpack("<QQ", read_at(file, buffers_at, 16))
-        fields = protobuf(read_at(file, offset, min(size, 8 * IN_MEMORY)))
-    entries = map(protobuf, protobuf(b"".join(fields[1]))[5])
-    return sum(fields[2]), {entry[1][0].decode(): b"".join(entry[2]) for entry in entries}
+        offset, size = unpack("<QQ", read_at(file, buffers_at, 16))
+        descriptor = Message(read_at(file, offset, min(size, 8 * IN_MEMORY)))
+    entries = Message(descriptor.string(1)).messages(5)
+    return descriptor.number(2), {entry.text(1): entry.string(2) for entry in entries}
 
 
 # ==== formats/lance/terms =========================================================================
@@ -3348,6 +3475,8 @@ def fst_value(fst: bytes, key: bytes) -> int | None:
     for byte in (*key, None):
         if not at:
             return total if byte is None else None
+        if not 0 < at < len(fst):
+            raise Unreadable
         (kind, short), long = divmod(fst[at], 64), fst[at - 1]
         at -= 1 if short else 2
         count = 1 if kind >= FST_ONE_EDGE else short or (256 if long == 1 else long)
@@ -3377,33 +3506,42 @@ def number_at(data: bytes, start: int, index: int, size: int) -> int:
 def posted_rows(blocks: Sequence[bytes], count: int, are_varints: bool) -> Iterator[int]:
     """A block starts with a score. A full one packs the steps between its rows into four lanes."""
     full, rest = divmod(count, POSTING_BLOCK)
+    if len(blocks) < full + bool(rest):
+        raise Unreadable
     for block in blocks[:full]:
-        first, bits = struct.unpack_from("<4xIB", block)
-        words = struct.unpack_from(f"<{4 * bits}I", block, 9)
+        first, bits = unpack("<4xIB", block)
+        words = unpack(f"<{4 * bits}I", block, 9)
         lanes = [sum(word << 32 * n for n, word in enumerate(words[lane::4])) for lane in range(4)]
         steps = (lane >> bits * n & (1 << bits) - 1 for n in range(POSTING_BLOCK // 4) for lane in lanes)
         yield from itertools.accumulate(steps, initial=first)
     if rest and are_varints:
         yield from itertools.accumulate(map(leb128, itertools.repeat(io.BytesIO(blocks[full][4:]), rest)))
     elif rest:
-        yield from struct.unpack_from(f"<{rest}I", blocks[full], 4)
+        yield from unpack(f"<{rest}I", blocks[full], 4)
 
 
 def index_of(lance: Any, paths: Sequence[str]) -> tuple[Callable[[str], Any], Callable[[int], set[int]]]:
     """The index's own tokenizer, and the rows that have a word."""
-    settings, postings = map(lance.file.LanceFileReader, paths)
-    params = json.loads(settings.metadata().schema.metadata[b"params"])
-    codec = (postings.metadata().schema.metadata or {}).get(b"posting_tail_codec", b"fixed32_v1")
+    with library_errors(BaseException):  # a panic in Rust is not an Exception
+        settings, postings = map(lance.file.LanceFileReader, paths)
+        params = expect(parse_json(settings.metadata().schema.metadata[b"params"]), dict)
+        codec = (postings.metadata().schema.metadata or {}).get(b"posting_tail_codec", b"fixed32_v1")
     layout = params.get("block_size", POSTING_BLOCK), params.get("lance_tokenizer") or "text"
     if layout != (POSTING_BLOCK, "text") or codec not in (b"fixed32_v1", b"varint_delta_v1"):
         raise Unreadable(UNKNOWN_LAYOUT, OPAQUE)
 
     def rows(word: int) -> set[int]:
-        (row,) = postings.take_rows([word]).to_table().select(["_posting", "_length"]).to_pylist()
+        with library_errors(BaseException):
+            (row,) = postings.take_rows([word]).to_table().select(["_posting", "_length"]).to_pylist()
         return set(posted_rows(row["_posting"], row["_length"], codec.startswith(b"varint")))
 
     options = {name: params[name] for name in params if f" {name}=" in lance.tokenize.__text_signature__}
-    return functools.partial(lance.tokenize, **options), functools.lru_cache(64)(rows)
+
+    def tokenize(text: str) -> Any:
+        with library_errors(ValueError, OSError):  # it lacks the tokenizer, or its dictionary
+            return lance.tokenize(text, **options)
+
+    return tokenize, functools.lru_cache(64)(rows)
 
 
 def came_together(fst: bytes, text: str) -> bool:
@@ -3557,7 +3695,7 @@ def read_pdf(sink: Sink, stream: Stream, place: Place) -> None:
 
 def pdf_contents(sink: Sink, pypdf: Any, file: IO[bytes], place: Place) -> Iterator[bytes]:
     """The text of the pages, then every object: metadata, form fields, notes and attachments."""
-    with sink.guard(place, "PDF"), pypdf_complaints(sink, place):
+    with pdf_guard(sink, place), pypdf_complaints(sink, place):
         document = pypdf.PdfReader(file)
         if document.is_encrypted and not document.decrypt(""):
             raise Unreadable("it has a password; scan a decrypted copy", OPAQUE)
@@ -3567,16 +3705,31 @@ def pdf_contents(sink: Sink, pypdf: Any, file: IO[bytes], place: Place) -> Itera
             shown.update(
                 [id(part.get_object()) for part in parts] if isinstance(parts, list) else [id(parts)]
             )
-            with sink.guard(place, "PDF"):
+            with pdf_guard(sink, place):
                 yield from page_text(page)
         listed = ((number, age) for age, numbers in document.xref.items() for number in numbers if number)
         for number, age in [*listed, *zip(document.xref_objStm, itertools.repeat(0))]:
-            with sink.guard(place, "PDF"):
+            with pdf_guard(sink, place):
                 item = document.get_object(pypdf.generic.IndirectObject(number, age, document))
                 yield from (SEPARATOR + text for text in object_text(sink, item, place))
                 is_bare = hasattr(item, "get_data") and {"/Filter", "/Length", "/DecodeParms"} >= set(item)
                 if is_bare and id(item) not in shown and re.search(rb"[>)\]]\s*T[jJ]\s", item.get_data()):
                     raise Unreadable("it keeps text that no page shows, so its font is not known", OPAQUE)
+
+
+@contextmanager
+def pdf_guard(sink: Sink, place: Place) -> Iterator[None]:
+    """pypdf parses an object when it is first touched, and damage can then raise anything."""
+    import traceback
+
+    with sink.guard(place, "PDF"):
+        try:
+            yield
+        except Exception as error:
+            modules = (frame.f_globals["__name__"] for frame, _ in traceback.walk_tb(error.__traceback__))
+            if any(module.startswith("pypdf") for module in modules):
+                raise Unreadable from None
+            raise
 
 
 @contextmanager
@@ -3601,23 +3754,28 @@ def page_text(page: Any) -> Iterator[bytes]:
     runs = []
     text = page.extract_text(visitor_text=lambda text, _, __, font, ___: runs.append((text, font)))
     yield text.encode("utf-8", "replace") + b"\n"
-    pictures = (item.get_object() for item in resolved(resolved(page, "/Resources"), "/XObject").values())
-    is_scan = any(item["/Width"] * item["/Height"] > SCAN_PIXELS for item in pictures if "/Width" in item)
+    objects = expect(resolved(resolved(page, "/Resources"), "/XObject"), dict)
+    is_scan = any(pixels_of(resolved(objects, name)) > SCAN_PIXELS for name in objects)
     if len(text.strip()) < (STAMP_LETTERS if is_scan else 1):
         raise Unreadable("a page has no text, and may be a picture of some; look at it", OPAQUE)
     if not all(names_its_letters(font) for text, font in runs if font and text.strip()):
         raise Unreadable("a font does not say which letters it draws; look at the pages", OPAQUE)
 
 
+def pixels_of(picture: Any) -> int:
+    return expect(resolved(picture, "/Width") or 0, int) * expect(resolved(picture, "/Height") or 0, int)
+
+
 def resolved(item: Any, key: str) -> Any:
-    return item[key] if key in item else {}  # noqa: SIM401  # `get` would not follow a reference
+    """`get` would not follow a reference."""
+    return item[key] if isinstance(item, dict) and key in item else {}
 
 
 def names_its_letters(font: Any) -> bool:
     """Otherwise pypdf returns the numbers of its glyphs, as if they were text."""
     encoding = resolved(font, "/Encoding")
-    is_numbered = "Identity" in str(encoding) if encoding else font["/Subtype"] != "/Type1"
-    return "/ToUnicode" in font or not (is_numbered or font["/Subtype"] == "/Type3")
+    is_numbered = "Identity" in str(encoding) if encoding else resolved(font, "/Subtype") != "/Type1"
+    return "/ToUnicode" in font or not (is_numbered or resolved(font, "/Subtype") == "/Type3")
 
 
 def object_text(sink: Sink, item: Any, place: Place) -> Iterator[bytes]:
@@ -3628,7 +3786,7 @@ def object_text(sink: Sink, item: Any, place: Place) -> Iterator[bytes]:
         for part in item.values() if isinstance(item, dict) else item:
             yield from object_text(sink, part, place)
     if isinstance(item, dict):
-        for attached in resolved(item, "/EF").values():
+        for attached in expect(resolved(item, "/EF"), dict).values():
             member = sink.member(place, str(resolved(item, "/UF") or resolved(item, "/F")).encode())
             sink.nested([attached.get_object().get_data()], member, member.file)
         if hasattr(item, "get_data") and item.get("/Subtype") != "/Image":
@@ -3657,10 +3815,8 @@ def plain_unpickle(data: bytes) -> Any:
         def find_class(self, module: str, name: str) -> type:
             return Inert
 
-    try:
+    with library_errors(Exception):  # damage can raise anything
         return Powerless(io.BytesIO(data)).load()
-    except Exception:  # damage can raise anything, and its message may quote the data
-        raise Unreadable("a pickle cannot be read") from None
 
 
 # ==== formats/postgres/pages ======================================================================
@@ -3720,7 +3876,7 @@ def written_pages(file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
 def toast_chunk(data: bytes, at: int) -> ToastChunk | None:
     if not compiled(TOAST_ROW).match(data, at):
         return None
-    value, number, length = struct.unpack_from("<6x3I", data, at)
+    value, number, length = unpack("<6x3I", data, at)
     size = (length >> 2) - 4
     return (value, number, at + TOAST_HEADER, size) if not length & 3 and 0 < size <= TOAST_CHUNK else None
 
@@ -3729,7 +3885,7 @@ class PgPage:
     """Free space lies between `lower` and `upper`. An index keeps its own fields from `special` on."""
 
     def __init__(self, data: bytes) -> None:
-        self.lower, self.upper, self.special, layout = struct.unpack("<12x4H8172x", data)
+        self.lower, self.upper, self.special, layout = unpack("<12x4H8172x", data)
         if layout != PG_LAYOUT or not PG_PAGE_HEADER <= self.lower <= self.upper <= self.special <= PG_PAGE:
             raise Unreadable("a page is damaged")
         self.data = data
@@ -3822,7 +3978,7 @@ def with_datums_unpacked(data: bytes, pattern: bytes = INLINE_DATUM) -> Iterator
 def jsonb_numerics(data: bytes) -> Iterator[float]:
     """jsonb has numbers in base 10,000, after a word with their sign and weight (numeric.c)."""
     for match in compiled(rb"[\x18 (08@HPX]\0\0\0.[\x80-\xbf](?=.{16})").finditer(data + bytes(16)):
-        head, *digits = struct.unpack_from(f"<{match[0][0] // 8 - 2}H", match.string, match.start() + 4)
+        head, *digits = unpack(f"<{match[0][0] // 8 - 2}H", match.string, match.start() + 4)
         weight, sign = (head & 63) - (head & 64), -1 if head & 0x2000 else 1
         yield sign * sum(digit * 1e4 ** (weight - place) for place, digit in enumerate(digits))
 
@@ -3872,8 +4028,8 @@ def usual_schema(table: str) -> str:
     return "pg_catalog" if table.startswith("pg_") else "public"
 
 
-def catalog_name(row: bytes, at: int = 4) -> str:
-    return row[at : at + 64].split(b"\0")[0].decode("utf-8", "replace")
+def catalog_name(row: bytes | None, at: int = 4) -> str:
+    return expect(row, bytes)[at : at + 64].split(b"\0")[0].decode("utf-8", "replace")
 
 
 def small_file(path: Path) -> bytes:
@@ -3886,7 +4042,7 @@ class PgCluster:
     """It can be made only of a build whose files are understood, with all its folders there."""
 
     def __init__(self, root: Path) -> None:
-        self.root, version = root, small_file(root / "PG_VERSION").decode().strip()
+        self.root, version = root, small_file(root / "PG_VERSION").decode("latin-1").strip()
         if version not in PG_VERSIONS:
             raise Unreadable(f"only versions {PG_VERSIONS[0]} to {PG_VERSIONS[-1]} are read", OPAQUE)
         sizes = small_file(root / PG_CONTROL).partition(PG_USUAL_BUILD)[2]
@@ -3895,7 +4051,7 @@ class PgCluster:
         log, self.xact = ("pg_xlog", "pg_clog") if version.startswith("9") else ("pg_wal", "pg_xact")
         if not all(map(Path.is_dir, (root / "base", root / log, *(root / "pg_tblspc").glob("*")))):
             raise Unreadable(f"its base, {log} or a tablespace is missing", UNAVAILABLE)
-        self.has_checksums = sizes[24] == 1
+        self.has_checksums = sizes[24:25] == b"\1"
         self.commits = functools.lru_cache(64)(lambda number: small_file(root / self.xact / f"{number:04X}"))
         self.nodes: dict[int, dict[int, int]] = {}  # database -> oid -> file number
         self.relations = functools.cache(self.read_catalog)
@@ -3907,7 +4063,7 @@ class PgCluster:
 
     def is_dead(self, page: bytes, at: int) -> bool:
         """Deleted, replaced or rolled back."""
-        inserter, deleter, hints = struct.unpack_from("<II12xH", page, at)
+        inserter, deleter, hints = unpack("<II12xH", page, at)
         if not hints & XMIN_COMMITTED and (
             hints & XMIN_ABORTED or not inserter or (inserter > 2 and self.state_of(inserter) == XACT_ABORTED)
         ):
@@ -3944,13 +4100,15 @@ class PgCluster:
         pruned = sum(pointer >> 15 & 3 == POINTER_DEAD for pointer in page.pointers)
         return pruned + sum(self.is_dead(page.data, start) for start, _ in page.rows())
 
+    def node_of(self, database: int, oid: int) -> int:
+        return expect(self.nodes[database].get(oid), int)
+
     def catalog(self, database: int, table: int) -> Iterator[tuple[int, bytes]]:
         """Live rows and the oids they start with. Before version 12 that is the end of the header."""
-        for page in self.pages(database, self.nodes[database][table]):
+        for page in self.pages(database, self.node_of(database, table)):
             for start, end in (row for row in page.rows() if not self.is_dead(page.data, row[0])):
-                row = page.data[
-                    start + page.data[start + 22] - 4 * bool(page.data[start + 20] & HAS_OID) : end
-                ]
+                hints, header = unpack("<20xHB", page.data, start)
+                row = page.data[start + header - (4 if hints & HAS_OID else 0) : end]
                 yield int.from_bytes(row[:4], "little"), row
 
     def read_columns(self, database: int) -> set[int]:
@@ -3962,10 +4120,11 @@ class PgCluster:
         """By file number. Empty for a database that was dropped, and for the shared catalogs."""
         if not self.find(database):
             return {}
-        listed = small_file(self.find(database, "pg_filenode.map")[0])
-        nodes = self.nodes[database] = dict(struct.iter_unpack("<II", listed[8 : 8 + 8 * listed[4]]))
+        listed = b"".join(map(small_file, self.find(database, "pg_filenode.map")))
+        pairs = unpack(f"<8x{2 * unpack('<4xB', listed)[0]}I", listed)
+        nodes = self.nodes[database] = dict(zip(pairs[::2], pairs[1::2]))
         classes = dict(self.catalog(database, PG_CLASS))
-        fields = {oid: struct.unpack_from("<68xI12xII", row) for oid, row in classes.items()}
+        fields = {oid: unpack("<68xI12xII", row) for oid, row in classes.items()}
         nodes.update((oid, node) for oid, (_, _, node) in fields.items() if node)
         schemas, methods, indexes, operators = (
             dict(self.catalog(database, table)) for table in (PG_NAMESPACE, PG_AM, PG_INDEX, PG_OPCLASS)
@@ -3974,13 +4133,13 @@ class PgCluster:
         relations = {}
         for oid in nodes.keys() & classes.keys():
             owner = int.from_bytes(indexes[oid][4:8], "little") if oid in indexes else oid
-            kind = catalog_name(methods[fields[oid][1]]) if fields[oid][1] else "heap"
-            if toast := re.fullmatch(r"pg_toast_(\d+)", catalog_name(classes[owner])):
+            kind = catalog_name(methods.get(fields[oid][1])) if fields[oid][1] else "heap"
+            if toast := re.fullmatch(r"pg_toast_(\d+)", catalog_name(classes.get(owner))):
                 owner, kind = int(toast[1]), "toast" if owner == oid else kind
             if any(operator in indexes.get(oid, b"")[8:] for operator in trigrams):
                 kind = f"trigram {kind}"
             if owner in classes:  # or a rewrite was under way
-                schema, name = catalog_name(schemas[fields[owner][0]]), catalog_name(classes[owner])
+                schema, name = catalog_name(schemas.get(fields[owner][0])), catalog_name(classes[owner])
                 plain = schema == usual_schema(name) and re.fullmatch(r"\w+", name)
                 builtin = owner < FIRST_USER_OID and name not in PG_STATISTICS
                 kind = "large object" if oid == PG_LARGEOBJECT else kind
@@ -4216,18 +4375,18 @@ def xlog_parts(record: bytes, magic: int) -> tuple[list[XlogBlock], bytes]:
             end -= int.from_bytes(record[at + 1 : at + 1 + width], "little") if record[at] >= 254 else 0
             at += 1 + width
             continue
-        flags, size = struct.unpack_from("<xBH", record, at)
+        flags, size = unpack("<xBH", record, at)
         at, stored, image = at + 4, 0, None
         if flags & BLOCK_HAS_IMAGE:
-            stored, hole_at, info, hole = struct.unpack_from("<HHBH", record, at)
+            stored, hole_at, info, hole = unpack("<HHBH", record, at)
             methods = IMAGE_METHODS if magic >= XLOG_MAGIC_15 else IMAGE_METHODS_BEFORE_15
             method = next((name for flag, name in methods.items() if info & flag), "")
             stated = bool(method and info & IMAGE_HAS_HOLE)
             image = method, hole_at, hole * stated if method else PG_PAGE - stored, not flags & BLOCK_FORK
             at += 5 + 2 * stated
         if not flags & BLOCK_SAME_RELATION:
-            at, relation = at + 12, struct.unpack_from("<4xII", record, at)
-        headers.append((relation, struct.unpack_from("<I", record, at)[0], image, stored, size))
+            at, relation = at + 12, unpack("<4xII", record, at)
+        headers.append((relation, unpack("<I", record, at)[0], image, stored, size))
         at, end = at + 4, end - stored - size
     if at != end:
         raise Unreadable("a record is damaged")
@@ -4291,7 +4450,7 @@ class ClusterReader:
                                 self.chunks.add(Chunk(*source, *chunk, rank))
                         if cluster.has_checksums and data[8:10] != pg_checksum(data, first + number):
                             self.damaged.add(path)
-                    except DAMAGE:
+                    except Unreadable:
                         self.damaged.add(path)
             pages = sum(file.tell() for file in files) // PG_PAGE
             runs = self.chunks.runs(lambda c: read_at(files[c.origin], c.block * PG_PAGE + c.offset, c.size))
@@ -4304,7 +4463,7 @@ class ClusterReader:
         if not (fork or relation.builtin) and cluster.had_more_pages(database, node, pages):
             self.damaged.add(paths[-1])
         needles = keys.matches(relation.kind == "gin")
-        rows = cluster.pages(database, cluster.nodes[database][relation.table_oid]) if needles else ()
+        rows = cluster.pages(database, cluster.node_of(database, relation.table_oid)) if needles else ()
         for needle in needles if keys.emptied or any(map(cluster.dead_rows, rows)) else ():
             self.doubt(
                 f"an index of {relation.table} has words of deleted rows that may add up to it", needle
@@ -4356,7 +4515,7 @@ class ClusterReader:
                     self.add(place, piece)
                 if not magic and not self.read_value(record.strip(b"\0"), False, place):
                     self.doubt()
-            except DAMAGE:
+            except Unreadable:
                 self.damaged.add(path)
         places = list(origins)
 
@@ -4461,15 +4620,18 @@ def page_beside(page: Path, step: int) -> Path:
 
 def live_spans(page: Path) -> dict[int, int]:
     """Start -> end of each live value in a page. One may begin in an earlier page, or end in a later one."""
-    config, spans = json.loads(file_bytes(page.with_name("config.json"))), {}
-    size, number = config["page_size_bytes"], int(page.stem.removeprefix("page_"))
+    config, spans = parse_json(file_bytes(page.with_name("config.json"))), {}
+    size, block_size = (member_of(config, f"{unit}_size_bytes", int) for unit in ("page", "block"))
+    if not page.stem.startswith("page_"):
+        raise Unreadable("it has a layout that is not known", OPAQUE)
+    number = int(page.stem.removeprefix("page_"))
     with open_file(str(page.with_name("tracker.dat"))) as tracker:
-        end = 4 + struct.unpack("<I", tracker.read(4))[0] * GRID_POINTER.size
+        end = 4 + unpack("<I", tracker.read(4))[0] * GRID_POINTER.size
         if end > tracker.seek(0, 2) or not size == page.stat().st_size <= GRID_PAGE:
             raise Unreadable("it is damaged or cut off")
         for piece in pieces_of(tracker, 4, end):
             for used, first_page, block, length in GRID_POINTER.iter_unpack(piece):
-                start = (first_page - number) * size + block * config["block_size_bytes"]
+                start = (first_page - number) * size + block * block_size
                 if used and -length < start < size:
                     spans[start] = start + length
     return spans
@@ -4580,16 +4742,22 @@ def deleted_points(segment: Path) -> int:
     return sum(bool(change[1]) for log in logs for change in ID_CHANGE.finditer(file_bytes(log)))
 
 
+def vector_settings(segment_json: Any) -> dict[str, dict[str, Any]]:
+    """By the name of each dense vector."""
+    named = member_of(member_of(segment_json, "config", dict), "vector_data", dict)
+    return {name: expect(settings, dict) for name, settings in named.items()}
+
+
 def deleted_vectors(segment: Path) -> Iterator[bool]:
     """A dense vector can be deleted without its point. One that was never given is flagged, and all ones."""
-    for name, config in json.loads(file_bytes(segment / "segment.json"))["config"]["vector_data"].items():
+    for name, config in vector_settings(parse_json(file_bytes(segment / "segment.json"))).items():
         width = {None: 4, "float32": 4, "float16": 2, "uint8": 1}.get(config.get("datatype"))
         folder = f"vector_storage-{name}" if name else "vector_storage"  # a later name may have none
         if width and not config.get("multivector_config") and (segment / folder).exists():
-            size, frozen = width * config["size"], (segment / folder / "matrix.dat").exists()
+            size, frozen = width * member_of(config, "size", int), (segment / folder / "matrix.dat").exists()
             flags = (f"{folder}/deleted.dat", 8) if frozen else (f"{folder}/deleted/flags_a.dat", 0)
             for slot in flagged_slots(segment, *flags):
-                chunk, row = divmod(slot, GRID_PAGE // size)
+                chunk, row = divmod(slot, GRID_PAGE // max(size, 1) or 1)
                 file = "matrix.dat" if frozen else f"vectors/chunk_{chunk}.mmap"
                 vector = file_bytes(segment / folder / file, 4 + slot * size if frozen else row * size, size)
                 yield vector != vector[:width] * config["size"]
@@ -4673,10 +4841,11 @@ def read_qdrant_log(sink: Sink, source: Source, place: Place) -> bool:
 def read_qdrant_segment(sink: Sink, source: Source, place: Place) -> bool:
     sink.search_raw(pieces_of(source.file), place)
     with sink.guard(shard_of(place), "Qdrant"):
-        config = json.loads(source.read(GRID_PAGE))["config"]
-        if config.get("payload_storage_type", {}).get("type") not in ("mmap", "in_ram_mmap"):
+        settings = parse_json(source.read(GRID_PAGE))
+        storage = member_of(settings, "config", dict).get("payload_storage_type", {})
+        if expect(storage, dict).get("type") not in ("mmap", "in_ram_mmap"):
             hide_in_shard(sink, place, "its payloads are in RocksDB, or another storage that is not read")
-        for vectors in config["vector_data"].values():
+        for vectors in vector_settings(settings).values():
             packed = vectors.get("quantization_config") or vectors.get("storage_type") == "Memory"
             if packed or vectors.get("datatype") not in (None, "float32", "float16"):
                 hide_in_shard(sink, place, "its vectors are quantised, or in RocksDB", sink.sought.vectors)
@@ -4722,6 +4891,8 @@ def lzf(data: bytes, size: int) -> bytes:
             out += data[at + 1 : at + low + 2]
             at += low + 2
             continue
+        if at + (2 if length < 7 else 3) > len(data):
+            break
         length, at = (length + 2, at + 2) if length < 7 else (9 + data[at + 1], at + 3)
         distance = (low << 8 | data[at - 1]) + 1
         if distance > len(out):
@@ -4743,9 +4914,7 @@ class Snapshot:
         with self.sink.guard(self.place, "Redis"):
             self.stream.read(len("REDIS0011"))
             while (type := self.stream.exactly(1)) != RDB_END:
-                if type[0] not in RDB_RECORDS:
-                    raise Unreadable("it is damaged, or has a type of value that is not known here", OPAQUE)
-                yield from self.fields(RDB_RECORDS[type[0]])
+                yield from self.fields(known(RDB_RECORDS, type[0]))
 
     def fields(self, layout: Sequence[Any]) -> Iterator[bytes]:
         for field in layout:
@@ -4760,21 +4929,23 @@ class Snapshot:
                 if field == "m" and self.number() >> 10 != JSON_MODULE:
                     self.sink.gap(self.place, OPAQUE, "Redis: a module may encode its values in any way")
                 while opcode := self.number():
-                    yield from self.fields(MODULE_FIELDS[opcode])
+                    yield from self.fields(known(MODULE_FIELDS, opcode))
             else:
                 yield SEPARATOR + (data := self.string()) + SEPARATOR
                 if field == "p":
                     numbers = [b"".join(groups) for groups in PACKED_INTEGER.findall(data)]
                     yield SEPARATOR.join(b"%d" % int.from_bytes(raw, "little") for raw in numbers)
                 elif field == "i":
-                    code = {2: "<h", 4: "<i", 8: "<q"}[data[0]]
-                    yield SEPARATOR.join(b"%d" % number for (number,) in struct.iter_unpack(code, data[8:]))
+                    (width,) = unpack("<I", data)
+                    code = known({2: "h", 4: "i", 8: "q"}, width)
+                    integers = unpack(f"<{len(data[8:]) // width}{code}", data, 8)
+                    yield SEPARATOR.join(b"%d" % number for number in integers)
 
     def number(self) -> int:
         first = self.stream.exactly(1)[0]
         if first < 0x80:
             return first if first < 0x40 else (first & 0x3F) << 8 | self.stream.exactly(1)[0]
-        return big_endian(self.stream.exactly({0x80: 4, 0x81: 8}[first]), 0, 8)
+        return big_endian(self.stream.exactly(known({0x80: 4, 0x81: 8}, first)), 0, 8)
 
     def size(self) -> int:
         if (size := self.number()) > 4 * IN_MEMORY:
@@ -4787,7 +4958,7 @@ class Snapshot:
         if (encoding := self.stream.exactly(1)[0]) == LZF_STRING:
             packed, size = self.size(), self.size()
             return lzf(self.stream.exactly(packed), size)
-        width = {0xC0: 1, 0xC1: 2, 0xC2: 4}[encoding]
+        width = known({0xC0: 1, 0xC1: 2, 0xC2: 4}, encoding)
         return b"%d" % int.from_bytes(self.stream.exactly(width), "little", signed=True)
 
 
@@ -4874,7 +5045,7 @@ def leaf_entries(leaf: bytes) -> list[tuple[bytes, int, int]]:
 def carve_leaves(data: bytes) -> Iterator[tuple[int, bytes]]:
     """(number within its segment, leaf) for the FTS5 leaves among leftover bytes."""
     for match in FTS_LEAF_ROW.finditer(data, 2):
-        with suppress(*DAMAGE):  # only looked like one
+        with suppress(Unreadable):  # only looked like one
             serial, start = varint(data, match.start() + 2)
             leaf = data[start : start + (serial - 12) // 2]
             high, low = data[match.start() - 2 : match.start()]  # the end of its rowid
@@ -4893,9 +5064,11 @@ def merging_segments(structure: bytes) -> dict[int, int]:
     levels, width = numbers[3:], 8 if second_format else 3
     inputs, merges = list[int](), dict[int, int]()
     while levels:
+        if len(levels) < 2:
+            raise Unreadable
         merging, count, *rest = levels
         segments, levels = rest[: count * width : width], rest[count * width :]
-        merges.update(dict.fromkeys(inputs, segments[-1] if inputs else 0))
+        merges.update(dict.fromkeys(inputs, segments[-1] if segments else 0))
         inputs = segments[:merging]
     return merges
 
@@ -4959,7 +5132,7 @@ class Postings:
                 try:
                     step, start = varint(data, at)
                     length, start = varint(data, start)
-                except IndexError:
+                except Unreadable:
                     break  # the entry goes on in the next leaf
                 if start + length // 2 > len(data):
                     break
@@ -5075,7 +5248,7 @@ def spread_over_rows(db: Database, table: Table, texts: Mapping[int, str]) -> It
         stems = {word: stems_of(word) for _, words in spelled for word in words}
         sought, seen = set().union(*stems.values()), set()
         for _, _, row in db.rows(table.root):
-            if isinstance(row[column], bytes):
+            if column < len(row) and isinstance(row[column], bytes):
                 seen |= sought & {*re.findall(r"[^\W_]+", row[column].decode(db.codec, "replace").lower())}
         yield from (n for n, words in spelled if words[1:] and all(stems[word] & seen for word in words))
 
@@ -5222,7 +5395,8 @@ class DatabaseReader:
                 raise Unreadable("only FTS5 with positions is decoded", OPAQUE)
             return
         index, merges = self.index(tokenizer[1] if tokenizer else "unicode61"), {}
-        for image, rowid, (_, block) in self.db.rows(data.root):
+        for image, rowid, row in self.db.rows(data.root):
+            block = expect(row[-1] if row else None, bytes)
             segment, number = rowid >> 37, rowid & (1 << 37) - 1
             if rowid == 10:
                 merges = merging_segments(block)
@@ -5713,6 +5887,7 @@ class Reader(Sink):
         """The texts that stand in a file byte for byte."""
         plain = Reader(self.matcher.plain)
         plain.search_raw(pieces_of(file, skip_holes=True) if self.matcher.texts else (), Place(""))
+        self.reading.gaps |= plain.reading.gaps
         return {needle for needle, _ in plain.reading.hits}
 
     def ignoring_damage(self) -> AbstractContextManager[None]:
@@ -6432,7 +6607,7 @@ class Store:
 
 
 def read_json(path: Path) -> Any:
-    return json.loads(file_bytes(path))
+    return parse_json(file_bytes(path))
 
 
 def digests(survivors: Iterable[tuple[str, Any]]) -> dict[str, int]:
@@ -6806,7 +6981,7 @@ class Graph(NamedTuple):
 
 def marked_elements(file: IO[bytes], offsets: range) -> set[int]:
     """hnswlib's deleted elements, which is how Chroma keeps them too. The mark follows the count of links."""
-    return {node for node, at in enumerate(offsets) if read_at(file, at + 2, 1)[0] & 1}
+    return {node for node, at in enumerate(offsets) if unpack("B", read_at(file, at + 2, 1))[0] & 1}
 
 
 class GraphIndex(Store):
@@ -6966,7 +7141,7 @@ def hnsw_elements(folder: Path) -> tuple[int, int]:
 
 def log_number(value: Any) -> int:
     """Versions before 1.0 store it as bytes."""
-    return int.from_bytes(value, "big") if isinstance(value, bytes) else int(value)
+    return int.from_bytes(value, "big") if isinstance(value, bytes) else expect(value, int)
 
 
 class LogEntry(NamedTuple):
@@ -6995,7 +7170,9 @@ class ChromaRows:
     @functools.cached_property
     def log(self) -> list[LogEntry]:
         rows = select(self.db, CHROMA_LOG, "rowid", "topic", "id", "operation", "vector")
-        return [LogEntry(n, topic[-36:], id, op, bool(vector)) for n, topic, id, op, vector in rows]
+        return [
+            LogEntry(n, expect(topic, bytes)[-36:], id, op, bool(vector)) for n, topic, id, op, vector in rows
+        ]
 
     def dead_entries(self) -> list[LogEntry]:
         """All but the last write of each live record, and the last write that is yet to be applied."""
@@ -7034,8 +7211,9 @@ class ChromaRows:
             return 0
         loaded = plain_unpickle(file_bytes(path))
         index = getattr(loaded, "state", loaded)  # before 1.0 it is an object, which also knows its progress
+        labelled = member_of(index, "id_to_label", dict)
         synced = self.applied.get(segment) or index.get("max_seq_id") or 0
-        return len({e.id.decode() for e in changes if e.number > synced}.intersection(index["id_to_label"]))
+        return len({expect_text(e.id) for e in changes if e.number > synced}.intersection(labelled))
 
     def counts(self) -> Iterator[Count]:
         dead = self.dead_entries()
@@ -7812,7 +7990,7 @@ def unzeroed_pages(db: Database) -> int:
     while trunk and trunk not in seen:
         seen.add(trunk)
         page = db.pages.read(db.pages.live(trunk))
-        leaves = struct.unpack_from(f">{big_endian(page, 4)}I", page, 8)
+        leaves = unpack(f">{big_endian(page, 4)}I", page, 8)
         contents = (db.pages.read(db.pages.live(leaf)) for leaf in leaves)
         count += sum(map(any, itertools.chain([page[8 + 4 * len(leaves) :]], contents)))
         trunk = big_endian(page)
@@ -7830,8 +8008,9 @@ def freed_slots(db: Database, table: str) -> int:
     """A sqlite-vec that keeps a deleted vector keeps its rowid too."""
     count = 0
     for size, validity, rowids in select(db, f"{table}_chunks", "size", "validity", "rowids"):
-        freed = only_slots(rowids, size, bytes(byte ^ 0xFF for byte in validity))
-        count += sum(map(bool, struct.unpack(f"{size}q", freed)))
+        unused = bytes(byte ^ 0xFF for byte in expect(validity, bytes))
+        freed = only_slots(expect(rowids, bytes), expect(size, int), unused)
+        count += sum(map(bool, unpack(f"{size}q", freed)))
     return count
 
 
@@ -8045,7 +8224,7 @@ class FaissIndex(Store):
     def ownerless(self) -> int:
         """An index that maps ids ends in them."""
         with open_file(self.root) as file:
-            kind, _, count = FAISS_HEADER.unpack(file.read(FAISS_HEADER.size))
+            kind, _, count = unpack(FAISS_HEADER.format, file.read(FAISS_HEADER.size))
             if kind not in (b"IxMp", b"IxM2"):
                 return 0
             start = file.seek(0, 2) - 8 * count
@@ -8475,7 +8654,7 @@ class LanceHistory:
                 rb"\d{1,20}-[0-9a-f-]{36}\.txn", lance_message(path)[-TRANSACTION_NAME_WITHIN:]
             )
             transaction = self.root / "_transactions" / b"".join(names[-1:]).decode()
-            next_step = set(protobuf(lance_message(transaction)) if transaction.is_file() else ())
+            next_step = set(Message(lance_message(transaction)).fields if transaction.is_file() else ())
 
     @functools.cached_property
     def roles(self) -> dict[str, str]:
@@ -9053,7 +9232,7 @@ class LangGraphItems(RowStore):
     def dead_rows(self, db: Database) -> set[int]:
         fields, stale = defaultdict(list), set[int]()
         for rowid, prefix, key, name in select(db, "store_vectors", "rowid", "prefix", "key", "field_name"):
-            fields[prefix, key].append((rowid, name.decode(db.codec)))
+            fields[prefix, key].append((rowid, expect_text(name, db.codec)))
         for prefix, key, value in select(db, "store", "prefix", "key", "value"):
             with suppress(ValueError):  # an item that is too long to read keeps its vectors
                 if own := fields.pop((prefix, key), None):
@@ -9152,7 +9331,7 @@ class LlamaDocstore(Store):
         """Every id that an index beside the docstore names. None where no index lists its nodes there."""
         path = self.root.with_name("index_store.json")
         rows = read_json(path).get("index_store/data", {}).values() if path.is_file() else ()
-        indexes = [json.loads(row["__data__"]) for row in rows]
+        indexes = [parse_json(member_of(row, "__data__", str)) for row in rows]
         vectors = [read_json(path) for path in self.root.parent.glob("*vector_store.json")]
         is_local = any(self.root.with_name(name).exists() for name in LOCAL_VECTORS)
         if not indexes or not is_local or any(row["__type__"] not in LISTING_INDEXES for row in rows):
@@ -9164,7 +9343,7 @@ class LlamaDocstore(Store):
         held, nodes = self.held(), store.get(NODES, {})
         if held is None:
             return {}
-        documents = {id: info["node_ids"] for id, info in store.get(DOCUMENTS, {}).items()}
+        documents = {id: member_of(info, "node_ids", list) for id, info in store.get(DOCUMENTS, {}).items()}
         loose = {node for ids in documents.values() for node in ids if node in nodes} - held
         reached = nodes.keys() - loose
         while reached:
@@ -9264,12 +9443,14 @@ def is_docstore(path: Path) -> bool:
 def read_docstore(path: Path) -> tuple[dict[str, Any], dict[int, str]]:
     """Id -> payload, and position in the index -> id."""
     if path.suffix == ".json":
-        payloads, ids = map(read_json(path).__getitem__, ("docstore", "index_to_id"))
+        stored = read_json(path)
+        payloads, ids = member_of(stored, "docstore", dict), member_of(stored, "index_to_id", dict)
     else:
-        payloads, ids = plain_unpickle(file_bytes(path))
+        payloads, ids = (expect(part, dict) for part in expect(plain_unpickle(file_bytes(path)), tuple))
     if not all(isinstance(payload, dict) for payload in payloads.values()):
         raise Unreadable("the docstore of a FAISS index is not as mem0 writes it")
-    return payloads, {int(position): id for position, id in ids.items()}
+    with library_errors(ValueError):
+        return payloads, {int(position): id for position, id in ids.items()}
 
 
 class FaissCollection:
@@ -9286,7 +9467,7 @@ class FaissCollection:
         old = read_docstore(self.pickle)[0] if self.pickle != docstore and is_docstore(self.pickle) else {}
         self.outdated = sum(self.payloads.get(id) != payload for id, payload in old.items())
         with open_file(self.index) as file:
-            self.header = kind, width, count, _, _ = FLAT_HEADER.unpack(file.read(FLAT_HEADER.size))
+            self.header = kind, width, count, _, _ = unpack(FLAT_HEADER.format, file.read(FLAT_HEADER.size))
             if kind not in (b"IxF2", b"IxFI") or file.seek(0, 2) != FLAT_HEADER.size + 4 * width * count:
                 raise Unreadable("a FAISS index is cut off, or is not the flat one that mem0 writes")
         self.ownerless = count - len(self.ids)
@@ -9421,8 +9602,8 @@ def qdrant_points(file: Path, word: bytes = b"") -> Iterator[tuple[int, Any, dic
         raise Unreadable("a Qdrant collection was left in the middle of a write; open it with its client")
     with open_database(file) as db:
         for rowid, pickled in select(db, "points", "rowid", "point"):
-            if word in pickled or not pickled.endswith(b"."):  # one that is cut off raises
-                point = getattr(plain_unpickle(pickled), "state", {})["__dict__"]
+            if word in expect(pickled, bytes) or not pickled.endswith(b"."):  # one that is cut off raises
+                point = member_of(getattr(plain_unpickle(pickled), "state", {}), "__dict__", dict)
                 yield rowid, point["id"], point["payload"] or {}
 
 
@@ -10625,7 +10806,7 @@ def in_its_store(place: Place, entry: Entry) -> Place:
     if kind and ("!" in place.file or not kind.landmarks):
         owner = re.sub("-(?:wal|journal)$", "", place.file)
         return place._replace(store=kind.name, root=os.path.dirname(owner) if kind.landmarks else owner)
-    with suppress(OSError, *DAMAGE):  # the finding stands, only unexplained
+    with suppress(OSError, Unreadable):  # the finding stands, only unexplained
         if "!" not in place.file and (store := store_around(Path(entry.path))):
             place = place._replace(store=place.store or store.name, root=shown_as(store.root, entry))
             return place if place.where else place._replace(role=store.role_of(Path(entry.path), place.kind))
@@ -10672,9 +10853,15 @@ def examine(reader: Reader, group: Sequence[Entry], share: Share = WHOLE) -> Non
         if place.live and "!" not in place.file:
             by_table[place.table].append((needle, place))
     for hits in by_table.values():
-        with suppress(OSError, *DAMAGE):  # the finding stands, only unexplained
+        with reader.guard(hits[0][1], "its rows"), suppress(OSError, Unreadable):  # the finding stands
             name_rows(reader, Path(group[0].path), hits)
-    explained = functools.cache(lambda place: in_its_store(place, group[0]))
+
+    @functools.cache
+    def explained(place: Place) -> Place:
+        with reader.guard(place, "its store"):
+            return in_its_store(place, group[0])
+        return place
+
     for needle, place in reader.reading.hits:
         earlier.add((needle, explained(place._replace(row=None))._replace(row=place.row)))
     reader.reading.hits = earlier
@@ -12720,11 +12907,12 @@ def plant(folder: Path, records: Sequence[Record], literal: bool) -> list[Any]:
     import sqlite3
 
     plain, packed, split, indexed = records
+    padding = b"enough for numpy. " * (NUMPY_PAYS // 16)
     folder.mkdir()
-    (folder / "plain").write_bytes(plain.text.encode() + float32(plain.vector))
+    (folder / "plain").write_bytes(padding + plain.text.encode() + float32(plain.vector))
     if literal:
         return [plain.marker]
-    (folder / "packed").write_bytes(zlib.compress(json.dumps(vars(packed)).encode()))
+    (folder / "packed").write_bytes(zlib.compress(padding + json.dumps(vars(packed)).encode()))
     with closing(sqlite3.connect(folder / "db", isolation_level=None)) as db:
         db.executescript("PRAGMA page_size=512; PRAGMA synchronous=OFF; CREATE TABLE t(x)")
         db.execute("INSERT INTO t VALUES (?)", [" " * 580 + split.marker + " " * 496])
@@ -12736,14 +12924,20 @@ def plant(folder: Path, records: Sequence[Record], literal: bool) -> list[Any]:
     return [*(record.marker for record in records), plain.vector, packed.vector]
 
 
-def check_instrument(folder: Path, literal: bool = False) -> list[str]:
+def read_here(folder: Path, needles: list[Any]) -> Reading:
+    return read_folder(folder, matcher_for(needles, literal=False), libraries=False)
+
+
+def check_instrument(
+    folder: Path, read: Callable[[Path, list[Any]], Reading] = read_here, literal: bool = False
+) -> list[str]:
     """Why the reader cannot be trusted here: it must find what was planted, and nothing else."""
     maker = RecordMaker(32)
     unwritten, *records = (maker.record() for _ in range(5))
     others: list[Any] = [unwritten.marker] if literal else [unwritten.marker, unwritten.vector]
     try:
         planted = plant(folder, records, literal)
-        reading = read_folder(folder, matcher_for(planted + others, literal), libraries=False)
+        reading = read(folder, planted + others)
     except Exception as error:
         return [f"the instrument failed: {without_paths(describe(error))}"]
     found, expected = {needle for needle, _ in reading.hits}, set(range(len(planted)))
@@ -13365,22 +13559,23 @@ def tasks_for(listing: Listing, total: int) -> Iterator[Task]:
 class ScanPool:
     """Shares the files of a scan among child processes, and gathers what they saw."""
 
-    def __init__(self, listing: Listing, literal: bool, progress: bool, home: Path) -> None:
-        self.listing, self.literal, self.progress, self.home = listing, literal, progress, home
+    def __init__(self, listing: Listing, literal: bool, progress: bool, scratch: Path) -> None:
+        self.listing, self.literal, self.progress, self.scratch = listing, literal, progress, scratch
         self.reading = Reading()
         self.counts: set[Count] = set()
         self.uncounted: set[Gap] = set()
+        self.faults = ["the instrument was not checked"]
         self.total = sum(entry.used for entry in listing.files)
 
-    def run(self, needles: list[Any], meanwhile: Callable[[], None]) -> None:
+    def run(self, needles: list[Any]) -> None:
         """Pass over the files, more than once if the needles would not fit into memory together."""
         vectors = [len(needle) for needle in needles if not isinstance(needle, (str, Value))]
         most = max(1, 400_000 // max([800, *vectors])) if vectors else 2000
         for first in range(0, max(1, len(needles)), most):
             self.first, self.needles = first, needles[first : first + most]
-            self.run_pass([] if first else [meanwhile])
+            self.run_pass()
 
-    def run_pass(self, other_jobs: list[Callable[[], None]]) -> None:
+    def run_pass(self) -> None:
         self.runner, self.started, self.done = JobRunner(self.progress), time.monotonic(), list[int]()
         # The longest are taken first, from the end. A first share may be a whole archive or database.
         self.waiting = list(tasks_for(self.listing, self.total))
@@ -13388,26 +13583,40 @@ class ScanPool:
         with ExitStack() as stack:
             count = min(cores(), max(1, len(self.waiting) - 1))
             children = [stack.enter_context(closing(self.new_child())) for _ in range(count)]
-            jobs = other_jobs + [functools.partial(self.work, child) for child in children]
+            jobs = [functools.partial(self.work, child, child is children[-1]) for child in children]
             self.runner.run(jobs, len(jobs), self.status)
 
     def new_child(self) -> Child:
-        return Child(ScanService, self.runner.stopping, self.home)
+        return Child(ScanService, self.runner.stopping, self.scratch / "home")
 
     def status(self) -> str:
         done, seconds = sum(self.done) / 1e6, max(time.monotonic() - self.started, 0.001)
         return f"scan: {done:,.0f} of {self.total / 1e6:,.0f} MB, {done / seconds:,.0f} MB/s"
 
-    def work(self, child: Child) -> None:
+    def work(self, child: Child, checks_instrument: bool) -> None:
         with closing(child):
+            if checks_instrument and not self.first:
+                read = functools.partial(self.read_planted, child)
+                self.faults = check_instrument(self.scratch / "instrument", read, self.literal)
             self.serve(child)
         while self.waiting:
             with closing(self.new_child()) as child:
                 self.serve(child)
 
+    def load(self, child: Child, needles: list[Any]) -> None:
+        child.proxy(ScanService, 600).load(needles, self.literal, self.total > NUMPY_FROM)
+
+    def read_planted(self, child: Child, folder: Path, needles: list[Any]) -> Reading:
+        """In the same child and with the same settings as the scan, so by the same code."""
+        self.load(child, needles)
+        seen = child.proxy(ScanService, 600).read(Task(0, list(Listing({str(folder): ""}).groups())))
+        reading = Reading()
+        reading.hits, reading.gaps = seen.hits, seen.gaps
+        return reading
+
     def serve(self, child: Child) -> None:
         """Hand out tasks until none is left, or the child fails at one."""
-        child.proxy(ScanService, 600).load(self.needles, self.literal, self.total > NUMPY_FROM)
+        self.load(child, self.needles)
         while True:
             try:
                 task = self.waiting.pop()
@@ -13446,19 +13655,15 @@ def read_roots(
     temp: str,
 ) -> tuple[ScanPool, list[str]]:
     """Read all that is under the roots. Also returns the faults of the instrument."""
-    listing, faults = Listing(roots, exclude), ["the instrument was not checked"]
+    listing = Listing(roots, exclude)
     listing.other_names |= {(".", os.path.basename(root)) for root, name in roots.items() if not name}
     with scratch_folder(temp) as scratch:
-
-        def check() -> None:
-            faults[:] = check_instrument(scratch / "instrument", literal)
-
-        pool = ScanPool(listing, literal, progress, scratch / "home")
-        pool.run(needles, check)
+        pool = ScanPool(listing, literal, progress, scratch)
+        pool.run(needles)
     pool.reading.gaps |= listing.changes() | listing.gaps | missing_histories(pool.counts)
     empty = [name or "." for root, name in roots.items() if not listing.reaches(root)]
     pool.reading.gaps |= {Gap(name, UNAVAILABLE, "there are no files to read") for name in empty}
-    return pool, faults
+    return pool, pool.faults
 
 
 # ==== scan/run ====================================================================================
@@ -13822,7 +14027,7 @@ class Unit:
         try:
             for store in self.stores:
                 store.check_cleanable()
-        except (CannotClean, OSError, *DAMAGE) as error:
+        except (CannotClean, OSError, Unreadable) as error:
             self.refuse(str(error) if isinstance(error, CannotClean) else describe(error))
 
 
@@ -13832,7 +14037,7 @@ def stores_in(files: Iterable[Path], top: Path) -> list[Store]:
         try:
             for store in stores_marked_by(str(file)):
                 found.setdefault((store.name, store.root), store)
-        except DAMAGE:  # SQLite itself may yet read it, after rolling a journal back
+        except Unreadable:  # SQLite itself may yet read it, after rolling a journal back
             found.setdefault((SQLiteStore.name, file), SQLiteStore(file))
     return [store for store in found.values() if store.root.is_relative_to(top)]
 
@@ -14048,7 +14253,7 @@ class SourceService:
         """The numbers of the ids that none of the stores has. A damaged one is refused by its remedy."""
         known = set[str]()
         for kind, root in stores:
-            with suppress(*DAMAGE):
+            with suppress(Unreadable):
                 known.update(STORE_KINDS[kind](root).user_ids())
         return [number for number, user in enumerate(users, 1) if known.isdisjoint([user, user.strip()])]
 

@@ -1,4 +1,4 @@
-"""Damage the formats that the script parses itself, and look for crashes, hangs and bloat.
+"""Damage the formats that the script parses itself, and look for bugs, hangs and bloat.
 
     python tests/fuzz.py KIND SECONDS
 
@@ -82,8 +82,11 @@ def pdf_file():
         b"<</Type/Page/Contents 4 0 R/Resources<</Font<</F<</Subtype/Type1/BaseFont/Courier>>>>>>>>",
         b"<</Filter/FlateDecode/Length %d>>stream\n%s\nendstream" % (len(text), text),
     ]
-    body = b"".join(b"%d 0 obj\n%s\nendobj\n" % item for item in enumerate(objects, 1))
-    return b"%PDF-1.4\n" + body + b"trailer\n<</Root 1 0 R>>\nstartxref\n9\n%%EOF\n"
+    body, index = b"%PDF-1.4\n", b"xref\n0 5\n0000000000 65535 f \n"
+    for item in enumerate(objects, 1):
+        index += b"%010d 00000 n \n" % len(body)
+        body += b"%d 0 obj\n%s\nendobj\n" % item
+    return body + index + b"trailer\n<</Size 5/Root 1 0 R>>\nstartxref\n%d\n%%%%EOF\n" % len(body)
 
 
 def samples(kind):
@@ -137,7 +140,7 @@ def mutate(rng, original):
 
 
 def hang(*_):
-    raise KeyboardInterrupt("a hang")  # not an Exception, which the reader would record as damage
+    raise KeyboardInterrupt("a hang")  # not an Exception, which the reader would record as a gap
 
 
 def fuzz(kind, seconds, folder):
@@ -152,9 +155,11 @@ def fuzz(kind, seconds, folder):
             (folder / name).write_bytes(mutate(rng, data) if name == victim else data)
         signal.alarm(10)
         try:
-            es.read_folder(folder, matcher, kind == "pdf")
+            gaps, counter = es.read_folder(folder, matcher, kind == "pdf").gaps, es.Reader(matcher)
             for entry in es.Listing({str(folder): ""}).files:
-                list(es.census_of(es.Reader(matcher), entry, set()))
+                list(es.census_of(counter, entry, set()))
+            bugs = [gap.reason for gap in gaps | counter.reading.gaps if gap.code == es.INTERNAL]
+            assert not bugs, bugs
         except (Exception, KeyboardInterrupt) as error:
             faults += 1
             print(f"seed {seed}: {error!r}", flush=True)

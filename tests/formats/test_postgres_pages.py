@@ -8,7 +8,6 @@ import pytest
 from postgres_bytes import datum, log_page, page, pglz
 from support import MAIL, prose
 
-from erasure.formats.binary import DAMAGE
 from erasure.formats.postgres.pages import (
     TOAST_CHUNK,
     PgPage,
@@ -19,6 +18,7 @@ from erasure.formats.postgres.pages import (
 )
 from erasure.formats.postgres.toast import Chunk, ChunkIndex
 from erasure.formats.postgres.wal import xlog_parts, xlog_records
+from erasure.model.errors import Unreadable
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -70,7 +70,7 @@ def test_chunks_are_joined_in_order_and_a_gap_or_another_copy_is_a_run_of_its_ow
 def test_rows_have_to_fill_the_end_of_their_page():
     assert PgPage(page([(8160, 30), (8128, 32)], 8128)).rows() == [(8128, 8160), (8160, 8190)]
     for pointers in ([(8160, 30)], [(8160, 30), (8128, 20)], [(8160, 40), (8128, 32)]):
-        with pytest.raises(DAMAGE):
+        with pytest.raises(Unreadable):
             PgPage(page(pointers, 8128)).rows()
 
 
@@ -88,7 +88,7 @@ def test_a_record_is_whole_only_if_its_pages_follow_each_other():
         assert [data for _, data, magic in found if magic] == whole
         assert b"".join(data for _, data, _ in found).rstrip(b"\0") == record
     assert xlog_parts(record, 0xD118) == ([], b"x" * 9000)
-    with pytest.raises(DAMAGE):
+    with pytest.raises(Unreadable):
         xlog_parts(record + b"x" * 8, 0xD118)
 
 
@@ -98,7 +98,7 @@ def test_noise_raises_nothing_but_damage():
         noise = bytes(rng.choices(b"\0\0\0\1\2\3\x18 @\x80\xfe\xff", k=rng.randrange(600)))
         assert sum(map(len, [*with_datums_unpacked(noise), *picked_up_midway(noise)])) >= len(noise) // 2
         list(jsonb_numerics(noise))
-        with suppress(*DAMAGE):
+        with suppress(Unreadable):
             xlog_parts(noise, 0xD118)
         parsed = PgPage(page([], 8192, noise))
         assert all(at + size <= 8192 for _, _, at, size in parsed.freed_chunks())
@@ -108,7 +108,7 @@ def test_noise_raises_nothing_but_damage():
     "header", [(24, 8192, 8192, 0x2005), (20, 8192, 8192, 0x2004), (64, 32, 8192, 0x2004)]
 )
 def test_a_page_of_another_layout_or_with_crossed_bounds_is_damaged(header):
-    with pytest.raises(DAMAGE):
+    with pytest.raises(Unreadable):
         PgPage(struct.pack("<12x4H8172x", *header))
 
 

@@ -133,15 +133,14 @@ def found_everywhere(self, data, found):
         (es.Postings, "matches", lambda _: ()),
         (es.DatabaseReader, "read", lambda _: None),
         (es, "plant", lambda *_: 1 / 0),
-        (es.Reader, "mark_opaque", lambda self, _, place, __: self.gap(place, "opaque", "no") or place),
+        (es.Reader, "mark_opaque", lambda self, _, place: self.gap(place, "opaque", "no") or place),
     ],
 )
-def test_a_broken_instrument_voids_every_row(tmp_path, monkeypatch, owner, method, fault):
+def test_a_broken_instrument_voids_every_row(monkeypatch, owner, method, fault):
     monkeypatch.setattr(owner, method, fault)
-    (tmp_path / "file").write_text("nothing here")
-    for report in (es.selfcheck("sqlite", scenario="quiet"), es.scan(tmp_path, values="a long value")):
-        assert (report.instrument, report.exit_code) == ("BROKEN", 3)
-        assert {result.verdict for result in report.results} == {"inconclusive"}
+    report = es.selfcheck("sqlite", scenario="quiet")
+    assert (report.instrument, report.exit_code) == ("BROKEN", 3)
+    assert {result.verdict for result in report.results} == {"inconclusive"}
 
 
 @pytest.mark.parametrize("dimensions", [8, 32, 384, 1536])

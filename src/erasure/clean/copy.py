@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..formats.binary import DAMAGE, open_file, pieces_of
-from ..model.errors import StepFailed, describe
+from ..formats.binary import open_file, pieces_of
+from ..model.errors import StepFailed, Unreadable, describe
 from ..stores.table import STORE_KINDS
 from .in_use import holders_of
 from .plan import Unit, owned_files, units_in
@@ -82,7 +82,7 @@ class SourceService:
         """The numbers of the ids that none of the stores has. A damaged one is refused by its remedy."""
         known = set[str]()
         for kind, root in stores:
-            with suppress(*DAMAGE):
+            with suppress(Unreadable):
                 known.update(STORE_KINDS[kind](root).user_ids())
         return [number for number, user in enumerate(users, 1) if known.isdisjoint([user, user.strip()])]
 

@@ -7,8 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ..formats.binary import DAMAGE
-from ..model.errors import describe
+from ..model.errors import Unreadable, describe
 from ..stores.base import SIDE_FILE, CannotClean, Store
 from ..stores.sqlite.store import SQLiteStore
 from ..stores.table import stores_marked_by
@@ -53,7 +52,7 @@ class Unit:
         try:
             for store in self.stores:
                 store.check_cleanable()
-        except (CannotClean, OSError, *DAMAGE) as error:
+        except (CannotClean, OSError, Unreadable) as error:
             self.refuse(str(error) if isinstance(error, CannotClean) else describe(error))
 
 
@@ -63,7 +62,7 @@ def stores_in(files: Iterable[Path], top: Path) -> list[Store]:
         try:
             for store in stores_marked_by(str(file)):
                 found.setdefault((store.name, store.root), store)
-        except DAMAGE:  # SQLite itself may yet read it, after rolling a journal back
+        except Unreadable:  # SQLite itself may yet read it, after rolling a journal back
             found.setdefault((SQLiteStore.name, file), SQLiteStore(file))
     return [store for store in found.values() if store.root.is_relative_to(top)]
 

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import re
-import struct
 from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any, cast
 
 from ..match.sieve import SEPARATOR
-from ..model.errors import DAMAGED, OPAQUE, Unreadable
+from ..model.errors import DAMAGED, OPAQUE, Unreadable, library_errors
 from ..model.places import Place
 from .base import Source
-from .binary import HEAD, IN_MEMORY, SMALL_FILE, Stream, pieces_of, spooled
+from .binary import HEAD, IN_MEMORY, SMALL_FILE, Stream, pieces_of, spooled, unpack
 from .compressed import decompressed
 from .sink import Sink
 
@@ -24,7 +23,7 @@ PAX_NAME = rb" (?:GNU\.sparse\.name|path(?!(?s:.*) GNU\.sparse\.name=))=(.*)"
 
 def read_zip_member(sink: Sink, stream: Source, place: Place) -> None:
     """Goes by local headers, so a member that was dropped from the directory is still read."""
-    flags, method, size, name_size, extra_size = struct.unpack("<6xHH8xI4xHH", stream.read(30))
+    flags, method, size, name_size, extra_size = unpack("<6xHH8xI4xHH", stream.read(30))
     name, extra = stream.read(name_size), stream.read(extra_size)
     member = sink.member(place, name)
     codec = {0: "", 8: "deflate", 12: "bz2", 14: "xz", 93: "zstd", 95: "xz"}.get(method)
@@ -35,7 +34,7 @@ def read_zip_member(sink: Sink, stream: Source, place: Place) -> None:
         sink.nested(decompressed(sink, stream, member, codec, start), member, member.file)
         return
     if size == 0xFFFFFFFF:
-        size = struct.unpack_from("<Q", extra, extra.index(b"\1\0") + 4)[0]
+        size = unpack("<2xQ", extra.partition(b"\1\0")[2])[0]
     if flags & 8 and not size:  # its end is not known, so it is read as part of the outer bytes
         sink.open_head(stream, member)
     sink.nested(stream.take(size), member, member.file)
@@ -68,11 +67,14 @@ def read_tar(sink: Sink, stream: Stream, place: Place, small: list[tuple[bytes, 
 
     long_name = b""
     while (header := stream.peek(512)).strip(b"\0"):
-        info = tarfile.TarInfo.frombuf(header, "utf-8", "surrogateescape")
+        with library_errors(tarfile.HeaderError):
+            info = tarfile.TarInfo.frombuf(header, "utf-8", "surrogateescape")
+        if info.size < 0:
+            raise Unreadable
         yield stream.read(512)
         more_holes = info.type == b"S" and header[482]
         while more_holes:
-            yield (holes := stream.read(512))
+            yield (holes := stream.exactly(512))
             more_holes = holes[504]
         size, start = 0 if info.type in b"123456" else info.size, stream.position
         name, long_name = long_name or info.name.encode("utf-8", "surrogateescape"), b""
@@ -114,9 +116,13 @@ def read_attachment(sink: Sink, stream: Stream, place: Place) -> None:
 
 def read_old_pickle(sink: Sink, stream: Stream, place: Place) -> None:
     """Before protocol 3, bytes are kept as text. The opcodes are only listed, and nothing is run."""
+    with spooled(text.encode("latin-1", "replace") + SEPARATOR for text in pickled_texts(stream)) as strings:
+        sink.nested(pieces_of(strings), place)
+
+
+def pickled_texts(stream: Stream) -> Iterator[str]:
     import pickletools
 
     file: Any = SimpleNamespace(read=stream.read, readline=lambda: b"".join(stream.until(b"\n")))
-    texts = (text for _, text, _ in pickletools.genops(file) if isinstance(text, str))
-    with spooled(text.encode("latin-1", "replace") + SEPARATOR for text in texts) as strings:
-        sink.nested(pieces_of(strings), place)
+    with library_errors(ValueError):
+        yield from (text for _, text, _ in pickletools.genops(file) if isinstance(text, str))

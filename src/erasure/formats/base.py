@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import IO, TYPE_CHECKING, NamedTuple
 
 from ..match.sieve import compiled
+from ..model.errors import LimitReached
 from ..model.places import Place
 from .binary import Stream
 
@@ -18,10 +19,6 @@ if TYPE_CHECKING:
 MAX_DEPTH = 16  # layers of compression, archives and base64
 EXPANSION_FLOOR, EXPANSION_RATIO = 256 << 20, 200  # decoded bytes allowed for a file
 REMNANT = "a stream among leftover bytes"
-
-
-class LimitReached(Exception):
-    """Ends the reading of a whole file, however deep it is raised."""
 
 
 def deeper(place: Place) -> Place:

@@ -1,29 +1,34 @@
 """Streams, ranges of a file, and numbers in bytes.
 
 Formats are parsed here, not by their own libraries: those take locks, write files and hide
-deleted data.
+deleted data. The reads here are checked: bytes that break their format raise `Unreadable`, so any
+other exception is a bug.
 """
 
 from __future__ import annotations
 
 import errno
+import io
+import json
 import math
 import os
 import struct
 from collections import namedtuple
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
-from ..model.errors import Unreadable
+from ..model.errors import OPAQUE, Unreadable, library_errors
 
 CHUNK, HEAD = 1 << 19, 4096
 SMALL_FILE = 1 << 16
 IN_MEMORY = 8 << 20  # more than this goes to an unnamed temporary file
-DAMAGE = (Unreadable, IndexError, KeyError, TypeError, ValueError, OverflowError, struct.error)
+T = TypeVar("T")
 
 
 def read_at(file: IO[bytes], offset: int, size: int) -> bytes:
+    if not 0 <= offset < 1 << 56:
+        raise Unreadable
     file.seek(offset)
     return file.read(size)
 
@@ -44,12 +49,18 @@ def pieces_of(
     while start < end and (piece := read_at(file, start, int(min(CHUNK, end - start)))):
         start += len(piece)
         yield piece
-        if skip_holes and hasattr(os, "SEEK_DATA") and is_uniform(piece) and not piece[0]:
-            try:
-                start = file.seek(start, os.SEEK_DATA)
-            except OSError as error:
-                if error.errno == errno.ENXIO:  # only a hole is left
-                    return
+        if skip_holes and is_uniform(piece) and not piece[0]:
+            start = end_of_hole(file, start)
+
+
+def end_of_hole(file: IO[bytes], at: int) -> int:
+    """On macOS, seeking data from inside data may skip to the next region, so a hole is sought first."""
+    if not isinstance(file, io.BufferedReader) or not hasattr(os, "SEEK_DATA"):
+        return at  # only a file on disk has holes
+    try:
+        return file.seek(at, os.SEEK_DATA) if file.seek(at, os.SEEK_HOLE) == at else at
+    except OSError as error:
+        return file.seek(0, 2) if error.errno == errno.ENXIO else at  # ENXIO: only a hole is left
 
 
 def batches_of(items: Iterable[tuple[Any, bytes]]) -> Iterator[list[tuple[Any, bytes]]]:
@@ -80,21 +91,56 @@ def descriptor_path(file: IO[bytes]) -> str:
     return f"/dev/fd/{number}"
 
 
+def unpack(codes: str, data: bytes, at: int = 0) -> tuple[Any, ...]:
+    with library_errors(struct.error, OverflowError):
+        return struct.unpack_from(codes, data, at)
+
+
+def expect(value: Any, kind: type[T]) -> T:
+    """A parsed value, such as a cell or a member of JSON, that its format says is of this type."""
+    if not isinstance(value, kind):
+        raise Unreadable("it is damaged, or has a layout that is not known here")
+    return value
+
+
+def member_of(parsed: Any, key: str, kind: type[T]) -> T:
+    return expect(expect(parsed, dict).get(key), kind)
+
+
+def known(meanings: Mapping[Any, T], code: object) -> T:
+    if code not in meanings:
+        raise Unreadable("it is damaged, or has a type of value that is not known here", OPAQUE)
+    return meanings[code]
+
+
+def expect_text(value: Any, codec: str = "utf-8") -> str:
+    with library_errors(UnicodeError):
+        return expect(value, bytes).decode(codec)
+
+
+def parse_json(data: bytes | str) -> Any:
+    with library_errors(ValueError, RecursionError):
+        return json.loads(data)
+
+
 def big_endian(data: bytes, at: int = 0, size: int = 4) -> int:
     return int.from_bytes(data[at : at + size], "big")
 
 
 def varint(data: bytes, at: int) -> tuple[int, int]:
     """SQLite's variable-length integer, and the offset after it."""
-    value = data[at]
-    if value < 0x80:
-        return value, at + 1
-    value &= 0x7F
-    for end in range(at + 1, at + 8):
-        value = value << 7 | data[end] & 0x7F
-        if data[end] < 0x80:
-            return value, end + 1
-    return value << 8 | data[at + 8], at + 9
+    try:
+        value = data[at]
+        if value < 0x80:
+            return value, at + 1
+        value &= 0x7F
+        for end in range(at + 1, at + 8):
+            value = value << 7 | data[end] & 0x7F
+            if data[end] < 0x80:
+                return value, end + 1
+        return value << 8 | data[at + 8], at + 9
+    except IndexError:
+        raise Unreadable from None
 
 
 class Layout:

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from ..match.sieve import SEPARATOR
-from ..model.errors import DAMAGED, OPAQUE, Unreadable, optional_module
+from ..model.errors import DAMAGED, OPAQUE, Unreadable, library_errors, optional_module
 from ..model.places import Place
-from .base import LimitReached, Source
+from .base import Source
 from .binary import CHUNK, IN_MEMORY, descriptor_path, ends_of, pieces_of, read_at, spooled
 from .lance.files import fsst_text, packed_numbers
 from .sink import Sink
@@ -70,6 +70,13 @@ def short_texts_by_row(batch: Any) -> bytes:
     return SEPARATOR + bytes(rows.buffers()[2])
 
 
+def from_library(batches: Iterator[Any]) -> Iterator[Any]:
+    with library_errors(BaseException):  # a panic in a library written in Rust is not an Exception
+        for batch in batches:
+            batch.validate()
+            yield batch
+
+
 def arrow_bytes(format: str, file: IO[bytes], path: str | None) -> Iterator[bytes]:
     """The rows of a columnar file, uncompressed, by way of the library that knows it."""
     module, package, batches = COLUMNAR_READERS[format]
@@ -77,7 +84,7 @@ def arrow_bytes(format: str, file: IO[bytes], path: str | None) -> Iterator[byte
     if not library or not arrow:
         raise Unreadable(f"{format} may be compressed; to read it, pip install {package}", OPAQUE)
     file.seek(0)
-    for batch in batches(library, file, path):
+    for batch in from_library(batches(library, file, path)):
         # Four bytes among such numbers could be chance, and eight cannot.
         narrow = (column for column in batch.columns if str(column.type) in ("int32", "uint32"))
         yield from (column.cast("int64").buffers()[1].to_pybytes() for column in narrow if len(column))
@@ -121,11 +128,10 @@ def read_columnar(sink: Sink, source: Source, place: Place) -> bool:
             sink.search_and_open(sink.metered(arrow_bytes(place.format, file, path)), place)
             return True
         except Unreadable as error:
-            trouble = str(error)
-        except (LimitReached, KeyboardInterrupt):
-            raise
-        except BaseException:  # a panic in a library written in Rust is not an Exception
-            sink.gap(place, DAMAGED, f"{place.format}: it is damaged, or too new for the library")
+            if error.code == OPAQUE:
+                trouble = str(error)
+            else:
+                sink.gap(place, DAMAGED, f"{place.format}: it is damaged, or too new for the library")
     sink.gap(place, OPAQUE, trouble, place.format)
     if place.format == "Lance":
         with sink.guard(place, "Lance"):

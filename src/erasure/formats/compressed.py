@@ -9,10 +9,10 @@ from types import SimpleNamespace
 from typing import Any
 
 from ..match.legacy import looks_random
-from ..model.errors import OPAQUE, Unreadable, optional_module
+from ..model.errors import OPAQUE, Unreadable, library_errors, optional_module
 from ..model.places import Place
 from .base import DECRYPT, REMNANT, deeper
-from .binary import CHUNK, HEAD, Stream, big_endian
+from .binary import CHUNK, HEAD, Stream, big_endian, unpack
 from .sink import Sink
 
 STREAM_PROOF = 128  # bytes of input; chance does not go so far without an error
@@ -37,23 +37,30 @@ def decoder_for(name: str) -> Any:
     return window and zlib.decompressobj(window)
 
 
+def decompress(decoder: Any, data: bytes, *most: int) -> bytes:
+    """Each library has an error of its own."""
+    step = decoder.decompress
+    with library_errors(Exception):
+        return bytes(step(data, *most))
+
+
 def decoded_from(decoder: Any, data: bytes) -> Iterator[bytes]:
     """What some more input yields, in pieces of bounded size."""
     if hasattr(decoder, "needs_input"):
-        yield decoder.decompress(data, CHUNK)
+        yield decompress(decoder, data, CHUNK)
         while not decoder.eof and not decoder.needs_input:
-            yield decoder.decompress(b"", CHUNK)
+            yield decompress(decoder, b"", CHUNK)
         return
     before = decoder.copy() if hasattr(decoder, "copy") else None
     try:
-        yield decoder.decompress(data)  # it is fed too little to swell beyond a few megabytes
-    except zlib.error:  # keep what precedes the damage, until the same error comes again
-        yield from (before.decompress(data[at : at + 1]) for at in range(len(data)) if before)
+        yield decompress(decoder, data)  # it is fed too little to swell beyond a few megabytes
+    except Unreadable:  # keep what precedes the damage, until the same error comes again
+        yield from (decompress(before, data[at : at + 1]) for at in range(len(data)) if before)
         raise
 
 
 def decoded_by(decoder: Any, stream: Stream, step: int, start: bytes) -> Iterator[bytes]:
-    decoder.decompress(start)
+    decompress(decoder, start)
     while not decoder.eof:
         if not (data := stream.peek(step)):
             raise Unreadable("it is cut off")
@@ -62,7 +69,7 @@ def decoded_by(decoder: Any, stream: Stream, step: int, start: bytes) -> Iterato
 
 
 def lz4_frame(stream: Stream) -> Iterator[bytes]:
-    flags = stream.peek(5)[4]
+    (flags,) = unpack("4xB", stream.peek(5))
     yield stream.read(7 + (flags & 8) + 4 * (flags & 1))
     while header := int.from_bytes(stream.peek(4), "little"):
         yield from stream.take(4 + (header & 0x7FFFFFFF) + (4 if flags & 16 else 0))
@@ -70,7 +77,7 @@ def lz4_frame(stream: Stream) -> Iterator[bytes]:
 
 
 def zstd_frame(stream: Stream) -> Iterator[bytes]:
-    flags, header = stream.peek(5)[4], 0
+    (flags,), header = unpack("4xB", stream.peek(5)), 0
     one_segment = flags >> 5 & 1
     yield stream.read(6 - one_segment + (0, 1, 2, 4)[flags & 3] + (one_segment, 2, 4, 8)[flags >> 6])
     while not header & 1 and (header := int.from_bytes(stream.peek(3), "little")):
@@ -84,7 +91,10 @@ def decoded_by_arrow(name: str, stream: Stream) -> Iterator[bytes]:
         raise Unreadable(f"to read it, pip install {'zstandard' if name == 'zstd' else 'pyarrow'}", OPAQUE)
     frame = Stream(zstd_frame(stream) if name == "zstd" else lz4_frame(stream))
     source = arrow.PythonFile(SimpleNamespace(read=frame.read, closed=False, close=lambda: None), "r")
-    with arrow.CompressedInputStream(source, name.lower()) as decoded:
+    with (
+        library_errors(OSError, arrow.ArrowException),
+        arrow.CompressedInputStream(source, name.lower()) as decoded,
+    ):
         yield from iter(lambda: decoded.read_buffer(CHUNK).to_pybytes(), b"")  # read() leaks on damage
 
 
@@ -121,7 +131,7 @@ def read_zlib(sink: Sink, stream: Stream, place: Place) -> None:
     # Chance hardly ever makes valid Huffman tables. Other streams need their checksum, or length.
     if not (started and has_tables):
         data, decoder, output = stream.peek(1 << 17), zlib.decompressobj(), bytearray()
-        with suppress(zlib.error):
+        with suppress(Unreadable):
             for at in range(0, len(data), 256):
                 if decoder.eof or len(output) >= 1 << 16:
                     break
@@ -139,8 +149,8 @@ def read_if_proven(name: str, sink: Sink, stream: Stream, place: Place) -> None:
     decoder, head, output = decoder_for(name), stream.peek(STREAM_PROOF), b""
     try:
         for at in range(len(head)):  # byte by byte, to keep what precedes an error
-            output += b"" if decoder.eof else decoder.decompress(head[at : at + 1])
-    except Exception:  # each library has an error of its own
+            output += b"" if decoder.eof else decompress(decoder, head[at : at + 1])
+    except Unreadable:
         sink.search(output, deeper(place))  # it may be a damaged one
     else:
         read_compressed(name, sink, stream, place)

@@ -12,7 +12,7 @@ from ..match.sieve import SEPARATOR
 from ..model.errors import OPAQUE, Unreadable, optional_module
 from ..model.places import Place
 from .base import deeper
-from .binary import HEAD, Stream, pieces_of, read_at, spooled
+from .binary import HEAD, Stream, expect, pieces_of, read_at, spooled
 from .sink import Sink
 
 PDF_END = b"%%EOF"
@@ -42,7 +42,7 @@ def read_pdf(sink: Sink, stream: Stream, place: Place) -> None:
 
 def pdf_contents(sink: Sink, pypdf: Any, file: IO[bytes], place: Place) -> Iterator[bytes]:
     """The text of the pages, then every object: metadata, form fields, notes and attachments."""
-    with sink.guard(place, "PDF"), pypdf_complaints(sink, place):
+    with pdf_guard(sink, place), pypdf_complaints(sink, place):
         document = pypdf.PdfReader(file)
         if document.is_encrypted and not document.decrypt(""):
             raise Unreadable("it has a password; scan a decrypted copy", OPAQUE)
@@ -52,16 +52,31 @@ def pdf_contents(sink: Sink, pypdf: Any, file: IO[bytes], place: Place) -> Itera
             shown.update(
                 [id(part.get_object()) for part in parts] if isinstance(parts, list) else [id(parts)]
             )
-            with sink.guard(place, "PDF"):
+            with pdf_guard(sink, place):
                 yield from page_text(page)
         listed = ((number, age) for age, numbers in document.xref.items() for number in numbers if number)
         for number, age in [*listed, *zip(document.xref_objStm, itertools.repeat(0))]:
-            with sink.guard(place, "PDF"):
+            with pdf_guard(sink, place):
                 item = document.get_object(pypdf.generic.IndirectObject(number, age, document))
                 yield from (SEPARATOR + text for text in object_text(sink, item, place))
                 is_bare = hasattr(item, "get_data") and {"/Filter", "/Length", "/DecodeParms"} >= set(item)
                 if is_bare and id(item) not in shown and re.search(rb"[>)\]]\s*T[jJ]\s", item.get_data()):
                     raise Unreadable("it keeps text that no page shows, so its font is not known", OPAQUE)
+
+
+@contextmanager
+def pdf_guard(sink: Sink, place: Place) -> Iterator[None]:
+    """pypdf parses an object when it is first touched, and damage can then raise anything."""
+    import traceback
+
+    with sink.guard(place, "PDF"):
+        try:
+            yield
+        except Exception as error:
+            modules = (frame.f_globals["__name__"] for frame, _ in traceback.walk_tb(error.__traceback__))
+            if any(module.startswith("pypdf") for module in modules):
+                raise Unreadable from None
+            raise
 
 
 @contextmanager
@@ -86,23 +101,28 @@ def page_text(page: Any) -> Iterator[bytes]:
     runs = []
     text = page.extract_text(visitor_text=lambda text, _, __, font, ___: runs.append((text, font)))
     yield text.encode("utf-8", "replace") + b"\n"
-    pictures = (item.get_object() for item in resolved(resolved(page, "/Resources"), "/XObject").values())
-    is_scan = any(item["/Width"] * item["/Height"] > SCAN_PIXELS for item in pictures if "/Width" in item)
+    objects = expect(resolved(resolved(page, "/Resources"), "/XObject"), dict)
+    is_scan = any(pixels_of(resolved(objects, name)) > SCAN_PIXELS for name in objects)
     if len(text.strip()) < (STAMP_LETTERS if is_scan else 1):
         raise Unreadable("a page has no text, and may be a picture of some; look at it", OPAQUE)
     if not all(names_its_letters(font) for text, font in runs if font and text.strip()):
         raise Unreadable("a font does not say which letters it draws; look at the pages", OPAQUE)
 
 
+def pixels_of(picture: Any) -> int:
+    return expect(resolved(picture, "/Width") or 0, int) * expect(resolved(picture, "/Height") or 0, int)
+
+
 def resolved(item: Any, key: str) -> Any:
-    return item[key] if key in item else {}  # noqa: SIM401  # `get` would not follow a reference
+    """`get` would not follow a reference."""
+    return item[key] if isinstance(item, dict) and key in item else {}
 
 
 def names_its_letters(font: Any) -> bool:
     """Otherwise pypdf returns the numbers of its glyphs, as if they were text."""
     encoding = resolved(font, "/Encoding")
-    is_numbered = "Identity" in str(encoding) if encoding else font["/Subtype"] != "/Type1"
-    return "/ToUnicode" in font or not (is_numbered or font["/Subtype"] == "/Type3")
+    is_numbered = "Identity" in str(encoding) if encoding else resolved(font, "/Subtype") != "/Type1"
+    return "/ToUnicode" in font or not (is_numbered or resolved(font, "/Subtype") == "/Type3")
 
 
 def object_text(sink: Sink, item: Any, place: Place) -> Iterator[bytes]:
@@ -113,7 +133,7 @@ def object_text(sink: Sink, item: Any, place: Place) -> Iterator[bytes]:
         for part in item.values() if isinstance(item, dict) else item:
             yield from object_text(sink, part, place)
     if isinstance(item, dict):
-        for attached in resolved(item, "/EF").values():
+        for attached in expect(resolved(item, "/EF"), dict).values():
             member = sink.member(place, str(resolved(item, "/UF") or resolved(item, "/F")).encode())
             sink.nested([attached.get_object().get_data()], member, member.file)
         if hasattr(item, "get_data") and item.get("/Subtype") != "/Image":

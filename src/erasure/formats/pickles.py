@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 from typing import Any
 
-from ..model.errors import Unreadable
+from ..model.errors import library_errors
 
 
 class Inert(dict[Any, Any]):
@@ -27,7 +27,5 @@ def plain_unpickle(data: bytes) -> Any:
         def find_class(self, module: str, name: str) -> type:
             return Inert
 
-    try:
+    with library_errors(Exception):  # damage can raise anything
         return Powerless(io.BytesIO(data)).load()
-    except Exception:  # damage can raise anything, and its message may quote the data
-        raise Unreadable("a pickle cannot be read") from None

@@ -6,7 +6,6 @@ https://github.com/redis/redis/blob/unstable/src/rdb.h
 from __future__ import annotations
 
 import re
-import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from ..match.sieve import SEPARATOR
 from ..model.errors import OPAQUE, PAST_LIMIT, Unreadable
 from ..model.places import Place
 from .base import deeper
-from .binary import IN_MEMORY, Stream, big_endian
+from .binary import IN_MEMORY, Stream, big_endian, known, unpack
 from .sink import Sink
 
 # The layout of what follows each type byte: s is a string, p one that packs several entries, i a set
@@ -51,6 +50,8 @@ def lzf(data: bytes, size: int) -> bytes:
             out += data[at + 1 : at + low + 2]
             at += low + 2
             continue
+        if at + (2 if length < 7 else 3) > len(data):
+            break
         length, at = (length + 2, at + 2) if length < 7 else (9 + data[at + 1], at + 3)
         distance = (low << 8 | data[at - 1]) + 1
         if distance > len(out):
@@ -72,9 +73,7 @@ class Snapshot:
         with self.sink.guard(self.place, "Redis"):
             self.stream.read(len("REDIS0011"))
             while (type := self.stream.exactly(1)) != RDB_END:
-                if type[0] not in RDB_RECORDS:
-                    raise Unreadable("it is damaged, or has a type of value that is not known here", OPAQUE)
-                yield from self.fields(RDB_RECORDS[type[0]])
+                yield from self.fields(known(RDB_RECORDS, type[0]))
 
     def fields(self, layout: Sequence[Any]) -> Iterator[bytes]:
         for field in layout:
@@ -89,21 +88,23 @@ class Snapshot:
                 if field == "m" and self.number() >> 10 != JSON_MODULE:
                     self.sink.gap(self.place, OPAQUE, "Redis: a module may encode its values in any way")
                 while opcode := self.number():
-                    yield from self.fields(MODULE_FIELDS[opcode])
+                    yield from self.fields(known(MODULE_FIELDS, opcode))
             else:
                 yield SEPARATOR + (data := self.string()) + SEPARATOR
                 if field == "p":
                     numbers = [b"".join(groups) for groups in PACKED_INTEGER.findall(data)]
                     yield SEPARATOR.join(b"%d" % int.from_bytes(raw, "little") for raw in numbers)
                 elif field == "i":
-                    code = {2: "<h", 4: "<i", 8: "<q"}[data[0]]
-                    yield SEPARATOR.join(b"%d" % number for (number,) in struct.iter_unpack(code, data[8:]))
+                    (width,) = unpack("<I", data)
+                    code = known({2: "h", 4: "i", 8: "q"}, width)
+                    integers = unpack(f"<{len(data[8:]) // width}{code}", data, 8)
+                    yield SEPARATOR.join(b"%d" % number for number in integers)
 
     def number(self) -> int:
         first = self.stream.exactly(1)[0]
         if first < 0x80:
             return first if first < 0x40 else (first & 0x3F) << 8 | self.stream.exactly(1)[0]
-        return big_endian(self.stream.exactly({0x80: 4, 0x81: 8}[first]), 0, 8)
+        return big_endian(self.stream.exactly(known({0x80: 4, 0x81: 8}, first)), 0, 8)
 
     def size(self) -> int:
         if (size := self.number()) > 4 * IN_MEMORY:
@@ -116,7 +117,7 @@ class Snapshot:
         if (encoding := self.stream.exactly(1)[0]) == LZF_STRING:
             packed, size = self.size(), self.size()
             return lzf(self.stream.exactly(packed), size)
-        width = {0xC0: 1, 0xC1: 2, 0xC2: 4}[encoding]
+        width = known({0xC0: 1, 0xC1: 2, 0xC2: 4}, encoding)
         return b"%d" % int.from_bytes(self.stream.exactly(width), "little", signed=True)
 
 

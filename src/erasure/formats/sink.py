@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from typing import IO, NamedTuple
 
 from ..match.sieve import SEPARATOR
-from ..model.errors import UNAVAILABLE, Unreadable, describe
+from ..model.errors import INTERNAL, UNAVAILABLE, LimitReached, Unreadable, describe_bug
 from ..model.places import FILE_NAME, Gap, Place, Reading
-from .base import EXPANSION_FLOOR, UNPACK, LimitReached, Source
+from .base import EXPANSION_FLOOR, UNPACK, Source
 from .binary import is_uniform
 from .sqlite.tables import Database
 
@@ -112,21 +112,22 @@ class Sink(ABC):
             yield
         except LimitReached:
             raise
+        except Unreadable as error:
+            self.gap(place, error.code, f"{what}: {error}", format)
         except Exception as error:
-            # A parser's own message may quote the data, so only ours and the system's are shown.
-            if getattr(error, "strerror", None):
-                error = Unreadable(describe(error), UNAVAILABLE)
-            fault = error if isinstance(error, Unreadable) else Unreadable("it is damaged or cut off")
-            self.gap(place, fault.code, f"{what}: {fault}", format)
+            if isinstance(error, OSError) and error.strerror:
+                self.gap(place, UNAVAILABLE, f"{what}: {error.strerror}")
+            else:  # without its format, so that calibration cannot excuse it
+                self.gap(place, INTERNAL, f"{what}: {describe_bug(error)}")
 
     @contextmanager
     def excusing(self, is_harmless: Callable[[Gap], bool]) -> Iterator[None]:
-        """Drops those of the block's gaps that turn out, at its end, to hide nothing."""
+        """Drops the gaps of the block that turn out, at its end, to hide nothing. Never that of a bug."""
         earlier, self.reading.gaps = self.reading.gaps, set()
         try:
             yield
         finally:
-            earlier.update(gap for gap in self.reading.gaps if not is_harmless(gap))
+            earlier.update(gap for gap in self.reading.gaps if gap.code == INTERNAL or not is_harmless(gap))
             self.reading.gaps = earlier
 
 

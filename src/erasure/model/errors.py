@@ -5,7 +5,8 @@ from __future__ import annotations
 import importlib
 import os
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 # Why something was not seen. Baselines compare these codes, so a code keeps its spelling for good.
@@ -13,6 +14,7 @@ OPAQUE = "opaque"  # a format that is not decoded here, or encryption
 DAMAGED = "damaged"  # or cut off
 PAST_LIMIT = "limit"
 UNAVAILABLE = "unavailable"  # the system would not hand the file over, or it changed meanwhile
+INTERNAL = "internal"  # a bug in this tool. Nothing excuses it
 IN_DOUBT = "doubt"  # something matched, and it may not be the value
 
 
@@ -23,13 +25,40 @@ class UsageError(Exception):
 class Unreadable(Exception):
     """Bytes that the reader cannot see into. They never count as clean."""
 
-    def __init__(self, reason: str, code: str = DAMAGED) -> None:
+    def __init__(self, reason: str = "it is damaged or cut off", code: str = DAMAGED) -> None:
         super().__init__(reason)
         self.code = code
 
 
+class LimitReached(Exception):
+    """Ends the reading of a whole file, however deep it is raised."""
+
+
 class StepFailed(Exception):
     """A child process raised, crashed or timed out."""
+
+
+@contextmanager
+def library_errors(*kinds: type[BaseException]) -> Iterator[None]:
+    """Around a library's call: these errors mean damage. Their message may quote the data, and is dropped."""
+    try:
+        yield
+    except (Unreadable, LimitReached, NameError, KeyboardInterrupt, GeneratorExit):
+        raise
+    except kinds as error:
+        if getattr(error, "strerror", None):  # the system's error, and not the library's
+            raise
+        raise Unreadable from None
+
+
+def describe_bug(error: BaseException) -> str:
+    """Its type, and the last line of ours that it passed. Its message may quote the data."""
+    import traceback
+
+    steps = list(traceback.walk_tb(error.__traceback__))
+    frame, line = ([step for step in steps if step[0].f_globals is globals()] or steps)[-1]
+    where = f"line {line}, in {frame.f_code.co_name}"
+    return f"a bug in this tool ({type(error).__name__} at {where}); please report it"
 
 
 def describe(error: BaseException) -> str:

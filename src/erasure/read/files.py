@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from typing import IO, NamedTuple
 
-from ..formats.base import EXPANSION_FLOOR, EXPANSION_RATIO, LimitReached, Source
+from ..formats.base import EXPANSION_FLOOR, EXPANSION_RATIO, Source
 from ..formats.binary import SMALL_FILE, batches_of, ends_of, open_file, pieces_of, read_at
 from ..formats.compressed import check_signature
 from ..formats.sink import name_variants
@@ -18,7 +18,7 @@ from ..formats.sqlite.pages import SQLITE_MAGIC
 from ..formats.sqlite.reader import read_sqlite
 from ..formats.table import formats_of
 from ..match.sieve import FEW_ANCHORS, compiled
-from ..model.errors import OPAQUE, PAST_LIMIT
+from ..model.errors import OPAQUE, PAST_LIMIT, LimitReached
 from ..model.places import FILE_NAME, Place
 from .listing import Entry
 from .postgres_parts import pg_part_of, read_cluster_part

@@ -14,7 +14,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import IO, Any, NamedTuple
 
 from ..formats.archives import check_zip_end
-from ..formats.base import Format, LimitReached, Source, deeper
+from ..formats.base import Format, Source, deeper
 from ..formats.binary import CHUNK, HEAD, SMALL_FILE, Stream, ends_of, is_uniform, pieces_of, spooled
 from ..formats.sink import Sink, Sought, name_variants
 from ..formats.sqlite.tables import Database
@@ -23,7 +23,7 @@ from ..match.escapes import Guess
 from ..match.matcher import AnyMatcher
 from ..match.sieve import BASE64, SEPARATOR, base64_end, compiled
 from ..match.words import Found
-from ..model.errors import DAMAGED, IN_DOUBT, OPAQUE, PAST_LIMIT
+from ..model.errors import DAMAGED, IN_DOUBT, OPAQUE, PAST_LIMIT, LimitReached
 from ..model.places import Place, Reading
 from .signs import SIGN_CONTEXT, sign_finder
 
@@ -105,6 +105,7 @@ class Reader(Sink):
         """The texts that stand in a file byte for byte."""
         plain = Reader(self.matcher.plain)
         plain.search_raw(pieces_of(file, skip_holes=True) if self.matcher.texts else (), Place(""))
+        self.reading.gaps |= plain.reading.gaps
         return {needle for needle, _ in plain.reading.hits}
 
     def ignoring_damage(self) -> AbstractContextManager[None]:

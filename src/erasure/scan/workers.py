@@ -7,7 +7,7 @@ import itertools
 import math
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -92,22 +92,23 @@ def tasks_for(listing: Listing, total: int) -> Iterator[Task]:
 class ScanPool:
     """Shares the files of a scan among child processes, and gathers what they saw."""
 
-    def __init__(self, listing: Listing, literal: bool, progress: bool, home: Path) -> None:
-        self.listing, self.literal, self.progress, self.home = listing, literal, progress, home
+    def __init__(self, listing: Listing, literal: bool, progress: bool, scratch: Path) -> None:
+        self.listing, self.literal, self.progress, self.scratch = listing, literal, progress, scratch
         self.reading = Reading()
         self.counts: set[Count] = set()
         self.uncounted: set[Gap] = set()
+        self.faults = ["the instrument was not checked"]
         self.total = sum(entry.used for entry in listing.files)
 
-    def run(self, needles: list[Any], meanwhile: Callable[[], None]) -> None:
+    def run(self, needles: list[Any]) -> None:
         """Pass over the files, more than once if the needles would not fit into memory together."""
         vectors = [len(needle) for needle in needles if not isinstance(needle, (str, Value))]
         most = max(1, 400_000 // max([800, *vectors])) if vectors else 2000
         for first in range(0, max(1, len(needles)), most):
             self.first, self.needles = first, needles[first : first + most]
-            self.run_pass([] if first else [meanwhile])
+            self.run_pass()
 
-    def run_pass(self, other_jobs: list[Callable[[], None]]) -> None:
+    def run_pass(self) -> None:
         self.runner, self.started, self.done = JobRunner(self.progress), time.monotonic(), list[int]()
         # The longest are taken first, from the end. A first share may be a whole archive or database.
         self.waiting = list(tasks_for(self.listing, self.total))
@@ -115,26 +116,40 @@ class ScanPool:
         with ExitStack() as stack:
             count = min(cores(), max(1, len(self.waiting) - 1))
             children = [stack.enter_context(closing(self.new_child())) for _ in range(count)]
-            jobs = other_jobs + [functools.partial(self.work, child) for child in children]
+            jobs = [functools.partial(self.work, child, child is children[-1]) for child in children]
             self.runner.run(jobs, len(jobs), self.status)
 
     def new_child(self) -> Child:
-        return Child(ScanService, self.runner.stopping, self.home)
+        return Child(ScanService, self.runner.stopping, self.scratch / "home")
 
     def status(self) -> str:
         done, seconds = sum(self.done) / 1e6, max(time.monotonic() - self.started, 0.001)
         return f"scan: {done:,.0f} of {self.total / 1e6:,.0f} MB, {done / seconds:,.0f} MB/s"
 
-    def work(self, child: Child) -> None:
+    def work(self, child: Child, checks_instrument: bool) -> None:
         with closing(child):
+            if checks_instrument and not self.first:
+                read = functools.partial(self.read_planted, child)
+                self.faults = check_instrument(self.scratch / "instrument", read, self.literal)
             self.serve(child)
         while self.waiting:
             with closing(self.new_child()) as child:
                 self.serve(child)
 
+    def load(self, child: Child, needles: list[Any]) -> None:
+        child.proxy(ScanService, 600).load(needles, self.literal, self.total > NUMPY_FROM)
+
+    def read_planted(self, child: Child, folder: Path, needles: list[Any]) -> Reading:
+        """In the same child and with the same settings as the scan, so by the same code."""
+        self.load(child, needles)
+        seen = child.proxy(ScanService, 600).read(Task(0, list(Listing({str(folder): ""}).groups())))
+        reading = Reading()
+        reading.hits, reading.gaps = seen.hits, seen.gaps
+        return reading
+
     def serve(self, child: Child) -> None:
         """Hand out tasks until none is left, or the child fails at one."""
-        child.proxy(ScanService, 600).load(self.needles, self.literal, self.total > NUMPY_FROM)
+        self.load(child, self.needles)
         while True:
             try:
                 task = self.waiting.pop()
@@ -173,16 +188,12 @@ def read_roots(
     temp: str,
 ) -> tuple[ScanPool, list[str]]:
     """Read all that is under the roots. Also returns the faults of the instrument."""
-    listing, faults = Listing(roots, exclude), ["the instrument was not checked"]
+    listing = Listing(roots, exclude)
     listing.other_names |= {(".", os.path.basename(root)) for root, name in roots.items() if not name}
     with scratch_folder(temp) as scratch:
-
-        def check() -> None:
-            faults[:] = check_instrument(scratch / "instrument", literal)
-
-        pool = ScanPool(listing, literal, progress, scratch / "home")
-        pool.run(needles, check)
+        pool = ScanPool(listing, literal, progress, scratch)
+        pool.run(needles)
     pool.reading.gaps |= listing.changes() | listing.gaps | missing_histories(pool.counts)
     empty = [name or "." for root, name in roots.items() if not listing.reaches(root)]
     pool.reading.gaps |= {Gap(name, UNAVAILABLE, "there are no files to read") for name in empty}
-    return pool, faults
+    return pool, pool.faults

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from ..formats.binary import file_bytes
+from ..formats.binary import file_bytes, parse_json
 from ..formats.sqlite.tables import Database
 from ..model.places import FILE_NAME, FREED_INDEX, LEFTOVER, Place
 from ..model.results import Finding
@@ -192,7 +191,7 @@ class Store:
 
 
 def read_json(path: Path) -> Any:
-    return json.loads(file_bytes(path))
+    return parse_json(file_bytes(path))
 
 
 def digests(survivors: Iterable[tuple[str, Any]]) -> dict[str, int]:

@@ -14,9 +14,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..formats.binary import DAMAGE, batches_of
+from ..formats.binary import batches_of
 from ..formats.sqlite.tables import open_database
 from ..match.matcher import AnyMatcher
+from ..model.errors import Unreadable
 from ..model.places import DEAD_RECORD, Place, Reading
 from ..model.results import KINDS, Finding
 from ..read.files import WHOLE, Share, read_group, read_names
@@ -41,7 +42,7 @@ def in_its_store(place: Place, entry: Entry) -> Place:
     if kind and ("!" in place.file or not kind.landmarks):
         owner = re.sub("-(?:wal|journal)$", "", place.file)
         return place._replace(store=kind.name, root=os.path.dirname(owner) if kind.landmarks else owner)
-    with suppress(OSError, *DAMAGE):  # the finding stands, only unexplained
+    with suppress(OSError, Unreadable):  # the finding stands, only unexplained
         if "!" not in place.file and (store := store_around(Path(entry.path))):
             place = place._replace(store=place.store or store.name, root=shown_as(store.root, entry))
             return place if place.where else place._replace(role=store.role_of(Path(entry.path), place.kind))
@@ -88,9 +89,15 @@ def examine(reader: Reader, group: Sequence[Entry], share: Share = WHOLE) -> Non
         if place.live and "!" not in place.file:
             by_table[place.table].append((needle, place))
     for hits in by_table.values():
-        with suppress(OSError, *DAMAGE):  # the finding stands, only unexplained
+        with reader.guard(hits[0][1], "its rows"), suppress(OSError, Unreadable):  # the finding stands
             name_rows(reader, Path(group[0].path), hits)
-    explained = functools.cache(lambda place: in_its_store(place, group[0]))
+
+    @functools.cache
+    def explained(place: Place) -> Place:
+        with reader.guard(place, "its store"):
+            return in_its_store(place, group[0])
+        return place
+
     for needle, place in reader.reading.hits:
         earlier.add((needle, explained(place._replace(row=None))._replace(row=place.row)))
     reader.reading.hits = earlier

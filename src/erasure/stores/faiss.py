@@ -7,7 +7,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..formats.binary import open_file, pieces_of, read_at
+from ..formats.binary import open_file, pieces_of, read_at, unpack
 from ..model.errors import Unreadable
 from .backend import Backend, Record, one_of
 from .base import BY_CLEAN, CannotClean, Cause, Cleaning, Count, Store, check_library
@@ -80,7 +80,7 @@ class FaissIndex(Store):
     def ownerless(self) -> int:
         """An index that maps ids ends in them."""
         with open_file(self.root) as file:
-            kind, _, count = FAISS_HEADER.unpack(file.read(FAISS_HEADER.size))
+            kind, _, count = unpack(FAISS_HEADER.format, file.read(FAISS_HEADER.size))
             if kind not in (b"IxMp", b"IxM2"):
                 return 0
             start = file.seek(0, 2) - 8 * count

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from ..formats.binary import Layout, file_bytes, open_file, pieces_of, read_at
+from ..formats.binary import Layout, file_bytes, open_file, pieces_of, read_at, unpack
 from ..model.errors import Unreadable
 from .base import BY_CLEAN, Cause, Cleaning, Count, Store
 
@@ -58,7 +58,7 @@ class Graph(NamedTuple):
 
 def marked_elements(file: IO[bytes], offsets: range) -> set[int]:
     """hnswlib's deleted elements, which is how Chroma keeps them too. The mark follows the count of links."""
-    return {node for node, at in enumerate(offsets) if read_at(file, at + 2, 1)[0] & 1}
+    return {node for node, at in enumerate(offsets) if unpack("B", read_at(file, at + 2, 1))[0] & 1}
 
 
 class GraphIndex(Store):

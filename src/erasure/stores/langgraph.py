@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from ..formats.binary import expect_text
 from ..formats.sqlite.tables import Database, select
 from ..model.places import DEAD_RECORD
 from .backend import KEPT, OUR_VACUUM, SEARCHES, Backend, Record
@@ -180,7 +181,7 @@ class LangGraphItems(RowStore):
     def dead_rows(self, db: Database) -> set[int]:
         fields, stale = defaultdict(list), set[int]()
         for rowid, prefix, key, name in select(db, "store_vectors", "rowid", "prefix", "key", "field_name"):
-            fields[prefix, key].append((rowid, name.decode(db.codec)))
+            fields[prefix, key].append((rowid, expect_text(name, db.codec)))
         for prefix, key, value in select(db, "store", "prefix", "key", "value"):
             with suppress(ValueError):  # an item that is too long to read keeps its vectors
                 if own := fields.pop((prefix, key), None):

@@ -11,6 +11,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from ..formats.binary import member_of, parse_json
 from .backend import Backend, Record
 from .base import Cause, Cleaning, Count, Remedy, Store, read_json
 
@@ -99,7 +100,7 @@ class LlamaDocstore(Store):
         """Every id that an index beside the docstore names. None where no index lists its nodes there."""
         path = self.root.with_name("index_store.json")
         rows = read_json(path).get("index_store/data", {}).values() if path.is_file() else ()
-        indexes = [json.loads(row["__data__"]) for row in rows]
+        indexes = [parse_json(member_of(row, "__data__", str)) for row in rows]
         vectors = [read_json(path) for path in self.root.parent.glob("*vector_store.json")]
         is_local = any(self.root.with_name(name).exists() for name in LOCAL_VECTORS)
         if not indexes or not is_local or any(row["__type__"] not in LISTING_INDEXES for row in rows):
@@ -111,7 +112,7 @@ class LlamaDocstore(Store):
         held, nodes = self.held(), store.get(NODES, {})
         if held is None:
             return {}
-        documents = {id: info["node_ids"] for id, info in store.get(DOCUMENTS, {}).items()}
+        documents = {id: member_of(info, "node_ids", list) for id, info in store.get(DOCUMENTS, {}).items()}
         loose = {node for ids in documents.values() for node in ids if node in nodes} - held
         reached = nodes.keys() - loose
         while reached:

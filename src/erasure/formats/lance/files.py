@@ -4,31 +4,51 @@ from __future__ import annotations
 
 import io
 import re
-import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 from ...match.sieve import SEPARATOR, positions
 from ...model.errors import Unreadable
-from ..binary import IN_MEMORY, pieces_of, read_at
+from ..binary import IN_MEMORY, expect, expect_text, known, pieces_of, read_at, unpack
 
 
-def protobuf(data: bytes) -> dict[int, list[Any]]:
-    """Field number -> its values, each an int or bytes."""
-    fields: dict[int, list[Any]] = defaultdict(list)
-    stream = io.BytesIO(data)
-    while stream.tell() < len(data):
-        number, wire = divmod(leb128(stream), 8)
-        size = leb128(stream) if wire == 2 else {0: 0, 1: 8, 5: 4}[wire]
-        fields[number].append(stream.read(min(size, len(data))) if wire else leb128(stream))
-    return fields
+class Message:
+    """A message of Protocol Buffers. A field that is missing is empty, or 0."""
+
+    def __init__(self, data: bytes) -> None:
+        self.fields: dict[int, list[Any]] = defaultdict(list)  # by number; each value is an int or bytes
+        stream = io.BytesIO(data)
+        while stream.tell() < len(data):
+            number, wire = divmod(leb128(stream), 8)
+            size = leb128(stream) if wire == 2 else known({0: 0, 1: 8, 5: 4}, wire)
+            self.fields[number].append(stream.read(min(size, len(data))) if wire else leb128(stream))
+
+    def numbers(self, field: int) -> list[int]:
+        return [expect(value, int) for value in self.fields[field]]
+
+    def strings(self, field: int) -> list[bytes]:
+        return [expect(value, bytes) for value in self.fields[field]]
+
+    def number(self, field: int) -> int:
+        return sum(self.numbers(field))
+
+    def string(self, field: int) -> bytes:
+        return b"".join(self.strings(field))
+
+    def text(self, field: int) -> str:
+        return expect_text(self.string(field))
+
+    def messages(self, field: int) -> list[Message]:
+        return list(map(Message, self.strings(field)))
 
 
 def leb128(stream: IO[bytes]) -> int:
     value = 0
     for shift in range(0, 70, 7):
-        byte = stream.read(1)[0]
+        if not (read := stream.read(1)):
+            raise Unreadable
+        byte = read[0]
         value |= (byte & 0x7F) << shift
         if byte < 0x80:
             return value
@@ -43,15 +63,16 @@ def packed_numbers(data: bytes) -> Iterator[int]:
 
 def fsst_text(file: IO[bytes]) -> Iterator[bytes]:
     """The text in the FSST-compressed pages of a Lance data file, deleted rows included."""
-    columns_at, _, _, columns = struct.unpack("<QQII", read_at(file, file.seek(-32, 2), 24))
+    columns_at, _, _, columns = unpack("<QQII", read_at(file, file.seek(0, 2) - 32, 24))
     for column in range(columns):
-        offset, size = struct.unpack("<QQ", read_at(file, columns_at + 16 * column, 16))
-        for page in map(protobuf, protobuf(read_at(file, offset, min(size, 4 * IN_MEMORY)))[2]):
-            encoding = b"".join(page[4])
-            buffers = list(zip(*(packed_numbers(b"".join(page[number])) for number in (1, 2))))
+        offset, size = unpack("<QQ", read_at(file, columns_at + 16 * column, 16))
+        for page in Message(read_at(file, offset, min(size, 4 * IN_MEMORY))).messages(2):
+            encoding = page.string(4)
+            buffers = list(zip(*(packed_numbers(page.string(number)) for number in (1, 2))))
             for table in positions(encoding, b"TSSF"):
                 count, symbols = encoding[table - 4], encoding[table + 4 :]
-                meaning = [symbols[8 * i :][: symbols[8 * count + i]] for i in range(count)]
+                sizes = unpack(f"{count}B", symbols, 8 * count)
+                meaning = [symbols[8 * i :][:size] for i, size in enumerate(sizes)]
                 for start, length in buffers:
                     yield from fsst_decode(pieces_of(file, start, start + length), meaning)
 

@@ -8,18 +8,16 @@ from __future__ import annotations
 import functools
 import io
 import itertools
-import json
 import re
-import struct
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any
 
 from ...match.spellings import word_spellings
-from ...model.errors import IN_DOUBT, OPAQUE, Unreadable, optional_module
+from ...model.errors import IN_DOUBT, OPAQUE, Unreadable, library_errors, optional_module
 from ...model.places import Place
 from ..base import Source
-from ..binary import IN_MEMORY, descriptor_path, pieces_of, read_at, spooled
+from ..binary import IN_MEMORY, descriptor_path, expect, parse_json, pieces_of, read_at, spooled, unpack
 from ..columnar import read_lance
 from ..sink import Sink
 from .files import leb128
@@ -39,6 +37,8 @@ def fst_value(fst: bytes, key: bytes) -> int | None:
     for byte in (*key, None):
         if not at:
             return total if byte is None else None
+        if not 0 < at < len(fst):
+            raise Unreadable
         (kind, short), long = divmod(fst[at], 64), fst[at - 1]
         at -= 1 if short else 2
         count = 1 if kind >= FST_ONE_EDGE else short or (256 if long == 1 else long)
@@ -68,33 +68,42 @@ def number_at(data: bytes, start: int, index: int, size: int) -> int:
 def posted_rows(blocks: Sequence[bytes], count: int, are_varints: bool) -> Iterator[int]:
     """A block starts with a score. A full one packs the steps between its rows into four lanes."""
     full, rest = divmod(count, POSTING_BLOCK)
+    if len(blocks) < full + bool(rest):
+        raise Unreadable
     for block in blocks[:full]:
-        first, bits = struct.unpack_from("<4xIB", block)
-        words = struct.unpack_from(f"<{4 * bits}I", block, 9)
+        first, bits = unpack("<4xIB", block)
+        words = unpack(f"<{4 * bits}I", block, 9)
         lanes = [sum(word << 32 * n for n, word in enumerate(words[lane::4])) for lane in range(4)]
         steps = (lane >> bits * n & (1 << bits) - 1 for n in range(POSTING_BLOCK // 4) for lane in lanes)
         yield from itertools.accumulate(steps, initial=first)
     if rest and are_varints:
         yield from itertools.accumulate(map(leb128, itertools.repeat(io.BytesIO(blocks[full][4:]), rest)))
     elif rest:
-        yield from struct.unpack_from(f"<{rest}I", blocks[full], 4)
+        yield from unpack(f"<{rest}I", blocks[full], 4)
 
 
 def index_of(lance: Any, paths: Sequence[str]) -> tuple[Callable[[str], Any], Callable[[int], set[int]]]:
     """The index's own tokenizer, and the rows that have a word."""
-    settings, postings = map(lance.file.LanceFileReader, paths)
-    params = json.loads(settings.metadata().schema.metadata[b"params"])
-    codec = (postings.metadata().schema.metadata or {}).get(b"posting_tail_codec", b"fixed32_v1")
+    with library_errors(BaseException):  # a panic in Rust is not an Exception
+        settings, postings = map(lance.file.LanceFileReader, paths)
+        params = expect(parse_json(settings.metadata().schema.metadata[b"params"]), dict)
+        codec = (postings.metadata().schema.metadata or {}).get(b"posting_tail_codec", b"fixed32_v1")
     layout = params.get("block_size", POSTING_BLOCK), params.get("lance_tokenizer") or "text"
     if layout != (POSTING_BLOCK, "text") or codec not in (b"fixed32_v1", b"varint_delta_v1"):
         raise Unreadable(UNKNOWN_LAYOUT, OPAQUE)
 
     def rows(word: int) -> set[int]:
-        (row,) = postings.take_rows([word]).to_table().select(["_posting", "_length"]).to_pylist()
+        with library_errors(BaseException):
+            (row,) = postings.take_rows([word]).to_table().select(["_posting", "_length"]).to_pylist()
         return set(posted_rows(row["_posting"], row["_length"], codec.startswith(b"varint")))
 
     options = {name: params[name] for name in params if f" {name}=" in lance.tokenize.__text_signature__}
-    return functools.partial(lance.tokenize, **options), functools.lru_cache(64)(rows)
+
+    def tokenize(text: str) -> Any:
+        with library_errors(ValueError, OSError):  # it lacks the tokenizer, or its dictionary
+            return lance.tokenize(text, **options)
+
+    return tokenize, functools.lru_cache(64)(rows)
 
 
 def came_together(fst: bytes, text: str) -> bool:

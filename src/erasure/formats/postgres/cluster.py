@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...model.errors import OPAQUE, UNAVAILABLE, Unreadable
-from ..binary import file_bytes, open_file, read_at
+from ..binary import expect, file_bytes, open_file, read_at, unpack
 from ..sqlite.tables import sql_name
 from .pages import PG_PAGE, POINTER_DEAD, TOAST_CHUNK, PgPage, written_pages
 
@@ -45,8 +45,8 @@ def usual_schema(table: str) -> str:
     return "pg_catalog" if table.startswith("pg_") else "public"
 
 
-def catalog_name(row: bytes, at: int = 4) -> str:
-    return row[at : at + 64].split(b"\0")[0].decode("utf-8", "replace")
+def catalog_name(row: bytes | None, at: int = 4) -> str:
+    return expect(row, bytes)[at : at + 64].split(b"\0")[0].decode("utf-8", "replace")
 
 
 def small_file(path: Path) -> bytes:
@@ -59,7 +59,7 @@ class PgCluster:
     """It can be made only of a build whose files are understood, with all its folders there."""
 
     def __init__(self, root: Path) -> None:
-        self.root, version = root, small_file(root / "PG_VERSION").decode().strip()
+        self.root, version = root, small_file(root / "PG_VERSION").decode("latin-1").strip()
         if version not in PG_VERSIONS:
             raise Unreadable(f"only versions {PG_VERSIONS[0]} to {PG_VERSIONS[-1]} are read", OPAQUE)
         sizes = small_file(root / PG_CONTROL).partition(PG_USUAL_BUILD)[2]
@@ -68,7 +68,7 @@ class PgCluster:
         log, self.xact = ("pg_xlog", "pg_clog") if version.startswith("9") else ("pg_wal", "pg_xact")
         if not all(map(Path.is_dir, (root / "base", root / log, *(root / "pg_tblspc").glob("*")))):
             raise Unreadable(f"its base, {log} or a tablespace is missing", UNAVAILABLE)
-        self.has_checksums = sizes[24] == 1
+        self.has_checksums = sizes[24:25] == b"\1"
         self.commits = functools.lru_cache(64)(lambda number: small_file(root / self.xact / f"{number:04X}"))
         self.nodes: dict[int, dict[int, int]] = {}  # database -> oid -> file number
         self.relations = functools.cache(self.read_catalog)
@@ -80,7 +80,7 @@ class PgCluster:
 
     def is_dead(self, page: bytes, at: int) -> bool:
         """Deleted, replaced or rolled back."""
-        inserter, deleter, hints = struct.unpack_from("<II12xH", page, at)
+        inserter, deleter, hints = unpack("<II12xH", page, at)
         if not hints & XMIN_COMMITTED and (
             hints & XMIN_ABORTED or not inserter or (inserter > 2 and self.state_of(inserter) == XACT_ABORTED)
         ):
@@ -117,13 +117,15 @@ class PgCluster:
         pruned = sum(pointer >> 15 & 3 == POINTER_DEAD for pointer in page.pointers)
         return pruned + sum(self.is_dead(page.data, start) for start, _ in page.rows())
 
+    def node_of(self, database: int, oid: int) -> int:
+        return expect(self.nodes[database].get(oid), int)
+
     def catalog(self, database: int, table: int) -> Iterator[tuple[int, bytes]]:
         """Live rows and the oids they start with. Before version 12 that is the end of the header."""
-        for page in self.pages(database, self.nodes[database][table]):
+        for page in self.pages(database, self.node_of(database, table)):
             for start, end in (row for row in page.rows() if not self.is_dead(page.data, row[0])):
-                row = page.data[
-                    start + page.data[start + 22] - 4 * bool(page.data[start + 20] & HAS_OID) : end
-                ]
+                hints, header = unpack("<20xHB", page.data, start)
+                row = page.data[start + header - (4 if hints & HAS_OID else 0) : end]
                 yield int.from_bytes(row[:4], "little"), row
 
     def read_columns(self, database: int) -> set[int]:
@@ -135,10 +137,11 @@ class PgCluster:
         """By file number. Empty for a database that was dropped, and for the shared catalogs."""
         if not self.find(database):
             return {}
-        listed = small_file(self.find(database, "pg_filenode.map")[0])
-        nodes = self.nodes[database] = dict(struct.iter_unpack("<II", listed[8 : 8 + 8 * listed[4]]))
+        listed = b"".join(map(small_file, self.find(database, "pg_filenode.map")))
+        pairs = unpack(f"<8x{2 * unpack('<4xB', listed)[0]}I", listed)
+        nodes = self.nodes[database] = dict(zip(pairs[::2], pairs[1::2]))
         classes = dict(self.catalog(database, PG_CLASS))
-        fields = {oid: struct.unpack_from("<68xI12xII", row) for oid, row in classes.items()}
+        fields = {oid: unpack("<68xI12xII", row) for oid, row in classes.items()}
         nodes.update((oid, node) for oid, (_, _, node) in fields.items() if node)
         schemas, methods, indexes, operators = (
             dict(self.catalog(database, table)) for table in (PG_NAMESPACE, PG_AM, PG_INDEX, PG_OPCLASS)
@@ -147,13 +150,13 @@ class PgCluster:
         relations = {}
         for oid in nodes.keys() & classes.keys():
             owner = int.from_bytes(indexes[oid][4:8], "little") if oid in indexes else oid
-            kind = catalog_name(methods[fields[oid][1]]) if fields[oid][1] else "heap"
-            if toast := re.fullmatch(r"pg_toast_(\d+)", catalog_name(classes[owner])):
+            kind = catalog_name(methods.get(fields[oid][1])) if fields[oid][1] else "heap"
+            if toast := re.fullmatch(r"pg_toast_(\d+)", catalog_name(classes.get(owner))):
                 owner, kind = int(toast[1]), "toast" if owner == oid else kind
             if any(operator in indexes.get(oid, b"")[8:] for operator in trigrams):
                 kind = f"trigram {kind}"
             if owner in classes:  # or a rewrite was under way
-                schema, name = catalog_name(schemas[fields[owner][0]]), catalog_name(classes[owner])
+                schema, name = catalog_name(schemas.get(fields[owner][0])), catalog_name(classes[owner])
                 plain = schema == usual_schema(name) and re.fullmatch(r"\w+", name)
                 builtin = owner < FIRST_USER_OID and name not in PG_STATISTICS
                 kind = "large object" if oid == PG_LARGEOBJECT else kind

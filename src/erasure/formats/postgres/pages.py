@@ -11,6 +11,7 @@ from typing import IO
 
 from ...match.sieve import compiled
 from ...model.errors import Unreadable
+from ..binary import unpack
 from ..lz4 import LZ4_WINDOW, LZ4Block, lz4_block
 
 PG_PAGE, PG_PAGE_HEADER, PG_LAYOUT = 8192, 24, 0x2004  # the last: that page size, and layout version 4
@@ -67,7 +68,7 @@ def written_pages(file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
 def toast_chunk(data: bytes, at: int) -> ToastChunk | None:
     if not compiled(TOAST_ROW).match(data, at):
         return None
-    value, number, length = struct.unpack_from("<6x3I", data, at)
+    value, number, length = unpack("<6x3I", data, at)
     size = (length >> 2) - 4
     return (value, number, at + TOAST_HEADER, size) if not length & 3 and 0 < size <= TOAST_CHUNK else None
 
@@ -76,7 +77,7 @@ class PgPage:
     """Free space lies between `lower` and `upper`. An index keeps its own fields from `special` on."""
 
     def __init__(self, data: bytes) -> None:
-        self.lower, self.upper, self.special, layout = struct.unpack("<12x4H8172x", data)
+        self.lower, self.upper, self.special, layout = unpack("<12x4H8172x", data)
         if layout != PG_LAYOUT or not PG_PAGE_HEADER <= self.lower <= self.upper <= self.special <= PG_PAGE:
             raise Unreadable("a page is damaged")
         self.data = data
@@ -169,7 +170,7 @@ def with_datums_unpacked(data: bytes, pattern: bytes = INLINE_DATUM) -> Iterator
 def jsonb_numerics(data: bytes) -> Iterator[float]:
     """jsonb has numbers in base 10,000, after a word with their sign and weight (numeric.c)."""
     for match in compiled(rb"[\x18 (08@HPX]\0\0\0.[\x80-\xbf](?=.{16})").finditer(data + bytes(16)):
-        head, *digits = struct.unpack_from(f"<{match[0][0] // 8 - 2}H", match.string, match.start() + 4)
+        head, *digits = unpack(f"<{match[0][0] // 8 - 2}H", match.string, match.start() + 4)
         weight, sign = (head & 63) - (head & 64), -1 if head & 0x2000 else 1
         yield sign * sum(digit * 1e4 ** (weight - place) for place, digit in enumerate(digits))
 

@@ -13,7 +13,7 @@ from typing import IO
 from ...match.sieve import SEPARATOR, compiled
 from ...model.errors import IN_DOUBT, OPAQUE, PAST_LIMIT, Unreadable
 from ...model.places import DEAD_ROW, FREED_ROW, LIVE_ROW, Place
-from ..binary import CHUNK, DAMAGE, Stream, open_file, read_at
+from ..binary import CHUNK, Stream, open_file, read_at
 from ..compressed import decompressed
 from ..sink import Sink
 from .cluster import (
@@ -94,7 +94,7 @@ class ClusterReader:
                                 self.chunks.add(Chunk(*source, *chunk, rank))
                         if cluster.has_checksums and data[8:10] != pg_checksum(data, first + number):
                             self.damaged.add(path)
-                    except DAMAGE:
+                    except Unreadable:
                         self.damaged.add(path)
             pages = sum(file.tell() for file in files) // PG_PAGE
             runs = self.chunks.runs(lambda c: read_at(files[c.origin], c.block * PG_PAGE + c.offset, c.size))
@@ -107,7 +107,7 @@ class ClusterReader:
         if not (fork or relation.builtin) and cluster.had_more_pages(database, node, pages):
             self.damaged.add(paths[-1])
         needles = keys.matches(relation.kind == "gin")
-        rows = cluster.pages(database, cluster.nodes[database][relation.table_oid]) if needles else ()
+        rows = cluster.pages(database, cluster.node_of(database, relation.table_oid)) if needles else ()
         for needle in needles if keys.emptied or any(map(cluster.dead_rows, rows)) else ():
             self.doubt(
                 f"an index of {relation.table} has words of deleted rows that may add up to it", needle
@@ -159,7 +159,7 @@ class ClusterReader:
                     self.add(place, piece)
                 if not magic and not self.read_value(record.strip(b"\0"), False, place):
                     self.doubt()
-            except DAMAGE:
+            except Unreadable:
                 self.damaged.add(path)
         places = list(origins)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ...model.errors import Unreadable
-from ..binary import file_bytes, open_file
+from ..binary import file_bytes, open_file, unpack
 from .pages import LONGEST_DATUM, PG_PAGE, written_pages
 
 XLOG_HEADER = struct.Struct("<HH4xQI")  # magic, flags, the page's address, bytes left of an earlier record
@@ -83,18 +83,18 @@ def xlog_parts(record: bytes, magic: int) -> tuple[list[XlogBlock], bytes]:
             end -= int.from_bytes(record[at + 1 : at + 1 + width], "little") if record[at] >= 254 else 0
             at += 1 + width
             continue
-        flags, size = struct.unpack_from("<xBH", record, at)
+        flags, size = unpack("<xBH", record, at)
         at, stored, image = at + 4, 0, None
         if flags & BLOCK_HAS_IMAGE:
-            stored, hole_at, info, hole = struct.unpack_from("<HHBH", record, at)
+            stored, hole_at, info, hole = unpack("<HHBH", record, at)
             methods = IMAGE_METHODS if magic >= XLOG_MAGIC_15 else IMAGE_METHODS_BEFORE_15
             method = next((name for flag, name in methods.items() if info & flag), "")
             stated = bool(method and info & IMAGE_HAS_HOLE)
             image = method, hole_at, hole * stated if method else PG_PAGE - stored, not flags & BLOCK_FORK
             at += 5 + 2 * stated
         if not flags & BLOCK_SAME_RELATION:
-            at, relation = at + 12, struct.unpack_from("<4xII", record, at)
-        headers.append((relation, struct.unpack_from("<I", record, at)[0], image, stored, size))
+            at, relation = at + 12, unpack("<4xII", record, at)
+        headers.append((relation, unpack("<I", record, at)[0], image, stored, size))
         at, end = at + 4, end - stored - size
     if at != end:
         raise Unreadable("a record is damaged")

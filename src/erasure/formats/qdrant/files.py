@@ -7,15 +7,14 @@ blocks, and a tracker that points at each live value. A delete clears the pointe
 
 from __future__ import annotations
 
-import json
 import re
 import struct
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from ...model.errors import OPAQUE, Unreadable
-from ..binary import CHUNK, file_bytes, open_file, pieces_of, read_at
+from ..binary import CHUNK, expect, file_bytes, member_of, open_file, parse_json, pieces_of, read_at, unpack
 from ..lz4 import LZ4_WINDOW, LZ4Block, lz4_block
 
 GRID_POINTER = struct.Struct("<4I")  # in use, page, block, length
@@ -42,15 +41,18 @@ def page_beside(page: Path, step: int) -> Path:
 
 def live_spans(page: Path) -> dict[int, int]:
     """Start -> end of each live value in a page. One may begin in an earlier page, or end in a later one."""
-    config, spans = json.loads(file_bytes(page.with_name("config.json"))), {}
-    size, number = config["page_size_bytes"], int(page.stem.removeprefix("page_"))
+    config, spans = parse_json(file_bytes(page.with_name("config.json"))), {}
+    size, block_size = (member_of(config, f"{unit}_size_bytes", int) for unit in ("page", "block"))
+    if not page.stem.startswith("page_"):
+        raise Unreadable("it has a layout that is not known", OPAQUE)
+    number = int(page.stem.removeprefix("page_"))
     with open_file(str(page.with_name("tracker.dat"))) as tracker:
-        end = 4 + struct.unpack("<I", tracker.read(4))[0] * GRID_POINTER.size
+        end = 4 + unpack("<I", tracker.read(4))[0] * GRID_POINTER.size
         if end > tracker.seek(0, 2) or not size == page.stat().st_size <= GRID_PAGE:
             raise Unreadable("it is damaged or cut off")
         for piece in pieces_of(tracker, 4, end):
             for used, first_page, block, length in GRID_POINTER.iter_unpack(piece):
-                start = (first_page - number) * size + block * config["block_size_bytes"]
+                start = (first_page - number) * size + block * block_size
                 if used and -length < start < size:
                     spans[start] = start + length
     return spans
@@ -161,16 +163,22 @@ def deleted_points(segment: Path) -> int:
     return sum(bool(change[1]) for log in logs for change in ID_CHANGE.finditer(file_bytes(log)))
 
 
+def vector_settings(segment_json: Any) -> dict[str, dict[str, Any]]:
+    """By the name of each dense vector."""
+    named = member_of(member_of(segment_json, "config", dict), "vector_data", dict)
+    return {name: expect(settings, dict) for name, settings in named.items()}
+
+
 def deleted_vectors(segment: Path) -> Iterator[bool]:
     """A dense vector can be deleted without its point. One that was never given is flagged, and all ones."""
-    for name, config in json.loads(file_bytes(segment / "segment.json"))["config"]["vector_data"].items():
+    for name, config in vector_settings(parse_json(file_bytes(segment / "segment.json"))).items():
         width = {None: 4, "float32": 4, "float16": 2, "uint8": 1}.get(config.get("datatype"))
         folder = f"vector_storage-{name}" if name else "vector_storage"  # a later name may have none
         if width and not config.get("multivector_config") and (segment / folder).exists():
-            size, frozen = width * config["size"], (segment / folder / "matrix.dat").exists()
+            size, frozen = width * member_of(config, "size", int), (segment / folder / "matrix.dat").exists()
             flags = (f"{folder}/deleted.dat", 8) if frozen else (f"{folder}/deleted/flags_a.dat", 0)
             for slot in flagged_slots(segment, *flags):
-                chunk, row = divmod(slot, GRID_PAGE // size)
+                chunk, row = divmod(slot, GRID_PAGE // max(size, 1) or 1)
                 file = "matrix.dat" if frozen else f"vectors/chunk_{chunk}.mmap"
                 vector = file_bytes(segment / folder / file, 4 + slot * size if frozen else row * size, size)
                 yield vector != vector[:width] * config["size"]

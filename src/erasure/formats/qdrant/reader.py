@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 import struct
 from collections.abc import Iterable
@@ -12,7 +11,7 @@ from ...match.sieve import SEPARATOR
 from ...model.errors import DAMAGED, OPAQUE, Unreadable
 from ...model.places import FREED_PAYLOAD, INDEX, LIVE_PAYLOAD, Place
 from ..base import Source
-from ..binary import batches_of, pieces_of
+from ..binary import batches_of, expect, member_of, parse_json, pieces_of
 from ..sink import Sink
 from .files import (
     GRID_PAGE,
@@ -21,6 +20,7 @@ from .files import (
     live_spans,
     page_payloads,
     qdrant_log_entries,
+    vector_settings,
     written_part,
 )
 
@@ -99,10 +99,11 @@ def read_qdrant_log(sink: Sink, source: Source, place: Place) -> bool:
 def read_qdrant_segment(sink: Sink, source: Source, place: Place) -> bool:
     sink.search_raw(pieces_of(source.file), place)
     with sink.guard(shard_of(place), "Qdrant"):
-        config = json.loads(source.read(GRID_PAGE))["config"]
-        if config.get("payload_storage_type", {}).get("type") not in ("mmap", "in_ram_mmap"):
+        settings = parse_json(source.read(GRID_PAGE))
+        storage = member_of(settings, "config", dict).get("payload_storage_type", {})
+        if expect(storage, dict).get("type") not in ("mmap", "in_ram_mmap"):
             hide_in_shard(sink, place, "its payloads are in RocksDB, or another storage that is not read")
-        for vectors in config["vector_data"].values():
+        for vectors in vector_settings(settings).values():
             packed = vectors.get("quantization_config") or vectors.get("storage_type") == "Memory"
             if packed or vectors.get("datatype") not in (None, "float32", "float16"):
                 hide_in_shard(sink, place, "its vectors are quantised, or in RocksDB", sink.sought.vectors)

@@ -18,7 +18,7 @@ from ...match.sieve import SEPARATOR
 from ...match.spellings import word_spellings
 from ...model.errors import OPAQUE, Unreadable
 from ...model.places import Place
-from ..binary import DAMAGE, big_endian, read_at, varint
+from ..binary import big_endian, read_at, varint
 
 FTS_TABLE = re.compile(r"CREATE\s+VIRTUAL\s+TABLE\s.*?\bUSING\s+\W?fts(\d)", re.I | re.S)
 FTS5 = re.compile(r"\bUSING\s+\W?fts5\b", re.I)
@@ -93,7 +93,7 @@ def leaf_entries(leaf: bytes) -> list[tuple[bytes, int, int]]:
 def carve_leaves(data: bytes) -> Iterator[tuple[int, bytes]]:
     """(number within its segment, leaf) for the FTS5 leaves among leftover bytes."""
     for match in FTS_LEAF_ROW.finditer(data, 2):
-        with suppress(*DAMAGE):  # only looked like one
+        with suppress(Unreadable):  # only looked like one
             serial, start = varint(data, match.start() + 2)
             leaf = data[start : start + (serial - 12) // 2]
             high, low = data[match.start() - 2 : match.start()]  # the end of its rowid
@@ -112,9 +112,11 @@ def merging_segments(structure: bytes) -> dict[int, int]:
     levels, width = numbers[3:], 8 if second_format else 3
     inputs, merges = list[int](), dict[int, int]()
     while levels:
+        if len(levels) < 2:
+            raise Unreadable
         merging, count, *rest = levels
         segments, levels = rest[: count * width : width], rest[count * width :]
-        merges.update(dict.fromkeys(inputs, segments[-1] if inputs else 0))
+        merges.update(dict.fromkeys(inputs, segments[-1] if segments else 0))
         inputs = segments[:merging]
     return merges
 
@@ -178,7 +180,7 @@ class Postings:
                 try:
                     step, start = varint(data, at)
                     length, start = varint(data, start)
-                except IndexError:
+                except Unreadable:
                     break  # the entry goes on in the next leaf
                 if start + length // 2 > len(data):
                     break

@@ -13,7 +13,7 @@ from ...match.sieve import SEPARATOR
 from ...model.errors import IN_DOUBT, OPAQUE, Unreadable
 from ...model.places import FREED_INDEX, INDEX, LEFTOVER, LIVE_ROW, Gap, Place
 from ..base import REMNANT, deeper
-from ..binary import CHUNK, Stream, pieces_of, read_at, spooled
+from ..binary import CHUNK, Stream, expect, pieces_of, read_at, spooled
 from ..sink import Sink
 from .fts5 import (
     CARVED,
@@ -165,7 +165,8 @@ class DatabaseReader:
                 raise Unreadable("only FTS5 with positions is decoded", OPAQUE)
             return
         index, merges = self.index(tokenizer[1] if tokenizer else "unicode61"), {}
-        for image, rowid, (_, block) in self.db.rows(data.root):
+        for image, rowid, row in self.db.rows(data.root):
+            block = expect(row[-1] if row else None, bytes)
             segment, number = rowid >> 37, rowid & (1 << 37) - 1
             if rowid == 10:
                 merges = merging_segments(block)

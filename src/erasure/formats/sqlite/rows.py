@@ -61,7 +61,7 @@ def spread_over_rows(db: Database, table: Table, texts: Mapping[int, str]) -> It
         stems = {word: stems_of(word) for _, words in spelled for word in words}
         sought, seen = set().union(*stems.values()), set()
         for _, _, row in db.rows(table.root):
-            if isinstance(row[column], bytes):
+            if column < len(row) and isinstance(row[column], bytes):
                 seen |= sought & {*re.findall(r"[^\W_]+", row[column].decode(db.codec, "replace").lower())}
         yield from (n for n, words in spelled if words[1:] and all(stems[word] & seen for word in words))
 

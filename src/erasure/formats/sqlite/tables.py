@@ -8,7 +8,6 @@ from __future__ import annotations
 import functools
 import itertools
 import re
-import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -17,7 +16,7 @@ from typing import IO, Any, NamedTuple
 
 from ...match.sieve import MAX_VALUE, SEPARATOR
 from ...model.errors import Unreadable
-from ..binary import IN_MEMORY, Layout, big_endian, open_file, varint
+from ..binary import IN_MEMORY, Layout, big_endian, expect, expect_text, open_file, unpack, varint
 from .pages import DATABASE_HEADER, SQLITE_MAGIC, Pages, stated_length
 
 PAGE_NUMBER = re.compile(b"\0(?=[^\0]..|\0[^\0].|\0\0[^\0])", re.S)
@@ -87,9 +86,12 @@ class Database:
     @functools.cached_property
     def tables(self) -> list[Table]:
         tables = [Table("sqlite_schema", 1, "")] if self.header else []
-        for _, _, (kind, _, owner, root, sql) in self.rows(1) if self.header else ():
-            name, source, kind = (bytes(t or b"").decode(self.codec) for t in (owner, sql, kind))
-            tables.append(Table(name, root or 0, source, kind))
+        for _, _, row in self.rows(1) if self.header else ():
+            if len(row) != 5:
+                raise Unreadable("its schema is damaged")
+            kind, _, owner, root, sql = row
+            name, source, kind = (expect_text(cell or b"", self.codec) for cell in (owner, sql, kind))
+            tables.append(Table(name, expect(root or 0, int), source, kind))
         return tables
 
     def table(self, name: str) -> Table | None:
@@ -108,7 +110,9 @@ class Database:
             seen[image >> 3] |= 1 << (image & 7)
             interior = header.type in (INDEX_INTERIOR, TABLE_INTERIOR)
             first = start + PAGE_HEADER.size - (0 if interior else 4)
-            cells = struct.unpack_from(f">{header.cells}H", page, first)
+            cells = unpack(f">{header.cells}H", page, first)
+            if cells and max(cells) + 4 * interior >= len(page):
+                raise Unreadable
             if interior:
                 waiting += [header.last_child, *(big_endian(page, at) for at in reversed(cells))]
             yield image, page, header, cells, first + 2 * len(cells)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...formats.binary import file_bytes, open_file
+from ...formats.binary import expect, expect_text, file_bytes, member_of, open_file
 from ...formats.pickles import plain_unpickle
 from ...formats.sqlite.tables import Database, select
 from ...model.errors import Unreadable
@@ -52,7 +52,7 @@ def hnsw_elements(folder: Path) -> tuple[int, int]:
 
 def log_number(value: Any) -> int:
     """Versions before 1.0 store it as bytes."""
-    return int.from_bytes(value, "big") if isinstance(value, bytes) else int(value)
+    return int.from_bytes(value, "big") if isinstance(value, bytes) else expect(value, int)
 
 
 class LogEntry(NamedTuple):
@@ -81,7 +81,9 @@ class ChromaRows:
     @functools.cached_property
     def log(self) -> list[LogEntry]:
         rows = select(self.db, CHROMA_LOG, "rowid", "topic", "id", "operation", "vector")
-        return [LogEntry(n, topic[-36:], id, op, bool(vector)) for n, topic, id, op, vector in rows]
+        return [
+            LogEntry(n, expect(topic, bytes)[-36:], id, op, bool(vector)) for n, topic, id, op, vector in rows
+        ]
 
     def dead_entries(self) -> list[LogEntry]:
         """All but the last write of each live record, and the last write that is yet to be applied."""
@@ -120,8 +122,9 @@ class ChromaRows:
             return 0
         loaded = plain_unpickle(file_bytes(path))
         index = getattr(loaded, "state", loaded)  # before 1.0 it is an object, which also knows its progress
+        labelled = member_of(index, "id_to_label", dict)
         synced = self.applied.get(segment) or index.get("max_seq_id") or 0
-        return len({e.id.decode() for e in changes if e.number > synced}.intersection(index["id_to_label"]))
+        return len({expect_text(e.id) for e in changes if e.number > synced}.intersection(labelled))
 
     def counts(self) -> Iterator[Count]:
         dead = self.dead_entries()

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...formats.lance.files import protobuf
+from ...formats.lance.files import Message
 from ...formats.lance.manifest import Fragment, LanceIndex, lance_descriptor, lance_message, read_manifest
 from ...model.places import LIVE_FRAGMENT
 from ..base import Count, read_json
@@ -77,7 +77,7 @@ class LanceHistory:
                 rb"\d{1,20}-[0-9a-f-]{36}\.txn", lance_message(path)[-TRANSACTION_NAME_WITHIN:]
             )
             transaction = self.root / "_transactions" / b"".join(names[-1:]).decode()
-            next_step = set(protobuf(lance_message(transaction)) if transaction.is_file() else ())
+            next_step = set(Message(lance_message(transaction)).fields if transaction.is_file() else ())
 
     @functools.cached_property
     def roles(self) -> dict[str, str]:

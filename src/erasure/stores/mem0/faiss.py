@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ...formats.binary import file_bytes, open_file, read_at
+from ...formats.binary import expect, file_bytes, member_of, open_file, read_at, unpack
 from ...formats.pickles import plain_unpickle
 from ...match.sieve import compiled
-from ...model.errors import Unreadable
+from ...model.errors import Unreadable, library_errors
 from ..base import BY_CLEAN, CannotClean, Cause, Cleaning, Count, Remedy, Store, read_json
 from .history import NEEDS_HISTORY
 from .rules import ENTITIES, unnamed_entities
@@ -32,12 +32,14 @@ def is_docstore(path: Path) -> bool:
 def read_docstore(path: Path) -> tuple[dict[str, Any], dict[int, str]]:
     """Id -> payload, and position in the index -> id."""
     if path.suffix == ".json":
-        payloads, ids = map(read_json(path).__getitem__, ("docstore", "index_to_id"))
+        stored = read_json(path)
+        payloads, ids = member_of(stored, "docstore", dict), member_of(stored, "index_to_id", dict)
     else:
-        payloads, ids = plain_unpickle(file_bytes(path))
+        payloads, ids = (expect(part, dict) for part in expect(plain_unpickle(file_bytes(path)), tuple))
     if not all(isinstance(payload, dict) for payload in payloads.values()):
         raise Unreadable("the docstore of a FAISS index is not as mem0 writes it")
-    return payloads, {int(position): id for position, id in ids.items()}
+    with library_errors(ValueError):
+        return payloads, {int(position): id for position, id in ids.items()}
 
 
 class FaissCollection:
@@ -54,7 +56,7 @@ class FaissCollection:
         old = read_docstore(self.pickle)[0] if self.pickle != docstore and is_docstore(self.pickle) else {}
         self.outdated = sum(self.payloads.get(id) != payload for id, payload in old.items())
         with open_file(self.index) as file:
-            self.header = kind, width, count, _, _ = FLAT_HEADER.unpack(file.read(FLAT_HEADER.size))
+            self.header = kind, width, count, _, _ = unpack(FLAT_HEADER.format, file.read(FLAT_HEADER.size))
             if kind not in (b"IxF2", b"IxFI") or file.seek(0, 2) != FLAT_HEADER.size + 4 * width * count:
                 raise Unreadable("a FAISS index is cut off, or is not the flat one that mem0 writes")
         self.ownerless = count - len(self.ids)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ...formats.binary import expect, member_of
 from ...formats.pickles import plain_unpickle
 from ...formats.sqlite.tables import Database, open_database, select
 from ...model.errors import Unreadable
@@ -76,8 +77,8 @@ def qdrant_points(file: Path, word: bytes = b"") -> Iterator[tuple[int, Any, dic
         raise Unreadable("a Qdrant collection was left in the middle of a write; open it with its client")
     with open_database(file) as db:
         for rowid, pickled in select(db, "points", "rowid", "point"):
-            if word in pickled or not pickled.endswith(b"."):  # one that is cut off raises
-                point = getattr(plain_unpickle(pickled), "state", {})["__dict__"]
+            if word in expect(pickled, bytes) or not pickled.endswith(b"."):  # one that is cut off raises
+                point = member_of(getattr(plain_unpickle(pickled), "state", {}), "__dict__", dict)
                 yield rowid, point["id"], point["payload"] or {}
 
 

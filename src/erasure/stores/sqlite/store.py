@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import itertools
 import re
-import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...formats.binary import big_endian, file_bytes
+from ...formats.binary import big_endian, expect, file_bytes, unpack
 from ...formats.sqlite.pages import DATABASE_HEADER, JOURNAL_MAGIC, SQLITE_MAGIC, WAL_MAGIC
 from ...formats.sqlite.tables import Database, open_database, select
 from ...model.errors import optional_module
@@ -41,7 +40,7 @@ def unzeroed_pages(db: Database) -> int:
     while trunk and trunk not in seen:
         seen.add(trunk)
         page = db.pages.read(db.pages.live(trunk))
-        leaves = struct.unpack_from(f">{big_endian(page, 4)}I", page, 8)
+        leaves = unpack(f">{big_endian(page, 4)}I", page, 8)
         contents = (db.pages.read(db.pages.live(leaf)) for leaf in leaves)
         count += sum(map(any, itertools.chain([page[8 + 4 * len(leaves) :]], contents)))
         trunk = big_endian(page)
@@ -59,8 +58,9 @@ def freed_slots(db: Database, table: str) -> int:
     """A sqlite-vec that keeps a deleted vector keeps its rowid too."""
     count = 0
     for size, validity, rowids in select(db, f"{table}_chunks", "size", "validity", "rowids"):
-        freed = only_slots(rowids, size, bytes(byte ^ 0xFF for byte in validity))
-        count += sum(map(bool, struct.unpack(f"{size}q", freed)))
+        unused = bytes(byte ^ 0xFF for byte in expect(validity, bytes))
+        freed = only_slots(expect(rowids, bytes), expect(size, int), unused)
+        count += sum(map(bool, unpack(f"{size}q", freed)))
     return count
 
 
