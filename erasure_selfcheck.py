@@ -22,6 +22,7 @@ from __future__ import annotations
 import array
 import binascii
 import bisect
+import dataclasses
 import errno
 import functools
 import gc
@@ -51,7 +52,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from types import FrameType, ModuleType, SimpleNamespace
-from typing import Any, ClassVar, IO, NamedTuple, NoReturn, TYPE_CHECKING, TypeVar, Union, cast
+from typing import Any, ClassVar, Generic, IO, NamedTuple, NoReturn, TYPE_CHECKING, TypeVar, Union, cast
 
 if TYPE_CHECKING:
     import argparse
@@ -68,6 +69,7 @@ DAMAGED = "damaged"  # or cut off
 PAST_LIMIT = "limit"
 UNAVAILABLE = "unavailable"  # the system would not hand the file over, or it changed meanwhile
 INTERNAL = "internal"  # a bug in this tool. Nothing excuses it
+PICTURE = "picture"  # or a sound or video: a person may be in it, and no text
 IN_DOUBT = "doubt"  # something matched, and it may not be the value
 
 
@@ -285,6 +287,7 @@ class Gap(NamedTuple):
     reason: str
     format: str = ""  # set where calibration can show that the format hides nothing
     needle: int | None = None  # set where it concerns one needle only
+    install: str = ""  # what pip has to install, so that it can be read
 
 
 class Reading:
@@ -316,13 +319,13 @@ def gap_lines(gaps: Iterable[Gap], show: Callable[[str], str]) -> list[str]:
 
 ABSENT = "absent"
 PRESENT = "PRESENT"
+ACCEPTED = "accepted"
 INCONCLUSIVE = "inconclusive"
 NOT_INSTALLED = "not-installed"
 ERROR = "error"
 CONTROL_FAILED = "control-failed"
 COMPACTION_FAILED = "compaction-failed"
 KINDS = ("text", "index", "vector")
-AFTER_REMEDY = "after the remedy"  # starts each line that says what a remedy left
 
 
 # What `clean --remove` can do with the records of a finding.
@@ -347,44 +350,86 @@ class Finding:
     row: int | None = None  # a SQLite rowid
     spelling: str | None = None  # how it differs there from the value as given
     column: str | None = None  # of the requests: which of a person's values this is
-    # The place in the user's terms, PATH:TABLE:RECORD.
-    place_path: str | None = None  # where that is not `file`, as for a Chroma folder
-    collection: str | None = None  # where that is not `table`
     records: tuple[str, ...] = ()  # line numbers, JSON keys, rowids or a store's own ids
     record_kind: str = ""  # line, row, member, record or file; empty for leftover bytes
     removal: str = ""  # empty where --remove cannot take them
+    obstacle: str = ""  # why not, or why each has to be named
+    accepted: str = ""  # the reason that --accept gave for this place
 
 
-class Result(SimpleNamespace):
-    """The verdict on one backend in one scenario, or on one value. It starts as no verdict."""
+# The codes of a scan's problems, besides those of a gap.
+BROKEN_INSTRUMENT = "instrument"
+NO_CONTROL = "control"
+NOT_SEARCHED = "not searched"  # a cell of the requests
+MAY_BE_THEIRS = "nameless"  # the census counts deleted data that names nobody
+CENSUS_ALONE = "census"  # nothing was searched for
 
-    def __init__(self, name: str = "", **known: Any) -> None:
-        self.name = name
-        self.version: str | None = None
-        self.scenario: str | None = None
-        self.delete: str | None = None
-        self.verdict: str = INCONCLUSIVE
-        self.after_delete: str | None = None
-        self.targets: int | None = None
-        self.recovered: int | None = None
-        self.api_returns: list[str] = []
-        self.checked: list[str] = []
-        self.findings: list[Finding] = []
-        self.after_delete_findings: list[Finding] = []
-        self.problems: list[str] = []  # what the reader or the backend failed at
-        self.unseen: list[dict[str, str]] | None = None  # a trial's problems, each as `file` and `code`
-        self.notes: list[str] = []
-        self.compaction: str | None = None
-        self.required: bool = True  # False for a backend that nobody named and that is not installed
-        self.after_purge: str | None = None
-        self.remedy: dict[str, str] | None = None
-        self.writes_until_gone: dict[str, int | None] | None = None
-        self.baseline: dict[str, list[str]] | None = None  # known, new and gone residue
-        vars(self).update(known)
+
+class Problem(NamedTuple):
+    """What keeps a scan from clearing somebody."""
+
+    code: str
+    reason: str
+    file: str = ""
+    column: str = ""  # of the requests
+    is_match: bool = False  # something was seen there that may be the value
+    install: str = ""  # what pip has to install, so that the file can be read
+    accepted: str = ""  # the reason that --accept gave for this place
+
+    def __str__(self) -> str:
+        text = f"{self.file}: {self.reason}" if self.file else self.reason
+        return f"{text} (column {self.column})" if self.column else text
+
+
+@dataclass
+class Result:
+    """What a self-check and a scan both have for each thing that they judge. It starts as no verdict."""
+
+    name: str = ""
+    verdict: str = INCONCLUSIVE
+    checked: list[str] = dataclasses.field(default_factory=list)
+    findings: list[Finding] = dataclasses.field(default_factory=list)
+    problems: list[str] = dataclasses.field(default_factory=list)  # what the reader or the backend failed at
+    notes: list[str] = dataclasses.field(default_factory=list)
+    required: bool = True  # False for a backend that nobody named and that is not installed
 
     @property
     def undecided(self) -> bool:
-        return self.required and self.verdict not in (ABSENT, PRESENT)
+        return self.required and self.verdict not in (ABSENT, ACCEPTED, PRESENT)
+
+
+@dataclass
+class TrialResult(Result):
+    """The verdict of a self-check on one backend, in one scenario and for one way to delete."""
+
+    version: str | None = None
+    scenario: str | None = None
+    delete: str | None = None
+    after_delete: str | None = None
+    after_delete_findings: list[Finding] = dataclasses.field(default_factory=list)
+    targets: int | None = None
+    recovered: int | None = None
+    api_returns: list[str] = dataclasses.field(default_factory=list)
+    unseen: list[dict[str, str]] | None = None  # the problems, each as `file` and `code`
+    compaction: str | None = None
+    after_purge: str | None = None
+    remedy: dict[str, str] | None = None
+    writes_until_gone: dict[str, int | None] | None = None
+    baseline: dict[str, list[str]] | None = None  # known, new and gone residue
+
+
+@dataclass
+class ScanResult(Result):
+    """The verdict of a scan on one person, value or vector, or the census."""
+
+    doubts: list[Problem] = dataclasses.field(
+        default_factory=list
+    )  # the problems as data, and those accepted too
+
+    # Every result has all the documented keys. Here those of a trial are empty.
+    version = scenario = delete = after_delete = targets = recovered = unseen = compaction = None
+    after_purge = remedy = writes_until_gone = baseline = None
+    after_delete_findings = api_returns = ()
 
 
 RANDOM_NAME = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{16,}|tmp[a-z0-9_]{8}|\b\d{4,}"
@@ -6492,10 +6537,15 @@ class Count(NamedTuple):
 class CannotClean(Exception):
     """No safe remedy exists for this store here. The message says why, and never holds a value."""
 
+    def __init__(self, reason: str, install: str = "") -> None:
+        super().__init__(reason)
+        self.install = install  # what pip has to install, if that is all that is missing
+
 
 def check_library(backend: type[Backend]) -> None:
     if not is_installed(backend):
-        raise CannotClean(f"its library is missing: {backend.install_hint()}")
+        command = backend.install_hint()
+        raise CannotClean(f"its library is missing: {command}", command.removeprefix("pip install "))
     if backend.is_too_old():
         raise CannotClean(f"its library is too old: needs {backend.package} {backend.oldest} or later")
 
@@ -11388,11 +11438,8 @@ def swap_refusal(source: str | os.PathLike[str]) -> str:
 # ==== report/lines ================================================================================
 # The wording that all reports share.
 
-NOT_JUDGED = "Not judged: free disk blocks, backups elsewhere, paraphrases, legal compliance"
-NOT_SCANNED = (
-    ", text in images, streamed deltas, token ids, later parts of a split archive, rare legacy encodings"
-)
-SELF_ATTESTED = "In NIST SP 800-88 Rev. 2 terms, a self-attestation of a clear, not of a purge."
+NOT_JUDGED = "Not judged: free disk blocks, backups elsewhere, paraphrases, legal compliance."
+SELF_ATTESTED = "This is a self-attestation about files, not disks: at most Clear in NIST SP 800-88 Rev. 2."
 INSTRUMENT = "the reader's test of itself, on planted markers"
 SCENARIO_WORDS = {
     "quiet": "a store of two records",
@@ -11400,9 +11447,6 @@ SCENARIO_WORDS = {
     "aged": "a busy store with metadata and indexes, reopened around the delete",
 }
 UNEXPLAINED = "unexplained: this finding matches no cause that the tool knows"
-VECTORS_LEFT = "the census finds deleted vectors, and any of them may be theirs"
-FACTS_LEFT = "the census finds deleted memories, which seldom name anyone, and any of them may be theirs"
-NO_CENSUS = "the census could not be taken everywhere, so a deleted vector may be left"
 MOST_PROBLEMS = 6  # in a report for people; JSON has them all
 VERBATIM = "\0"  # stands on both sides of what `unbroken` marks
 
@@ -11434,11 +11478,7 @@ def counted(number: int, one: str, several: str = "") -> str:
     return f"{number:,} {one if number == 1 else several or one + 's'}"
 
 
-def limits(report: Report) -> str:
-    return f"{NOT_JUDGED}{NOT_SCANNED * (report.job != 'selfcheck')}. {SELF_ATTESTED}"
-
-
-def scenarios_defined(report: Report) -> str:
+def scenarios_defined(report: Report[Any]) -> str:
     shown = {result.scenario for result in report.results}
     return "; ".join(f"{name}: {words}" for name, words in SCENARIO_WORDS.items() if name in shown)
 
@@ -11451,57 +11491,33 @@ def utc_now() -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
 
 
-def without_home(path: str) -> str:
-    home = os.path.expanduser("~")
-    return re.sub(rf"^{re.escape(home)}(?=[/\\]|$)", "~", path) if len(home) > 1 else path
-
-
-def shell_word(word: str) -> str:
-    """Quoted for this system's shell. A leading ~ stays outside the quotes, so that it expands."""
-    import shlex
-
-    if sys.platform == "win32":  # cmd knows neither single quotes nor ~
-        word = re.sub(r"^~(?=[/\\]|$)", "%USERPROFILE%", word)
-        return word if re.fullmatch(r"[\w.:/\\-]+", word) else '"{}"'.format(word.replace('"', '""'))
-    if word in ("~", "~/"):
-        return word
-    return f"~/{shlex.quote(word[2:])}" if word.startswith("~/") else shlex.quote(word)
-
-
-def command_line(*words: str) -> str:
-    """A command of ours, ready to be pasted."""
-    python = "python" if sys.platform == "win32" else "python3"
-    installed = os.path.basename(sys.argv[0]) == "erasure-selfcheck"
-    program = "erasure-selfcheck" if installed else f"{python} erasure_selfcheck.py"
-    return " ".join([program, *map(shell_word, words)])
-
-
-def causes_in(results: Iterable[Result]) -> dict[str, Cause]:
-    findings = (f for result in results for f in result.findings + result.after_delete_findings)
+def causes_in(results: Iterable[TrialResult | ScanResult]) -> dict[str, Cause]:
+    findings = (f for result in results for f in (*result.findings, *result.after_delete_findings))
     return {finding.cause: CAUSES[finding.cause] for finding in findings if finding.cause}
 
 
 def headline(results: Sequence[Result]) -> str:
-    """PRESENT if any result is, else a no-verdict, else absent."""
-    return min((result.verdict for result in results), key=lambda v: (v != PRESENT, v == ABSENT))
+    """PRESENT if any result is, else a no-verdict, else accepted, else absent."""
+    return min(
+        (result.verdict for result in results), key=lambda v: (v != PRESENT, v == ABSENT, v == ACCEPTED)
+    )
 
 
-def label(result: Result) -> str:
+def label(result: TrialResult | ScanResult) -> str:
     way = f"by {result.delete}" if result.delete not in (None, "id") else ""
     return " ".join(filter(None, [result.scenario, way]))
 
 
-def places_text(findings: Sequence[Finding], scratch: bool) -> list[str]:
-    """One line for each file and table, with the kinds of residue in it."""
+def places_text(findings: Sequence[Finding]) -> list[str]:
+    """One line for each file and table of a scratch store, with the kinds of residue in it."""
     kinds: dict[str, dict[str, None]] = defaultdict(dict)
-    for finding in without_stale_copies(findings) if scratch else findings:
-        file = file_pattern(finding.file) if scratch else finding.file
-        where = "" if finding.where == "file contents" or finding.count else f" ({finding.where})"
-        kinds[file + where][f"{finding.count} {finding.where}" if finding.count else finding.kind] = None
+    for finding in without_stale_copies(findings):
+        where = "" if finding.where == "file contents" else f" ({finding.where})"
+        kinds[file_pattern(finding.file) + where][finding.kind] = None
     return [f"{', '.join(found)} in {place}" for place, found in kinds.items()]
 
 
-def summary(result: Result) -> str:
+def summary(result: TrialResult) -> str:
     """One line for a trial."""
     if result.verdict == ABSENT and result.after_delete not in (None, ABSENT):
         return f"absent, but only after {result.compaction or 'close'}"
@@ -11511,9 +11527,9 @@ def summary(result: Result) -> str:
     return f"{left}; the API returns it ({', '.join(result.api_returns)})" if result.api_returns else left
 
 
-def details(result: Result) -> Iterator[str]:
-    """What else happened in a trial, or to a value."""
-    yield from places_text(result.findings, scratch=result.scenario is not None)
+def details(result: TrialResult) -> Iterator[str]:
+    """What else happened in a trial."""
+    yield from places_text(result.findings)
     if result.after_delete not in (None, result.verdict):
         files = ", ".join(dict.fromkeys(file_pattern(f.file) for f in result.after_delete_findings))
         yield f"after the delete: {result.after_delete}" + (f" in {files}" if files else "")
@@ -11525,17 +11541,16 @@ def details(result: Result) -> Iterator[str]:
     for kind, count in (result.writes_until_gone or {}).items():
         when = f"gone after {count} more writes" if count else "gone with the delete"
         yield f"{kind}: {'still there after the last write' if count is None else when}"
-    if result.after_purge:
-        yield f"{AFTER_REMEDY}: {result.after_purge}"
 
 
-def outcome(result: Result) -> list[str]:
+def after_remedy(result: TrialResult) -> list[str]:
+    return [f"after the remedy: {result.after_purge}"] if result.after_purge else []
+
+
+def outcome(result: TrialResult) -> list[str]:
     """The lines that say more than the bare verdict."""
-    return [
-        line
-        for line in (summary(result) if result.scenario else "", *details(result))
-        if line and line != result.verdict
-    ]
+    lines = [summary(result), *details(result), *after_remedy(result)]
+    return [line for line in lines if line != result.verdict]
 
 
 def explanation(results: Sequence[Result]) -> list[tuple[str, str]]:
@@ -11545,17 +11560,16 @@ def explanation(results: Sequence[Result]) -> list[tuple[str, str]]:
     return list(dict.fromkeys(whys + [("note", note) for result in results for note in result.notes]))
 
 
-def notes_of(report: Report) -> list[str]:
-    """For people. A work list has the census by store, and a baseline's warning comes first."""
-    notes = report.notes + [note for result in report.results if not result.scenario for note in result.notes]
-    return [note for note in notes if not note.startswith("census: ") and note != report.baseline_warning]
+def notes_of(report: Report[Any]) -> list[str]:
+    """For people. A trial's notes stand in its row."""
+    return report.notes + [note for result in report.results if not result.scenario for note in result.notes]
 
 
-def remedy_in(results: Sequence[Result]) -> dict[str, str] | None:
+def remedy_in(results: Sequence[TrialResult]) -> dict[str, str] | None:
     return next((result.remedy for result in results if result.remedy), None)
 
 
-def rows_of(report: Report) -> dict[str, list[Result]]:
+def rows_of(report: Report[TrialResult]) -> dict[str, list[TrialResult]]:
     rows = defaultdict(list)
     for result in report.results:
         if result.required or result.verdict != NOT_INSTALLED:
@@ -11563,230 +11577,19 @@ def rows_of(report: Report) -> dict[str, list[Result]]:
     return rows
 
 
-def about(report: Report) -> str:
+def about(report: Report[Any]) -> str:
     facts = report.environment
     return "Python {python}, {os}, SQLite {sqlite} (secure_delete {secure_delete})".format(**facts)
 
 
-def title(report: Report) -> str:
+def title(report: Report[Any]) -> str:
     return f"erasure {report.job.replace('selfcheck', 'self-check')} {__version__}"
 
 
-# ==== report/worklist =============================================================================
-# A report on a user's files as a work list: each place, cause and remedy once, with who is in it.
-
-Whose = tuple[str, Finding]  # a result's name, and one of its findings
-
-IN_ARCHIVE = "a copy in an archive goes only with the archive; let it expire, or make it anew"
-IN_NO_STORE = "clean copies these files as they are, so remove the person from them yourself"
-MAYBE_LIVE = (
-    "delete the record through its application; if that was done, its library has left it behind, "
-    "for a live row need not be a live record"
-)
-LEFT_BY_CLEAN = "clean has left this; see what it says of the store"
-CLEAN_AGAIN = "run clean again with"
-FEW = 3  # files, rows or people that are named in any case
-MOST_STORES = 12  # and as many more as a list has items
-
-
-def holder_of(finding: Finding) -> str:
-    """The archive, store or plain folder in which the user has to act."""
-    if "!" in finding.file:
-        return unbroken(finding.file.partition("!")[0])
-    if finding.store_path:
-        return f"this {finding.store} store" if finding.store_path == "." else unbroken(finding.store_path)
-    folder = os.path.dirname(finding.file)
-    return unbroken(f"{folder}/" if folder else finding.file)
-
-
-def where_in_file(finding: Finding) -> str:
-    """Which table a freed page belonged to makes no difference to the work."""
-    return LEFTOVER if finding.where.endswith(LEFTOVER) else finding.where
-
-
-def fix_for(finding: Finding) -> Remedy:
-    if "!" in finding.file:
-        return Remedy(IN_ARCHIVE)
-    kind = STORE_KINDS.get(finding.store or "", Store)
-    if not finding.cause:
-        return kind.if_live or Remedy(MAYBE_LIVE if finding.store else IN_NO_STORE)
-    return kind.advice(CAUSES[finding.cause], finding)
-
-
-def scope_section(scope: dict[str, Any], most: int) -> Section:
-    files, control = scope["files"], {True: "found", False: "NOT found", None: "none given"}
-    read = f"{files['read']:,} read, {files['unread']:,} unread, {counted(files['images'], 'image')}"
-    lines = [("time", scope["time"]), ("paths", listed(scope["paths"], most))]
-    lines.append(("files", f"{read}; {scope['bytes'] / 1e6:,.1f} MB"))
-    if scope["excluded"]:
-        matched = counted(len(scope["left_out"]), "path")
-        lines.append(("left out", f"{listed(scope['excluded'])} ({matched}), of which nothing is known"))
-    if scope["columns"]:
-        others = f"; not searched: {listed(scope['other_columns'])}" if scope["other_columns"] else ""
-        lines.append(("columns", listed(scope["columns"]) + others))
-    return Section("Scope", [*lines, ("control", control[scope["control_found"]])])
-
-
-def place_text(found: Sequence[Whose]) -> str:
-    """For findings in one place. A spelling is named where someone is there in no other."""
-    first, rows = found[0][1], sorted({f.row for _, f in found if f.row is not None})
-    exact = {name for name, f in found if not f.spelling}
-    facts = [where_in_file(first)] if first.where != "file contents" else []
-    facts += [f"rowid {', '.join(map(str, rows))}"] if 0 < len(rows) <= FEW else []
-    facts += sorted({f.kind for _, f in found}) if any(f.kind == "vector" for _, f in found) else []
-    facts += sorted({f.spelling or "" for name, f in found if name not in exact})
-    if facts and first.file == first.store_path:  # which the heading names
-        return ", ".join(facts)
-    return unbroken(first.file) + (f" ({', '.join(facts)})" if facts else "")
-
-
-def unread_lines(spots: Iterable[tuple[str, str]]) -> Iterator[str]:
-    """From (file, reason). A file is named once, and many alike by their folder."""
-    alike = defaultdict(list)
-    for file, reason in dict(spots).items():
-        folder = file.partition("/")[0] if "/" in file else ""
-        alike[folder, re.sub(r"\d+", "", reason)].append((file, reason))
-    for group in alike.values():
-        files = [file for file, _ in group]
-        names = listed(files)
-        if len(files) > FEW:
-            folder = os.path.commonpath(files) or "."
-            names = f"{unbroken(folder + '/')} ({len(files):,} files)"
-        yield f"{names}: {group[0][1]}"
-
-
-def shortened(lines: Sequence[tuple[str, str]], most: int) -> list[tuple[str, str]]:
-    more = [("", f"and {len(lines) - most:,} more; --format json lists all")]
-    return list(lines) if len(lines) <= most + 1 else [*lines[:most], *more]
-
-
-class WorkList:
-    """The findings of a report, sorted by where the user has to act. Lists are cut near `most` items."""
-
-    def __init__(self, report: Report) -> None:
-        self.report = report
-        self.present = [r.name for r in report.results if r.verdict == PRESENT]
-        self.found: dict[str, list[Whose]] = defaultdict(list)  # by holder
-        self.by_hand: dict[str, dict[str, None]] = defaultdict(dict)  # what to do -> the holders
-        self.by_clean: dict[str, dict[str, str]] = defaultdict(dict)  # command -> holder -> more options
-        found = [(r.name, f) for r in report.results for f in r.findings if not f.count]
-        found += [("", f) for f in (report.census.findings if report.census else ())]
-        for name, finding in sorted(found, key=lambda whose: whose[1].file):
-            self.found[holder_of(finding)].append((name, finding))
-        for holder, found in self.found.items():
-            for fix in dict.fromkeys(fix_for(finding) for _, finding in found):
-                self.add_fix(fix, holder, found[0][1].store_path or "")
-
-    def add_fix(self, remedy: Remedy, holder: str, path: str) -> None:
-        """One `clean` serves all the stores of a folder."""
-        fix, commands = remedy.advice, self.report.cleaning
-        if remedy.by_clean and self.report.job == "clean":
-            fix = f"{CLEAN_AGAIN} --user ID; {fix}".rstrip("; ") if remedy.needs_user else LEFT_BY_CLEAN
-        elif remedy.by_clean and path.startswith(".."):
-            fix = "only a part of this store was scanned; scan its whole folder, which clean needs too"
-        elif remedy.by_clean:
-            holders = self.by_clean[commands.get(path.partition("/")[0]) or next(iter(commands.values()))]
-            holders[holder] = " --user ID" if remedy.needs_user else holders.get(holder, "")
-        if fix:
-            self.by_hand[fix][holder] = None
-
-    def clean_commands(self) -> list[str]:
-        return [command + max(holders.values(), key=len) for command, holders in self.by_clean.items()]
-
-    def who(self, found: Sequence[Whose], most: int) -> str:
-        """With the columns that were found, where that tells something."""
-        names, columns = {name: None for name, _ in found}, {f.column: None for _, f in found if f.column}
-        people = listed(names, most)
-        if len(names) > FEW and len(self.present) - len(names) <= min(most, len(names) // 2):
-            others = listed(name for name in self.present if name not in names)
-            everyone = "all" if len(self.present) == len(self.report.results) else "all PRESENT"
-            people = f"{everyone} but {others}" if others else f"{everyone} ({len(names):,})"
-        searched = (self.report.scope or {}).get("columns", ())
-        is_telling = 0 < len(columns) < len(searched) and (len(names) <= FEW or len(columns) == 1)
-        return people + (f", by {listed(c for c in searched if c in columns)}" if is_telling else "")
-
-    def place_lines(self, found: Iterable[Whose], most: int) -> Iterator[str]:
-        by_place = defaultdict(list)
-        for name, finding in found:
-            by_place[finding.file, where_in_file(finding)].append((name, finding))
-        places = list(by_place.values())
-        shown = len(places) if len(places) <= most + 1 else 0 if "!" in places[0][0][1].file else most
-        for place in places[:shown]:
-            yield f"{place_text(place)}: {self.who(place, most)}"
-        if rest := [whose for place in places[shown:] for whose in place]:
-            more = "more places" if shown else "places in it"
-            yield f"{len(places) - shown:,} {more}: {self.who(rest, most)}"
-
-    def store_section(self, holder: str, most: int, said: set[str]) -> Section:
-        """`said` has the causes that earlier sections gave."""
-        findings = [finding for _, finding in self.found[holder]]
-        lines = [("", line) for line in self.place_lines((w for w in self.found[holder] if w[0]), most)]
-        counts = Counter[str]()
-        for finding in findings:
-            counts[finding.where] += finding.count or 0
-        if census := "; ".join(f"{what}: {number:,}" for what, number in counts.items() if number):
-            lines.append(("census", census))
-        causes = {f.cause: None for f in findings if f.cause and "!" not in f.file}
-        lines += [("why", CAUSES[cause].why) for cause in causes if cause not in said]
-        said.update(causes)
-        kind = "" if "!" in findings[0].file else findings[0].store or ""
-        return Section(holder if kind in holder else f"{holder} ({kind})", lines)
-
-    def doubts(self, most: int) -> Iterator[tuple[str, str]]:
-        """Why a result has no verdict, besides what was not read."""
-        people = defaultdict(list)
-        for result in (result for result in self.report.results if result.undecided):
-            for problem in (p for p in result.problems if p not in self.report.shared_problems):
-                people[problem.partition(" (column ")[0]].append(result.name)
-        for problem, names in people.items():
-            file, named, reason = problem.partition(": ")
-            yield "", f"{unbroken(file) if named else file}{named}{reason} ({listed(names, most)})"
-
-    def to_do(self, most: int) -> list[tuple[str, str]]:
-        """What is done by hand comes first, since it leaves residue of its own for `clean`."""
-
-        def do(holders: Iterable[str], what: str) -> tuple[str, str]:
-            return "do", f"{joined(holders, MOST_STORES + most)}: {what}"
-
-        by_hand = [do(holders, fix) for fix, holders in self.by_hand.items()]
-        cleaning = zip(self.by_clean.values(), self.clean_commands())
-        by_clean = [do(holders, f"write a clean copy: {unbroken(command)}") for holders, command in cleaning]
-        return shortened(by_hand, MOST_STORES + most) + shortened(by_clean, most)
-
-    def statements(self) -> dict[str, str]:
-        """For each server that was scanned, by its folder: what its operator has to run."""
-        scripts = {}
-        for found in self.found.values():
-            findings = [f for _, f in found if f.store and "!" not in f.file]
-            if findings and (script := STORE_KINDS[findings[0].store or ""].statements(findings)):
-                scripts[findings[0].store_path or "."] = script
-        return scripts
-
-    def sections(self, most: int) -> list[Section]:
-        holders, said, shown = list(self.found), set[str](), MOST_STORES + most
-        sections = [self.store_section(holder, most, said) for holder in holders[:shown]]
-        if rest := [whose for holder in holders[shown:] for whose in self.found[holder]]:
-            people = self.who([whose for whose in rest if whose[0]], most) or "the census"
-            sections.append(Section("Elsewhere", [("", f"{joined(holders[shown:], most)}: {people}")]))
-        unread = [
-            ("", line) for line in unread_lines((spot.file, spot.reason) for spot in self.report.unread)
-        ]
-        sections.append(Section("Not read", shortened(unread, FEW + most)))
-        sections.append(Section("No verdict", shortened(list(self.doubts(most)), FEW + most)))
-        sections.append(Section("To do", self.to_do(most)))
-        sections += [
-            Section(f"Statements for {unbroken(s)}", [], sql) for s, sql in self.statements().items()
-        ]
-        return [section for section in sections if section.lines or section.sql]
-
-
 # ==== report/closing ==============================================================================
-# The outcome of a run, and the next step.
+# The outcome of a run in one line, and the verdict of a baseline.
 
-CORE_PACKAGES = "chromadb mem0ai lancedb qdrant-client inspeximus"
-
-
-def tally(report: Report) -> str:
+def tally(report: Report[Any]) -> str:
     """Such as "2 of 50 people PRESENT, 48 absent"."""
     rows = [[result] for result in report.results] if report.scope else list(rows_of(report).values())
     verdicts = Counter(map(headline, rows))
@@ -11796,63 +11599,17 @@ def tally(report: Report) -> str:
     return f"{verdicts[PRESENT]:,} of {counted(len(rows), *what)} PRESENT{''.join(others)}"
 
 
-def scan_step(report: Report) -> tuple[str, str]:
-    """What to do now, and the command for it."""
-    work, again = WorkList(report), report.command
-    if commands := work.clean_commands():
-        by_hand = "follow the other do: lines, " * bool(work.by_hand)
-        return f"{by_hand}stop the application, and write a clean copy", commands[0]
-    if work.by_hand:
-        return "follow the do: lines, and scan again", again
-    if any(result.verdict == CONTROL_FAILED for result in report.results):
-        return "check the folder and the control, and scan again", again
-    if report.census in report.results:
-        return "search for the people who were erased", f"{again} --requests FILE"
-    if report.unread:
-        return (
-            "make the unread files readable, or check them yourself and leave them out",
-            f"{again} --exclude GLOB",
-        )
-    if not report.ok:
-        return "settle what has no verdict, and scan again", again
-    return "file the evidence", f"{again} --format markdown --receipt receipts.jsonl"
-
-
-def selfcheck_step(report: Report) -> tuple[str, str]:
-    results = [result for result in report.results if result.required]
-    failing = list({result.name: None for result in results if report.fails(result)})
-    if failing and report.baseline:
-        run, _, baseline = report.command.rpartition(" --baseline ")
-        return "mend it, or accept it", f"{run} --format json --output {baseline}"
-    if (curable := [name for name in failing if name in BACKENDS]) and "--purge" not in report.command:
-        is_plain = " --" not in report.command
-        return "see what removes it", f"{command_line(*curable) if is_plain else report.command} --purge"
-    if any(result.undecided for result in results) or len(curable) < len(failing):
-        missing = any(result.verdict == NOT_INSTALLED for result in results)
-        return "install it, and run again" if missing else "mend it, and run again", report.command
-    return "look at a real store", command_line("scan", "FOLDER")
-
-
-def closing_of(report: Report) -> list[str]:
-    """The outcome, the next step, and last the command for it."""
-    result, others_missing = tally(report), any(not result.required for result in report.results)
+def outcome_of(report: Report[Any]) -> str:
     if report.instrument != "ok":
-        result, step, command = "no verdict, since the instrument is BROKEN", "mend it", report.command
-    elif report.scope:
-        step, command = scan_step(report)
-        if report.census and report.census in report.results:
-            result = f"the census finds {'deleted' if report.census.findings else 'no deleted'} records"
-        result += f"; left out: {listed(report.scope['excluded'])}" if report.scope["excluded"] else ""
-        return [f"Outcome: {result}.", f"Next: {step}:", unbroken(command)]
-    elif list(rows_of(report)) == ["sqlite"] and others_missing and report.ok:
-        result = f"only SQLite itself was checked, as no memory backend is installed in {this_python()}"
-        step, command = "use your application's Python, or install some", f"pip install {CORE_PACKAGES}"
-    else:
-        step, command = selfcheck_step(report)
-    return [f"Outcome: {result}. Next: {step}:", unbroken(command)]
+        return "no verdict, since the instrument is BROKEN"
+    words = tally(report)
+    if report.census and report.census in report.results:
+        words = f"the census finds {'deleted' if report.census.findings else 'no deleted'} records"
+    excluded = report.scope and report.scope["excluded"]
+    return f"{words}; left out: {listed(excluded)}" if excluded else words
 
 
-def gate_section(report: Report) -> Section:
+def gate_section(report: Report[TrialResult]) -> Section:
     """Whether a run with a baseline passed, and what is new."""
     found: dict[str, list[str]] = {"new": [], "gone": [], "known": []}
     for result in report.results:
@@ -11865,6 +11622,69 @@ def gate_section(report: Report) -> Section:
     if known := listed(r.name for r in report.results if r.baseline and r.baseline["known"]):
         lines.append(("known", f"{counted(len(found['known']), 'finding')} in {known}"))
     return Section(heading.get(report.exit_code, "Baseline FAILED: a row has no verdict"), lines)
+
+
+# ==== report/commands =============================================================================
+# Commands as reports print them.
+
+class Step(NamedTuple):
+    """What the user should do next."""
+
+    words: str
+    command: str
+
+
+def without_home(path: str) -> str:
+    home = os.path.expanduser("~")
+    return re.sub(rf"^{re.escape(home)}(?=[/\\]|$)", "~", path) if len(home) > 1 else path
+
+
+def shell_word(word: str) -> str:
+    """Quoted for this system's shell. A leading ~ expands, and a masked part of a path becomes a glob."""
+    import shlex
+
+    if sys.platform == "win32":  # cmd knows neither single quotes nor ~
+        word = re.sub(r"^~(?=[/\\]|$)", "%USERPROFILE%", word)
+        return word if re.fullmatch(r"[\w.:/\\-]+", word) else '"{}"'.format(word.replace('"', '""'))
+    home = word[:2] if word[:2] in ("~", "~/") else ""
+    parts = word.removeprefix(home).split(MASKED)
+    return home + "*".join(part and shlex.quote(part) for part in parts) or "''"
+
+
+def python_name() -> str:
+    return "python" if sys.platform == "win32" else "python3"
+
+
+def is_installed_command() -> bool:
+    return os.path.basename(sys.argv[0]).removesuffix(".exe") == "erasure-selfcheck"
+
+
+def command_line(*words: str) -> str:
+    """A command of ours for any machine: it has no path of this one."""
+    program = "erasure-selfcheck" if is_installed_command() else f"{python_name()} erasure_selfcheck.py"
+    return " ".join([program, *map(shell_word, words)])
+
+
+def program_word(path: str, name: str) -> str:
+    """Its `name` if a shell finds it by that. Another Python may lack the libraries that this one has."""
+    import shutil
+
+    found = os.path.dirname(shutil.which(name) or "")
+    return name if found == os.path.dirname(path) else shell_word(without_home(path))
+
+
+def runnable(*words: str) -> str:
+    """A command of ours that runs here as it stands: with this Python, and this script."""
+    if is_installed_command():
+        return " ".join([program_word(sys.argv[0], "erasure-selfcheck"), *map(shell_word, words)])
+    script = globals().get("__file__", "")
+    script = os.path.abspath(script) if os.path.isfile(script) else "erasure_selfcheck.py"  # it was piped
+    script = without_home(script.removeprefix(os.path.join(os.getcwd(), "")))
+    return " ".join([program_word(sys.executable, python_name()), *map(shell_word, [script, *words])])
+
+
+def pip_command(packages: Iterable[str]) -> str:
+    return f"{program_word(sys.executable, python_name())} -m pip install {' '.join(packages)}"
 
 
 # ==== report/reproductions ========================================================================
@@ -11992,11 +11812,328 @@ def reproduction(backend: str, cause: str) -> str:
     return f"import {', '.join(sorted(set(re.findall(STANDARD_MODULES, code))))}\n{code}"
 
 
+# ==== report/worklist =============================================================================
+# The findings of a scan, sorted by what the user has to do about them. These are data, not yet words.
+
+# What is to be done about a finding.
+BY_CLEANING = "clean removes it"
+WILL_REMOVE = "scan proposes --remove"
+MAY_REMOVE = "--remove can take it"
+BY_HAND = "the user has to act"
+IN_ARCHIVE = "it goes only with its archive"
+IS_ACCEPTED = "it is accepted"
+FEW = 3  # files, records or people that are named in any case
+EXPIRES, CHECKED = "a backup that will expire", "checked by hand"  # reasons that --accept is offered with
+
+
+class Chore(NamedTuple):
+    """A finding, whose it is, and what to do."""
+
+    name: str  # of the result; empty for the census
+    finding: Finding
+    action: str
+    advice: str = ""
+
+
+def place_of(finding: Finding) -> str:
+    """As --remove and --accept take it. Which table a freed page belonged to makes no difference."""
+    return pasteable_place(finding.file.partition("!")[0], finding.table if has_table(finding) else None)
+
+
+def has_table(finding: Finding) -> bool:
+    return "!" not in finding.file and bool(finding.records or finding.live)
+
+
+def holder_of(finding: Finding) -> str:
+    """The archive or store that it lies in, or else its file."""
+    in_store = finding.store_path and "!" not in finding.file and not finding.store_path.startswith("..")
+    return pasteable_place((in_store and finding.store_path) or finding.file.partition("!")[0])
+
+
+def globbed(places: Iterable[str], others: Sequence[str]) -> dict[str, str]:
+    """Place -> how it is named: many files of a folder by one glob, unless that fits one of the `others`."""
+    alike = defaultdict(list)
+    for place in dict.fromkeys(places):
+        folder, slash, name = place.rpartition("/")
+        ending = re.search(r"\.[A-Za-z]\w*$|\.7z$|$", name)
+        alike[f"{folder}/*{ending[0]}" if slash and ending and ":" not in place else place].append(place)
+    names = {}
+    for glob, group in alike.items():
+        is_short = len(group) > FEW and not any(fnmatchcase(o.partition(":")[0], glob) for o in others)
+        names.update({place: glob if is_short else place for place in group})
+    return names
+
+
+def accept_option(place: str, reason: str) -> str:
+    return f"{place.replace('=', '[=]')}={reason}"
+
+
+class WorkList:
+    def __init__(self, report: Report[ScanResult]) -> None:
+        self.report = report
+        found = [(r.name, f) for r in report.results if r is not report.census for f in r.findings]
+        found += [("", f) for f in (report.census.findings if report.census else ())]
+        found.sort(key=lambda whose: (whose[1].file, whose[1].table or ""))
+        # An index entry or a file's name goes with the record that it belongs to.
+        recorded = {(name, holder_of(f)) for name, f in found if f.records and not f.accepted}
+        self.chores = [
+            Chore(name, f, *self.action_for(f))
+            for name, f in found
+            if f.records or f.cause or f.live or f.accepted or (name, holder_of(f)) not in recorded
+        ]
+
+    def action_for(self, finding: Finding) -> tuple[str, str]:
+        """And the advice that goes with it."""
+        kind = STORE_KINDS.get(finding.store or "", Store)
+        remedy = kind.advice(CAUSES[finding.cause], finding) if finding.cause else kind.if_live or Remedy()
+        refusal = self.report.refusals.get(finding.store_path or "")
+        has_ids = self.report.has_user_ids and (finding.store or "").startswith("mem0")
+        if finding.accepted:
+            return IS_ACCEPTED, finding.accepted
+        if "!" in finding.file and not finding.removal:
+            return IN_ARCHIVE, ""
+        if (finding.store_path or "").startswith(".."):
+            return BY_HAND, "only a part of this store was scanned; scan its whole folder"
+        if refusal and (remedy.by_clean or finding.removal):
+            return BY_HAND, f"clean cannot rewrite it: {refusal}"
+        if remedy.by_clean and finding.cause and (has_ids or not remedy.needs_user):
+            return BY_CLEANING, "" if remedy.needs_user else remedy.advice
+        if finding.removal in (SAFE_TO_REMOVE, REMOVABLE):
+            return WILL_REMOVE if finding.removal == SAFE_TO_REMOVE else MAY_REMOVE, ""
+        if remedy.needs_user:
+            return BY_HAND, "; ".join(filter(None, ["clean removes it only with --user", remedy.advice]))
+        if remedy.by_clean:  # it may be live, and clean does no harm then
+            return BY_CLEANING, remedy.advice
+        default = "delete it through its application" if finding.store else "edit or delete the file"
+        return BY_HAND, finding.obstacle or remedy.advice or default
+
+    def of(self, *actions: str) -> list[Chore]:
+        return [chore for chore in self.chores if chore.action in actions]
+
+    def findings(self, *actions: str) -> list[Finding]:
+        return [chore.finding for chore in self.of(*actions)]
+
+    def place_names(self, *actions: str) -> dict[str, str]:
+        others = {place_of(chore.finding) for chore in self.chores if chore.action not in actions}
+        return globbed(map(place_of, self.findings(*actions)), list(others))
+
+    def places(self, *actions: str) -> list[str]:
+        return list(dict.fromkeys(self.place_names(*actions).values()))
+
+    def unseen(self) -> list[tuple[str, Problem]]:
+        """What was not read or is in doubt, with the name of the result if it concerns one alone."""
+        matches = [(r.name, doubt) for r in self.report.results for doubt in r.doubts if doubt.is_match]
+        return [("", problem) for problem in self.report.unread + self.report.uncounted] + matches
+
+    def unseen_names(self) -> dict[str, str]:
+        """File -> its place."""
+        files = {
+            p.file: pasteable_place(p.file.partition("!")[0]) for _, p in self.unseen() if not p.accepted
+        }
+        found = {place_of(chore.finding) for chore in self.chores if chore.action != IS_ACCEPTED}
+        names = globbed(files.values(), list(found))
+        return {file: names[place] for file, place in files.items()}
+
+    def ways_out(self) -> list[str]:
+        """Each PLACE=REASON that would settle an archive, an unread file or a doubt."""
+        reasons = dict.fromkeys(self.unseen_names().values(), CHECKED)
+        reasons.update(dict.fromkeys(self.places(IN_ARCHIVE), EXPIRES))
+        return [accept_option(place, reason) for place, reason in reasons.items()]
+
+    def statements(self) -> dict[str, str]:
+        """For each server that was scanned, by its folder: what its operator has to run."""
+        by_store = defaultdict(list)
+        for finding in (
+            chore.finding for chore in self.chores if chore.action not in (IS_ACCEPTED, IN_ARCHIVE)
+        ):
+            by_store[finding.store, finding.store_path or "."].append(finding)
+        scripts = {path: STORE_KINDS[kind].statements(f) for (kind, path), f in by_store.items() if kind}
+        return {path: script for path, script in scripts.items() if script}
+
+
+# ==== report/sections =============================================================================
+# A work list in words: a section for each thing to do, with a line for each place and who is in it.
+
+WORK_HEADINGS = {
+    BY_CLEANING: "Deleted, but still in the files. clean removes this:",
+    WILL_REMOVE: "Logs, and rows whose owner is gone or that are marked deleted. These go for good:",
+    MAY_REMOVE: "Records that the application may still use. Delete them there, or give clean:",
+    BY_HAND: "For you to deal with:",
+    IN_ARCHIVE: "In archives, which clean never changes. Make them anew, or add:",
+    IS_ACCEPTED: "Found in accepted places:",
+}
+LEFT_BY_CLEAN = "Deleted, and left by clean; see what it says of the store:"
+NAMESAKE = "by name alone: may be a namesake"
+MOST_PLACES = 12  # in a section, and as many more as a list has items
+
+
+def shortened(lines: Sequence[tuple[str, str]], most: int) -> list[tuple[str, str]]:
+    more = [("", f"and {len(lines) - most:,} more; --format json lists all")]
+    return list(lines) if len(lines) <= most + 1 else [*lines[:most], *more]
+
+
+def option_text(flag: str, argument: str) -> str:
+    return unbroken(f"{flag} {shell_word(argument)}")
+
+
+def scope_lines(scope: dict[str, Any], most: int) -> Iterator[tuple[str, str]]:
+    files = scope["files"]
+    counts = [f"{counted(files['read'], 'file')} read"]
+    counts += [f"{files['unread']:,} unread"] if files["unread"] else []
+    counts += [counted(files["images"], "image")] if files["images"] else []
+    size = f"{scope['bytes'] / 1e6:,.1f} MB"
+    yield "scanned", f"{listed(scope['paths'], most)} at {scope['time']}; {', '.join(counts)}; {size}"
+    if scope["columns"]:
+        others = f"; not for {listed(scope['other_columns'])}" if scope["other_columns"] else ""
+        yield "searched for", listed(scope["columns"]) + others
+    if scope["control_found"] is not None:
+        yield "control", "found" if scope["control_found"] else "NOT found"
+    if scope["excluded"]:
+        matched = counted(len(scope["left_out"]), "path")
+        yield "left out", f"{listed(scope['excluded'])} ({matched}), of which nothing is known"
+    for place in scope["accepted"]:
+        unused = "" if place["used"] else "; it matches nothing that was found or unread"
+        yield "accepted", f"{unbroken(place['place'])}: {unbroken(place['reason'])}{unused}"
+
+
+def where_in_file(finding: Finding) -> str:
+    """For a line that names the store or table already."""
+    if finding.live is False and finding.where.endswith(LEFTOVER):
+        return LEFTOVER
+    return finding.file.rpartition("/")[2] if finding.where == "file contents" else finding.where
+
+
+class WorkSections:
+    """Lists are cut near `most` items. Without `detail`, a line says only where and who."""
+
+    def __init__(self, work: WorkList, most: int, detail: bool) -> None:
+        self.work, self.report, self.most, self.detail = work, work.report, most, detail
+        self.present = [result.name for result in self.report.results if result.verdict == PRESENT]
+
+    def who(self, names: Iterable[str]) -> str:
+        named = dict.fromkeys(filter(None, names))
+        others = [name for name in self.present if name not in named]
+        if len(named) <= FEW or len(others) > min(self.most, len(named) // 2) or named.keys() - self.present:
+            return listed(named, max(FEW, self.most))
+        everyone = "all" if len(self.present) == len(self.report.results) else "all PRESENT"
+        return f"{everyone} but {listed(others)}" if others else f"{everyone} ({len(named):,})"
+
+    def records(self, findings: Sequence[Finding]) -> Iterator[str]:
+        """How many of each kind, and which."""
+        by_kind: dict[str, dict[tuple[str, str], None]] = defaultdict(dict)
+        for finding in (finding for finding in findings if not finding.count):
+            by_kind[finding.record_kind].update({(finding.file, one): None for one in finding.records})
+        for kind, records in (item for item in by_kind.items() if item[1]):
+            ids = [record for _, record in records]
+            ids = sorted(ids, key=int) if all(map(str.isdecimal, ids)) else ids
+            in_one_file = kind != "file" and len({file for file, _ in records}) == 1
+            is_shown = in_one_file and (self.detail or max(map(len, ids)) < 8)
+            yield counted(len(ids), kind) + (
+                f" ({listed(ids, max(FEW, self.most // 2))})" if is_shown else ""
+            )
+
+    def facts(self, chores: Sequence[Chore]) -> str:
+        """What is in one place, and whose it is."""
+        findings = [chore.finding for chore in chores]
+        facts = list(self.records(findings))
+        if self.detail:
+            files = {finding.file for finding in findings if "!" in finding.file}
+            loose = (f for f in findings if f.store and not (f.records or f.count or files))
+            facts += filter(None, [joined(map(where_in_file, loose), self.most)])
+            facts += [f"in {listed(sorted(file.partition('!')[2] for file in files), FEW)}"] if files else []
+            exact = {chore.name for chore in chores if not chore.finding.spelling}
+            facts += sorted({chore.finding.spelling or "" for chore in chores if chore.name not in exact})
+        by_more = {chore.name for chore in chores if chore.finding.column not in self.report.name_columns}
+        by_name = [
+            t.name for t in chores if t.name not in by_more and t.action not in (BY_CLEANING, IS_ACCEPTED)
+        ]
+        facts += filter(None, [self.who(chore.name for chore in chores if chore.name not in by_name)])
+        facts += [f"{self.who(by_name)} ({NAMESAKE})"] if by_name else []
+        census = Counter[str]()
+        for finding in findings:
+            census[finding.where] += finding.count or 0
+        return "; ".join(facts + [f"{number:,} {what}" for what, number in census.items() if number])
+
+    def place_lines(self, action: str) -> Iterator[tuple[str, str]]:
+        names, places = self.work.place_names(action), defaultdict(list)
+        for chore in self.work.of(action):
+            is_loose = action in (BY_CLEANING, BY_HAND) and not (chore.finding.records or chore.finding.live)
+            in_store = action == BY_CLEANING or (is_loose and chore.finding.store)
+            places[holder_of(chore.finding) if in_store else names[place_of(chore.finding)]].append(chore)
+        for place, chores in places.items():
+            store = chores[0].finding.store or ""
+            title = unbroken(place) + (f" ({store})" if action == BY_CLEANING and store not in place else "")
+            if action in (WILL_REMOVE, MAY_REMOVE):
+                title = option_text("--remove", place)
+            elif action == IN_ARCHIVE:
+                title = option_text("--accept", accept_option(place, EXPIRES))
+            yield "", f"{title}: {self.facts(chores)}"
+
+    def advice_lines(self, action: str) -> Iterator[tuple[str, str]]:
+        """Each piece of advice and each cause once."""
+        chores, holders = self.work.of(action), defaultdict(list)
+        for chore in (chore for chore in chores if chore.advice and action != IS_ACCEPTED):
+            holders[chore.advice].append(holder_of(chore.finding))
+        for advice, names in holders.items():
+            yield "do", f"{listed(names, max(FEW, self.most))}: {advice}"
+        named = [
+            chore.finding for chore in chores if chore.finding.removal == BY_RECORD and action == BY_HAND
+        ]
+        for one in named[:1]:
+            place = pasteable_place(one.file, one.table, one.records[0])
+            yield (
+                "do",
+                f"clean takes such a record only if it is named, as in {option_text('--remove', place)}",
+            )
+        if self.detail and action in (BY_CLEANING, BY_HAND):
+            yield from {("why", CAUSES[t.finding.cause].why): None for t in chores if t.finding.cause}
+
+    def unseen_lines(self) -> Iterator[tuple[str, str]]:
+        names = self.work.unseen_names()
+        places: dict[str, list[tuple[str, Problem]]] = defaultdict(list)
+        for name, problem in self.work.unseen():
+            if not problem.accepted:
+                places[names[problem.file]].append((name, problem))
+        for place, problems in places.items():
+            first, files = problems[0][1], {problem.file for _, problem in problems}
+            can_be_mended = first.install or first.code == UNAVAILABLE
+            title = (
+                unbroken(place) if can_be_mended else option_text("--accept", accept_option(place, CHECKED))
+            )
+            facts = [counted(len(files), "file") if files - {first.file} else "", first.reason]
+            yield "", f"{title}: {'; '.join(filter(None, [*facts, self.who(name for name, _ in problems)]))}"
+
+    def doubt_lines(self) -> Iterator[tuple[str, str]]:
+        """Why somebody has no verdict, where no file is to blame."""
+        people = defaultdict(list)
+        for result in (result for result in self.report.results if result.undecided):
+            for doubt in (doubt for doubt in result.doubts if doubt.code in (MAY_BE_THEIRS, NOT_SEARCHED)):
+                people[str(doubt)].append(result.name)
+            for problem in () if result.doubts else result.problems:  # why `clean` failed
+                people[problem].append("")
+        for words, names in people.items():
+            yield "", f"{self.who(names)}: {words}" if any(names) else words
+
+    def all(self) -> list[Section]:
+        most, sections = MOST_PLACES + self.most, []
+        for action, heading in WORK_HEADINGS.items():
+            lines = shortened(list(self.place_lines(action)), most)
+            lines += shortened(list(self.advice_lines(action)), most)
+            is_left = action == BY_CLEANING and self.report.job == "clean"
+            sections.append(Section(LEFT_BY_CLEAN if is_left else heading, lines))
+        unseen = shortened(list(self.unseen_lines()), most)
+        sections.append(Section("Not read, or in doubt. Look at these yourself:", unseen))
+        sections.append(Section("No verdict:", shortened(list(self.doubt_lines()), most)))
+        for folder, sql in self.work.statements().items():
+            sections.append(Section(f"Statements for {unbroken(folder)}", [], sql))
+        return [section for section in sections if section.lines or section.sql]
+
+
 # ==== report/text =================================================================================
 # The report for a terminal.
 
 WIDTH = 80
-PAGE = 120  # lines; the lists of a longer work list are cut shorter
+SCREEN, PAGE = 40, 120  # lines. A longer report leaves out the detail; and then cuts its lists shorter
 FEW_RESULTS = 10  # get a line each, and more are grouped by verdict
 NAME_WIDTH = len("qdrant-local")
 
@@ -12020,21 +12157,21 @@ def text_sections(sections: Iterable[Section]) -> Iterator[str]:
         yield from (f"    {line}".rstrip() for line in sql.splitlines())
 
 
-def text_trials(results: Sequence[Result]) -> Iterator[str]:
+def text_trials(results: Sequence[TrialResult]) -> Iterator[str]:
     earlier: list[str] = []
     for result in results:
-        lines = list(details(result))
+        lines = [*details(result), *after_remedy(result)]
         again = earlier if earlier and set(earlier) <= set(lines) else []
         above = "" if not again else "; as above" if len(again) == len(lines) else "; as above, and"
         yield from wrapped(f"{label(result) + ':':6} {summary(result)}{above}", "    ", 6)
         yield from (part for line in lines if line not in again for part in wrapped(line, " " * 6, 8))
-        earlier = [line for line in lines if not line.startswith(AFTER_REMEDY)]  # each trial says its own
+        earlier = list(details(result))  # each trial says for itself what its remedy left
 
 
-def text_row(name: str, results: Sequence[Result], width: int) -> list[str]:
+def text_row(name: str, results: Sequence[TrialResult], width: int) -> list[str]:
     lines = [f"  {name:{width}}  {headline(results):8} {results[0].version or ''}".rstrip()]
     if all(r.baseline and not r.baseline["new"] and not (r.remedy or r.writes_until_gone) for r in results):
-        return [lines[0] + " (known)" * (headline(results) == PRESENT)]
+        return [f"{lines[0]} (known)" if headline(results) == PRESENT else lines[0]]
     if any(OUR_VACUUM in (result.compaction or "") for result in results):
         lines[0] += " (our VACUUM; it never runs one)"
     if headline(results) == NOT_INSTALLED:
@@ -12049,11 +12186,11 @@ def text_row(name: str, results: Sequence[Result], width: int) -> list[str]:
     return lines
 
 
-def text_instrument(report: Report, width: int) -> list[str]:
+def text_instrument(report: Report[Any], width: int) -> list[str]:
     return wrapped(INSTRUMENT, f"  {'instrument':{width}}  {report.instrument:8} ")
 
 
-def text_selfcheck(report: Report) -> Iterator[str]:
+def text_selfcheck(report: Report[TrialResult]) -> Iterator[str]:
     rows = rows_of(report)
     width = max([NAME_WIDTH, *map(len, rows)])
     lines = [line for name, results in rows.items() for line in text_row(name, results, width)]
@@ -12065,51 +12202,57 @@ def text_selfcheck(report: Report) -> Iterator[str]:
         yield from wrapped(f"Not installed in {this_python()}: {len(missing)} more (--list)", rest=2)
 
 
-def text_verdicts(report: Report, most: int) -> Iterator[str]:
+def text_verdicts(report: Report[ScanResult], most: int, detail: bool) -> Iterator[str]:
+    """A line for each result, or else for each verdict."""
     results, names = report.results, defaultdict(list)
-    width = max([NAME_WIDTH, *(len(r.name) for r in results if len(results) <= FEW_RESULTS)])
-    yield from text_instrument(report, width) if report.scope else ()
+    each_has_a_line = detail and len(results) <= FEW_RESULTS
+    width = max([NAME_WIDTH, *(len(result.name) for result in results if each_has_a_line)])
+    if report.scope and (detail or report.instrument != "ok"):
+        yield from text_instrument(report, width)
     for result in results:
         names[result.verdict].append(result.name)
-        if len(results) <= FEW_RESULTS:
+        if each_has_a_line:
             yield from wrapped(unbroken(f"{result.name:{width}}  {result.verdict}"), "  ")
-    for verdict in sorted(names) if len(results) > FEW_RESULTS else ():
+    for verdict in () if each_has_a_line else sorted(names):
         yield from wrapped(listed(names[verdict], 50 + 5 * most), f"  {verdict:{width}}  ", 6)
 
 
-def text_scan(report: Report, room: int) -> list[str]:
+def text_scan(report: Report[ScanResult], taken: int) -> list[str]:
+    """With as much as fits beside the lines that are `taken`."""
     work = WorkList(report)
-    for most in (12, 6, 4, 3, 2, 1):
-        opening = [*report.preface, *([scope_section(report.scope, most)] if report.scope else ())]
-        lines = ["", *text_sections(opening), "", *text_verdicts(report, most)]
-        lines += ["", *text_sections(work.sections(most)), ""]
-        if len(lines) <= room:
+    for most, detail, room in [(12, True, SCREEN), *((most, False, PAGE) for most in (6, 4, 2, 1))]:
+        scope = [Section("", list(scope_lines(report.scope, most)))] if report.scope else []
+        lines = [*text_sections([*scope, *report.preface]), "", *text_verdicts(report, most, detail), ""]
+        sections = WorkSections(work, most, detail).all()
+        lines += [*text_sections(sections), ""]
+        lines = [line for line, before in zip(lines, [None, *lines]) if line or before != ""]
+        if taken + len(lines) - sum(len(section.sql.splitlines()) for section in sections) <= room:
             break
-    return [line for line, before in zip(lines, [None, *lines]) if line or before != ""]
+    return lines
 
 
-def text_end(report: Report) -> list[str]:
-    lines = [line for note in notes_of(report) for line in wrapped(note, rest=2)] + wrapped(limits(report))
+def text_end(report: Report[Any]) -> list[str]:
+    lines = [line for note in notes_of(report) for line in wrapped(note, rest=2)] + wrapped(NOT_JUDGED)
+    if report.scope and report.ok:  # then it may be filed
+        lines += wrapped(SELF_ATTESTED)
     for text in report.closing():
         lines += wrapped(text, "  " if text.startswith(VERBATIM) else "", 2)
     return lines
 
 
-def render_text(report: Report) -> str:
+def render_text(report: Report[Any]) -> str:
     heading = f"{title(report)}  {about(report)}"
     lines = [*text_sections([gate_section(report)]), ""] if report.baseline else []
     lines += [heading] if len(heading) <= WIDTH else [title(report), *wrapped(about(report))]
     end = text_end(report)
-    lines += (
-        text_selfcheck(report) if report.job == "selfcheck" else text_scan(report, PAGE - len(lines + end))
-    )
+    lines += text_selfcheck(report) if report.job == "selfcheck" else text_scan(report, len(lines + end))
     return "\n".join(lines + end) + "\n"
 
 
 def coloured(text: str) -> str:
     """Colours the verdict on each headline."""
     colours = {PRESENT: 31, "BROKEN": 31, ABSENT: 32, "ok": 32}
-    verdicts = r"PRESENT|BROKEN|absent|ok|inconclusive|error|not-installed|\w+-failed"
+    verdicts = r"PRESENT|BROKEN|absent|accepted|ok|inconclusive|error|not-installed|\w+-failed"
     headlines = rf"(?m)^(  (?:\S.*?  +)?)({verdicts})(?!\S)"
     return re.sub(headlines, lambda m: f"{m[1]}\x1b[{colours.get(m[2], 33)}m{m[2]}\x1b[0m", text)
 
@@ -12118,20 +12261,21 @@ def coloured(text: str) -> str:
 # The report as JSON, Markdown and JUnit.
 
 MOST_FILED = 50  # items of one list in a Markdown work list
+LIMITS = f"{NOT_JUDGED} {SELF_ATTESTED}"
 VERDICTS_DEFINED = (
-    "**PRESENT**: found in the files. **absent**: every file that was not left out was read, and nothing "
-    "was found. Anything else is no verdict. A person is absent only if all their values are, and the "
-    "census, which counts the deleted records that a store still holds, finds no deleted vector."
+    "**PRESENT**: found in the files. **absent**: not found, although every file was read that is not left "
+    "out or accepted; for a person, also no deleted vector or nameless record is left that may be theirs. "
+    "**accepted**: found only in accepted places. Anything else is no verdict."
 )
 
 
-def json_fields(fields: dict[str, Any]) -> dict[str, Any]:
+def json_result(result: TrialResult | ScanResult) -> dict[str, Any]:
     """The keys that belong to an option appear only with it."""
     optional = ("after_purge", "remedy", "writes_until_gone", "baseline", "unseen")
-    shown = {key: value for key, value in fields.items() if value is not None or key not in optional}
-    for key in shown.keys() & {"findings", "after_delete_findings"}:
-        shown[key] = [json_finding(finding) for finding in shown[key]]
-    return shown
+    facts = {field.name: getattr(result, field.name) for field in dataclasses.fields(TrialResult)}
+    for key in ("findings", "after_delete_findings"):
+        facts[key] = [json_finding(finding) for finding in facts[key]]
+    return {key: fact for key, fact in facts.items() if fact is not None or key not in optional}
 
 
 def json_finding(finding: Finding) -> dict[str, Any]:
@@ -12139,27 +12283,39 @@ def json_finding(finding: Finding) -> dict[str, Any]:
     return {key: fact for key, fact in vars(finding).items() if fact not in (None, "", ()) or key in always}
 
 
-def as_json(report: Report) -> dict[str, Any]:
-    causes, scanned = causes_in([*report.results, *filter(None, [report.census])]), dict[str, Any]()
-    if report.scope:
-        scanned["scope"] = report.scope
-        scanned["unread"] = [{"file": s.file, "code": s.code, "reason": s.reason} for s in report.unread]
-        scanned["census"] = [json_finding(f) for f in (report.census or Result()).findings]
-        scanned["statements"] = WorkList(report).statements()
+def json_scan(report: Report[ScanResult], census: ScanResult) -> dict[str, Any]:
+    unread = [
+        {"file": gap.file, "code": gap.code, "reason": gap.reason, "accepted": gap.accepted or None}
+        for gap in report.unread
+    ]
+    return {
+        "scope": report.scope,
+        "unread": unread,
+        "census": [json_finding(finding) for finding in census.findings],
+        "statements": WorkList(report).statements(),
+    }
+
+
+def as_json(report: Report[Any]) -> dict[str, Any]:
+    causes, notes = causes_in([*report.results, *filter(None, [report.census])]), list(report.notes)
+    if report.census and report.census not in report.results:
+        notes += [f"census: {line}" for line in [*report.census.notes, *map(str, report.uncounted)]]
+    if report.baseline_warning:
+        notes.append(report.baseline_warning)
     return {
         "schema": 1,
         "job": report.job,
         "instrument": report.instrument,
         "environment": report.environment,
         "command": report.command,
-        **scanned,
+        **(json_scan(report, report.census) if report.census else {}),
         **report.more_json(),
-        "results": [json_fields(vars(result)) for result in report.results],
+        "results": [json_result(result) for result in report.results],
         "causes": {
             id: {"why": c.why, "fix": str(c.fix), "upstream": c.upstream or None} for id, c in causes.items()
         },
-        "notes": report.notes,
-        "limits": limits(report),
+        "notes": notes,
+        "limits": LIMITS,
     }
 
 
@@ -12189,12 +12345,12 @@ def fenced(code: str, language: str) -> list[str]:
 
 def markdown_sections(sections: Iterable[Section], level: str = "###") -> Iterator[str]:
     for heading, lines, sql in sections:
-        yield from ("", f"{level} {markdown_text(heading)}", "")
-        yield from (f"- {key}{': ' * bool(key)}{markdown_text(text)}" for key, text in lines)
+        yield from ("", f"{level} {markdown_text(heading.rstrip(':'))}", "")
+        yield from (f"- {markdown_text(f'{key}: {text}' if key else text)}" for key, text in lines)
         yield from fenced(sql, "sql")[1:] if sql else ()
 
 
-def markdown_row(name: str, results: Sequence[Result]) -> list[str]:
+def markdown_row(name: str, results: Sequence[TrialResult]) -> list[str]:
     lines = ["", f"### {code_span(name)}", ""]
     lines += ["**Expected:** after the delete and compaction, neither the files nor the API hold it.", ""]
     lines += ["**Actual:**", ""]
@@ -12216,7 +12372,7 @@ def markdown_row(name: str, results: Sequence[Result]) -> list[str]:
     return lines
 
 
-def markdown_selfcheck(report: Report) -> Iterator[str]:
+def markdown_selfcheck(report: Report[TrialResult]) -> Iterator[str]:
     rows = rows_of(report)
     yield from ("", "| name | version | scenario | after delete | verdict |", "|---|---|---|---|---|")
     yield f"| instrument | | | | **{report.instrument}** |"
@@ -12231,25 +12387,25 @@ def markdown_selfcheck(report: Report) -> Iterator[str]:
             yield from markdown_row(name, results)
 
 
-def markdown_scan(report: Report) -> Iterator[str]:
+def markdown_scan(report: Report[ScanResult]) -> Iterator[str]:
     """No person is cut from this one: it is what gets filed."""
     yield from markdown_sections(report.preface)
     if report.scope:
-        yield from markdown_sections([scope_section(report.scope, MOST_FILED)])
+        yield from markdown_sections([Section("Scope", list(scope_lines(report.scope, MOST_FILED)))])
         yield f"- command: {code_span(report.command)}"
         yield f"- instrument ({INSTRUMENT}): **{report.instrument}**"
     if report.results:
         yield from ("", "### Verdicts", "", "| name | verdict | column | found in |", "|---|---|---|---|")
         for result in report.results:
             columns = listed(finding.column for finding in result.findings if finding.column)
-            holders = joined(map(holder_of, result.findings), MOST_FILED)
+            holders = listed(map(holder_of, result.findings), MOST_FILED)
             cells = [code_span(result.name), f"**{result.verdict}**", *map(markdown_text, (columns, holders))]
             yield f"| {' | '.join(cells)} |"
         yield from ("", VERDICTS_DEFINED)
-    yield from markdown_sections(WorkList(report).sections(MOST_FILED))
+    yield from markdown_sections(WorkSections(WorkList(report), MOST_FILED, detail=True).all())
 
 
-def render_markdown(report: Report) -> str:
+def render_markdown(report: Report[Any]) -> str:
     facts, closing = report.environment, report.closing()
     lines = [*markdown_sections([gate_section(report)], "##"), ""][1:] if report.baseline else []
     lines += [f"## {title(report)}", "", f"{about(report)}; kernel {facts['os_release']}, {facts['machine']}"]
@@ -12257,16 +12413,28 @@ def render_markdown(report: Report) -> str:
     lines += [line for note in notes_of(report) for line in ("", code_span(note))]
     if report.job == "scan" and report.ok:  # this is the evidence, so no step is left
         closing = closing[:1]
-    for text in [limits(report), *closing]:
+    for text in [LIMITS, *closing]:
         lines += ["", markdown_text(text)]
     return "\n".join(lines) + "\n"
 
 
-def junit_outcome(report: Report, result: Result) -> tuple[str, dict[str, str], list[str]]:
+def junit_lines(result: TrialResult | ScanResult) -> Iterator[str]:
+    yield result.verdict
+    if isinstance(result, TrialResult):
+        yield from outcome(result)
+        yield from (f"{key}: {text}" for key, text in explanation([result]))
+        yield from (f"{state}: {key}" for state, keys in (result.baseline or {}).items() for key in keys)
+        return
+    for finding in result.findings:
+        what = f"{finding.count} {finding.where}" if finding.count else finding.where
+        what = counted(len(finding.records), finding.record_kind) if finding.records else what
+        yield f"{place_of(finding)}: {what}" + (f"; accepted: {finding.accepted}" if finding.accepted else "")
+    yield from result.problems
+
+
+def junit_outcome(report: Report[Any], result: Any) -> tuple[str, dict[str, str], list[str]]:
     """(tag, attributes, lines) for what stands inside a test case."""
-    lines = [result.verdict, *outcome(result)]
-    lines += [f"{key}: {text}" for key, text in explanation([result]) if result.scenario]
-    lines += [f"{state}: {key}" for state, keys in (result.baseline or {}).items() for key in keys]
+    lines = list(dict.fromkeys(junit_lines(result)))
     if report.fails(result):
         return "failure", {"message": result.verdict}, lines
     if result.undecided or not result.required:
@@ -12274,7 +12442,7 @@ def junit_outcome(report: Report, result: Result) -> tuple[str, dict[str, str], 
     return "system-out", {}, lines
 
 
-def render_junit(report: Report) -> str:
+def render_junit(report: Report[Any]) -> str:
     from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
     suite = Element("testsuite", name=title(report))
@@ -12289,8 +12457,8 @@ def render_junit(report: Report) -> str:
         case = SubElement(suite, "testcase", classname=report.job, name=printable(name.strip()))
         SubElement(case, tag, attributes).text = "\n".join(lines)
     SubElement(suite, "system-out").text = render_text(report)
-    counted = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
-    suite.attrib.update({name: str(len(suite.findall(path))) for name, path in counted.items()})
+    totals = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
+    suite.attrib.update({name: str(len(suite.findall(path))) for name, path in totals.items()})
     indent(suite)
     return '<?xml version="1.0" encoding="UTF-8"?>\n' + tostring(suite).decode("ascii") + "\n"
 
@@ -12298,35 +12466,45 @@ def render_junit(report: Report) -> str:
 # ==== report/report ===============================================================================
 # A report, its exit code and its renderers.
 
-class Report:
+Judged = TypeVar("Judged", TrialResult, ScanResult)
+
+
+class Report(Generic[Judged]):
     """What `selfcheck` and `scan` return. It is true only where the command would exit 0."""
 
-    def __init__(self, job: str, instrument: str, environment: dict[str, str], results: list[Result]) -> None:
+    def __init__(self, job: str, results: list[Judged], faults: Sequence[str] = ()) -> None:
+        """`faults` are those of the instrument."""
         self.job = job  # selfcheck, scan or clean
-        self.instrument = instrument  # ok or BROKEN
-        self.environment, self.results = environment, results
-        self.notes: list[str] = []
+        self.instrument, self.environment = "BROKEN" if faults else "ok", environment()
+        self.results: list[Judged] = results
+        self.notes = list(faults)
         self.command = ""  # that reproduces the run
+        self.next_step = Step("", "")
         self.allow_present = False
         self.baseline = False  # whether the run was compared with one
         self.baseline_warning = ""
         # Only a report on a user's files has these.
         self.scope: dict[str, Any] | None = None
-        self.census: Result | None = None
-        self.unread: list[Gap] = []
-        self.shared_problems: set[str] = set()  # what each result says of `unread`
-        self.options: list[str] = []  # that ask for the same values again
-        self.cleaning: dict[str, str] = {}  # the name of each path that was scanned -> its `clean` command
+        self.census: ScanResult | None = None
+        self.unread: list[Problem] = []
+        self.uncounted: list[Problem] = []  # where the census could not be taken
+        self.refusals: dict[str, str] = {}  # a store's path -> why `clean` would leave it unchanged
+        self.name_columns: set[str] = set()  # of the requests
+        self.has_user_ids = False
         self.preface: list[Section] = []
 
+    def outcome(self) -> str:
+        return outcome_of(self)
+
     def closing(self) -> list[str]:
-        """The last lines of a report for people: the outcome, and the next step."""
-        return closing_of(self)
+        """The last lines of a report for people."""
+        words, command = self.next_step
+        return [f"Outcome: {self.outcome()}.", f"Next: {words}:", unbroken(command)]
 
     def more_json(self) -> dict[str, Any]:
         return {}
 
-    def fails(self, result: Result) -> bool:
+    def fails(self, result: Judged) -> bool:
         """Whether this result makes the run exit 1."""
         known = result.baseline is not None and not result.baseline["new"]
         return result.verdict == PRESENT and result.required and not known and not self.allow_present
@@ -12362,7 +12540,7 @@ class Report:
         return self.render()
 
 
-RENDERERS: dict[str, Callable[[Report], str]] = {
+RENDERERS: dict[str, Callable[[Report[Any]], str]] = {
     "text": render_text,
     "json": lambda report: json.dumps(as_json(report), indent=1) + "\n",
     "markdown": render_markdown,
@@ -12380,17 +12558,6 @@ def environment() -> dict[str, str]:
     with closing(sqlite3.connect(":memory:")) as db:
         secure = ("off", "on", "fast")[db.execute("PRAGMA secure_delete").fetchone()[0]]
     return facts | {"sqlite": sqlite3.sqlite_version, "secure_delete": secure}
-
-
-def report_of(job: str, faults: list[str], results: list[Result], notes: list[str]) -> Report:
-    """A fault of the instrument voids every verdict."""
-    for result in results:
-        if faults and result.verdict != NOT_INSTALLED:
-            result.verdict, result.problems = INCONCLUSIVE, ["the instrument is BROKEN"]
-            result.after_delete = result.after_purge = result.writes_until_gone = None
-    report = Report(job, "BROKEN" if faults else "ok", environment(), results)
-    report.notes = faults + notes
-    return report
 
 
 # ==== report/receipts =============================================================================
@@ -12479,9 +12646,10 @@ def locked_log(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         yield log
 
 
-def append_receipt(path: str | os.PathLike[str], report: Report) -> None:
+def append_receipt(path: str | os.PathLike[str], report: Report[Any]) -> None:
     """Earlier bytes are never rewritten. What an interrupted append left is vouched for instead."""
     verdicts = {result.verdict for results in rows_of(report).values() for result in results}
+    is_partial = report.scope and (report.scope["excluded"] or report.scope["accepted"])
     with locked_log(path) as log:
         last, torn = b"", list[str]()
         for line in lines_of(log):
@@ -12489,7 +12657,7 @@ def append_receipt(path: str | os.PathLike[str], report: Report) -> None:
         entry = {
             "schema": 1,
             "time": utc_now(),
-            "complete": verdicts == {ABSENT} and report.ok and not (report.scope or {}).get("excluded"),
+            "complete": verdicts == {ABSENT} and report.ok and not is_partial,
             "report": as_json(report),
             "prev": digest(last) if last else None,
             **({"interrupted": torn} if torn else {}),
@@ -12535,6 +12703,53 @@ def verify(path: str | os.PathLike[str], head: str | None = None) -> Chain:
             return follow_chain(lines_of(log), head and head.strip().lower())
     except OSError as error:
         raise UsageError(f"{path}: {describe(error)}") from None
+
+
+# ==== scan/accept =================================================================================
+# --accept 'PLACE=REASON': places that are searched, and whose findings the user answers for.
+
+PLACE_AND_REASON = r"((?:\[=\]|[^=])*)=(.*)"  # an = in brackets belongs to the place
+
+
+class Acceptance(NamedTuple):
+    place: PlacePattern
+    reason: str
+
+
+def checked_acceptances(given: Mapping[str, str] | Iterable[str] | str) -> list[Acceptance]:
+    """From PLACE=REASON, or a dict of the two. No message repeats them: they may hold a value."""
+    if isinstance(given, Mapping):
+        pairs = list(given.items())
+    else:
+        parts = (re.fullmatch(PLACE_AND_REASON, str(text), re.S) for text in as_list(given))
+        pairs = [(part[1], part[2]) if part else ("", "") for part in parts]
+    if not all(isinstance(reason, str) and reason.strip() for _, reason in pairs):
+        raise UsageError("--accept takes PLACE=REASON, such as 'backups/*=expires after 30 days'")
+    return [Acceptance(parse_place(str(place).strip(), "--accept"), why.strip()) for place, why in pairs]
+
+
+class Acceptor:
+    """Gives the reason for what lies in an accepted place, and remembers which places were of `use`."""
+
+    def __init__(self, accepted: Sequence[Acceptance]) -> None:
+        self.accepted, self.used = accepted, set[Acceptance]()
+
+    def reason_for(self, file: str, table: str | None = None, record: str | None = None) -> str:
+        covering = [one for one in self.accepted if one.place.covers(file, table, record)]
+        self.used.update(covering)
+        return covering[0].reason if covering else ""
+
+    def marked(self, finding: Finding) -> list[Finding]:
+        """It is split where only some of its records are accepted."""
+        if not finding.records or not self.accepted:
+            return [replace(finding, accepted=self.reason_for(finding.file, finding.table))]
+        by_reason = defaultdict(list)
+        for record in finding.records:
+            by_reason[self.reason_for(finding.file, finding.table, record)].append(record)
+        parts = [replace(finding, accepted=why, records=tuple(some)) for why, some in by_reason.items()]
+        return [
+            replace(part, count=len(part.records)) if part.count and parts[1:] else part for part in parts
+        ]
 
 
 # ==== scan/values =================================================================================
@@ -12952,8 +13167,13 @@ def check_instrument(
 # ==== scan/mask ===================================================================================
 # Keep the user's values out of names that are shown.
 
+WORD_OF_A_NAME = r"[^\s_.,/!:()[\]-]+"
+PART_OF_A_PATH = "[^/!]+"
+MOST_WORDS = 60  # a longer text is masked by the parts of its path
+
+
 class Mask:
-    """Makes a name fit to show: a part of it that holds a value is replaced whole.
+    """Makes a name fit to show: only the words that spell a value are replaced.
 
     It asks less than a search does: the letters of any spelling, or the words of a name in any order.
     """
@@ -12991,11 +13211,27 @@ class Mask:
         decoded = [part for view in set(views) for part in Decoder(8).decodings(view, set())]
         return any(map(self.shows_value, {*views, *decoded}))
 
+    def personal_words(self, name: str, words: Sequence[re.Match[str]]) -> set[int]:
+        """The numbers of the words in each shortest run of them that holds a value."""
+        personal, first = set[int](), 0
+        for last, word in enumerate(words):
+            start = first
+            while first <= last and self.holds_value(name[words[first].start() : word.end()]):
+                first += 1
+            if first > start:
+                personal.update(range(first - 1, last + 1))
+        return personal
+
     def masked(self, name: str) -> str:
-        if self.values and self.holds_value(name):
-            name = re.sub("[^/!]+", lambda m: "[value]" if self.holds_value(m[0]) else m[0], name)
-            name = "[value]" if self.holds_value(name.replace("[value]", "")) else name
-        return printable(name)
+        if not self.values or re.fullmatch("[0-9]{1,5}", name) or not self.holds_value(name):
+            return printable(name)
+        words = list(re.finditer(WORD_OF_A_NAME, name))
+        if len(words) > MOST_WORDS or not name.isprintable():  # in a code page, words cannot be told apart
+            words = list(re.finditer(PART_OF_A_PATH, name))
+        for number in sorted(self.personal_words(name, words), reverse=True):
+            name = f"{name[: words[number].start()]}\0{name[words[number].end() :]}"
+        name = re.sub(r"\0(?:[^\w/!]*_*\0)*", "\0", name)
+        return MASKED if self.holds_value(name.replace("\0", "")) else printable(name.replace("\0", MASKED))
 
 
 # ==== scan/sheets =================================================================================
@@ -13148,7 +13384,7 @@ class Request(NamedTuple):
 
     label: str
     values: list[tuple[str, Value]]  # (column, value)
-    unsearched: list[str]  # why a cell could not be searched for
+    unsearched: list[tuple[str, str]]  # (column, why its cell could not be searched for)
     short_ids: list[tuple[str, str]]  # (column, id) for ids such as 42, which would be found everywhere
 
 
@@ -13321,22 +13557,21 @@ class Sheet:
             kind = next((KIND_OF_ROLE[role] for role in roles if role in KIND_OF_ROLE), "")
             cell = CellValues(self.text_in(row, group), kind)
             if cell.is_unclear:
-                request.unsearched.append(f"column {column!r} is not one plain value; write each on a line")
+                request.unsearched.append((column, "the cell may hold several values; put ; between them"))
             for value in cell.values:
                 if value.kind == ID and is_too_short(value.text):
                     request.short_ids.append((column, value.text))
                     continue
                 try:
-                    value = value._replace(text=checked_value(value.text, f"column {column!r}"))
+                    value = value._replace(text=checked_value(value.text, "the cell"))
                 except UsageError as error:
-                    request.unsearched.append(f"not searched: {error}")
+                    request.unsearched.append((column, f"not searched: {error}"))
                 else:
                     if value not in (known for _, known in request.values):
                         request.values.append((column, value))
         if not request.values and not request.short_ids:
-            raise UsageError(
-                "; ".join([f"--requests: {row.at} has no value to search for", *request.unsearched])
-            )
+            whys = (f"; {column!r}: {why}" for column, why in request.unsearched)
+            raise UsageError(f"--requests: {row.at} has no value to search for{''.join(whys)}")
         return request
 
 
@@ -13404,8 +13639,10 @@ class Search(NamedTuple):
     controls: Sequence[str] = ()  # none or one
     literal: bool = False
     exclude: Sequence[str] = ()
-    words: Sequence[str] = ()  # the options that ask for the same again, without any value
-    lasting: Sequence[str] = ()  # those of them that need nothing filled in or piped
+    accepted: Sequence[Acceptance] = ()
+    sources: Sequence[tuple[str, str]] = ()  # (option, file); "-" for what came from no file
+    columns: str = ""  # as --columns was given
+    label: str = ""
     notes: Sequence[str] = ()  # on what may not have been meant
 
     def needles(self) -> list[Any]:
@@ -13415,6 +13652,20 @@ class Search(NamedTuple):
 
     def mask(self) -> Mask:
         return Mask(list(texts_among(self.needles()).values()))
+
+    def options(self, typed_values: bool = True, inside: str = "") -> list[str]:
+        """Those that ask for the same again. No value is printed, so typed ones are read from the terminal.
+
+        `inside` is taken off the accepted places, for a command on that one of several paths.
+        """
+        pairs = [s for s in self.sources if typed_values or s[1] != "-" or s[0] == "--requests"]
+        pairs += [pair for pair in (("--columns", self.columns), ("--label", self.label)) if pair[1]]
+        pairs += [("--exclude", glob) for glob in self.exclude]
+        show = self.mask().show
+        for place, reason in self.accepted:
+            glob = show(place.text).replace(MASKED, "*").replace("[=]", "=").removeprefix(inside)
+            pairs.append(("--accept", accept_option(glob, show(reason).replace(MASKED, "..."))))
+        return [*itertools.chain(*pairs), *(["--literal"] if self.literal and typed_values else [])]
 
 
 def checked_search(
@@ -13427,6 +13678,7 @@ def checked_search(
     control: str | None = None,
     literal: bool = False,
     exclude: Iterable[str] | str = (),
+    accept: Mapping[str, str] | Iterable[str] | str = (),
     sources: Sequence[tuple[str, str]] = (),
 ) -> Search:
     """`sources` are the options that the values and vectors were read by. Raises UsageError."""
@@ -13436,7 +13688,9 @@ def checked_search(
     table = RequestTable() if requests is None else read_requests(requests, columns, label)
     if hasattr(values, "columns"):
         raise UsageError("values is a table, of which only the headings would be searched; give one column")
-    notes = ["values is a dict: its keys were searched, and not its values"] * isinstance(values, Mapping)
+    notes = []
+    if isinstance(values, Mapping):
+        notes.append("values is a dict: its keys were searched, and not its values")
     texts = [checked_value(value, f"value {n}") for n, value in enumerate(as_list(values), 1)]
     paths = [number for number, text in enumerate(texts, 1) if os.path.isfile(text)]
     notes += (f"value {n} names a file: that name was searched, and not what is in it" for n in paths[:3])
@@ -13448,20 +13702,22 @@ def checked_search(
     globs = [os.path.normpath(glob).replace(os.sep, "/") for glob in as_list(exclude)]
     if any(os.path.isabs(glob) or glob.split("/")[0] in (".", "..") for glob in globs):
         raise UsageError("--exclude takes a path inside what is scanned, relative to it, such as uploads")
-    named = os.fspath(requests) if isinstance(requests, (str, os.PathLike)) else "FILE"
-    choice = {"--columns": columns if isinstance(columns, str) else ",".join(columns or ()), "--label": label}
-    chosen = [word for flag, name in choice.items() if name for word in (flag, name)]
-    sources = sources or [("--values", "FILE")] * bool(texts) + [("--vectors", "FILE")] * bool(numbers)
-    options = [("--requests", named, *chosen)] * bool(table.people) + list(dict.fromkeys(sources))
-    excluded = [word for glob in globs for word in ("--exclude", glob)]
-    lasting = [word for option in options if is_lasting(option[1]) for word in option]
-    words = [*itertools.chain(*options), *["--control", "TEXT"] * len(controls), *["--literal"] * literal]
+    if not sources:  # they were given in Python
+        sources = [(flag, "-") for flag, items in (("--values", texts), ("--vectors", numbers)) if items]
+    if table.people:
+        sources = [
+            ("--requests", os.fspath(requests) if isinstance(requests, (str, os.PathLike)) else "-"),
+            *sources,
+        ]
+    sources = list({(flag, path if can_be_read_again(path) else "-"): None for flag, path in sources})
+    chosen = columns if isinstance(columns, str) else ",".join(columns or ())
+    accepted = checked_acceptances(accept)
     return Search(
-        table, texts, numbers, controls, literal, globs, words + excluded, lasting + excluded, notes
+        table, texts, numbers, controls, literal, globs, accepted, sources, chosen, label or "", notes
     )
 
 
-def is_lasting(source: str) -> bool:
+def can_be_read_again(source: str) -> bool:
     return os.path.isfile(source) and not source.startswith("/dev/")
 
 
@@ -13491,6 +13747,25 @@ def roots_of(paths: Sequence[Any], mask: Mask) -> dict[str, str]:
         names.add(name)
         roots.setdefault(os.path.realpath(path), "" if len(paths) == 1 and os.path.isdir(path) else name)
     return roots
+
+
+# ==== scan/verdict ================================================================================
+# The verdict of a scan on one person, value or vector. It is decided here and nowhere else.
+
+def scan_verdict(findings: Sequence[Finding], problems: Sequence[Problem]) -> str:
+    """`problems` are all that keeps it from being cleared. The first rule that applies wins."""
+    unsettled = {problem.code for problem in problems if not problem.accepted}
+    if BROKEN_INSTRUMENT in unsettled:
+        return INCONCLUSIVE
+    if any(not finding.accepted for finding in findings):
+        return PRESENT
+    if unsettled - {NO_CONTROL}:
+        return INCONCLUSIVE
+    if unsettled:
+        return CONTROL_FAILED
+    if findings or any(problem.is_match for problem in problems):
+        return ACCEPTED
+    return ABSENT
 
 
 # ==== scan/workers ================================================================================
@@ -13666,146 +13941,316 @@ def read_roots(
     return pool, pool.faults
 
 
+# ==== scan/results ================================================================================
+# Sort what a scan saw into the findings and problems of each person, value and vector.
+
+MOST_REPEATED = 3  # unread files that each result names; the report's `unread` has them all
+VECTORS_LEFT = Problem(MAY_BE_THEIRS, "deleted vectors remain; a vector has no name, so one may be theirs")
+NAMELESS_LEFT = Problem(MAY_BE_THEIRS, "records that name nobody remain of deleted data; one may be theirs")
+
+
+def census_finding(count: Count) -> Finding:
+    finding = Finding(count.kind, count.file, count.what, count.table, None, count.cause, count.number)
+    return replace(finding, store=count.store, store_path=count.root)
+
+
+class ScanResults:
+    """Names are compared with --accept as they are, and masked after that."""
+
+    def __init__(self, pool: ScanPool, search: Search, mask: Mask, faults: Sequence[str]) -> None:
+        self.search, self.show, self.acceptor = search, mask.show, Acceptor(search.accepted)
+        self.readings: dict[int | None, Reading] = defaultdict(Reading)  # None: what concerns every needle
+        for hit in pool.reading.hits:
+            self.readings[hit[0]].hits.add(hit)
+        for gap in pool.reading.gaps:
+            self.readings[gap.needle].gaps.add(gap)
+        self.counts: dict[str, list[Count]] = defaultdict(list)  # by store
+        for count in sorted(pool.counts, key=lambda count: count[:2]):
+            self.counts[count.root].append(count)
+        self.needles = itertools.count()
+        # Only a person can be in a picture.
+        gaps = [gap for gap in self.readings[None].gaps if gap.code != PICTURE or search.requests.people]
+        self.unread = self.problems_of(gaps)
+        unread_files = {gap.file for gap in gaps}
+        self.uncounted = self.problems_of(gap for gap in pool.uncounted if gap.file not in unread_files)
+        control = self.readings[len(search.needles()) - 1]
+        self.control_found = bool(control.hits) if search.controls else None
+        self.is_broken = bool(faults)
+
+    def problems_of(self, gaps: Iterable[Gap], column: str = "") -> list[Problem]:
+        problems = set()
+        for gap in gaps:
+            problem = Problem(gap.code, gap.reason, self.show(gap.file), column, gap.needle is not None)
+            accepted = self.show(self.acceptor.reason_for(gap.file))
+            problems.add(problem._replace(install=gap.install, accepted=accepted))
+        return sorted(problems, key=lambda problem: (problem.file, problem))
+
+    def shown(self, findings: Iterable[Finding]) -> Iterator[Finding]:
+        """Marked where they are accepted, and with nothing personal in a name."""
+        for finding in (part for whole in findings for part in self.acceptor.marked(whole)):
+            names = ("file", "where", "table", "store_path", "obstacle", "accepted")
+            masked = {name: self.show(text) for name in names if (text := getattr(finding, name))}
+            yield replace(finding, records=tuple(map(self.show, finding.records)), **masked)  # type: ignore[arg-type]
+
+    def next_needle(self, column: str = "") -> tuple[list[Finding], list[Problem]]:
+        """In the order of `Search.needles`. A doubtful match says nothing more beside a certain one."""
+        needle = next(self.needles)
+        places = self.readings[needle].places(needle)
+        counts = (count for root in {place.root for place in places} for count in self.counts.get(root, ()))
+        findings = [replace(f, column=column or None) for f in self.shown(scan_findings(places, str, counts))]
+        is_present = any(not finding.accepted for finding in findings)
+        return findings, [] if is_present else self.problems_of(self.readings[needle].gaps, column)
+
+    def shared_problems(self, of_a_person: bool) -> list[Problem]:
+        """A few stand for all the files that were not read."""
+        unread = [p for p in self.unread if not p.accepted and (of_a_person or p.code != PICTURE)]
+        if len(unread) > MOST_REPEATED + 1:
+            more = f"and {len(unread) - MOST_REPEATED:,} more, which `unread` lists"
+            unread[MOST_REPEATED:] = [Problem(unread[MOST_REPEATED].code, more)]
+        if self.control_found is False:
+            unread.append(Problem(NO_CONTROL, "the control was not found"))
+        if self.is_broken:
+            unread.append(Problem(BROKEN_INSTRUMENT, "the instrument is BROKEN"))
+        return unread
+
+    def deleted_records(self) -> Iterator[Count]:
+        return (count for counts in self.counts.values() for count in counts if count.number and count.cause)
+
+    def census_doubts(self) -> list[Problem]:
+        """Nobody has an erased person's embedding any more, or the wording of a fact about them."""
+        doubts = set()
+        for count in self.deleted_records():
+            if not all(part.accepted for part in self.acceptor.marked(census_finding(count))):
+                if count.kind == "vector" or count.with_vectors:
+                    doubts.add(VECTORS_LEFT)
+                elif count.nameless:
+                    doubts.add(NAMELESS_LEFT)
+        return [*sorted(doubts), *self.uncounted]
+
+    def person(self, number: int, person: Request, shared: list[Problem]) -> ScanResult:
+        findings, problems = [], [Problem(NOT_SEARCHED, why, column=at) for at, why in person.unsearched]
+        problems += [Problem(NOT_SEARCHED, "the id is too short", column=at) for at, _ in person.short_ids]
+        for column, _ in person.values:
+            found, doubts = self.next_needle(column)
+            findings += found
+            problems += doubts
+        holds_a_value = self.show(person.label) != printable(person.label)
+        name = f"request {number}" if holds_a_value else person.label
+        return judged(name, self.text_kinds(), findings, problems, shared)
+
+    def text_kinds(self) -> list[str]:
+        return ["text"] if self.search.literal else ["text", "index"]
+
+    def of_needles(self) -> list[ScanResult]:
+        """One for each person, value and vector."""
+        shared = self.census_doubts() + self.shared_problems(of_a_person=True)
+        results = [self.person(n, one, shared) for n, one in enumerate(self.search.requests.people, 1)]
+        shared = self.shared_problems(of_a_person=False)
+        for number in range(1, len(self.search.values) + 1):
+            results.append(judged(f"value {number}", self.text_kinds(), *self.next_needle(), shared))
+        for number in range(1, len(self.search.vectors) + 1):
+            results.append(judged(f"vector {number}", ["vector"], *self.next_needle(), shared))
+        return results
+
+    def of_census(self) -> ScanResult:
+        """Finding nothing shows only that no store that we know has marked anything deleted."""
+        counts = [count for counts in self.counts.values() for count in counts]
+        findings = list(self.shown(map(census_finding, self.deleted_records())))
+        never_absent = [] if findings else [Problem(CENSUS_ALONE, "a census never says absent")]
+        shared = self.shared_problems(of_a_person=False) + never_absent
+        result = judged("census", sorted({c.what for c in counts}), findings, self.uncounted, shared)
+        result.notes = [
+            f"{c.number} {c.what} in {self.show(c.file)}" for c in counts if c.number and not c.cause
+        ]
+        return result
+
+
+def judged(
+    name: str, checked: list[str], findings: list[Finding], own: list[Problem], shared: list[Problem]
+) -> ScanResult:
+    doubts = own + shared
+    result = ScanResult(name, scan_verdict(findings, doubts), checked, findings, doubts=doubts)
+    result.problems = [str(doubt) for doubt in doubts if not doubt.accepted and doubt.code != CENSUS_ALONE]
+    return result
+
+
+# ==== scan/steps ==================================================================================
+# The one command that gets the user further after a scan.
+
+class RefusalService:
+    """Asks stores whether `clean` would refuse them. In a child, since it opens their files."""
+
+    def refusal(self, kind: str, root: Path) -> tuple[str, str]:
+        """Why, and what pip would have to install."""
+        try:
+            STORE_KINDS[kind](root).check_cleanable()
+        except CannotClean as error:
+            return str(error), error.install
+        except (Unreadable, OSError):
+            return "it is damaged, or cannot be read", ""
+        return "", ""
+
+
+class Advisor:
+    """`roots` maps the real path of each one that was `given` to the name that reports start it with."""
+
+    def __init__(
+        self,
+        report: Report[ScanResult],
+        roots: dict[str, str],
+        given: Sequence[str],
+        search: Search,
+        mask: Mask,
+    ) -> None:
+        self.report, self.roots, self.given, self.search, self.show = report, roots, given, search, mask.show
+        self.installs = [problem.install for problem in report.unread if not problem.accepted]
+
+    def root_of(self, name: str) -> str:
+        named = (root for root, start in self.roots.items() if self.show(start) == name.partition("/")[0])
+        return next(named, next(iter(self.roots)))
+
+    def ask_stores(self, stores: Iterable[tuple[str, str]]) -> None:
+        """For (kind, path as it is named): note those that `clean` would leave unchanged."""
+        with suppress(StepFailed), closing(Child(RefusalService, threading.Event(), None)) as child:
+            for kind, name in stores:
+                root = self.root_of(self.show(name))
+                path = os.path.normpath(os.path.join(root, os.path.relpath(name, self.roots[root] or ".")))
+                why, install = child.proxy(RefusalService, 60).refusal(kind, Path(path))
+                self.installs.append(install)
+                if why and not install:
+                    self.report.refusals[self.show(name)] = self.show(why)
+
+    def command(self, *words: str) -> str:
+        return runnable(*(self.show(without_home(word)) for word in words))
+
+    def scan_again(self, *more: str) -> str:
+        return self.command("scan", *self.given, *self.search.options(), *more)
+
+    def folder_and_dest(self, root: str) -> list[str]:
+        """A folder that was not scanned whole is never swapped, and neither is the home folder."""
+        path = next((path for path in self.given if os.path.realpath(path) == root), root)
+        source = os.path.normpath(path if os.path.isdir(root) else os.path.dirname(path))
+        is_nameless = os.path.basename(source) in ("", ".", "..") or without_home(source) == "~"
+        if os.path.isdir(root) and not is_nameless and not swap_refusal(source):
+            return [source, "--swap"]
+        beside = os.path.join(source, "../data") if is_nameless or MASKED in self.show(source) else source
+        if not os.access(os.path.dirname(os.path.abspath(beside)), os.W_OK):
+            beside = os.path.expanduser("~/data")
+        names = (f"{os.path.normpath(beside)}.clean{number or ''}" for number in itertools.count())
+        return [source, next(name for name in names if not os.path.lexists(name))]
+
+    def cleaning(self, work: WorkList, actions: Sequence[str], *more: str) -> str:
+        """For the first of the paths that needs it. Its places are relative to that path."""
+        root = self.root_of(work.findings(*actions)[0].file)
+        start = f"{self.show(self.roots[root])}/" if self.roots[root] and os.path.isdir(root) else ""
+        places = (place for place in work.places(*set(actions) - {BY_CLEANING}) if place.startswith(start))
+        removing = [word for place in places for word in ("--remove", place.removeprefix(start))]
+        options = self.search.options(typed_values=False, inside=start)
+        return self.command("clean", *self.folder_and_dest(root), *options, *removing, *more)
+
+    def step_to_clean(self, work: WorkList) -> Step:
+        actions = [BY_CLEANING, WILL_REMOVE]
+        old = old_folder(Path(self.root_of(work.findings(*actions)[0].file)))
+        words = "stop the application, and write a clean copy"
+        if work.findings(MAY_REMOVE):
+            words = f"add the options that you chose above, {words}"
+        if old.exists():
+            words += f" ({self.show(old.name)} from an earlier swap still holds data, and rules out --swap)"
+        return Step(words, self.cleaning(work, actions))
+
+    def step_to_columns(self, unsearched: set[str]) -> Step:
+        others = [column for column in self.search.requests.searched if column not in unsearched]
+        if not others:
+            return Step("correct those cells of the requests, and scan again", self.scan_again())
+        search = self.search._replace(columns=",".join(column.replace(",", " ") for column in others))
+        words = "correct those cells of the requests and scan again; or leave their columns out"
+        return Step(words, self.command("scan", *self.given, *search.options()))
+
+    def next_step(self) -> Step:
+        """The first that applies: each has to be done before those below it."""
+        report, work = self.report, WorkList(self.report)
+        verdicts = {result.verdict for result in report.results}
+        doubts = [doubt for result in report.results for doubt in result.doubts if not doubt.accepted]
+        if report.instrument != "ok":
+            return Step("mend what is said above, and scan again", self.scan_again())
+        if verdicts <= {ABSENT, ACCEPTED}:
+            evidence = self.scan_again("--format", "markdown", "--receipt", "receipts.jsonl")
+            return Step("file the evidence", evidence)
+        if packages := list(filter(None, dict.fromkeys(self.installs + [doubt.install for doubt in doubts]))):
+            return Step(
+                "use your application's Python, or install this; then scan again", pip_command(packages)
+            )
+        if work.findings(BY_CLEANING, WILL_REMOVE):
+            return self.step_to_clean(work)
+        if work.findings(MAY_REMOVE):
+            return Step("see what --remove would take", self.cleaning(work, [MAY_REMOVE], "--dry-run"))
+        if CONTROL_FAILED in verdicts:
+            return Step(
+                "check the control, and whether this is the right folder", self.command("scan", *self.given)
+            )
+        if work.findings(BY_HAND) or any(doubt.code == UNAVAILABLE for doubt in doubts):
+            return Step("deal with what is listed above, and scan again", self.scan_again())
+        if report.census in report.results:
+            piped = "search for the people who were erased: paste their table, and end it with Ctrl-D"
+            return Step(piped, self.scan_again("--requests", "-"))
+        if accepting := [word for place in work.ways_out() for word in ("--accept", place)]:
+            return Step(
+                "if you have checked that these reasons are true, record them", self.scan_again(*accepting)
+            )
+        return self.step_to_columns({doubt.column for doubt in doubts if doubt.code == NOT_SEARCHED})
+
+
 # ==== scan/run ====================================================================================
 # Search a real store.
 
-MOST_REPEATED = 3  # unread files that each result names; the report's `unread` has them all
 IMAGE_NAME = r"(?i)\.(?:png|jpe?g|gif|webp|bmp|tiff?|hei[cf]|avif)$"
 
 
-def value_result(
-    name: str, needle: int, reading: Reading, mask: Mask, checked: list[str], counts: Iterable[Count] = ()
-) -> Result:
-    places = reading.places(needle)
-    unread = [spot for spot in reading.gaps if spot.needle is None or (spot.needle == needle and not places)]
-    findings = scan_findings(places, mask.show, counts) if places else []
-    result = Result(name, checked=checked, findings=findings, problems=gap_lines(unread, mask.show))
-    result.verdict = PRESENT if places else INCONCLUSIVE if unread else ABSENT
-    return result
-
-
-def person_result(name: str, person: Request, results: Sequence[Result]) -> Result:
-    """`results` has one for each of their values."""
-    result = Result(name, checked=["text", "index"], problems=list(person.unsearched))
-    result.problems += [f"not searched: column {column!r} is too short" for column, _ in person.short_ids]
-    for (column, _), part in zip(person.values, results):
-        result.findings += [replace(finding, column=column) for finding in part.findings]
-        result.problems += [f"{problem} (column {column})" for problem in part.problems]
-    result.verdict = PRESENT if result.findings else INCONCLUSIVE if result.problems else ABSENT
-    return result
-
-
-def census_doubts(pool: ScanPool) -> list[str]:
-    """Nobody has an erased person's embedding any more, or the wording of a fact about them."""
-    left = [count for count in pool.counts if count.cause and count.number]
-    doubts = [VECTORS_LEFT] * any(count.kind == "vector" or count.with_vectors for count in left)
-    doubts = doubts or [FACTS_LEFT] * any(count.nameless for count in left)
-    return doubts + [NO_CENSUS] * bool(pool.uncounted)
-
-
-def census_result(pool: ScanPool, mask: Mask) -> Result:
-    """Finding nothing shows only that no store that we know has marked anything deleted."""
-    result = Result("census", problems=gap_lines(pool.uncounted, mask.show))
-    counts = sorted(pool.counts, key=lambda count: count[:2])
-    for one in (count for count in counts if count.number):
-        if one.cause:
-            finding = Finding(one.kind, mask.show(one.file), one.what, one.table, None, one.cause, one.number)
-            result.findings.append(replace(finding, store=one.store, store_path=mask.show(one.root)))
-        else:
-            result.notes.append(f"{one.number} {one.what} in {mask.show(one.file)}")
-    result.checked = sorted({count.what for count in counts})
-    result.verdict = PRESENT if result.findings else INCONCLUSIVE
-    return result
-
-
-def readings_by_needle(whole: Reading) -> dict[int | None, Reading]:
-    """What concerns every needle is under None."""
-    readings: dict[int | None, Reading] = defaultdict(Reading)
-    for hit in whole.hits:
-        readings[hit[0]].hits.add(hit)
-    for spot in whole.gaps:
-        readings[spot.needle].gaps.add(spot)
-    return readings
-
-
-def needle_results(pool: ScanPool, search: Search, mask: Mask) -> list[Result]:
-    """One for each person, value and vector, from what concerns it alone."""
-    readings, needles = readings_by_needle(pool.reading), itertools.count()
-    text_kinds, doubts = ["text"] if search.literal else ["text", "index"], census_doubts(pool)
-    counts = defaultdict(list)
-    for count in pool.counts:
-        counts[count.root].append(count)
-
-    def next_result(name: str, kinds: list[str]) -> Result:
-        needle = next(needles)
-        roots = {place.root for _, place in readings[needle].hits}
-        return value_result(
-            name, needle, readings[needle], mask, kinds, (c for r in roots for c in counts[r])
-        )
-
-    results = []
-    for number, person in enumerate(search.requests.people, 1):
-        shown = mask.show(person.label)
-        name = person.label if shown == printable(person.label) else f"request {number}"  # it holds a value
-        results.append(person_result(name, person, [next_result("", text_kinds) for _ in person.values]))
-        withhold(results[-1], INCONCLUSIVE, doubts)
-    results += [next_result(f"value {n + 1}", text_kinds) for n in range(len(search.values))]
-    return results + [next_result(f"vector {n + 1}", ["vector"]) for n in range(len(search.vectors))]
-
-
-def withhold(result: Result, verdict: str, problems: Sequence[str]) -> None:
-    """Any problem takes the place of `absent`."""
-    result.problems += problems
-    if problems and result.verdict == ABSENT:
-        result.verdict = verdict
-
-
-def scope_of(pool: ScanPool, paths: Sequence[str], search: Search, mask: Mask) -> dict[str, Any]:
-    """What was looked at, so that a report can stand alone. Each file is counted once."""
+def file_counts(pool: ScanPool) -> dict[str, int]:
+    """Each file is counted once."""
     names = {entry.name for entry in pool.listing.files}
-    spots = {spot.file for spot in pool.reading.gaps if spot.needle is None}
-    unread = {file if file in names else file.partition("!")[0] for file in spots}
+    gaps = {gap.file for gap in pool.reading.gaps if gap.needle is None and gap.code != PICTURE}
+    unread = {file if file in names else file.partition("!")[0] for file in gaps}
     images = {name for name in names - unread if re.search(IMAGE_NAME, name)}
-    control = len(search.needles()) - 1
+    return {"read": len(names - unread - images), "unread": len(unread), "images": len(images)}
+
+
+def scope_of(pool: ScanPool, paths: Sequence[str], seen: ScanResults) -> dict[str, Any]:
+    """What was looked at, so that a report can stand alone."""
+    search, show = seen.search, seen.show
     return {
         "time": utc_now(),
-        "paths": [mask.show(without_home(path)) for path in paths],
-        "excluded": [mask.show(glob) for glob in search.exclude],
-        "left_out": sorted(map(mask.show, pool.listing.left_out)),
-        "control_found": bool(pool.reading.places(control)) if search.controls else None,
-        "files": {"read": len(names - unread - images), "unread": len(unread), "images": len(images)},
+        "paths": [show(without_home(path)) for path in paths],
+        "excluded": [show(glob) for glob in search.exclude],
+        "left_out": sorted(map(show, pool.listing.left_out)),
+        "accepted": [
+            {"place": show(one.place.text), "reason": show(one.reason), "used": one in seen.acceptor.used}
+            for one in search.accepted
+        ],
+        "control_found": seen.control_found,
+        "files": file_counts(pool),
         "bytes": pool.total,
         "people": len(search.requests.people),
         "columns": list(search.requests.searched),
-        "other_columns": [mask.show(column) for column in search.requests.passed_over],
+        "other_columns": [show(column) for column in search.requests.passed_over],
     }
 
 
-def scan_notes(pool: ScanPool, census: Result | None) -> Iterator[str]:
-    """`census` is None where it is the result itself."""
+def scan_notes(pool: ScanPool, search: Search, results: Sequence[ScanResult]) -> Iterator[str]:
     if others := len(pool.listing.passed_over):
         yield f"passed over: {others} pipes, sockets, devices or links that lead nowhere"
-    if pool.literal:
+    if search.literal:
         yield "--literal: a plain byte search; other cases, encodings and indexes were not searched"
-    if census:
-        yield from (f"census: {f.count} {f.where} in {f.file}" for f in census.findings)
-        yield from (f"census: {line}" for line in census.notes + census.problems)
+    if any(result.name != person.label for result, person in zip(results, search.requests.people)):
+        yield "a label that holds a value is not printed; `request N` is the Nth person in the file"
+    yield from search.notes
 
 
-def cleaning_commands(
-    roots: dict[str, str], given: Sequence[str], search: Search, mask: Mask
-) -> dict[str, str]:
-    """For the name of each root, a `clean` that runs as it stands."""
-    commands, typed = {}, {os.path.realpath(path): path for path in given}
-    for root, name in roots.items():
-        path = typed.get(root, root)
-        source = os.path.normpath(path if os.path.isdir(root) else os.path.dirname(path))
-        is_nameless = os.path.basename(source) in ("", ".", "..") or without_home(source) == "~"
-        beside = os.path.normpath(os.path.join(source, "../data")) if is_nameless else source
-        free = (f"{beside}.clean{number or ''}" for number in itertools.count())
-        words = [source, next(dest for dest in free if not os.path.lexists(dest)), *search.lasting]
-        commands[mask.show(name)] = command_line("clean", *(mask.show(without_home(w)) for w in words))
-    return commands
+def stores_seen(pool: ScanPool) -> list[tuple[str, str]]:
+    """(kind, path) of those that hold a value or deleted records."""
+    stores = {(place.store, place.root or ".") for _, place in pool.reading.hits if "!" not in place.file}
+    stores |= {(count.store, count.root) for count in pool.counts if count.number and count.cause}
+    return sorted(store for store in stores if store[0] and not store[1].startswith(".."))
 
 
 def run_scan(
@@ -13814,7 +14259,7 @@ def run_scan(
     progress: bool = False,
     shown_as: Any = None,
     avoid: Sequence[Any] = (),
-) -> Report:
+) -> Report[ScanResult]:
     """Scan with checked arguments. A lone folder may be `shown_as` another path.
 
     No scratch file is made under the paths, or under those to `avoid`.
@@ -13824,29 +14269,24 @@ def run_scan(
     given = [os.fsdecode(path) for path in (paths if shown_as is None else [shown_as])]
     temp, notes = temporary_folder([*(root for root in roots if root != os.sep), *avoid])
     pool, faults = read_roots(roots, search.needles(), search.literal, progress, search.exclude, temp)
-    spots = [spot for spot in pool.reading.gaps if spot.needle is None]
-    unread_files, unread = {spot.file for spot in spots}, gap_lines(spots, mask.show)
-    pool.uncounted = {spot for spot in pool.uncounted if spot.file not in unread_files}  # said once
-    if len(unread) > MOST_REPEATED + 1:
-        unread[MOST_REPEATED:] = [f"and {len(unread) - MOST_REPEATED:,} more, which `unread` lists"]
-    scope, census = scope_of(pool, given, search, mask), census_result(pool, mask)
-    results = needle_results(pool, search, mask)
-    notes += scan_notes(pool, census if results else None)
+    seen = ScanResults(pool, search, mask, faults)
+    results, census = seen.of_needles(), seen.of_census()
     if not results:
         looked_at = "; ".join(census.checked) or "no store that the census knows"
         census.notes.append(f"looked at: {looked_at}. A census never says absent")
-    for result in results or [census]:
-        withhold(result, INCONCLUSIVE, unread)
-        if scope["control_found"] is False and result.verdict == ABSENT:
-            withhold(result, CONTROL_FAILED, ["the control was not found"])
-    if any(result.name != person.label for result, person in zip(results, search.requests.people)):
-        notes.append("a label that holds a value is not printed; `request N` is the Nth person in the file")
-    report = report_of("scan", faults, results or [census], [*notes, *search.notes])
-    report.scope, report.census, report.shared_problems = scope, census, set(unread)
-    report.unread = sorted({Gap(mask.show(spot.file), spot.code, spot.reason) for spot in spots})
-    report.options = [mask.show(without_home(word)) for word in search.words]
-    report.command = command_line("scan", *scope["paths"], *report.options)
-    report.cleaning = cleaning_commands(roots, given, search, mask)
+    report = Report("scan", results or [census], faults)
+    report.notes += [*notes, *scan_notes(pool, search, results)]
+    report.scope, report.census, report.unread = scope_of(pool, given, seen), census, seen.unread
+    report.uncounted = seen.uncounted if search.requests.people or not results else []
+    values = (pair for person in search.requests.people for pair in person.values)
+    report.name_columns = {column for column, value in values if value.kind == NAME}
+    report.has_user_ids = bool(search.requests.user_ids)
+    report.command = command_line("scan", *(mask.show(without_home(w)) for w in given + search.options()))
+    advisor = Advisor(report, roots, given, search, mask)
+    if (stores := stores_seen(pool)) and any(result.verdict != ABSENT for result in report.results):
+        advisor.ask_stores(stores)
+    words, command = advisor.next_step()
+    report.next_step = Step(f"{words} (add your --control again)" if search.controls else words, command)
     return report
 
 
@@ -13858,19 +14298,21 @@ def scan(
     columns: Iterable[str] | str | None = None,
     label: str | None = None,
     exclude: Iterable[str] | str = (),
+    accept: Mapping[str, str] | Iterable[str] | str = (),
     control: str | None = None,
     literal: bool = False,
     allow_present: bool = False,
     progress: bool = False,
-) -> Report:
+) -> Report[ScanResult]:
     """Search real files, read-only, for people, values and vectors. With none, take a census.
 
-    `requests` is the path of a CSV file, or a dict for each person. `control` is a value that is
-    known to be there. Raises UsageError on wrong use.
+    `requests` is the path of a CSV or .xlsx file, or a dict for each person. `accept` maps places to the
+    reasons why what they hold may stay. `control` is a value that is known to be there.
+    Raises UsageError on wrong use.
     """
     search = checked_search(
         values=values, vectors=vectors, requests=requests, columns=columns, label=label,
-        exclude=exclude, control=control, literal=literal,
+        exclude=exclude, accept=accept, control=control, literal=literal,
     )  # fmt: skip
     report = run_scan([path for items in paths for path in as_list(items)], search, progress)
     report.allow_present = allow_present
@@ -14614,11 +15056,11 @@ def clear_leftovers(parent: Path, source: Path, dry_run: bool) -> Iterator[str]:
 MOST_UNITS = 40  # in a report for people, after those that are alike were joined
 
 
-class CleanReport(Report):
+class CleanReport(Report[ScanResult]):
     """A scan of the copy, with the stores that were found in SOURCE."""
 
     def __init__(self, source: str, dest: str) -> None:
-        super().__init__("clean", "ok", environment(), [])
+        super().__init__("clean", [])
         self.source, self.dest = source, dest  # as they are shown
         self.stores: list[Unit] = []
         self.written = self.swapped = False
@@ -14626,25 +15068,26 @@ class CleanReport(Report):
         self.old = ""  # where the original is after the swap, as a word of a command
         self.found = ""  # what the scan came to, in words
 
-    def take_scan(self, scanned: Report) -> None:
+    def take_scan(self, scanned: Report[ScanResult]) -> None:
         """The census is a result only where it found something, or could not look."""
         vars(self).update(vars(scanned), job="clean", notes=self.notes + scanned.notes, written=True)
         self.results = [result for result in self.results if result is not self.census]
-        census = self.census or Result()
+        census = self.census or ScanResult()
         self.found = f"the census finds {'' if census.findings else 'no '}deleted records"
         self.found += f"; {tally(self)}" if self.results else ""
-        self.results += [census] if census.findings or census.problems else []
+        if census.findings or census.problems:
+            self.results.append(census)
 
     def fail(self, cause: str) -> None:
-        self.results = [Result("clean", verdict=ERROR, problems=[cause])]
+        self.results = [ScanResult("clean", ERROR, problems=[cause])]
         for unit in (unit for unit in self.stores if unit.state == CLEANED):
             unit.state = PLANNED
 
     def complete(self, show: Callable[[str], str]) -> None:
-        """A file's name or a library's message may hold a value. Only that clause is hidden."""
+        """A file's name or a library's message may hold a value."""
 
         def masked(lines: list[str]) -> list[str]:
-            return [show(re.sub(r"[^\s:;][^:;]*", lambda clause: show(clause[0]), line)) for line in lines]
+            return list(map(show, lines))
 
         self.source, self.dest, self.notes = show(self.source), show(self.dest), masked(self.notes)
         self.old, self.swap_command = show(self.old), show(self.swap_command)
@@ -14661,10 +15104,9 @@ class CleanReport(Report):
             alike[unit.state, unit.store, tuple(unit.notes)].append(unit)
         for (state, store, notes), units in alike.items():
             memory = max(unit.memory for unit in units)
-            said = "; ".join([*notes, *[f"took {memory / 1e6:,.0f} MB of memory"] * bool(memory)])
-            lines.append(
-                (state, f"{store} in {listed((u.path for u in units), FEW)}{': ' * bool(said)}{said}")
-            )
+            said = "; ".join([*notes, f"took {memory / 1e6:,.0f} MB of memory"] if memory else notes)
+            where = f"{store} in {listed((unit.path for unit in units), FEW)}"
+            lines.append((state, f"{where}: {said}" if said else where))
         return Section("Stores", shortened(lines, MOST_UNITS) or [("", "none was recognised")])
 
     def more_json(self) -> dict[str, Any]:
@@ -14673,33 +15115,32 @@ class CleanReport(Report):
         folders = {"source": self.source, "dest": self.dest, "written": self.written, "swapped": self.swapped}
         return {**folders, "stores": stores}
 
-    def closing(self) -> list[str]:
-        source, dest = unbroken(self.source), unbroken(self.dest)
+    def step_after(self, again: str) -> Step:
+        """`again` repeats the run, and writes."""
+        if not self.written:
+            return Step("mend that, and run" if self.results else "stop the application, and run", again)
+        rest = "" if self.ok else ". Then scan again, for the way to deal with what is left"
+        if self.swapped:
+            remove = "rmdir /s" if os.name == "nt" else "rm -r"
+            return Step(
+                f"try the application, and once it works, remove the old folder{rest}", f"{remove} {self.old}"
+            )
+        return Step(
+            f"before the application starts again, put the copy in its place{rest}", self.swap_command
+        )
+
+    def outcome(self) -> str:
+        source, dest, old = map(unbroken, (self.source, self.dest, self.old))
         states = Counter(unit.state for unit in self.stores).items()
         stores = ", ".join(f"{counted(number, 'store')} {state}" for state, number in states) or "no store"
-        if not self.written:
-            outcome, step = (
-                ("see why above", "mend that") if self.results else (stores, "stop the application")
-            )
-            again = [f"Next: {step}, and run:", unbroken(self.command.replace(" --dry-run", "", 1))]
-            what = f"{source} was left as it is" if source == dest else f"{dest} was not written"
-            return [f"Outcome: {what}; {outcome}.", *again, "SOURCE still holds the data."]
-        by_hand = " Then follow the do: lines." if WorkList(self).by_hand else ""
         if self.swapped:
-            return [
-                f"Outcome: {source} is now the clean copy; {stores}; {self.found}.",
-                f"The old folder holds the data until you remove it.{by_hand}",
-                "Next: try the application, and once it works:",
-                unbroken(f"{'rmdir /s' if os.name == 'nt' else 'rm -r'} {self.old}"),
-            ]
-        return [
-            f"Outcome: {dest} is written; {stores}; {self.found}.",
-            f"SOURCE holds the data until you remove it. The command below leaves it at {unbroken(self.old)}."
-            + by_hand,
-            "Next: before the application starts again, put the copy in its place"
-            + (" (it is or contains a mount point):" if "cp -a" in self.swap_command else ":"),
-            unbroken(self.swap_command),
-        ]
+            kept = f"{old} holds the data until you remove it"
+            return f"{source} is now the clean copy; {stores}; {self.found}. {kept}"
+        if self.written:
+            kept = f"SOURCE holds the data until you remove it; the swap leaves it at {old}"
+            return f"{dest} is written; {stores}; {self.found}. {kept}"
+        what = f"{source} was left as it is" if source == dest else f"{dest} was not written"
+        return f"{what}; {'see why above' if self.results else stores}. SOURCE still holds the data"
 
     @property
     def exit_code(self) -> int:
@@ -14922,9 +15363,11 @@ def run_clean(options: CleanOptions, search: Search, progress: bool) -> CleanRep
     except (NotWritten, StepFailed, OSError) as error:
         report.fail(str(error) if isinstance(error, NotWritten) else describe(error))
     report.complete(run.show)
-    report.options = [run.show(without_home(word)) for word in search.words]
     where = [report.source, "--swap" if options.swap else report.dest]
-    report.command = command_line("clean", *where, *options.flags(), *report.options)
+    searching = [run.show(without_home(word)) for word in search.options(typed_values=False)]
+    report.command = command_line("clean", *where, *options.flags(), *searching)
+    writing = options._replace(dry_run=False).flags()
+    report.next_step = report.step_after(runnable("clean", *where, *writing, *searching))
     return report
 
 
@@ -15052,7 +15495,7 @@ class BackendSession:
         self.name, self.app, self.plan, self.runner, self.named = name, app, plan, runner, named
         self.backend = App if app else BACKENDS[name]
         self.options = plan.options.get(name, {})
-        self.results: list[Result] = []
+        self.results: list[TrialResult] = []
         self.notes: list[str] = []
         self.loaded, self.service = Loaded(), self.at("")
         self.child: Child | None = None
@@ -15082,8 +15525,8 @@ class BackendSession:
         except StepFailed as error:
             raise type(error)(f"{self.step}: {without_paths(str(error))}") from None
 
-    def new_result(self, scenario: str, way: str, **known: Any) -> Result:
-        result = Result(self.name, version=self.loaded.version, scenario=scenario, delete=way, **known)
+    def new_result(self, scenario: str, way: str, **known: Any) -> TrialResult:
+        result = TrialResult(self.name, version=self.loaded.version, scenario=scenario, delete=way, **known)
         self.results.append(result)
         return result
 
@@ -15134,14 +15577,13 @@ RELEASED_WORDING = {
 }
 
 
-def unseen_in(row: dict[str, Any]) -> Iterator[dict[str, str]]:
-    if "unseen" in row:
-        yield from row["unseen"]
-        return
+def migrate_row(row: dict[str, Any]) -> None:
+    """Give a row of 0.1.0 its codes. Nothing else reads a problem's words."""
+    row["unseen"] = []
     for problem in row.get("problems", ()):
         file, named, reason = problem.partition(": ")
         code = next(code for code, words in RELEASED_WORDING.items() if re.search(words, reason or file))
-        yield {"file": file if named else "", "code": code}
+        row["unseen"].append({"file": file if named else "", "code": code})
 
 
 def unseen_key(file: str, code: str) -> str:
@@ -15177,12 +15619,14 @@ def baseline_in(report: dict[str, Any]) -> Baseline:
         raise UsageError("--baseline takes a report of the self-check, not of scan")
     known = Baseline(str(report.get("environment", {}).get("tool")), {}, set())
     for row in (row for row in report["results"] if row["verdict"] != NOT_INSTALLED):
+        if "unseen" not in row:
+            migrate_row(row)
         findings = [
             Finding(f["kind"], f["file"], "", f.get("table"), f.get("live"), f.get("cause"))
             for f in row["findings"]
         ]
         key, is_present = (row["name"], row["scenario"], row["delete"]), row["verdict"] == PRESENT
-        known.rows[key] = residue_keys(findings, row["api_returns"], unseen_in(row)) if is_present else None
+        known.rows[key] = residue_keys(findings, row["api_returns"], row["unseen"]) if is_present else None
         if is_present or row["verdict"] == ABSENT:
             known.measured.add(key)
     return known
@@ -15201,7 +15645,7 @@ def load_baseline(path: str | os.PathLike[str]) -> Baseline:
         raise UsageError(f"--baseline {path} is not a report made with --format json") from None
 
 
-def sort_residue(result: Result, old: Residue | None) -> dict[str, list[str]]:
+def sort_residue(result: TrialResult, old: Residue | None) -> dict[str, list[str]]:
     now = residue_keys(result.findings, result.api_returns, as_known(result.unseen or (), old or {}))
     if old is None and result.verdict == PRESENT and not now:
         now = {"": "stray process memory"}
@@ -15213,7 +15657,9 @@ def sort_residue(result: Result, old: Residue | None) -> dict[str, list[str]]:
     }
 
 
-def compare(results: list[Result], known: Baseline, sessions: Sequence[BackendSession], plan: Plan) -> None:
+def compare(
+    results: list[TrialResult], known: Baseline, sessions: Sequence[BackendSession], plan: Plan
+) -> None:
     """Sort each result's residue into known, new and gone, and add the rows that are due and missing."""
     named, had = sessions[0].named, {name for name, _, _ in known.rows}
     names = {session.name for session in sessions} if named else had  # a run that names none stands for all
@@ -15232,7 +15678,7 @@ def compare(results: list[Result], known: Baseline, sessions: Sequence[BackendSe
             result.baseline = sort_residue(result, known.rows.get(key))
     for name, scenario, way in sorted(due):
         problem = "the baseline has this row, and this run lacks it"
-        results.append(Result(name, scenario=scenario, delete=way, problems=[problem]))
+        results.append(TrialResult(name, scenario=scenario, delete=way, problems=[problem]))
 
 
 # ==== selfcheck/judge =============================================================================
@@ -15267,7 +15713,7 @@ class Judge:
                 share = f"{count} of {len(records.watched)} records"
                 self.unseen[part] = f"the {part} was not visible on disk before the delete ({share})"
 
-    def verdict(self, now: Sighting, compaction_fault: str = "") -> Result:
+    def verdict(self, now: Sighting, compaction_fault: str = "") -> TrialResult:
         """The first that applies."""
         result = self.residue(now)
         if lost := self.control_fault(now):
@@ -15287,11 +15733,11 @@ class Judge:
             result.verdict = INCONCLUSIVE if result.problems else ABSENT
         return result
 
-    def residue(self, now: Sighting) -> Result:
+    def residue(self, now: Sighting) -> TrialResult:
         surfaces = [surface for surface, ids in now.api.items() if self.targets.intersection(ids)]
         on_disk = {id for id in self.targets if now.places.get(id)}
         places = [place for id in on_disk for place in now.places[id]]
-        return Result(
+        return TrialResult(
             api_returns=surfaces,
             findings=trial_findings(places, self.records.show, deleted="query" not in surfaces),
             recovered=len(self.targets & on_disk.union(*now.api.values())),
@@ -15377,7 +15823,7 @@ class Trial:
         self.unsettled = ""
         self.show: Callable[[str], str] = printable  # until there are markers to hide
 
-    def run(self, result: Result) -> Calibration | None:
+    def run(self, result: TrialResult) -> Calibration | None:
         setup = None
         try:
             setup = self.calibrate()
@@ -15431,7 +15877,7 @@ class Trial:
         }
         self.service.delete(self.way, what[self.way])
 
-    def compact(self, setup: Calibration) -> Result:
+    def compact(self, setup: Calibration) -> TrialResult:
         fault = ""
         try:
             self.service.compact()
@@ -15507,7 +15953,7 @@ def remarks_on(setup: Calibration, verdict: str) -> Iterator[str]:
         yield "write() returned vectors that do not tell records apart"
 
 
-def keep_store(trial: Trial, setup: Calibration | None, result: Result, parent: Path) -> None:
+def keep_store(trial: Trial, setup: Calibration | None, result: TrialResult, parent: Path) -> None:
     """--keep: copy the store as it was judged, with the markers to look for."""
     import shutil
 
@@ -15528,7 +15974,7 @@ def keep_store(trial: Trial, setup: Calibration | None, result: Result, parent: 
 CLEAN_CALL = "clean(source, dest)\n"
 
 
-def purge_store(trial: Trial, setup: Calibration, result: Result) -> None:
+def purge_store(trial: Trial, setup: Calibration, result: TrialResult) -> None:
     backend = trial.session.backend
     if trial.session.app:
         result.notes.append("--purge knows no remedy for an --app")
@@ -15549,12 +15995,12 @@ def purge_store(trial: Trial, setup: Calibration, result: Result) -> None:
             clean_in_place(trial, [*setup.records.subjects, *(t.id for t in setup.records.targets)])
         after = judge_remedy(trial, setup)
     except NotWritten as error:
-        after = Result(verdict=CONTROL_FAILED, problems=[trial.failure(error)])
+        after = TrialResult(verdict=CONTROL_FAILED, problems=[trial.failure(error)])
     except (StepFailed, CannotClean) as error:
-        after = Result(verdict=ERROR, problems=[trial.failure(error)])
+        after = TrialResult(verdict=ERROR, problems=[trial.failure(error)])
     result.after_purge, result.remedy = after.verdict, {"code": code, "cost": kind.cost or SQLiteStore.cost}
     left = [f"{finding.kind} left in {finding.file}" for finding in after.findings]
-    result.notes += [f"{AFTER_REMEDY}: {line}" for line in after.problems + left]
+    result.notes += [f"after the remedy: {line}" for line in after.problems + left]
 
 
 def purge_server(trial: Trial) -> str:
@@ -15579,7 +16025,7 @@ def clean_in_place(trial: Trial, users: Sequence[str]) -> None:
                 raise CannotClean(unit.notes[0])
 
 
-def judge_remedy(trial: Trial, setup: Calibration) -> Result:
+def judge_remedy(trial: Trial, setup: Calibration) -> TrialResult:
     files = trial.look(setup.needles, {})  # before asking, which hands the targets to the store again
     trial.open()
     api, kept = trial.ask(setup.records.watched), trial.ask(setup.records.survivors)["query"]
@@ -15588,6 +16034,39 @@ def judge_remedy(trial: Trial, setup: Calibration) -> Result:
     if len(kept) < len(setup.records.survivors):
         after.verdict, after.problems = CONTROL_FAILED, ["the remedy lost other records"]
     return after
+
+
+# ==== selfcheck/steps =============================================================================
+# The one command that gets the user further after a self-check.
+
+CORE_PACKAGES = "chromadb mem0ai lancedb qdrant-client inspeximus"
+
+
+def selfcheck_step(report: Report[TrialResult], options: Sequence[str], baseline: str, purged: bool) -> Step:
+    """`options` are those of the run, without its backends and its baseline."""
+    results = [result for result in report.results if result.required]
+    names = [name for name in rows_of(report) if name in BACKENDS]
+    failing = list({result.name: None for result in results if report.fails(result)})
+    curable = [name for name in failing if name in BACKENDS]
+    if report.instrument != "ok":
+        return Step("mend what is said above, and run again", report.command)
+    if list(rows_of(report)) == ["sqlite"] and len(results) < len(report.results) and report.ok:
+        words = f"no memory backend is installed in {this_python()}, so only SQLite itself was checked"
+        return Step(
+            f"{words}. Use your application's Python, or install some", f"pip install {CORE_PACKAGES}"
+        )
+    if failing and baseline:
+        saving = command_line(*names, *options, "--format", "json", "--output", baseline)
+        return Step("mend it, or save it as known", saving)
+    if curable and not purged:
+        return Step(
+            "see what removes it", command_line(*(names if options else curable), *options, "--purge")
+        )
+    if any(result.verdict == NOT_INSTALLED for result in results):
+        return Step("install it, and run again", report.command)
+    if any(result.undecided for result in results) or curable != failing:
+        return Step("mend it, and run again", report.command)
+    return Step("look at a real store", command_line("scan", "--help"))
 
 
 # ==== selfcheck/until_gone ========================================================================
@@ -15753,12 +16232,9 @@ def nearby(path: str | os.PathLike[str]) -> str:
     return printable(os.path.basename(inside) if os.path.isabs(inside) else inside)
 
 
-def command_for(
-    sessions: Sequence[BackendSession], plan: Plan, baseline: str | os.PathLike[str] | None
-) -> str:
-    """The command that reproduces a run, without the user's paths."""
-    words = [p.name for p in sessions if not p.app and any(result.required for result in p.results)]
-    words += [word for p in sessions if p.app for word in ("--app", nearby(p.app))]
+def options_for(sessions: Sequence[BackendSession], plan: Plan) -> list[str]:
+    """Those that reproduce a run, without the user's paths."""
+    words = [word for p in sessions if p.app for word in ("--app", nearby(p.app))]
     if tuple(plan.scenarios) != DEFAULT_SCENARIOS:
         words += ["--scenario", "all" if plan.scenarios[1:] else plan.scenarios[0]]
     if list(plan.ways) != ["id"]:
@@ -15770,10 +16246,17 @@ def command_for(
     for name, options in plan.options.items():
         for key, value in options.items():
             words += ["--set", f"{name}.{key}={('off', 'on')[value] if isinstance(value, bool) else value}"]
-    return command_line(*words, *([] if baseline is None else ["--baseline", nearby(baseline)]))
+    return words
 
 
-def run_sessions(sessions: Sequence[BackendSession], runner: JobRunner) -> list[Result]:
+def void_verdicts(results: Iterable[TrialResult]) -> None:
+    """After a fault of the instrument."""
+    for result in (result for result in results if result.verdict != NOT_INSTALLED):
+        result.verdict, result.problems = INCONCLUSIVE, ["the instrument is BROKEN"]
+        result.after_delete = result.after_purge = result.writes_until_gone = None
+
+
+def run_sessions(sessions: Sequence[BackendSession], runner: JobRunner) -> list[TrialResult]:
     def status() -> str:
         steps = [f"{p.name}: {p.step}" for p in sessions if p.step]
         return "  ".join(steps or [f"{p.name}: starting" for p in sessions if not p.results])
@@ -15797,7 +16280,7 @@ def selfcheck(
     timeout: float = 120,
     keep: str | os.PathLike[str] | None = None,
     progress: bool = False,
-) -> Report:
+) -> Report[TrialResult]:
     """Run the experiment on scratch stores. With no backend and no app, on all that are installed.
 
     The arguments are the command line's; `options` is --set. Raises UsageError on wrong use.
@@ -15815,13 +16298,17 @@ def selfcheck(
     results = run_sessions(sessions, runner)
     if known is not None:
         compare(results, known, sessions, plan)
-    notes = temporary_folder()[1] + [note for session in sessions for note in session.notes]
-    report = report_of("selfcheck", faults, results, notes)
-    report.command, report.allow_present = command_for(sessions, plan, baseline), allow_present
-    report.baseline = known is not None
+    if faults:
+        void_verdicts(results)
+    report = Report("selfcheck", results, faults)
+    report.notes += temporary_folder()[1] + [note for session in sessions for note in session.notes]
+    report.allow_present, report.baseline = allow_present, known is not None
     if known and known.measured.isdisjoint((r.name, r.scenario, r.delete) for r in results):
         report.baseline_warning = NOTHING_MEASURED
-        report.notes.append(NOTHING_MEASURED)
+    names = [p.name for p in sessions if not p.app and any(result.required for result in p.results)]
+    words, saved = options_for(sessions, plan), "" if baseline is None else nearby(baseline)
+    report.command = command_line(*names, *words, *(["--baseline", saved] if saved else []))
+    report.next_step = selfcheck_step(report, words, saved, purge)
     return report
 
 
@@ -15915,7 +16402,7 @@ def check_outputs(arguments: argparse.Namespace, inputs: Sequence[str]) -> None:
         raise UsageError("--output would overwrite a receipt log; --receipt appends to one")
 
 
-def deliver(report: Report, arguments: argparse.Namespace) -> int:
+def deliver(report: Report[Any], arguments: argparse.Namespace) -> int:
     text = report.render(arguments.format)
     try:
         if arguments.output:
@@ -15935,8 +16422,7 @@ def deliver(report: Report, arguments: argparse.Namespace) -> int:
 
 SCAN_HELP = f"""\
 examples:
-  %(prog)s ./data --requests erased.csv --label ticket
-                                                      one verdict for each person
+  %(prog)s ./data --requests erased.csv  one verdict for each person
   %(prog)s ./data --values erased.txt    one value a line
   %(prog)s ./data --values -             from standard input
   %(prog)s ./data                        count deleted records
@@ -15950,16 +16436,17 @@ def add_search_options(parser: argparse.ArgumentParser) -> None:
     repeatable(
         "--requests",
         metavar="FILE",
-        help="a CSV or TSV with a header, one person a row; - for standard input",
+        help="CSV or .xlsx, one person a row; - for standard input",
     )
     repeatable("--columns", metavar="A,B", help="to search for; default: name, e-mail, phone, address, id")
-    repeatable("--label", metavar="COLUMN", help="printed as each person's name, and not searched")
+    repeatable("--label", metavar="COLUMN", help="printed in place of a name; default: the ticket")
     # Both go to one list, so that values are numbered in the order given.
     repeatable("--value", dest="values", metavar="TEXT", help="repeatable")
     repeatable("--values", type=Path, metavar="FILE", help="one a line; - for standard input")
     repeatable("--vectors", metavar="FILE", help="JSON arrays of numbers")
     repeatable("--control", metavar="TEXT", help="a value that must be found, or nothing is absent")
     repeatable("--exclude", metavar="GLOB", help="a relative path to leave out; repeatable")
+    repeatable("--accept", metavar="PLACE=REASON", help="what is found there may stay; repeatable")
     add("--literal", action="store_true", help="plain byte search: no other cases or encodings")
 
 
@@ -15976,13 +16463,14 @@ def search_from(given: argparse.Namespace) -> Search:
     values, sources = list[str](), list[tuple[str, str]]()
     for item in given.values:
         values += read_values(str(item)) if isinstance(item, Path) else [item]
-        sources.append(("--values", str(item)) if isinstance(item, Path) else ("--value", "TEXT"))
+        sources.append(("--values", str(item)) if isinstance(item, Path) else ("--values", "-"))
     return checked_search(
         values=values,
         vectors=[vector for source in given.vectors for vector in read_vectors(source)],
         columns=",".join(given.columns) if given.columns else None,
         literal=given.literal,
         exclude=given.exclude,
+        accept=given.accept,
         sources=sources + [("--vectors", source) for source in given.vectors],
         **{name: items[0] for name, items in single.items() if items},
     )

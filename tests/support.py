@@ -58,7 +58,8 @@ def read(folder, *needles, libraries=True):
 def verdict(folder, needle, **how):
     """What the reader makes of a folder, without the child processes of a scan."""
     reading = read(folder, needle, **how)
-    return es.value_result("value", 0, reading, es.Mask([]), []).verdict
+    gaps = [es.Problem(gap.code, gap.reason) for gap in reading.gaps if gap.code != es.PICTURE]
+    return es.scan_verdict(es.scan_findings(reading.places(0), str, []), gaps)
 
 
 def verdict_on(folder, data, needle, name="data", **how):

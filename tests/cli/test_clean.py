@@ -34,12 +34,12 @@ def test_what_is_left_is_listed(old):
     assert (done.returncode, done.stderr, MAIL in done.stdout) == (1, "", False)
     for words in (
         "cleaned: sqlite in app/notes.db",
-        "logs/app.log: T-1",
+        "logs/app.log: ",
         "1 of 2 people PRESENT",
-        "paths: new",
+        "scanned: new",
     ):
         assert words in flat(done.stdout)
-    assert "SOURCE holds the data until you remove it." in flat(done.stdout)
+    assert "SOURCE holds the data until you remove it" in flat(done.stdout)
     assert ".erasure-clean" not in done.stdout + (old.parent / "log").read_text()
     assert (es.verify("log").receipts, json.loads((old.parent / "log").read_text())["complete"]) == (1, False)
 
@@ -47,7 +47,7 @@ def test_what_is_left_is_listed(old):
 def test_the_command_that_a_scan_advises_removes_what_it_found(old):
     (old / "logs/app.log").unlink()
     found = run("scan", "old", "--requests", "erased.csv").stdout
-    assert "do: app/notes.db: write a clean copy" in found
+    assert "clean removes this:\n  app/notes.db" in found
     done = run(*shlex.split(found.splitlines()[-1])[2:])
     assert done.returncode == 0
     subprocess.run(done.stdout.splitlines()[-1], shell=True, check=True)
@@ -84,7 +84,7 @@ def test_a_dry_run_writes_nothing(old):
     done = run("clean", "old", "new", "--dry-run", "--user", "marta-7", "--value", MAIL)
     assert (done.returncode, tree(old.parent)) == (0, before)
     assert "planned: sqlite in app/notes.db: rewrites" in done.stdout
-    assert "clean old new --user ID --value TEXT\n" in done.stdout
+    assert "clean old new --user ID\n" in done.stdout
 
 
 def test_an_excluded_path_is_copied_as_it_is(old):

@@ -20,13 +20,13 @@ def test_the_next_commands_lead_from_residue_to_a_real_store():
     assert "Outcome: 1 of 1 backend PRESENT." in first
     second = run(*next_words(first)).stdout
     assert "after the remedy: absent" in second
-    assert next_words(second) == ["scan", "FOLDER"]
+    assert next_words(second) == ["scan", "--help"]
 
 
 @pytest.mark.parametrize("format", ["text", "markdown", "junit"])
 def test_our_words_are_defined_where_they_appear(format):
-    report = es.Report("selfcheck", "ok", es.environment(), [])
-    report.results = [es.Result("app", scenario=s, delete="id", verdict="PRESENT") for s in es.SCENARIOS]
+    report = es.Report("selfcheck", [])
+    report.results = [es.TrialResult("app", scenario=s, delete="id", verdict="PRESENT") for s in es.SCENARIOS]
     words = " ".join(report.render(format).split())
     assert all(f"{scenario}: a " in words for scenario in es.SCENARIOS)
     assert "the reader's test of itself" in words
@@ -36,8 +36,8 @@ def test_markdown_has_a_reproduction_for_each_cause():
     findings = [
         es.Finding("text", "history.db", "", cause=cause) for cause in ("mem0.history", "mem0.messages")
     ]
-    result = es.Result("mem0", scenario="quiet", delete="id", verdict="PRESENT", findings=findings)
-    text = es.Report("selfcheck", "ok", es.environment(), [result]).render("markdown")
+    result = es.TrialResult("mem0", scenario="quiet", delete="id", verdict="PRESENT", findings=findings)
+    text = es.Report("selfcheck", [result]).render("markdown")
     assert all(f"```python\n{es.reproduction('mem0', f.cause)}```" in text for f in findings)
 
 
@@ -49,10 +49,8 @@ def test_a_baseline_that_measured_nothing_warns_and_can_be_saved_anew(tmp_path, 
     (tmp_path / "ci/known.json").write_text(json.dumps(stored))
     failed = es.selfcheck("sqlite", baseline=tmp_path / "ci/known.json", **LEAKY)
     assert failed.render().startswith("Baseline FAILED: 1 new finding\n  warning: nothing that")
-    assert (failed.notes, failed.command.endswith("--baseline ci/known.json")) == (
-        [es.NOTHING_MEASURED],
-        True,
-    )
+    assert json.loads(failed.render("json"))["notes"] == [es.NOTHING_MEASURED]
+    assert failed.command.endswith("--baseline ci/known.json")
     run(*next_words(failed.render()))
     passed = run(*next_words(failed.command))
     assert (passed.returncode, "warning" in passed.stdout) == (0, False)
@@ -61,7 +59,7 @@ def test_a_baseline_that_measured_nothing_warns_and_can_be_saved_anew(tmp_path, 
 
 def test_a_digit_in_a_name_is_shown_and_not_compared():
     old, new = ([es.Finding("text", f"mem0/log{number}", "")] for number in (1, 2))
-    result = es.Result(verdict="PRESENT", findings=new)
+    result = es.TrialResult(verdict="PRESENT", findings=new)
     assert es.sort_residue(result, es.residue_keys(old, [], []))["known"] == ["text in mem0/log2"]
 
 

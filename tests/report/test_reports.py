@@ -40,7 +40,7 @@ def test_no_path_user_or_control_character(mixed, format):
     text = mixed.render(format)
     assert "cannot flush .../rows" in " ".join(text.split())
     assert not re.search(rf"\x1b|/tmp|\b{getpass.getuser()}\b", text)
-    assert "self-attestation" in text
+    assert "legal compliance" in text
 
 
 def test_text_says_that_a_finding_is_unexplained(mixed):
@@ -173,7 +173,7 @@ def test_a_receipt_is_the_report_and_holds_no_value(tmp_path):
     assert [e["prev"] for e in entries] == [None, es.digest(lines[0])]
     assert not any(word.encode() in b"".join(lines) for word in (MAIL, es.digest(MAIL.encode())))
     done = run("verify", tmp_path / "log")
-    assert (done.returncode, es.digest(lines[1]) in done.stdout, "self-attestation" in done.stdout) == (
+    assert (done.returncode, es.digest(lines[1]) in done.stdout, "legal compliance" in done.stdout) == (
         0,
         1,
         1,
@@ -245,7 +245,7 @@ def test_a_stale_copy_counts_for_a_baseline_only_without_its_live_row():
     ],
 )
 def test_a_receipt_is_complete_only_if_all_is_absent(tmp_path, verdict, fields, complete):
-    report = es.report_of("selfcheck", [], [es.Result("store", scenario="quiet", verdict=verdict)], [])
+    report = es.Report("selfcheck", [es.TrialResult("store", scenario="quiet", verdict=verdict)])
     vars(report).update(fields)
     es.append_receipt(tmp_path / "log", report)
     assert json.loads((tmp_path / "log").read_text())["complete"] is complete

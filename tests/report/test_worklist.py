@@ -68,10 +68,9 @@ def test_fifty_people_fit_on_a_page_with_each_thing_once(crowded):
     assert len(text.splitlines()) <= 120
     assert all(person["ticket"] in text for person in PEOPLE)
     assert f"  {DEEP}:" in text
-    assert "app log.txt: T-100, by name " in words
-    assert "uploads/2025/ (300 files)" in text
-    assert [words.count(part) for part in (".7z", "without secure_delete", "a clean copy:")] == [0, 1, 2]
-    assert "do: backup.tar.gz: a copy in an archive" in words
+    assert "app log.txt: T-100 (by name alone: may be a namesake)" in words.replace("1 line (1); ", "")
+    assert "--accept 'uploads/2025/*.7z=checked by hand': 300 files" in words
+    assert "--accept 'backup.tar.gz=a backup that will expire'" in words
     assert "Outcome: 49 of 50 people PRESENT, 1 inconclusive." in words
     assert " clean " in text.splitlines()[-1]
 
@@ -86,7 +85,7 @@ def test_unread_files_are_listed_once_and_not_for_each_person(crowded):
 @pytest.mark.parametrize("format", ["text", "json", "markdown", "junit"])
 def test_every_format_has_the_scope_and_no_value(crowded, format):
     text = crowded.render(format)
-    assert all(part in text for part in (crowded.scope["time"], crowded.scope["paths"][0], "T-149", "images"))
+    assert all(part in text for part in (crowded.scope["time"], crowded.scope["paths"][0], "T-149", "image"))
     assert not [word for word in FIRST + LAST if word.lower() in text.lower()]
 
 
@@ -100,26 +99,24 @@ def small(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_a_live_row_is_named_with_its_rowid_and_person(small):
-    words = " ".join(es.scan("my data", requests="erased.csv", label="ticket").render().split())
-    assert "memory.db (sqlite) leftover bytes: T-100" in words
-    assert "table notes, live row, rowid 2: T-106 " in words
-    assert "do: memory.db: delete the record through its application" in words
-    assert "a live row need not be a live record" in words
+def test_a_live_row_is_told_from_what_clean_removes(small):
+    words = " ".join(es.scan("my data", requests="erased.csv").render().split())
+    assert "clean removes this: memory.db (sqlite): leftover bytes; T-100 why: " in words
+    assert re.search("memory.db:notes: [^:]*; T-106 ", words)
     assert "T-112 absent" in words
 
 
 def test_another_spelling_is_named(small):
     report = es.scan("my data", values=" ".join(reversed(PEOPLE[6]["name"].split())))
-    assert f"rowid 2, {report.results[0].findings[-1].spelling}:" in " ".join(report.render().split())
+    assert f"; {report.results[0].findings[-1].spelling}; value 1" in " ".join(report.render().split())
 
 
 @pytest.mark.parametrize(
     "cwd, words, dest",
     [
-        (".", ["my data/", "--requests", "erased.csv", "--label", "ticket"], "my data.clean"),
+        (".", ["my data/", "--requests", "erased.csv", "--label", "ticket"], "my data"),
         (".", ["my data/memory.db", "--value", PEOPLE[0]["email"]], "my data.clean"),
-        (".", ["erased.csv", "my data", "--values", "-"], "my data.clean"),
+        (".", ["erased.csv", "my data", "--values", "-"], "my data"),
         ("my data", [".", "--value", PEOPLE[0]["email"], "--control", PEOPLE[6]["name"]], "data.clean2"),
     ],
 )
@@ -127,7 +124,6 @@ def test_the_last_line_is_a_clean_command_that_runs_as_it_stands(small, cwd, wor
     for taken in ("data.clean", "data.clean1"):
         (small / taken).mkdir()
     lines = run("scan", *words, cwd=cwd, input=PEOPLE[0]["email"]).stdout.splitlines()
-    assert lines[-1].strip() in map(str.strip, lines[:-1])  # the do: line has it too
     assert run(*shlex.split(lines[-1])[2:], cwd=cwd).returncode == ("--requests" in words)
     assert PEOPLE[0]["email"].encode() not in (small / dest / "memory.db").read_bytes()
 

@@ -479,12 +479,13 @@ def vector_chunks(path, validity):
 
 
 @pytest.mark.parametrize(
-    "validity, problems", [(b"\1", []), (b"\0", [es.VECTORS_LEFT]), (None, [es.NO_CENSUS])]
+    "validity, problems", [(b"\1", []), (b"\0", [es.MAY_BE_THEIRS]), (None, [es.DAMAGED])]
 )
 def test_a_person_is_absent_only_if_the_census_saw_no_deleted_vector(store, validity, problems):
     vector_chunks(store / "vectors.db", validity)
     person, value = es.scan(store, requests=[{"name": NAME}], values=NAME).results
-    assert (person.verdict, person.problems) == ("inconclusive" if problems else "absent", problems)
+    assert person.verdict == ("inconclusive" if problems else "absent")
+    assert [doubt.code for doubt in person.doubts] == problems
     assert value.verdict == "absent"
 
 

@@ -12,13 +12,13 @@ STRAY = es.Finding("text", "*/length.bin", "unused index space", cause=es.STRAY_
 
 @pytest.mark.parametrize("old, new", [(None, ["stray process memory"]), ({}, [])])
 def test_residue_by_chance_is_new_only_in_a_row_that_was_clean(old, new):
-    assert es.sort_residue(es.Result(verdict="PRESENT", findings=[STRAY]), old)["new"] == new
+    assert es.sort_residue(es.TrialResult(verdict="PRESENT", findings=[STRAY]), old)["new"] == new
 
 
 def test_residue_whose_place_varies_is_compared_by_its_store():
     heap, log = (es.Finding("text", "any", "", cause=f"postgres.{part}") for part in ("heap", "wal"))
     known = es.residue_keys([heap], [], [])
-    result = es.Result(verdict="PRESENT", findings=[log, replace(log, kind="vector")])
+    result = es.TrialResult(verdict="PRESENT", findings=[log, replace(log, kind="vector")])
     assert es.sort_residue(result, known)["new"] == ["vector in postgres"]
 
 

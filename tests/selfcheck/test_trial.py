@@ -110,7 +110,7 @@ def test_exit_code(tmp_path, names, flags, code):
 
 
 def test_a_broken_instrument_outranks_every_verdict():
-    assert es.Report("scan", "BROKEN", {}, [es.Result("value 1", verdict="absent")]).exit_code == 3
+    assert es.Report("scan", [es.ScanResult("value 1", "absent")], ["a fault"]).exit_code == 3
 
 
 def test_junk_stays_out_of_the_report(tmp_path):

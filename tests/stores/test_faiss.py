@@ -57,7 +57,7 @@ def test_a_cut_off_index_has_no_census(tmp_path):
     path = tmp_path / "old/memory.bin"
     path.write_bytes(path.read_bytes()[:-24])
     assert es.scan(tmp_path / "old").exit_code == 3
-    assert es.scan(tmp_path / "old", requests=[{"name": NAME}]).results[0].problems == [es.NO_CENSUS]
+    assert "not counted" in es.scan(tmp_path / "old", requests=[{"name": NAME}]).results[0].problems[0]
 
 
 @pytest.mark.parametrize("hidden, expected", [([], [{"bytes"}] * 2), ([3], [{"settings"}, {"vectors"}])])

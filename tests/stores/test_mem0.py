@@ -101,7 +101,7 @@ def test_a_deleted_fact_that_names_nobody_may_be_anybodys(source):
         memory.delete(add(memory, "has epilepsy", user_id="u1"))
     shutil.rmtree(source / "qdrant")  # as with a vector server
     (person,) = es.scan(source, requests=[{"name": GONE}]).results
-    assert (person.verdict, person.problems) == ("inconclusive", [es.FACTS_LEFT])
+    assert (person.verdict, person.problems) == ("inconclusive", [str(es.NAMELESS_LEFT)])
     assert es.scan(cleaned(source, users="u1"), requests=[{"name": GONE}]).results[0].verdict == "absent"
 
 

@@ -156,4 +156,4 @@ def test_a_write_that_was_cut_off_leaves_the_entities_uncounted(tmp_path, models
             create(client, models, name)
     (source / "collection/notes_entities/storage.sqlite-journal").write_bytes(bytes(512))
     (result,) = es.scan(source, requests=[{"name": NAME}]).results
-    assert (result.verdict, result.problems) == ("inconclusive", [es.NO_CENSUS])
+    assert (result.verdict, "not counted" in result.problems[0]) == ("inconclusive", True)

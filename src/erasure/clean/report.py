@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import os
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from ..model.results import ERROR, Result
+from ..model.results import ERROR, ScanResult
 from ..report.closing import tally
+from ..report.commands import Step
 from ..report.lines import Section, counted, listed, unbroken
-from ..report.report import Report, environment
-from ..report.worklist import FEW, WorkList, shortened
+from ..report.report import Report
+from ..report.sections import shortened
+from ..report.worklist import FEW
 from .plan import CLEANED, PLANNED, UNCHANGED, Unit
 
 MOST_UNITS = 40  # in a report for people, after those that are alike were joined
 
 
-class CleanReport(Report):
+class CleanReport(Report[ScanResult]):
     """A scan of the copy, with the stores that were found in SOURCE."""
 
     def __init__(self, source: str, dest: str) -> None:
-        super().__init__("clean", "ok", environment(), [])
+        super().__init__("clean", [])
         self.source, self.dest = source, dest  # as they are shown
         self.stores: list[Unit] = []
         self.written = self.swapped = False
@@ -30,25 +31,26 @@ class CleanReport(Report):
         self.old = ""  # where the original is after the swap, as a word of a command
         self.found = ""  # what the scan came to, in words
 
-    def take_scan(self, scanned: Report) -> None:
+    def take_scan(self, scanned: Report[ScanResult]) -> None:
         """The census is a result only where it found something, or could not look."""
         vars(self).update(vars(scanned), job="clean", notes=self.notes + scanned.notes, written=True)
         self.results = [result for result in self.results if result is not self.census]
-        census = self.census or Result()
+        census = self.census or ScanResult()
         self.found = f"the census finds {'' if census.findings else 'no '}deleted records"
         self.found += f"; {tally(self)}" if self.results else ""
-        self.results += [census] if census.findings or census.problems else []
+        if census.findings or census.problems:
+            self.results.append(census)
 
     def fail(self, cause: str) -> None:
-        self.results = [Result("clean", verdict=ERROR, problems=[cause])]
+        self.results = [ScanResult("clean", ERROR, problems=[cause])]
         for unit in (unit for unit in self.stores if unit.state == CLEANED):
             unit.state = PLANNED
 
     def complete(self, show: Callable[[str], str]) -> None:
-        """A file's name or a library's message may hold a value. Only that clause is hidden."""
+        """A file's name or a library's message may hold a value."""
 
         def masked(lines: list[str]) -> list[str]:
-            return [show(re.sub(r"[^\s:;][^:;]*", lambda clause: show(clause[0]), line)) for line in lines]
+            return list(map(show, lines))
 
         self.source, self.dest, self.notes = show(self.source), show(self.dest), masked(self.notes)
         self.old, self.swap_command = show(self.old), show(self.swap_command)
@@ -65,10 +67,9 @@ class CleanReport(Report):
             alike[unit.state, unit.store, tuple(unit.notes)].append(unit)
         for (state, store, notes), units in alike.items():
             memory = max(unit.memory for unit in units)
-            said = "; ".join([*notes, *[f"took {memory / 1e6:,.0f} MB of memory"] * bool(memory)])
-            lines.append(
-                (state, f"{store} in {listed((u.path for u in units), FEW)}{': ' * bool(said)}{said}")
-            )
+            said = "; ".join([*notes, f"took {memory / 1e6:,.0f} MB of memory"] if memory else notes)
+            where = f"{store} in {listed((unit.path for unit in units), FEW)}"
+            lines.append((state, f"{where}: {said}" if said else where))
         return Section("Stores", shortened(lines, MOST_UNITS) or [("", "none was recognised")])
 
     def more_json(self) -> dict[str, Any]:
@@ -77,33 +78,32 @@ class CleanReport(Report):
         folders = {"source": self.source, "dest": self.dest, "written": self.written, "swapped": self.swapped}
         return {**folders, "stores": stores}
 
-    def closing(self) -> list[str]:
-        source, dest = unbroken(self.source), unbroken(self.dest)
+    def step_after(self, again: str) -> Step:
+        """`again` repeats the run, and writes."""
+        if not self.written:
+            return Step("mend that, and run" if self.results else "stop the application, and run", again)
+        rest = "" if self.ok else ". Then scan again, for the way to deal with what is left"
+        if self.swapped:
+            remove = "rmdir /s" if os.name == "nt" else "rm -r"
+            return Step(
+                f"try the application, and once it works, remove the old folder{rest}", f"{remove} {self.old}"
+            )
+        return Step(
+            f"before the application starts again, put the copy in its place{rest}", self.swap_command
+        )
+
+    def outcome(self) -> str:
+        source, dest, old = map(unbroken, (self.source, self.dest, self.old))
         states = Counter(unit.state for unit in self.stores).items()
         stores = ", ".join(f"{counted(number, 'store')} {state}" for state, number in states) or "no store"
-        if not self.written:
-            outcome, step = (
-                ("see why above", "mend that") if self.results else (stores, "stop the application")
-            )
-            again = [f"Next: {step}, and run:", unbroken(self.command.replace(" --dry-run", "", 1))]
-            what = f"{source} was left as it is" if source == dest else f"{dest} was not written"
-            return [f"Outcome: {what}; {outcome}.", *again, "SOURCE still holds the data."]
-        by_hand = " Then follow the do: lines." if WorkList(self).by_hand else ""
         if self.swapped:
-            return [
-                f"Outcome: {source} is now the clean copy; {stores}; {self.found}.",
-                f"The old folder holds the data until you remove it.{by_hand}",
-                "Next: try the application, and once it works:",
-                unbroken(f"{'rmdir /s' if os.name == 'nt' else 'rm -r'} {self.old}"),
-            ]
-        return [
-            f"Outcome: {dest} is written; {stores}; {self.found}.",
-            f"SOURCE holds the data until you remove it. The command below leaves it at {unbroken(self.old)}."
-            + by_hand,
-            "Next: before the application starts again, put the copy in its place"
-            + (" (it is or contains a mount point):" if "cp -a" in self.swap_command else ":"),
-            unbroken(self.swap_command),
-        ]
+            kept = f"{old} holds the data until you remove it"
+            return f"{source} is now the clean copy; {stores}; {self.found}. {kept}"
+        if self.written:
+            kept = f"SOURCE holds the data until you remove it; the swap leaves it at {old}"
+            return f"{dest} is written; {stores}; {self.found}. {kept}"
+        what = f"{source} was left as it is" if source == dest else f"{dest} was not written"
+        return f"{what}; {'see why above' if self.results else stores}. SOURCE still holds the data"
 
     @property
     def exit_code(self) -> int:

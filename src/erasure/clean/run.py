@@ -18,7 +18,7 @@ from ..process.child import Child
 from ..process.jobs import JobRunner
 from ..process.mounts import old_folder, swap_refusal
 from ..read.listing import any_fits
-from ..report.lines import command_line, without_home
+from ..report.commands import command_line, runnable, without_home
 from ..scan.run import run_scan
 from ..scan.search import Search, checked_search
 from ..stores.base import Cleaning
@@ -243,9 +243,11 @@ def run_clean(options: CleanOptions, search: Search, progress: bool) -> CleanRep
     except (NotWritten, StepFailed, OSError) as error:
         report.fail(str(error) if isinstance(error, NotWritten) else describe(error))
     report.complete(run.show)
-    report.options = [run.show(without_home(word)) for word in search.words]
     where = [report.source, "--swap" if options.swap else report.dest]
-    report.command = command_line("clean", *where, *options.flags(), *report.options)
+    searching = [run.show(without_home(word)) for word in search.options(typed_values=False)]
+    report.command = command_line("clean", *where, *options.flags(), *searching)
+    writing = options._replace(dry_run=False).flags()
+    report.next_step = report.step_after(runnable("clean", *where, *writing, *searching))
     return report
 
 

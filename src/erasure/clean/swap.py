@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ..model.errors import UsageError
 from ..process.mounts import mount_points_in, old_folder
-from ..report.lines import shell_word, without_home
+from ..report.commands import shell_word, without_home
 from ..stores.base import read_json
 from .copy import COPY_NAME, Copy, naming, write_to_disk
 

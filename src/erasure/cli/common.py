@@ -7,7 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..formats.binary import file_bytes
 from ..model.errors import UsageError
@@ -107,7 +107,7 @@ def check_outputs(arguments: argparse.Namespace, inputs: Sequence[str]) -> None:
         raise UsageError("--output would overwrite a receipt log; --receipt appends to one")
 
 
-def deliver(report: Report, arguments: argparse.Namespace) -> int:
+def deliver(report: Report[Any], arguments: argparse.Namespace) -> int:
     text = report.render(arguments.format)
     try:
         if arguments.output:

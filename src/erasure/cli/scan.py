@@ -19,8 +19,7 @@ if TYPE_CHECKING:
 
 SCAN_HELP = f"""\
 examples:
-  %(prog)s ./data --requests erased.csv --label ticket
-                                                      one verdict for each person
+  %(prog)s ./data --requests erased.csv  one verdict for each person
   %(prog)s ./data --values erased.txt    one value a line
   %(prog)s ./data --values -             from standard input
   %(prog)s ./data                        count deleted records
@@ -34,16 +33,17 @@ def add_search_options(parser: argparse.ArgumentParser) -> None:
     repeatable(
         "--requests",
         metavar="FILE",
-        help="a CSV or TSV with a header, one person a row; - for standard input",
+        help="CSV or .xlsx, one person a row; - for standard input",
     )
     repeatable("--columns", metavar="A,B", help="to search for; default: name, e-mail, phone, address, id")
-    repeatable("--label", metavar="COLUMN", help="printed as each person's name, and not searched")
+    repeatable("--label", metavar="COLUMN", help="printed in place of a name; default: the ticket")
     # Both go to one list, so that values are numbered in the order given.
     repeatable("--value", dest="values", metavar="TEXT", help="repeatable")
     repeatable("--values", type=Path, metavar="FILE", help="one a line; - for standard input")
     repeatable("--vectors", metavar="FILE", help="JSON arrays of numbers")
     repeatable("--control", metavar="TEXT", help="a value that must be found, or nothing is absent")
     repeatable("--exclude", metavar="GLOB", help="a relative path to leave out; repeatable")
+    repeatable("--accept", metavar="PLACE=REASON", help="what is found there may stay; repeatable")
     add("--literal", action="store_true", help="plain byte search: no other cases or encodings")
 
 
@@ -60,13 +60,14 @@ def search_from(given: argparse.Namespace) -> Search:
     values, sources = list[str](), list[tuple[str, str]]()
     for item in given.values:
         values += read_values(str(item)) if isinstance(item, Path) else [item]
-        sources.append(("--values", str(item)) if isinstance(item, Path) else ("--value", "TEXT"))
+        sources.append(("--values", str(item)) if isinstance(item, Path) else ("--values", "-"))
     return checked_search(
         values=values,
         vectors=[vector for source in given.vectors for vector in read_vectors(source)],
         columns=",".join(given.columns) if given.columns else None,
         literal=given.literal,
         exclude=given.exclude,
+        accept=given.accept,
         sources=sources + [("--vectors", source) for source in given.vectors],
         **{name: items[0] for name, items in single.items() if items},
     )

@@ -15,6 +15,7 @@ DAMAGED = "damaged"  # or cut off
 PAST_LIMIT = "limit"
 UNAVAILABLE = "unavailable"  # the system would not hand the file over, or it changed meanwhile
 INTERNAL = "internal"  # a bug in this tool. Nothing excuses it
+PICTURE = "picture"  # or a sound or video: a person may be in it, and no text
 IN_DOUBT = "doubt"  # something matched, and it may not be the value
 
 

@@ -65,6 +65,7 @@ class Gap(NamedTuple):
     reason: str
     format: str = ""  # set where calibration can show that the format hides nothing
     needle: int | None = None  # set where it concerns one needle only
+    install: str = ""  # what pip has to install, so that it can be read
 
 
 class Reading:

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from types import SimpleNamespace
-from typing import Any
+from typing import NamedTuple
 
 ABSENT = "absent"
 PRESENT = "PRESENT"
+ACCEPTED = "accepted"
 INCONCLUSIVE = "inconclusive"
 NOT_INSTALLED = "not-installed"
 ERROR = "error"
 CONTROL_FAILED = "control-failed"
 COMPACTION_FAILED = "compaction-failed"
 KINDS = ("text", "index", "vector")
-AFTER_REMEDY = "after the remedy"  # starts each line that says what a remedy left
 
 
 # What `clean --remove` can do with the records of a finding.
@@ -41,44 +41,86 @@ class Finding:
     row: int | None = None  # a SQLite rowid
     spelling: str | None = None  # how it differs there from the value as given
     column: str | None = None  # of the requests: which of a person's values this is
-    # The place in the user's terms, PATH:TABLE:RECORD.
-    place_path: str | None = None  # where that is not `file`, as for a Chroma folder
-    collection: str | None = None  # where that is not `table`
     records: tuple[str, ...] = ()  # line numbers, JSON keys, rowids or a store's own ids
     record_kind: str = ""  # line, row, member, record or file; empty for leftover bytes
     removal: str = ""  # empty where --remove cannot take them
+    obstacle: str = ""  # why not, or why each has to be named
+    accepted: str = ""  # the reason that --accept gave for this place
 
 
-class Result(SimpleNamespace):
-    """The verdict on one backend in one scenario, or on one value. It starts as no verdict."""
+# The codes of a scan's problems, besides those of a gap.
+BROKEN_INSTRUMENT = "instrument"
+NO_CONTROL = "control"
+NOT_SEARCHED = "not searched"  # a cell of the requests
+MAY_BE_THEIRS = "nameless"  # the census counts deleted data that names nobody
+CENSUS_ALONE = "census"  # nothing was searched for
 
-    def __init__(self, name: str = "", **known: Any) -> None:
-        self.name = name
-        self.version: str | None = None
-        self.scenario: str | None = None
-        self.delete: str | None = None
-        self.verdict: str = INCONCLUSIVE
-        self.after_delete: str | None = None
-        self.targets: int | None = None
-        self.recovered: int | None = None
-        self.api_returns: list[str] = []
-        self.checked: list[str] = []
-        self.findings: list[Finding] = []
-        self.after_delete_findings: list[Finding] = []
-        self.problems: list[str] = []  # what the reader or the backend failed at
-        self.unseen: list[dict[str, str]] | None = None  # a trial's problems, each as `file` and `code`
-        self.notes: list[str] = []
-        self.compaction: str | None = None
-        self.required: bool = True  # False for a backend that nobody named and that is not installed
-        self.after_purge: str | None = None
-        self.remedy: dict[str, str] | None = None
-        self.writes_until_gone: dict[str, int | None] | None = None
-        self.baseline: dict[str, list[str]] | None = None  # known, new and gone residue
-        vars(self).update(known)
+
+class Problem(NamedTuple):
+    """What keeps a scan from clearing somebody."""
+
+    code: str
+    reason: str
+    file: str = ""
+    column: str = ""  # of the requests
+    is_match: bool = False  # something was seen there that may be the value
+    install: str = ""  # what pip has to install, so that the file can be read
+    accepted: str = ""  # the reason that --accept gave for this place
+
+    def __str__(self) -> str:
+        text = f"{self.file}: {self.reason}" if self.file else self.reason
+        return f"{text} (column {self.column})" if self.column else text
+
+
+@dataclass
+class Result:
+    """What a self-check and a scan both have for each thing that they judge. It starts as no verdict."""
+
+    name: str = ""
+    verdict: str = INCONCLUSIVE
+    checked: list[str] = dataclasses.field(default_factory=list)
+    findings: list[Finding] = dataclasses.field(default_factory=list)
+    problems: list[str] = dataclasses.field(default_factory=list)  # what the reader or the backend failed at
+    notes: list[str] = dataclasses.field(default_factory=list)
+    required: bool = True  # False for a backend that nobody named and that is not installed
 
     @property
     def undecided(self) -> bool:
-        return self.required and self.verdict not in (ABSENT, PRESENT)
+        return self.required and self.verdict not in (ABSENT, ACCEPTED, PRESENT)
+
+
+@dataclass
+class TrialResult(Result):
+    """The verdict of a self-check on one backend, in one scenario and for one way to delete."""
+
+    version: str | None = None
+    scenario: str | None = None
+    delete: str | None = None
+    after_delete: str | None = None
+    after_delete_findings: list[Finding] = dataclasses.field(default_factory=list)
+    targets: int | None = None
+    recovered: int | None = None
+    api_returns: list[str] = dataclasses.field(default_factory=list)
+    unseen: list[dict[str, str]] | None = None  # the problems, each as `file` and `code`
+    compaction: str | None = None
+    after_purge: str | None = None
+    remedy: dict[str, str] | None = None
+    writes_until_gone: dict[str, int | None] | None = None
+    baseline: dict[str, list[str]] | None = None  # known, new and gone residue
+
+
+@dataclass
+class ScanResult(Result):
+    """The verdict of a scan on one person, value or vector, or the census."""
+
+    doubts: list[Problem] = dataclasses.field(
+        default_factory=list
+    )  # the problems as data, and those accepted too
+
+    # Every result has all the documented keys. Here those of a trial are empty.
+    version = scenario = delete = after_delete = targets = recovered = unseen = compaction = None
+    after_purge = remedy = writes_until_gone = baseline = None
+    after_delete_findings = api_returns = ()
 
 
 RANDOM_NAME = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{16,}|tmp[a-z0-9_]{8}|\b\d{4,}"

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..model.errors import printable
-from ..model.results import Finding, Result
+from ..model.results import Finding, ScanResult, TrialResult
 from .closing import gate_section
 from .lines import (
     INSTRUMENT,
+    NOT_JUDGED,
+    SELF_ATTESTED,
     VERBATIM,
     Section,
     about,
     causes_in,
+    counted,
     explanation,
-    joined,
     label,
-    limits,
     listed,
     notes_of,
     outcome,
@@ -29,27 +31,29 @@ from .lines import (
     title,
 )
 from .reproductions import reproduction
+from .sections import WorkSections, scope_lines
 from .text import render_text
-from .worklist import WorkList, holder_of, scope_section
+from .worklist import WorkList, holder_of, place_of
 
 if TYPE_CHECKING:
     from .report import Report
 
 MOST_FILED = 50  # items of one list in a Markdown work list
+LIMITS = f"{NOT_JUDGED} {SELF_ATTESTED}"
 VERDICTS_DEFINED = (
-    "**PRESENT**: found in the files. **absent**: every file that was not left out was read, and nothing "
-    "was found. Anything else is no verdict. A person is absent only if all their values are, and the "
-    "census, which counts the deleted records that a store still holds, finds no deleted vector."
+    "**PRESENT**: found in the files. **absent**: not found, although every file was read that is not left "
+    "out or accepted; for a person, also no deleted vector or nameless record is left that may be theirs. "
+    "**accepted**: found only in accepted places. Anything else is no verdict."
 )
 
 
-def json_fields(fields: dict[str, Any]) -> dict[str, Any]:
+def json_result(result: TrialResult | ScanResult) -> dict[str, Any]:
     """The keys that belong to an option appear only with it."""
     optional = ("after_purge", "remedy", "writes_until_gone", "baseline", "unseen")
-    shown = {key: value for key, value in fields.items() if value is not None or key not in optional}
-    for key in shown.keys() & {"findings", "after_delete_findings"}:
-        shown[key] = [json_finding(finding) for finding in shown[key]]
-    return shown
+    facts = {field.name: getattr(result, field.name) for field in dataclasses.fields(TrialResult)}
+    for key in ("findings", "after_delete_findings"):
+        facts[key] = [json_finding(finding) for finding in facts[key]]
+    return {key: fact for key, fact in facts.items() if fact is not None or key not in optional}
 
 
 def json_finding(finding: Finding) -> dict[str, Any]:
@@ -57,27 +61,39 @@ def json_finding(finding: Finding) -> dict[str, Any]:
     return {key: fact for key, fact in vars(finding).items() if fact not in (None, "", ()) or key in always}
 
 
-def as_json(report: Report) -> dict[str, Any]:
-    causes, scanned = causes_in([*report.results, *filter(None, [report.census])]), dict[str, Any]()
-    if report.scope:
-        scanned["scope"] = report.scope
-        scanned["unread"] = [{"file": s.file, "code": s.code, "reason": s.reason} for s in report.unread]
-        scanned["census"] = [json_finding(f) for f in (report.census or Result()).findings]
-        scanned["statements"] = WorkList(report).statements()
+def json_scan(report: Report[ScanResult], census: ScanResult) -> dict[str, Any]:
+    unread = [
+        {"file": gap.file, "code": gap.code, "reason": gap.reason, "accepted": gap.accepted or None}
+        for gap in report.unread
+    ]
+    return {
+        "scope": report.scope,
+        "unread": unread,
+        "census": [json_finding(finding) for finding in census.findings],
+        "statements": WorkList(report).statements(),
+    }
+
+
+def as_json(report: Report[Any]) -> dict[str, Any]:
+    causes, notes = causes_in([*report.results, *filter(None, [report.census])]), list(report.notes)
+    if report.census and report.census not in report.results:
+        notes += [f"census: {line}" for line in [*report.census.notes, *map(str, report.uncounted)]]
+    if report.baseline_warning:
+        notes.append(report.baseline_warning)
     return {
         "schema": 1,
         "job": report.job,
         "instrument": report.instrument,
         "environment": report.environment,
         "command": report.command,
-        **scanned,
+        **(json_scan(report, report.census) if report.census else {}),
         **report.more_json(),
-        "results": [json_fields(vars(result)) for result in report.results],
+        "results": [json_result(result) for result in report.results],
         "causes": {
             id: {"why": c.why, "fix": str(c.fix), "upstream": c.upstream or None} for id, c in causes.items()
         },
-        "notes": report.notes,
-        "limits": limits(report),
+        "notes": notes,
+        "limits": LIMITS,
     }
 
 
@@ -107,12 +123,12 @@ def fenced(code: str, language: str) -> list[str]:
 
 def markdown_sections(sections: Iterable[Section], level: str = "###") -> Iterator[str]:
     for heading, lines, sql in sections:
-        yield from ("", f"{level} {markdown_text(heading)}", "")
-        yield from (f"- {key}{': ' * bool(key)}{markdown_text(text)}" for key, text in lines)
+        yield from ("", f"{level} {markdown_text(heading.rstrip(':'))}", "")
+        yield from (f"- {markdown_text(f'{key}: {text}' if key else text)}" for key, text in lines)
         yield from fenced(sql, "sql")[1:] if sql else ()
 
 
-def markdown_row(name: str, results: Sequence[Result]) -> list[str]:
+def markdown_row(name: str, results: Sequence[TrialResult]) -> list[str]:
     lines = ["", f"### {code_span(name)}", ""]
     lines += ["**Expected:** after the delete and compaction, neither the files nor the API hold it.", ""]
     lines += ["**Actual:**", ""]
@@ -134,7 +150,7 @@ def markdown_row(name: str, results: Sequence[Result]) -> list[str]:
     return lines
 
 
-def markdown_selfcheck(report: Report) -> Iterator[str]:
+def markdown_selfcheck(report: Report[TrialResult]) -> Iterator[str]:
     rows = rows_of(report)
     yield from ("", "| name | version | scenario | after delete | verdict |", "|---|---|---|---|---|")
     yield f"| instrument | | | | **{report.instrument}** |"
@@ -149,25 +165,25 @@ def markdown_selfcheck(report: Report) -> Iterator[str]:
             yield from markdown_row(name, results)
 
 
-def markdown_scan(report: Report) -> Iterator[str]:
+def markdown_scan(report: Report[ScanResult]) -> Iterator[str]:
     """No person is cut from this one: it is what gets filed."""
     yield from markdown_sections(report.preface)
     if report.scope:
-        yield from markdown_sections([scope_section(report.scope, MOST_FILED)])
+        yield from markdown_sections([Section("Scope", list(scope_lines(report.scope, MOST_FILED)))])
         yield f"- command: {code_span(report.command)}"
         yield f"- instrument ({INSTRUMENT}): **{report.instrument}**"
     if report.results:
         yield from ("", "### Verdicts", "", "| name | verdict | column | found in |", "|---|---|---|---|")
         for result in report.results:
             columns = listed(finding.column for finding in result.findings if finding.column)
-            holders = joined(map(holder_of, result.findings), MOST_FILED)
+            holders = listed(map(holder_of, result.findings), MOST_FILED)
             cells = [code_span(result.name), f"**{result.verdict}**", *map(markdown_text, (columns, holders))]
             yield f"| {' | '.join(cells)} |"
         yield from ("", VERDICTS_DEFINED)
-    yield from markdown_sections(WorkList(report).sections(MOST_FILED))
+    yield from markdown_sections(WorkSections(WorkList(report), MOST_FILED, detail=True).all())
 
 
-def render_markdown(report: Report) -> str:
+def render_markdown(report: Report[Any]) -> str:
     facts, closing = report.environment, report.closing()
     lines = [*markdown_sections([gate_section(report)], "##"), ""][1:] if report.baseline else []
     lines += [f"## {title(report)}", "", f"{about(report)}; kernel {facts['os_release']}, {facts['machine']}"]
@@ -175,16 +191,28 @@ def render_markdown(report: Report) -> str:
     lines += [line for note in notes_of(report) for line in ("", code_span(note))]
     if report.job == "scan" and report.ok:  # this is the evidence, so no step is left
         closing = closing[:1]
-    for text in [limits(report), *closing]:
+    for text in [LIMITS, *closing]:
         lines += ["", markdown_text(text)]
     return "\n".join(lines) + "\n"
 
 
-def junit_outcome(report: Report, result: Result) -> tuple[str, dict[str, str], list[str]]:
+def junit_lines(result: TrialResult | ScanResult) -> Iterator[str]:
+    yield result.verdict
+    if isinstance(result, TrialResult):
+        yield from outcome(result)
+        yield from (f"{key}: {text}" for key, text in explanation([result]))
+        yield from (f"{state}: {key}" for state, keys in (result.baseline or {}).items() for key in keys)
+        return
+    for finding in result.findings:
+        what = f"{finding.count} {finding.where}" if finding.count else finding.where
+        what = counted(len(finding.records), finding.record_kind) if finding.records else what
+        yield f"{place_of(finding)}: {what}" + (f"; accepted: {finding.accepted}" if finding.accepted else "")
+    yield from result.problems
+
+
+def junit_outcome(report: Report[Any], result: Any) -> tuple[str, dict[str, str], list[str]]:
     """(tag, attributes, lines) for what stands inside a test case."""
-    lines = [result.verdict, *outcome(result)]
-    lines += [f"{key}: {text}" for key, text in explanation([result]) if result.scenario]
-    lines += [f"{state}: {key}" for state, keys in (result.baseline or {}).items() for key in keys]
+    lines = list(dict.fromkeys(junit_lines(result)))
     if report.fails(result):
         return "failure", {"message": result.verdict}, lines
     if result.undecided or not result.required:
@@ -192,7 +220,7 @@ def junit_outcome(report: Report, result: Result) -> tuple[str, dict[str, str], 
     return "system-out", {}, lines
 
 
-def render_junit(report: Report) -> str:
+def render_junit(report: Report[Any]) -> str:
     from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
     suite = Element("testsuite", name=title(report))
@@ -207,7 +235,7 @@ def render_junit(report: Report) -> str:
         case = SubElement(suite, "testcase", classname=report.job, name=printable(name.strip()))
         SubElement(case, tag, attributes).text = "\n".join(lines)
     SubElement(suite, "system-out").text = render_text(report)
-    counted = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
-    suite.attrib.update({name: str(len(suite.findall(path))) for name, path in counted.items()})
+    totals = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
+    suite.attrib.update({name: str(len(suite.findall(path))) for name, path in totals.items()})
     indent(suite)
     return '<?xml version="1.0" encoding="UTF-8"?>\n' + tostring(suite).decode("ascii") + "\n"

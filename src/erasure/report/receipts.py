@@ -99,9 +99,10 @@ def locked_log(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         yield log
 
 
-def append_receipt(path: str | os.PathLike[str], report: Report) -> None:
+def append_receipt(path: str | os.PathLike[str], report: Report[Any]) -> None:
     """Earlier bytes are never rewritten. What an interrupted append left is vouched for instead."""
     verdicts = {result.verdict for results in rows_of(report).values() for result in results}
+    is_partial = report.scope and (report.scope["excluded"] or report.scope["accepted"])
     with locked_log(path) as log:
         last, torn = b"", list[str]()
         for line in lines_of(log):
@@ -109,7 +110,7 @@ def append_receipt(path: str | os.PathLike[str], report: Report) -> None:
         entry = {
             "schema": 1,
             "time": utc_now(),
-            "complete": verdicts == {ABSENT} and report.ok and not (report.scope or {}).get("excluded"),
+            "complete": verdicts == {ABSENT} and report.ok and not is_partial,
             "report": as_json(report),
             "prev": digest(last) if last else None,
             **({"interrupted": torn} if torn else {}),

@@ -5,49 +5,58 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from ..model.errors import UsageError, optional_module
-from ..model.places import Gap
-from ..model.results import INCONCLUSIVE, NOT_INSTALLED, PRESENT, Result
+from ..model.results import PRESENT, Problem, ScanResult, TrialResult
 from ..model.version import __version__
-from .closing import closing_of
-from .lines import Section
+from .closing import outcome_of
+from .commands import Step
+from .lines import Section, unbroken
 from .markup import as_json, render_junit, render_markdown
 from .text import render_text
 
+Judged = TypeVar("Judged", TrialResult, ScanResult)
 
-class Report:
+
+class Report(Generic[Judged]):
     """What `selfcheck` and `scan` return. It is true only where the command would exit 0."""
 
-    def __init__(self, job: str, instrument: str, environment: dict[str, str], results: list[Result]) -> None:
+    def __init__(self, job: str, results: list[Judged], faults: Sequence[str] = ()) -> None:
+        """`faults` are those of the instrument."""
         self.job = job  # selfcheck, scan or clean
-        self.instrument = instrument  # ok or BROKEN
-        self.environment, self.results = environment, results
-        self.notes: list[str] = []
+        self.instrument, self.environment = "BROKEN" if faults else "ok", environment()
+        self.results: list[Judged] = results
+        self.notes = list(faults)
         self.command = ""  # that reproduces the run
+        self.next_step = Step("", "")
         self.allow_present = False
         self.baseline = False  # whether the run was compared with one
         self.baseline_warning = ""
         # Only a report on a user's files has these.
         self.scope: dict[str, Any] | None = None
-        self.census: Result | None = None
-        self.unread: list[Gap] = []
-        self.shared_problems: set[str] = set()  # what each result says of `unread`
-        self.options: list[str] = []  # that ask for the same values again
-        self.cleaning: dict[str, str] = {}  # the name of each path that was scanned -> its `clean` command
+        self.census: ScanResult | None = None
+        self.unread: list[Problem] = []
+        self.uncounted: list[Problem] = []  # where the census could not be taken
+        self.refusals: dict[str, str] = {}  # a store's path -> why `clean` would leave it unchanged
+        self.name_columns: set[str] = set()  # of the requests
+        self.has_user_ids = False
         self.preface: list[Section] = []
 
+    def outcome(self) -> str:
+        return outcome_of(self)
+
     def closing(self) -> list[str]:
-        """The last lines of a report for people: the outcome, and the next step."""
-        return closing_of(self)
+        """The last lines of a report for people."""
+        words, command = self.next_step
+        return [f"Outcome: {self.outcome()}.", f"Next: {words}:", unbroken(command)]
 
     def more_json(self) -> dict[str, Any]:
         return {}
 
-    def fails(self, result: Result) -> bool:
+    def fails(self, result: Judged) -> bool:
         """Whether this result makes the run exit 1."""
         known = result.baseline is not None and not result.baseline["new"]
         return result.verdict == PRESENT and result.required and not known and not self.allow_present
@@ -83,7 +92,7 @@ class Report:
         return self.render()
 
 
-RENDERERS: dict[str, Callable[[Report], str]] = {
+RENDERERS: dict[str, Callable[[Report[Any]], str]] = {
     "text": render_text,
     "json": lambda report: json.dumps(as_json(report), indent=1) + "\n",
     "markdown": render_markdown,
@@ -101,14 +110,3 @@ def environment() -> dict[str, str]:
     with closing(sqlite3.connect(":memory:")) as db:
         secure = ("off", "on", "fast")[db.execute("PRAGMA secure_delete").fetchone()[0]]
     return facts | {"sqlite": sqlite3.sqlite_version, "secure_delete": secure}
-
-
-def report_of(job: str, faults: list[str], results: list[Result], notes: list[str]) -> Report:
-    """A fault of the instrument voids every verdict."""
-    for result in results:
-        if faults and result.verdict != NOT_INSTALLED:
-            result.verdict, result.problems = INCONCLUSIVE, ["the instrument is BROKEN"]
-            result.after_delete = result.after_purge = result.writes_until_gone = None
-    report = Report(job, "BROKEN" if faults else "ok", environment(), results)
-    report.notes = faults + notes
-    return report

@@ -13,10 +13,15 @@ from ..match.matcher import Decoder
 from ..match.sieve import Sieve
 from ..match.spellings import is_name, spellings_for
 from ..model.errors import Unreadable, printable
+from ..model.patterns import MASKED
+
+WORD_OF_A_NAME = r"[^\s_.,/!:()[\]-]+"
+PART_OF_A_PATH = "[^/!]+"
+MOST_WORDS = 60  # a longer text is masked by the parts of its path
 
 
 class Mask:
-    """Makes a name fit to show: a part of it that holds a value is replaced whole.
+    """Makes a name fit to show: only the words that spell a value are replaced.
 
     It asks less than a search does: the letters of any spelling, or the words of a name in any order.
     """
@@ -54,8 +59,24 @@ class Mask:
         decoded = [part for view in set(views) for part in Decoder(8).decodings(view, set())]
         return any(map(self.shows_value, {*views, *decoded}))
 
+    def personal_words(self, name: str, words: Sequence[re.Match[str]]) -> set[int]:
+        """The numbers of the words in each shortest run of them that holds a value."""
+        personal, first = set[int](), 0
+        for last, word in enumerate(words):
+            start = first
+            while first <= last and self.holds_value(name[words[first].start() : word.end()]):
+                first += 1
+            if first > start:
+                personal.update(range(first - 1, last + 1))
+        return personal
+
     def masked(self, name: str) -> str:
-        if self.values and self.holds_value(name):
-            name = re.sub("[^/!]+", lambda m: "[value]" if self.holds_value(m[0]) else m[0], name)
-            name = "[value]" if self.holds_value(name.replace("[value]", "")) else name
-        return printable(name)
+        if not self.values or re.fullmatch("[0-9]{1,5}", name) or not self.holds_value(name):
+            return printable(name)
+        words = list(re.finditer(WORD_OF_A_NAME, name))
+        if len(words) > MOST_WORDS or not name.isprintable():  # in a code page, words cannot be told apart
+            words = list(re.finditer(PART_OF_A_PATH, name))
+        for number in sorted(self.personal_words(name, words), reverse=True):
+            name = f"{name[: words[number].start()]}\0{name[words[number].end() :]}"
+        name = re.sub(r"\0(?:[^\w/!]*_*\0)*", "\0", name)
+        return MASKED if self.holds_value(name.replace("\0", "")) else printable(name.replace("\0", MASKED))

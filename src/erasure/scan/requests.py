@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..model.errors import UsageError, printable
 from ..model.values import EMAIL, ID, NAME, PHONE_NUMBER, POSTAL_ADDRESS, Value
-from ..report.lines import shell_word
+from ..report.commands import shell_word
 from .cells import CellValues, digits_in, is_contact
 from .columns import (
     ADDRESS_PART,
@@ -45,7 +45,7 @@ class Request(NamedTuple):
 
     label: str
     values: list[tuple[str, Value]]  # (column, value)
-    unsearched: list[str]  # why a cell could not be searched for
+    unsearched: list[tuple[str, str]]  # (column, why its cell could not be searched for)
     short_ids: list[tuple[str, str]]  # (column, id) for ids such as 42, which would be found everywhere
 
 
@@ -218,22 +218,21 @@ class Sheet:
             kind = next((KIND_OF_ROLE[role] for role in roles if role in KIND_OF_ROLE), "")
             cell = CellValues(self.text_in(row, group), kind)
             if cell.is_unclear:
-                request.unsearched.append(f"column {column!r} is not one plain value; write each on a line")
+                request.unsearched.append((column, "the cell may hold several values; put ; between them"))
             for value in cell.values:
                 if value.kind == ID and is_too_short(value.text):
                     request.short_ids.append((column, value.text))
                     continue
                 try:
-                    value = value._replace(text=checked_value(value.text, f"column {column!r}"))
+                    value = value._replace(text=checked_value(value.text, "the cell"))
                 except UsageError as error:
-                    request.unsearched.append(f"not searched: {error}")
+                    request.unsearched.append((column, f"not searched: {error}"))
                 else:
                     if value not in (known for _, known in request.values):
                         request.values.append((column, value))
         if not request.values and not request.short_ids:
-            raise UsageError(
-                "; ".join([f"--requests: {row.at} has no value to search for", *request.unsearched])
-            )
+            whys = (f"; {column!r}: {why}" for column, why in request.unsearched)
+            raise UsageError(f"--requests: {row.at} has no value to search for{''.join(whys)}")
         return request
 
 

@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 
 from ..match.matcher import texts_among
 from ..model.errors import UsageError, as_list
+from ..model.patterns import MASKED
+from ..report.worklist import accept_option
+from .accept import Acceptance, checked_acceptances
 from .mask import Mask
 from .requests import RequestTable, read_requests
 from .sheets import RequestSource
@@ -25,8 +28,10 @@ class Search(NamedTuple):
     controls: Sequence[str] = ()  # none or one
     literal: bool = False
     exclude: Sequence[str] = ()
-    words: Sequence[str] = ()  # the options that ask for the same again, without any value
-    lasting: Sequence[str] = ()  # those of them that need nothing filled in or piped
+    accepted: Sequence[Acceptance] = ()
+    sources: Sequence[tuple[str, str]] = ()  # (option, file); "-" for what came from no file
+    columns: str = ""  # as --columns was given
+    label: str = ""
     notes: Sequence[str] = ()  # on what may not have been meant
 
     def needles(self) -> list[Any]:
@@ -36,6 +41,20 @@ class Search(NamedTuple):
 
     def mask(self) -> Mask:
         return Mask(list(texts_among(self.needles()).values()))
+
+    def options(self, typed_values: bool = True, inside: str = "") -> list[str]:
+        """Those that ask for the same again. No value is printed, so typed ones are read from the terminal.
+
+        `inside` is taken off the accepted places, for a command on that one of several paths.
+        """
+        pairs = [s for s in self.sources if typed_values or s[1] != "-" or s[0] == "--requests"]
+        pairs += [pair for pair in (("--columns", self.columns), ("--label", self.label)) if pair[1]]
+        pairs += [("--exclude", glob) for glob in self.exclude]
+        show = self.mask().show
+        for place, reason in self.accepted:
+            glob = show(place.text).replace(MASKED, "*").replace("[=]", "=").removeprefix(inside)
+            pairs.append(("--accept", accept_option(glob, show(reason).replace(MASKED, "..."))))
+        return [*itertools.chain(*pairs), *(["--literal"] if self.literal and typed_values else [])]
 
 
 def checked_search(
@@ -48,6 +67,7 @@ def checked_search(
     control: str | None = None,
     literal: bool = False,
     exclude: Iterable[str] | str = (),
+    accept: Mapping[str, str] | Iterable[str] | str = (),
     sources: Sequence[tuple[str, str]] = (),
 ) -> Search:
     """`sources` are the options that the values and vectors were read by. Raises UsageError."""
@@ -57,7 +77,9 @@ def checked_search(
     table = RequestTable() if requests is None else read_requests(requests, columns, label)
     if hasattr(values, "columns"):
         raise UsageError("values is a table, of which only the headings would be searched; give one column")
-    notes = ["values is a dict: its keys were searched, and not its values"] * isinstance(values, Mapping)
+    notes = []
+    if isinstance(values, Mapping):
+        notes.append("values is a dict: its keys were searched, and not its values")
     texts = [checked_value(value, f"value {n}") for n, value in enumerate(as_list(values), 1)]
     paths = [number for number, text in enumerate(texts, 1) if os.path.isfile(text)]
     notes += (f"value {n} names a file: that name was searched, and not what is in it" for n in paths[:3])
@@ -69,20 +91,22 @@ def checked_search(
     globs = [os.path.normpath(glob).replace(os.sep, "/") for glob in as_list(exclude)]
     if any(os.path.isabs(glob) or glob.split("/")[0] in (".", "..") for glob in globs):
         raise UsageError("--exclude takes a path inside what is scanned, relative to it, such as uploads")
-    named = os.fspath(requests) if isinstance(requests, (str, os.PathLike)) else "FILE"
-    choice = {"--columns": columns if isinstance(columns, str) else ",".join(columns or ()), "--label": label}
-    chosen = [word for flag, name in choice.items() if name for word in (flag, name)]
-    sources = sources or [("--values", "FILE")] * bool(texts) + [("--vectors", "FILE")] * bool(numbers)
-    options = [("--requests", named, *chosen)] * bool(table.people) + list(dict.fromkeys(sources))
-    excluded = [word for glob in globs for word in ("--exclude", glob)]
-    lasting = [word for option in options if is_lasting(option[1]) for word in option]
-    words = [*itertools.chain(*options), *["--control", "TEXT"] * len(controls), *["--literal"] * literal]
+    if not sources:  # they were given in Python
+        sources = [(flag, "-") for flag, items in (("--values", texts), ("--vectors", numbers)) if items]
+    if table.people:
+        sources = [
+            ("--requests", os.fspath(requests) if isinstance(requests, (str, os.PathLike)) else "-"),
+            *sources,
+        ]
+    sources = list({(flag, path if can_be_read_again(path) else "-"): None for flag, path in sources})
+    chosen = columns if isinstance(columns, str) else ",".join(columns or ())
+    accepted = checked_acceptances(accept)
     return Search(
-        table, texts, numbers, controls, literal, globs, words + excluded, lasting + excluded, notes
+        table, texts, numbers, controls, literal, globs, accepted, sources, chosen, label or "", notes
     )
 
 
-def is_lasting(source: str) -> bool:
+def can_be_read_again(source: str) -> bool:
     return os.path.isfile(source) and not source.startswith("/dev/")
 
 

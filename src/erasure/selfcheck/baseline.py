@@ -15,7 +15,7 @@ from ..model.results import (
     NOT_INSTALLED,
     PRESENT,
     Finding,
-    Result,
+    TrialResult,
     file_pattern,
     without_stale_copies,
 )
@@ -59,14 +59,13 @@ RELEASED_WORDING = {
 }
 
 
-def unseen_in(row: dict[str, Any]) -> Iterator[dict[str, str]]:
-    if "unseen" in row:
-        yield from row["unseen"]
-        return
+def migrate_row(row: dict[str, Any]) -> None:
+    """Give a row of 0.1.0 its codes. Nothing else reads a problem's words."""
+    row["unseen"] = []
     for problem in row.get("problems", ()):
         file, named, reason = problem.partition(": ")
         code = next(code for code, words in RELEASED_WORDING.items() if re.search(words, reason or file))
-        yield {"file": file if named else "", "code": code}
+        row["unseen"].append({"file": file if named else "", "code": code})
 
 
 def unseen_key(file: str, code: str) -> str:
@@ -102,12 +101,14 @@ def baseline_in(report: dict[str, Any]) -> Baseline:
         raise UsageError("--baseline takes a report of the self-check, not of scan")
     known = Baseline(str(report.get("environment", {}).get("tool")), {}, set())
     for row in (row for row in report["results"] if row["verdict"] != NOT_INSTALLED):
+        if "unseen" not in row:
+            migrate_row(row)
         findings = [
             Finding(f["kind"], f["file"], "", f.get("table"), f.get("live"), f.get("cause"))
             for f in row["findings"]
         ]
         key, is_present = (row["name"], row["scenario"], row["delete"]), row["verdict"] == PRESENT
-        known.rows[key] = residue_keys(findings, row["api_returns"], unseen_in(row)) if is_present else None
+        known.rows[key] = residue_keys(findings, row["api_returns"], row["unseen"]) if is_present else None
         if is_present or row["verdict"] == ABSENT:
             known.measured.add(key)
     return known
@@ -126,7 +127,7 @@ def load_baseline(path: str | os.PathLike[str]) -> Baseline:
         raise UsageError(f"--baseline {path} is not a report made with --format json") from None
 
 
-def sort_residue(result: Result, old: Residue | None) -> dict[str, list[str]]:
+def sort_residue(result: TrialResult, old: Residue | None) -> dict[str, list[str]]:
     now = residue_keys(result.findings, result.api_returns, as_known(result.unseen or (), old or {}))
     if old is None and result.verdict == PRESENT and not now:
         now = {"": "stray process memory"}
@@ -138,7 +139,9 @@ def sort_residue(result: Result, old: Residue | None) -> dict[str, list[str]]:
     }
 
 
-def compare(results: list[Result], known: Baseline, sessions: Sequence[BackendSession], plan: Plan) -> None:
+def compare(
+    results: list[TrialResult], known: Baseline, sessions: Sequence[BackendSession], plan: Plan
+) -> None:
     """Sort each result's residue into known, new and gone, and add the rows that are due and missing."""
     named, had = sessions[0].named, {name for name, _, _ in known.rows}
     names = {session.name for session in sessions} if named else had  # a run that names none stands for all
@@ -157,4 +160,4 @@ def compare(results: list[Result], known: Baseline, sessions: Sequence[BackendSe
             result.baseline = sort_residue(result, known.rows.get(key))
     for name, scenario, way in sorted(due):
         problem = "the baseline has this row, and this run lacks it"
-        results.append(Result(name, scenario=scenario, delete=way, problems=[problem]))
+        results.append(TrialResult(name, scenario=scenario, delete=way, problems=[problem]))

@@ -5,7 +5,15 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..model.places import KEY, Gap, Place, gap_lines
-from ..model.results import ABSENT, COMPACTION_FAILED, CONTROL_FAILED, INCONCLUSIVE, KINDS, PRESENT, Result
+from ..model.results import (
+    ABSENT,
+    COMPACTION_FAILED,
+    CONTROL_FAILED,
+    INCONCLUSIVE,
+    KINDS,
+    PRESENT,
+    TrialResult,
+)
 from ..stores.backend import Record, ids_of
 from ..stores.explain import trial_findings
 from ..stores.markers import TrialRecords
@@ -39,7 +47,7 @@ class Judge:
                 share = f"{count} of {len(records.watched)} records"
                 self.unseen[part] = f"the {part} was not visible on disk before the delete ({share})"
 
-    def verdict(self, now: Sighting, compaction_fault: str = "") -> Result:
+    def verdict(self, now: Sighting, compaction_fault: str = "") -> TrialResult:
         """The first that applies."""
         result = self.residue(now)
         if lost := self.control_fault(now):
@@ -59,11 +67,11 @@ class Judge:
             result.verdict = INCONCLUSIVE if result.problems else ABSENT
         return result
 
-    def residue(self, now: Sighting) -> Result:
+    def residue(self, now: Sighting) -> TrialResult:
         surfaces = [surface for surface, ids in now.api.items() if self.targets.intersection(ids)]
         on_disk = {id for id in self.targets if now.places.get(id)}
         places = [place for id in on_disk for place in now.places[id]]
-        return Result(
+        return TrialResult(
             api_returns=surfaces,
             findings=trial_findings(places, self.records.show, deleted="query" not in surfaces),
             recovered=len(self.targets & on_disk.union(*now.api.values())),

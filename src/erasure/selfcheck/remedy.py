@@ -9,7 +9,7 @@ from pathlib import Path
 from ..clean.plan import PLANNED, UNCHANGED, units_in
 from ..clean.remedies import NotWritten, Remedies
 from ..model.errors import StepFailed
-from ..model.results import AFTER_REMEDY, CONTROL_FAILED, ERROR, Result
+from ..model.results import CONTROL_FAILED, ERROR, TrialResult
 from ..stores.backend import Backend
 from ..stores.base import CannotClean, Cleaning
 from ..stores.sqlite.store import SQLiteStore
@@ -19,7 +19,7 @@ from .trial import Calibration, Trial
 CLEAN_CALL = "clean(source, dest)\n"
 
 
-def purge_store(trial: Trial, setup: Calibration, result: Result) -> None:
+def purge_store(trial: Trial, setup: Calibration, result: TrialResult) -> None:
     backend = trial.session.backend
     if trial.session.app:
         result.notes.append("--purge knows no remedy for an --app")
@@ -40,12 +40,12 @@ def purge_store(trial: Trial, setup: Calibration, result: Result) -> None:
             clean_in_place(trial, [*setup.records.subjects, *(t.id for t in setup.records.targets)])
         after = judge_remedy(trial, setup)
     except NotWritten as error:
-        after = Result(verdict=CONTROL_FAILED, problems=[trial.failure(error)])
+        after = TrialResult(verdict=CONTROL_FAILED, problems=[trial.failure(error)])
     except (StepFailed, CannotClean) as error:
-        after = Result(verdict=ERROR, problems=[trial.failure(error)])
+        after = TrialResult(verdict=ERROR, problems=[trial.failure(error)])
     result.after_purge, result.remedy = after.verdict, {"code": code, "cost": kind.cost or SQLiteStore.cost}
     left = [f"{finding.kind} left in {finding.file}" for finding in after.findings]
-    result.notes += [f"{AFTER_REMEDY}: {line}" for line in after.problems + left]
+    result.notes += [f"after the remedy: {line}" for line in after.problems + left]
 
 
 def purge_server(trial: Trial) -> str:
@@ -70,7 +70,7 @@ def clean_in_place(trial: Trial, users: Sequence[str]) -> None:
                 raise CannotClean(unit.notes[0])
 
 
-def judge_remedy(trial: Trial, setup: Calibration) -> Result:
+def judge_remedy(trial: Trial, setup: Calibration) -> TrialResult:
     files = trial.look(setup.needles, {})  # before asking, which hands the targets to the store again
     trial.open()
     api, kept = trial.ask(setup.records.watched), trial.ask(setup.records.survivors)["query"]

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from ..model.errors import StepFailed, Unreadable, UsageError, as_list, describe, printable
-from ..model.results import ERROR, NOT_INSTALLED, PRESENT, Result
+from ..model.results import ERROR, INCONCLUSIVE, NOT_INSTALLED, PRESENT, TrialResult
 from ..process.environment import scratch_folder, temporary_folder
 from ..process.jobs import JobRunner, cores
-from ..report.lines import command_line
-from ..report.report import Report, report_of
+from ..report.commands import command_line
+from ..report.report import Report
 from ..scan.instrument import check_instrument
 from ..stores.backend import WAYS, is_installed, switch
 from ..stores.markers import DEFAULT_SCENARIOS, SCENARIOS
@@ -25,6 +25,7 @@ from .baseline import compare, load_baseline
 from .remedy import purge_store
 from .service import Loaded
 from .session import BackendSession, Plan
+from .steps import selfcheck_step
 from .trial import Trial, keep_store
 from .until_gone import writes_until_gone
 
@@ -142,12 +143,9 @@ def nearby(path: str | os.PathLike[str]) -> str:
     return printable(os.path.basename(inside) if os.path.isabs(inside) else inside)
 
 
-def command_for(
-    sessions: Sequence[BackendSession], plan: Plan, baseline: str | os.PathLike[str] | None
-) -> str:
-    """The command that reproduces a run, without the user's paths."""
-    words = [p.name for p in sessions if not p.app and any(result.required for result in p.results)]
-    words += [word for p in sessions if p.app for word in ("--app", nearby(p.app))]
+def options_for(sessions: Sequence[BackendSession], plan: Plan) -> list[str]:
+    """Those that reproduce a run, without the user's paths."""
+    words = [word for p in sessions if p.app for word in ("--app", nearby(p.app))]
     if tuple(plan.scenarios) != DEFAULT_SCENARIOS:
         words += ["--scenario", "all" if plan.scenarios[1:] else plan.scenarios[0]]
     if list(plan.ways) != ["id"]:
@@ -159,10 +157,17 @@ def command_for(
     for name, options in plan.options.items():
         for key, value in options.items():
             words += ["--set", f"{name}.{key}={('off', 'on')[value] if isinstance(value, bool) else value}"]
-    return command_line(*words, *([] if baseline is None else ["--baseline", nearby(baseline)]))
+    return words
 
 
-def run_sessions(sessions: Sequence[BackendSession], runner: JobRunner) -> list[Result]:
+def void_verdicts(results: Iterable[TrialResult]) -> None:
+    """After a fault of the instrument."""
+    for result in (result for result in results if result.verdict != NOT_INSTALLED):
+        result.verdict, result.problems = INCONCLUSIVE, ["the instrument is BROKEN"]
+        result.after_delete = result.after_purge = result.writes_until_gone = None
+
+
+def run_sessions(sessions: Sequence[BackendSession], runner: JobRunner) -> list[TrialResult]:
     def status() -> str:
         steps = [f"{p.name}: {p.step}" for p in sessions if p.step]
         return "  ".join(steps or [f"{p.name}: starting" for p in sessions if not p.results])
@@ -186,7 +191,7 @@ def selfcheck(
     timeout: float = 120,
     keep: str | os.PathLike[str] | None = None,
     progress: bool = False,
-) -> Report:
+) -> Report[TrialResult]:
     """Run the experiment on scratch stores. With no backend and no app, on all that are installed.
 
     The arguments are the command line's; `options` is --set. Raises UsageError on wrong use.
@@ -204,11 +209,15 @@ def selfcheck(
     results = run_sessions(sessions, runner)
     if known is not None:
         compare(results, known, sessions, plan)
-    notes = temporary_folder()[1] + [note for session in sessions for note in session.notes]
-    report = report_of("selfcheck", faults, results, notes)
-    report.command, report.allow_present = command_for(sessions, plan, baseline), allow_present
-    report.baseline = known is not None
+    if faults:
+        void_verdicts(results)
+    report = Report("selfcheck", results, faults)
+    report.notes += temporary_folder()[1] + [note for session in sessions for note in session.notes]
+    report.allow_present, report.baseline = allow_present, known is not None
     if known and known.measured.isdisjoint((r.name, r.scenario, r.delete) for r in results):
         report.baseline_warning = NOTHING_MEASURED
-        report.notes.append(NOTHING_MEASURED)
+    names = [p.name for p in sessions if not p.app and any(result.required for result in p.results)]
+    words, saved = options_for(sessions, plan), "" if baseline is None else nearby(baseline)
+    report.command = command_line(*names, *words, *(["--baseline", saved] if saved else []))
+    report.next_step = selfcheck_step(report, words, saved, purge)
     return report

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..model.errors import StepFailed, printable, without_paths
-from ..model.results import ERROR, Result
+from ..model.results import ERROR, TrialResult
 from ..process.child import Child, proxy_for
 from ..process.jobs import JobRunner
 from ..stores.app.backend import App
@@ -38,7 +38,7 @@ class BackendSession:
         self.name, self.app, self.plan, self.runner, self.named = name, app, plan, runner, named
         self.backend = App if app else BACKENDS[name]
         self.options = plan.options.get(name, {})
-        self.results: list[Result] = []
+        self.results: list[TrialResult] = []
         self.notes: list[str] = []
         self.loaded, self.service = Loaded(), self.at("")
         self.child: Child | None = None
@@ -68,8 +68,8 @@ class BackendSession:
         except StepFailed as error:
             raise type(error)(f"{self.step}: {without_paths(str(error))}") from None
 
-    def new_result(self, scenario: str, way: str, **known: Any) -> Result:
-        result = Result(self.name, version=self.loaded.version, scenario=scenario, delete=way, **known)
+    def new_result(self, scenario: str, way: str, **known: Any) -> TrialResult:
+        result = TrialResult(self.name, version=self.loaded.version, scenario=scenario, delete=way, **known)
         self.results.append(result)
         return result
 

@@ -14,7 +14,7 @@ from ..match.matcher import Matcher
 from ..match.vectors import vector_fault
 from ..model.errors import StepFailed, StepRaised, describe, optional_module, printable, without_paths
 from ..model.places import KEY, RETURNED
-from ..model.results import ABSENT, ERROR, INCONCLUSIVE, Result
+from ..model.results import ABSENT, ERROR, INCONCLUSIVE, TrialResult
 from ..stores.backend import DROPPED, Record
 from ..stores.explain import read_folder
 from ..stores.markers import RecordMaker, TrialRecords
@@ -71,7 +71,7 @@ class Trial:
         self.unsettled = ""
         self.show: Callable[[str], str] = printable  # until there are markers to hide
 
-    def run(self, result: Result) -> Calibration | None:
+    def run(self, result: TrialResult) -> Calibration | None:
         setup = None
         try:
             setup = self.calibrate()
@@ -125,7 +125,7 @@ class Trial:
         }
         self.service.delete(self.way, what[self.way])
 
-    def compact(self, setup: Calibration) -> Result:
+    def compact(self, setup: Calibration) -> TrialResult:
         fault = ""
         try:
             self.service.compact()
@@ -201,7 +201,7 @@ def remarks_on(setup: Calibration, verdict: str) -> Iterator[str]:
         yield "write() returned vectors that do not tell records apart"
 
 
-def keep_store(trial: Trial, setup: Calibration | None, result: Result, parent: Path) -> None:
+def keep_store(trial: Trial, setup: Calibration | None, result: TrialResult, parent: Path) -> None:
     """--keep: copy the store as it was judged, with the markers to look for."""
     import shutil
 

@@ -76,10 +76,15 @@ class Count(NamedTuple):
 class CannotClean(Exception):
     """No safe remedy exists for this store here. The message says why, and never holds a value."""
 
+    def __init__(self, reason: str, install: str = "") -> None:
+        super().__init__(reason)
+        self.install = install  # what pip has to install, if that is all that is missing
+
 
 def check_library(backend: type[Backend]) -> None:
     if not is_installed(backend):
-        raise CannotClean(f"its library is missing: {backend.install_hint()}")
+        command = backend.install_hint()
+        raise CannotClean(f"its library is missing: {command}", command.removeprefix("pip install "))
     if backend.is_too_old():
         raise CannotClean(f"its library is too old: needs {backend.package} {backend.oldest} or later")
 

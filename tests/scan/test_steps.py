@@ -1,0 +1,82 @@
+"""The last line of a report can be pasted, and gets the user further."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import MAIL, NAME, database, run, tarred
+
+import erasure_selfcheck as es
+
+SEVEN_ZIP = b"7z\xbc\xaf\x27\x1c\0\4" + bytes(40)
+
+
+@pytest.fixture
+def data(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("my data").mkdir()
+    Path("erased.csv").write_text(f"name,email\n{NAME},{MAIL}\n", "utf-8")
+    with database("my data/app.db") as db:
+        db.execute("CREATE TABLE notes(text)")
+        db.executemany("INSERT INTO notes VALUES (?)", [[f"from {MAIL} today"], ["stays"]])
+        db.execute("DELETE FROM notes WHERE rowid = 1")
+    return Path("my data")
+
+
+def paste(done):
+    command = done.stdout.splitlines()[-1]
+    return subprocess.run(command, shell=True, capture_output=True, text=True, input="", timeout=300)
+
+
+def scan():
+    return run("scan", "my data", "--requests", "erased.csv")
+
+
+def test_pasting_leads_from_residue_a_backup_and_an_unread_file_to_the_evidence(data):
+    (data / "it's a=b [1].7z").write_bytes(SEVEN_ZIP)
+    (data / "may.tar").write_bytes(tarred(MAIL.encode()))
+    assert paste(paste(scan())).returncode == 0  # the swap, and the removal of the old folder
+    assert (MAIL.encode() in (data / "app.db").read_bytes(), Path("my data.old").exists()) == (False, False)
+    accepted = paste(scan())
+    assert (accepted.returncode, "1 accepted" in accepted.stdout, "Žofia" in accepted.stdout) == (
+        0,
+        True,
+        False,
+    )
+    assert paste(accepted).returncode == 0
+    assert es.verify("receipts.jsonl").receipts == 1
+
+
+def test_a_swap_that_would_be_refused_is_not_advised(data):
+    Path("my data.old").mkdir()
+    assert paste(scan()).returncode == 0
+    assert Path("my data.clean/app.db").exists()
+
+
+def test_a_store_that_clean_would_refuse_is_not_sent_there(data):
+    (data / "app.db-wal").write_text("somebody's notes")
+    text = scan().stdout
+    assert "clean cannot rewrite it: SQLite would remove app.db-wal" in " ".join(text.split())
+    assert " clean " not in text.splitlines()[-1]
+
+
+def test_a_cell_that_cannot_be_searched_has_a_way_out(data):
+    Path("erased.csv").write_text("name,email\nBo,never.stored@example.org\n")
+    first = scan()
+    assert (first.returncode, paste(first).returncode) == (3, 0)
+
+
+@pytest.mark.parametrize(
+    "name, shown",
+    [
+        ("uploads/3f2_Claim Dora Velikan.pdf", "uploads/3f2_Claim [value].pdf"),
+        ("cv/velikan_dora-2026.docx", "cv/[value]-2026.docx"),
+        ("mail/ida.holm@example.org/7.eml", "mail/[value]/7.eml"),
+        ("get?who=Dora%20Velikan/7", "[value]/7"),
+        ("dora/Velikan/notes.txt", "[value]/[value]/notes.txt"),
+        ("uploads/Dora Petrakis.pdf", "uploads/Dora Petrakis.pdf"),
+    ],
+)
+def test_only_the_personal_part_of_a_name_is_masked_and_the_place_still_matches(name, shown):
+    assert es.Mask(["Dora Velikan", "ida.holm@example.org"]).show(name) == shown
+    assert es.parse_place(es.pasteable_place(shown), "--remove").covers(name)
