@@ -68,8 +68,9 @@ OPAQUE = "opaque"  # a format that is not decoded here, or encryption
 DAMAGED = "damaged"  # or cut off
 PAST_LIMIT = "limit"
 UNAVAILABLE = "unavailable"  # the system would not hand the file over, or it changed meanwhile
+UNKNOWN_BYTES = "unexplained"  # bytes that look encrypted or compressed, and are of no known format
+PICTURE = "picture"  # or sound or video. It may show a person, and hides no string of --value
 INTERNAL = "internal"  # a bug in this tool. Nothing excuses it
-PICTURE = "picture"  # or a sound or video: a person may be in it, and no text
 IN_DOUBT = "doubt"  # something matched, and it may not be the value
 
 
@@ -80,9 +81,15 @@ class UsageError(Exception):
 class Unreadable(Exception):
     """Bytes that the reader cannot see into. They never count as clean."""
 
-    def __init__(self, reason: str = "it is damaged or cut off", code: str = DAMAGED) -> None:
+    def __init__(
+        self, reason: str = "it is damaged or cut off", code: str = DAMAGED, install: str = ""
+    ) -> None:
         super().__init__(reason)
-        self.code = code
+        self.code, self.install = code, install
+
+
+def needs_package(package: str, why: str = "to read it") -> Unreadable:
+    return Unreadable(f"{why}, pip install {package}", OPAQUE, package)
 
 
 class LimitReached(Exception):
@@ -287,7 +294,8 @@ class Gap(NamedTuple):
     reason: str
     format: str = ""  # set where calibration can show that the format hides nothing
     needle: int | None = None  # set where it concerns one needle only
-    install: str = ""  # what pip has to install, so that it can be read
+    install: str = ""  # the package that would read it, as pip takes it
+    table: str = ""  # set where it lies in the live rows of one table
 
 
 class Reading:
@@ -2696,8 +2704,17 @@ class Sink(ABC):
         kind = place.kind if needle in self.sought.texts else "vector"
         self.reading.hits.add((needle, place._replace(kind=kind)))
 
-    def gap(self, place: Place, code: str, reason: str, format: str = "", needle: int | None = None) -> None:
-        self.reading.gaps.add(Gap(place.file, code, reason, format, needle))
+    def gap(
+        self,
+        place: Place,
+        code: str,
+        reason: str,
+        format: str = "",
+        needle: int | None = None,
+        install: str = "",
+    ) -> None:
+        table = place.table if place.table and place.live and code in (UNKNOWN_BYTES, PICTURE) else ""
+        self.reading.gaps.add(Gap(place.file, code, reason, format, needle, install, table))
 
     def withdraw(self, place: Place, code: str, reason: str) -> None:
         """A gap that was waiting for a later member of the archive, which has now come."""
@@ -2722,7 +2739,7 @@ class Sink(ABC):
         except LimitReached:
             raise
         except Unreadable as error:
-            self.gap(place, error.code, f"{what}: {error}", format)
+            self.gap(place, error.code, f"{what}: {error}", format, install=error.install)
         except Exception as error:
             if isinstance(error, OSError) and error.strerror:
                 self.gap(place, UNAVAILABLE, f"{what}: {error.strerror}")
@@ -2821,7 +2838,7 @@ def zstd_frame(stream: Stream) -> Iterator[bytes]:
 def decoded_by_arrow(name: str, stream: Stream) -> Iterator[bytes]:
     """pyarrow does not say where a frame ends, so it is handed exactly one."""
     if not (arrow := optional_module("pyarrow")):
-        raise Unreadable(f"to read it, pip install {'zstandard' if name == 'zstd' else 'pyarrow'}", OPAQUE)
+        raise needs_package("zstandard" if name == "zstd" else "pyarrow")
     frame = Stream(zstd_frame(stream) if name == "zstd" else lz4_frame(stream))
     source = arrow.PythonFile(SimpleNamespace(read=frame.read, closed=False, close=lambda: None), "r")
     with (
@@ -3159,7 +3176,7 @@ def arrow_bytes(format: str, file: IO[bytes], path: str | None) -> Iterator[byte
     module, package, batches = COLUMNAR_READERS[format]
     library, arrow = optional_module(module), optional_module("pyarrow")
     if not library or not arrow:
-        raise Unreadable(f"{format} may be compressed; to read it, pip install {package}", OPAQUE)
+        raise needs_package(package, f"{format} may be compressed; to read it")
     file.seek(0)
     for batch in from_library(batches(library, file, path)):
         # Four bytes among such numbers could be chance, and eight cannot.
@@ -3199,17 +3216,17 @@ def read_parquet(sink: Sink, source: Source, place: Place) -> bool:
 def read_columnar(sink: Sink, source: Source, place: Place) -> bool:
     file, path = source.file, source.path
     sink.search_raw(pieces_of(file), place)
-    trouble = f"{place.format} may be compressed"
+    trouble = Unreadable(f"{place.format} may be compressed")
     if sink.libraries:
         try:
             sink.search_and_open(sink.metered(arrow_bytes(place.format, file, path)), place)
             return True
         except Unreadable as error:
             if error.code == OPAQUE:
-                trouble = str(error)
+                trouble = error
             else:
                 sink.gap(place, DAMAGED, f"{place.format}: it is damaged, or too new for the library")
-    sink.gap(place, OPAQUE, trouble, place.format)
+    sink.gap(place, OPAQUE, str(trouble), place.format, install=trouble.install)
     if place.format == "Lance":
         with sink.guard(place, "Lance"):
             sink.search_raw(sink.metered(fsst_text(file)), place)
@@ -3635,7 +3652,13 @@ def search_terms(sink: Sink, fst: bytes, partners: Sequence[str], place: Place) 
     spellings = [(needle, one) for needle, text in sink.sought.texts.items() for one in word_spellings(text)]
     lance = sink.libraries and optional_module("lance")
     if not hasattr(lance, "tokenize"):
-        sink.gap(place, OPAQUE, f"{LANCE_TERMS} is not read; pip install -U pylance", LANCE_TERMS)
+        sink.gap(
+            place,
+            OPAQUE,
+            f"{LANCE_TERMS} is not read; pip install -U pylance",
+            LANCE_TERMS,
+            install="pylance",
+        )
         for needle in (needle for needle, text in spellings if came_together(fst, text)):
             sink.hit(needle, place)
         return
@@ -3731,7 +3754,7 @@ def read_pdf(sink: Sink, stream: Stream, place: Place) -> None:
                 ends.append(file.tell())
         sink.search_and_open(pieces_of(file, 1), deeper(place))  # also streams that no index lists
         if not (pypdf := sink.libraries and optional_module("pypdf")):
-            raise Unreadable("to read it, pip install pypdf", OPAQUE)
+            raise needs_package("pypdf")
         for end in reversed(ends):
             file.truncate(end)
             sink.spend(end)
@@ -10016,7 +10039,7 @@ class MilvusCollection(Store):
         """(key, sequence number, partition) for each row of a Parquet file or a log."""
         arrow, parquet = optional_module("pyarrow"), optional_module("pyarrow.parquet")
         if not parquet:
-            raise Unreadable("to count the rows of Milvus Lite, pip install pyarrow", OPAQUE)
+            raise needs_package("pyarrow", "to count the rows of Milvus Lite")
         with open_file(path) as file:
             if path.suffix == ".arrow":
                 rows = arrow.ipc.open_stream(file).read_all()

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from ..match.sieve import SEPARATOR
-from ..model.errors import DAMAGED, OPAQUE, Unreadable, library_errors, optional_module
+from ..model.errors import DAMAGED, OPAQUE, Unreadable, library_errors, needs_package, optional_module
 from ..model.places import Place
 from .base import Source
 from .binary import CHUNK, IN_MEMORY, descriptor_path, ends_of, pieces_of, read_at, spooled
@@ -82,7 +82,7 @@ def arrow_bytes(format: str, file: IO[bytes], path: str | None) -> Iterator[byte
     module, package, batches = COLUMNAR_READERS[format]
     library, arrow = optional_module(module), optional_module("pyarrow")
     if not library or not arrow:
-        raise Unreadable(f"{format} may be compressed; to read it, pip install {package}", OPAQUE)
+        raise needs_package(package, f"{format} may be compressed; to read it")
     file.seek(0)
     for batch in from_library(batches(library, file, path)):
         # Four bytes among such numbers could be chance, and eight cannot.
@@ -122,17 +122,17 @@ def read_parquet(sink: Sink, source: Source, place: Place) -> bool:
 def read_columnar(sink: Sink, source: Source, place: Place) -> bool:
     file, path = source.file, source.path
     sink.search_raw(pieces_of(file), place)
-    trouble = f"{place.format} may be compressed"
+    trouble = Unreadable(f"{place.format} may be compressed")
     if sink.libraries:
         try:
             sink.search_and_open(sink.metered(arrow_bytes(place.format, file, path)), place)
             return True
         except Unreadable as error:
             if error.code == OPAQUE:
-                trouble = str(error)
+                trouble = error
             else:
                 sink.gap(place, DAMAGED, f"{place.format}: it is damaged, or too new for the library")
-    sink.gap(place, OPAQUE, trouble, place.format)
+    sink.gap(place, OPAQUE, str(trouble), place.format, install=trouble.install)
     if place.format == "Lance":
         with sink.guard(place, "Lance"):
             sink.search_raw(sink.metered(fsst_text(file)), place)

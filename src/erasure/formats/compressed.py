@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from ..match.legacy import looks_random
-from ..model.errors import OPAQUE, Unreadable, library_errors, optional_module
+from ..model.errors import OPAQUE, Unreadable, library_errors, needs_package, optional_module
 from ..model.places import Place
 from .base import DECRYPT, REMNANT, deeper
 from .binary import CHUNK, HEAD, Stream, big_endian, unpack
@@ -88,7 +88,7 @@ def zstd_frame(stream: Stream) -> Iterator[bytes]:
 def decoded_by_arrow(name: str, stream: Stream) -> Iterator[bytes]:
     """pyarrow does not say where a frame ends, so it is handed exactly one."""
     if not (arrow := optional_module("pyarrow")):
-        raise Unreadable(f"to read it, pip install {'zstandard' if name == 'zstd' else 'pyarrow'}", OPAQUE)
+        raise needs_package("zstandard" if name == "zstd" else "pyarrow")
     frame = Stream(zstd_frame(stream) if name == "zstd" else lz4_frame(stream))
     source = arrow.PythonFile(SimpleNamespace(read=frame.read, closed=False, close=lambda: None), "r")
     with (

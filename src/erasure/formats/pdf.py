@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import IO, Any
 
 from ..match.sieve import SEPARATOR
-from ..model.errors import OPAQUE, Unreadable, optional_module
+from ..model.errors import OPAQUE, Unreadable, needs_package, optional_module
 from ..model.places import Place
 from .base import deeper
 from .binary import HEAD, Stream, expect, pieces_of, read_at, spooled
@@ -33,7 +33,7 @@ def read_pdf(sink: Sink, stream: Stream, place: Place) -> None:
                 ends.append(file.tell())
         sink.search_and_open(pieces_of(file, 1), deeper(place))  # also streams that no index lists
         if not (pypdf := sink.libraries and optional_module("pypdf")):
-            raise Unreadable("to read it, pip install pypdf", OPAQUE)
+            raise needs_package("pypdf")
         for end in reversed(ends):
             file.truncate(end)
             sink.spend(end)

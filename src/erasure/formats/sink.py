@@ -10,7 +10,15 @@ from contextlib import contextmanager
 from typing import IO, NamedTuple
 
 from ..match.sieve import SEPARATOR
-from ..model.errors import INTERNAL, UNAVAILABLE, LimitReached, Unreadable, describe_bug
+from ..model.errors import (
+    INTERNAL,
+    PICTURE,
+    UNAVAILABLE,
+    UNKNOWN_BYTES,
+    LimitReached,
+    Unreadable,
+    describe_bug,
+)
 from ..model.places import FILE_NAME, Gap, Place, Reading
 from .base import EXPANSION_FLOOR, UNPACK, Source
 from .binary import is_uniform
@@ -87,8 +95,17 @@ class Sink(ABC):
         kind = place.kind if needle in self.sought.texts else "vector"
         self.reading.hits.add((needle, place._replace(kind=kind)))
 
-    def gap(self, place: Place, code: str, reason: str, format: str = "", needle: int | None = None) -> None:
-        self.reading.gaps.add(Gap(place.file, code, reason, format, needle))
+    def gap(
+        self,
+        place: Place,
+        code: str,
+        reason: str,
+        format: str = "",
+        needle: int | None = None,
+        install: str = "",
+    ) -> None:
+        table = place.table if place.table and place.live and code in (UNKNOWN_BYTES, PICTURE) else ""
+        self.reading.gaps.add(Gap(place.file, code, reason, format, needle, install, table))
 
     def withdraw(self, place: Place, code: str, reason: str) -> None:
         """A gap that was waiting for a later member of the archive, which has now come."""
@@ -113,7 +130,7 @@ class Sink(ABC):
         except LimitReached:
             raise
         except Unreadable as error:
-            self.gap(place, error.code, f"{what}: {error}", format)
+            self.gap(place, error.code, f"{what}: {error}", format, install=error.install)
         except Exception as error:
             if isinstance(error, OSError) and error.strerror:
                 self.gap(place, UNAVAILABLE, f"{what}: {error.strerror}")

@@ -14,8 +14,9 @@ OPAQUE = "opaque"  # a format that is not decoded here, or encryption
 DAMAGED = "damaged"  # or cut off
 PAST_LIMIT = "limit"
 UNAVAILABLE = "unavailable"  # the system would not hand the file over, or it changed meanwhile
+UNKNOWN_BYTES = "unexplained"  # bytes that look encrypted or compressed, and are of no known format
+PICTURE = "picture"  # or sound or video. It may show a person, and hides no string of --value
 INTERNAL = "internal"  # a bug in this tool. Nothing excuses it
-PICTURE = "picture"  # or a sound or video: a person may be in it, and no text
 IN_DOUBT = "doubt"  # something matched, and it may not be the value
 
 
@@ -26,9 +27,15 @@ class UsageError(Exception):
 class Unreadable(Exception):
     """Bytes that the reader cannot see into. They never count as clean."""
 
-    def __init__(self, reason: str = "it is damaged or cut off", code: str = DAMAGED) -> None:
+    def __init__(
+        self, reason: str = "it is damaged or cut off", code: str = DAMAGED, install: str = ""
+    ) -> None:
         super().__init__(reason)
-        self.code = code
+        self.code, self.install = code, install
+
+
+def needs_package(package: str, why: str = "to read it") -> Unreadable:
+    return Unreadable(f"{why}, pip install {package}", OPAQUE, package)
 
 
 class LimitReached(Exception):

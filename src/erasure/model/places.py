@@ -65,7 +65,8 @@ class Gap(NamedTuple):
     reason: str
     format: str = ""  # set where calibration can show that the format hides nothing
     needle: int | None = None  # set where it concerns one needle only
-    install: str = ""  # what pip has to install, so that it can be read
+    install: str = ""  # the package that would read it, as pip takes it
+    table: str = ""  # set where it lies in the live rows of one table
 
 
 class Reading:

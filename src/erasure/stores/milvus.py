@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ..formats.binary import open_file
-from ..model.errors import OPAQUE, Unreadable, optional_module
+from ..model.errors import needs_package, optional_module
 from .backend import KEPT, SEARCHES, Backend, Missing, Record, by_collection, ids_of
 from .base import BY_CLEAN, CannotClean, Cause, Cleaning, Count, Store, check_library, read_json
 
@@ -110,7 +110,7 @@ class MilvusCollection(Store):
         """(key, sequence number, partition) for each row of a Parquet file or a log."""
         arrow, parquet = optional_module("pyarrow"), optional_module("pyarrow.parquet")
         if not parquet:
-            raise Unreadable("to count the rows of Milvus Lite, pip install pyarrow", OPAQUE)
+            raise needs_package("pyarrow", "to count the rows of Milvus Lite")
         with open_file(path) as file:
             if path.suffix == ".arrow":
                 rows = arrow.ipc.open_stream(file).read_all()

@@ -152,7 +152,13 @@ def search_terms(sink: Sink, fst: bytes, partners: Sequence[str], place: Place) 
     spellings = [(needle, one) for needle, text in sink.sought.texts.items() for one in word_spellings(text)]
     lance = sink.libraries and optional_module("lance")
     if not hasattr(lance, "tokenize"):
-        sink.gap(place, OPAQUE, f"{LANCE_TERMS} is not read; pip install -U pylance", LANCE_TERMS)
+        sink.gap(
+            place,
+            OPAQUE,
+            f"{LANCE_TERMS} is not read; pip install -U pylance",
+            LANCE_TERMS,
+            install="pylance",
+        )
         for needle in (needle for needle, text in spellings if came_together(fst, text)):
             sink.hit(needle, place)
         return
