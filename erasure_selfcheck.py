@@ -240,8 +240,11 @@ LIVE_ROW, DEAD_ROW, LEFTOVER = "live row", "dead row", "leftover bytes"
 INDEX, FREED_INDEX = "full-text index", "full-text index, leftover bytes"
 LIVE_PAYLOAD, FREED_PAYLOAD, FREED_ROW = "live payload", "freed payload", "free space"
 FILE_NAME, KEY = "file name", "key"
+LIVE_RECORD = "live record"  # of a store, by its own id
+OWNERLESS, MARKED_DELETED = "without an owner", "marked as deleted"
 LIVENESS = {
     LIVE_ROW: True,
+    LIVE_RECORD: True,
     DEAD_ROW: False,
     LEFTOVER: False,
     FREED_INDEX: False,
@@ -268,6 +271,11 @@ class Place(NamedTuple):
     depth: int = 0
     row: int | None = None  # of the first live row of this table that holds the value
     spelling: str = ""  # how it differs there from the value as given
+    # Where records can be told apart. These are as in a Finding.
+    records: tuple[str, ...] = ()
+    record_kind: str = ""
+    removal: str = ""
+    obstacle: str = ""
 
     @property
     def live(self) -> bool | None:
@@ -281,9 +289,8 @@ class Place(NamedTuple):
         if self.region in (FREED_INDEX, FILE_NAME, KEY):
             return self.region
         unused = "unused page" if self.region == LEFTOVER else ""
-        return ", ".join(
-            filter(None, [f"table {self.table}" if self.table else self.role or unused, self.region])
-        )
+        table = f"{'table' if self.record_kind in ('', 'row') else 'collection'} {self.table}"
+        return ", ".join(filter(None, [table if self.table else self.role or unused, self.region]))
 
 
 class Gap(NamedTuple):
@@ -315,7 +322,7 @@ class Reading:
         for place in places:
             archives = [place.file[: match.start()] for match in re.finditer("!", place.file)]
             detailed.update((file, place.kind == "vector") for file in archives)
-        return [p for p in places if p.where or (p.file, p.kind == "vector") not in detailed]
+        return [p for p in places if p.where or p.records or (p.file, p.kind == "vector") not in detailed]
 
 
 def gap_lines(gaps: Iterable[Gap], show: Callable[[str], str]) -> list[str]:
@@ -5676,7 +5683,7 @@ class Listing:
         """`roots` maps each path to the name under which it is shown. `exclude` has globs."""
         self.roots, self.exclude = roots, exclude
         self.left_out: set[str] = set()
-        self.folders: set[str] = set()
+        self.folders: dict[str, str] = {}  # name -> path
         self.gaps: set[Gap] = set()
         self.passed_over: set[str] = set()
         self.other_names: set[tuple[str, str]] = set()  # (entry, its name or its link's target)
@@ -5720,7 +5727,7 @@ class Listing:
             used = min(info.st_size, getattr(info, "st_blocks", info.st_size) * 512)
             return Entry(path, name, info.st_size, used, info.st_mtime_ns)
         if stat.S_ISDIR(info.st_mode):
-            self.folders.add(path)
+            self.folders[name] = path
             for child in sorted(os.listdir(path), reverse=True):
                 waiting.append((os.path.join(path, child), f"{name}/{child}" if name else child))
         else:
@@ -6555,6 +6562,11 @@ class Count(NamedTuple):
     nameless: bool = False  # texts that are about a person without naming them, such as "Has asthma"
     store: str = ""  # the census fills in these two
     root: str = ""
+    # In the census of owners. These are as in a Finding.
+    records: tuple[str, ...] = ()
+    record_kind: str = ""
+    removal: str = ""
+    obstacle: str = ""
 
 
 class CannotClean(Exception):
@@ -7332,7 +7344,7 @@ def first_column(db: sqlite3.Connection, query: str, *values: Any) -> list[Any]:
 
 
 @contextmanager
-def connect(path: Path) -> Iterator[sqlite3.Connection]:
+def connect(path: Path, options: str = "") -> Iterator[sqlite3.Connection]:
     """Open a copy. SQLite then rolls a hot journal back, and takes the -wal in.
 
     A schema may name the application's own functions and collations. Stand-ins let SQLite read
@@ -7346,7 +7358,7 @@ def connect(path: Path) -> Iterator[sqlite3.Connection]:
         called.append(name)
         return 0
 
-    with closing(sqlite3.connect(path.as_uri(), uri=True, isolation_level=None)) as db:
+    with closing(sqlite3.connect(path.as_uri() + options, uri=True, isolation_level=None)) as db:
         db.text_factory = lambda raw: raw.decode("utf-8", "surrogateescape")
         schema = " ".join(first_column(db, "SELECT sql FROM sqlite_master WHERE sql NOT NULL")).lower()
         collations = set(re.findall(r"\bcollate\s+\W?(\w+)", schema)) - {"binary", "nocase", "rtrim"}
@@ -8050,6 +8062,160 @@ class EmbeddingCache(Store):
         raise CannotClean(EMPTY_THE_CACHE)
 
 
+# ==== stores/records/base =========================================================================
+# A record, whose it is, and what holds records: a log, a JSON file, a database, a store.
+
+WHOLE_THING = "whole"  # the RECORD of a file, a folder or a collection
+REQUESTED = "of a requested person's account"
+OF_AN_ACCOUNT = "it is or belongs to an account that stays"
+OF_MANY = "it may hold the records of many people"
+MANY_ADDRESSES = 10
+ANY_ADDRESS = rb"[\w.+-]{1,64}@[\w-]+\.[\w.-]+"  # anna@example.org
+# With or without its dashes. It cannot turn up by chance.
+UUID = r"(?i)(?<![0-9a-f])[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}(?![0-9a-f])"
+# Beside a list, such a file may hold the vector of each item at the same position.
+VECTOR_FILE = r"\.(?:npy|npz|faiss|index|ann|hnsw|usearch|bin|pt|safetensors)$"
+BY_REMOVE = Remedy("`clean --remove` takes them, and they cannot be restored afterwards")
+RECORD_CAUSES = (
+    Cause("records.ownerless", "a delete took their owner, and left them", BY_REMOVE, region=OWNERLESS),
+    Cause("records.marked", "the application only marks them as deleted", BY_REMOVE, region=MARKED_DELETED),
+)
+
+Chosen = Mapping[str, set[str]]  # table -> the ids of records
+
+
+class StoredRecord(NamedTuple):
+    table: str  # or collection; empty in most files
+    id: str
+    data: bytes  # what is searched
+    labels: str = ""  # its names and metadata, in which an id tells whose it is
+    more: Any = None  # for its container
+
+
+class Standing(NamedTuple):
+    """Whose a record is. The default is that nothing is known."""
+
+    owner: str = ""  # the same for all the records of one account or one vanished row
+    state: str = ""  # OWNERLESS, MARKED_DELETED or REQUESTED
+    is_account: bool = False  # whether the owner is one
+    is_sure: bool = False  # that the application has no more use for it
+    caution: str = ""  # why it goes only where a PLACE names its RECORD
+
+    @property
+    def is_lost(self) -> bool:
+        return self.state in (OWNERLESS, MARKED_DELETED)
+
+
+def joint_standing(standings: Iterable[Standing]) -> Standing:
+    """Of a record with several owners. An account that stays counts for more than a row that is gone."""
+    standings = list(standings)
+    staying = next((one for one in standings if one.caution and not one.state), Standing())
+    going = max(standings, key=lambda one: (bool(one.state), one.is_account, one.is_sure), default=staying)
+    if not going.state or (staying.caution and not going.is_account):
+        return staying
+    return going._replace(caution=next((one.caution for one in standings if one.caution), ""))
+
+
+def id_text(value: Any) -> str:
+    """An id, whether a column keeps it as a number, as text or as bytes."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    text = value.hex() if isinstance(value, bytes) else str(value)
+    if len(text) in (32, 36) and re.fullmatch(UUID, text):
+        return text.replace("-", "").lower()
+    return text.lower() if "@" in text else text
+
+
+def uuids_in(text: str) -> tuple[str, ...]:
+    return tuple(sorted({id_text(found) for found in re.findall(UUID, text)}))
+
+
+def holds_many_people(data: bytes) -> bool:
+    return data.count(b"@") >= MANY_ADDRESSES and len(set(re.findall(ANY_ADDRESS, data))) >= MANY_ADDRESSES
+
+
+def vectors_beside(path: Path) -> str:
+    """Why no item may leave a list in this file, if that is so."""
+    if any(re.search(VECTOR_FILE, other.name) for other in path.parent.iterdir()):
+        return "a file of vectors beside it may go by the position of each record"
+    return ""
+
+
+class ProofFailed(Exception):
+    """A removal changed more or less than it was to. The copy cannot be trusted."""
+
+
+class RecordContainer:
+    """Holds records. One list of them serves to name them, to remove them, and to prove that."""
+
+    record_kind: ClassVar[str]
+    store: ClassVar[str] = ""
+    follows_ids: ClassVar[bool] = False  # whether a vanished owner's id is sought in its labels
+    is_log = False  # the application does not read it back
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def records(self) -> Iterator[StoredRecord]:
+        raise NotImplementedError
+
+    def kind_of(self, record: StoredRecord) -> str:
+        return self.record_kind
+
+    def store_of(self, table: str) -> str:
+        return self.store
+
+    def caution(self, record: StoredRecord) -> str:
+        """Why it goes only where a PLACE names its RECORD."""
+        return ""
+
+    def obstacle(self, record: StoredRecord) -> str:
+        """Why it cannot go at all."""
+        return ""
+
+    def explains(self, place: Place, tables: set[str]) -> bool:
+        """Whether a hit in its bytes is no more than the records that were found in these tables."""
+        return place.region != FILE_NAME
+
+    def survivors(self, chosen: Chosen) -> Iterator[tuple[str, Any]]:
+        """(part, item) for all that has to stay as it is."""
+        kept = (record for record in self.records() if record.id not in chosen.get(record.table, ()))
+        return (("other records", (record.table, record.id, record.data)) for record in kept)
+
+    def delete(self, chosen: Chosen, work: Path) -> Iterable[str] | None:
+        """In place, so only ever in a copy. May return notes."""
+        raise CannotClean("its records cannot be removed")
+
+    def remove(self, chosen: Chosen, work: Path) -> list[str]:
+        """Delete, and prove that the chosen records are gone and all else is the same."""
+        before = digests(self.survivors(chosen))
+        notes = list(self.delete(chosen, work) or ())
+        after = digests(type(self)(self.path).survivors({}))
+        if parts := sorted({part for part, _ in before.items() ^ after.items()}):
+            raise ProofFailed(f"the removal changed {', '.join(parts[:5])}")
+        return notes
+
+
+# ==== stores/sqlite/owned =========================================================================
+# The names by which a schema shows that rows have an owner, or can be marked as deleted.
+
+PEOPLE = "user|account|customer|member|person|patient|employee|student|subscriber|contact|author"
+OWNER_COLUMN = rf"(?i:(?:{PEOPLE}|owner)_?id)"  # user_id, userId
+# deleted_at, isDeleted, delete_time, date_deleted, trashed
+MARK_COLUMN = (
+    r"(?i:(?:is_?|date_?)?(?:soft_?)?(?:deleted|trashed)(?:_?(?:at|on|date|time|ts))?"
+    r"|delet(?:e|ion)_?(?:time|date)|removed_?at)"
+)
+STATUS_COLUMN = "(?i:status|state)"  # which may say `deleted`
+OWNED_ROWS = "rows without an owner or marked as deleted"
+
+
+def may_have_lost_rows(db: Database) -> bool:
+    """By the schema alone, so that most databases are never opened for the census of owners."""
+    sign = rf"\b(?:(?i:REFERENCES)|{OWNER_COLUMN}|{MARK_COLUMN}|{STATUS_COLUMN})\b"
+    return any(re.search(sign, table.sql) for table in db.tables if table.type == "table")
+
+
 # ==== stores/sqlite/store =========================================================================
 # Any SQLite database.
 
@@ -8193,6 +8359,8 @@ class SQLiteStore(Store):
     def census(self) -> Iterator[Count]:
         with open_database(self.root) as db:
             yield Count("", "SQLite free pages that are not zeroed", unzeroed_pages(db))
+            if may_have_lost_rows(db):
+                yield Count("", OWNED_ROWS, 0)  # they are counted once the whole folder is known
             if tables := [table.name for table in db.tables if module_of(table.sql) == "vec0"]:
                 number = sum(freed_slots(db, table) for table in tables)
                 yield Count("", "deleted sqlite-vec vectors", number, "sqlite.vec", "vector")
@@ -10811,7 +10979,7 @@ STORES: tuple[type[Store], ...] = (
 )
 STORE_KINDS = {kind.name: kind for kind in STORES}
 BACKENDS = {backend.name: backend for kind in STORES for backend in kind.backends}
-CAUSES = {cause.id: cause for kind in STORES for cause in kind.causes}
+CAUSES = {cause.id: cause for kind in STORES for cause in (*kind.causes, *RECORD_CAUSES)}
 # (kind, the end of a landmark's path, how many folders up its root is)
 LANDMARKS = [
     (kind, re.compile("/" + re.escape(landmark).replace(r"\*", "[^/]*") + "$"), landmark.count("/"))
@@ -10886,35 +11054,30 @@ def in_its_store(place: Place, entry: Entry) -> Place:
     return place._replace(store=kind.name) if kind else place
 
 
-def first_rows(reader: Reader, rows: Iterable[tuple[int, bytes]], needles: set[int]) -> dict[int, int]:
-    """Needle -> the rowid of the first row that holds it."""
-    first: dict[int, int] = {}
+def needles_in(reader: Reader, rows: Iterable[tuple[int, bytes]], needles: set[int]) -> set[int]:
+    missing = set(needles)
     for batch in batches_of(rows):
-        for rowid, seen in reader.search_each(batch, needles):
-            first.update((needle, rowid) for needle, _ in seen.hits if needle in needles)
-            needles -= {needle for needle, _ in seen.hits}
-        if not needles:
+        for _, seen in reader.search_each(batch, missing):
+            missing -= {needle for needle, _ in seen.hits}
+        if not missing:
             break
-    return first
+    return needles - missing
 
 
-def name_rows(reader: Reader, path: Path, hits: Sequence[tuple[int, Place]]) -> None:
-    """Search a table again to give its hits a rowid, and to tell the rows of deleted records apart."""
-    kind, name = STORE_KINDS.get(hits[0][1].store, Store), str(hits[0][1].table)
+def tell_dead_rows(reader: Reader, path: Path, hits: Sequence[tuple[int, Place]]) -> None:
+    """Search a table again, to tell the rows that only a deleted record had from the others."""
+    store, name = STORE_KINDS.get(hits[0][1].store, Store)(path), str(hits[0][1].table)
     with open_database(path) as db:
-        if not (table := db.table(name)):
+        if not (table := db.table(name)) or not (dead := store.dead_in(db, name)):
             return
-        dead = kind(path).dead_in(db, name)
-        named, has_rowids = {}, not re.search(r"(?i)\bWITHOUT\s+ROWID\b", table.sql)
-        for role in ("", kind(path).role_of(path, "") or DEAD_RECORD) if dead else ("",) * has_rowids:
+        found = {}
+        for role in ("", store.role_of(path, "") or DEAD_RECORD):
             rows = (row[1:] for row in db.records(table.root) if (row[1] in dead) == bool(role))
-            named[role] = first_rows(reader, rows, {needle for needle, _ in hits})
+            found[role] = needles_in(reader, rows, {needle for needle, _ in hits})
     for needle, place in hits:
-        if places := [
-            place._replace(role=role, row=rows[needle]) for role, rows in named.items() if needle in rows
-        ]:
+        if roles := [role for role in found if needle in found[role]]:
             reader.reading.hits.remove((needle, place))
-            reader.reading.hits.update((needle, place) for place in places)
+            reader.reading.hits.update((needle, place._replace(role=role)) for role in roles)
 
 
 def examine(reader: Reader, group: Sequence[Entry], share: Share = WHOLE) -> None:
@@ -10927,7 +11090,7 @@ def examine(reader: Reader, group: Sequence[Entry], share: Share = WHOLE) -> Non
             by_table[place.table].append((needle, place))
     for hits in by_table.values():
         with reader.guard(hits[0][1], "its rows"), suppress(OSError, Unreadable):  # the finding stands
-            name_rows(reader, Path(group[0].path), hits)
+            tell_dead_rows(reader, Path(group[0].path), hits)
 
     @functools.cache
     def explained(place: Place) -> Place:
@@ -10935,8 +11098,7 @@ def examine(reader: Reader, group: Sequence[Entry], share: Share = WHOLE) -> Non
             return in_its_store(place, group[0])
         return place
 
-    for needle, place in reader.reading.hits:
-        earlier.add((needle, explained(place._replace(row=None))._replace(row=place.row)))
+    earlier.update((needle, explained(place)) for needle, place in reader.reading.hits)
     reader.reading.hits = earlier
 
 
@@ -10967,7 +11129,7 @@ def read_folder(
 def cause_at(place: Place) -> Cause | None:
     """A cause needs its store to be recognised."""
     kind = STORE_KINDS.get(place.store, Store)
-    causes = (*kind.causes, *(SQLiteStore.causes if kind.tables else ()))
+    causes = (*RECORD_CAUSES, *kind.causes, *(SQLiteStore.causes if kind.tables else ()))
     return next((cause for cause in causes if cause.fits(place)), None)
 
 
@@ -10975,6 +11137,8 @@ def finding_at(place: Place, cause: Cause | None, show: Callable[[str], str]) ->
     where, table = show(place.where or "file contents"), place.table and show(place.table)
     finding = Finding(place.kind, show(place.file), where, table, place.live, cause.id if cause else None)
     finding = replace(finding, row=place.row, spelling=place.spelling or None)
+    finding = replace(finding, records=place.records, record_kind=place.record_kind)
+    finding = replace(finding, removal=place.removal, obstacle=place.obstacle)
     return replace(finding, store=place.store, store_path=show(place.root or ".")) if place.store else finding
 
 
@@ -11112,6 +11276,1565 @@ class TrialRecords:
         for target in self.targets:
             text = text.replace(target.marker, "[marker]")
         return printable(text)
+
+
+# ==== stores/records/schema =======================================================================
+# The tables of any SQLite database, the links between them, and which of them hold accounts.
+
+ACCOUNT_TABLE = rf"(?i)(?:\w+_)?(?:(?:{PEOPLE})s?|people)"  # users, auth_user, Customer
+IDENTITY_COLUMN = (
+    r"(?i)(?:user_?)?(?:u?u?id|guid|e?_?mail(?:_?address)?|login)|user_?name|(?:external|public)_?id"
+)
+SHADOW_TABLE = (  # what a virtual table keeps its data in
+    r"_(?:data|idx|content|docsize|config|segments|segdir|stat|node|parent|rowids?|info|auxiliary|\w*chunks\d*"
+    r"|metadatatext\d+)"
+)
+CASCADE, UNDECLARED = "CASCADE", ""
+PASSES = itertools.count()
+
+
+class Link(NamedTuple):
+    """A foreign key, or a column that is named like one."""
+
+    child: str
+    columns: tuple[str, ...]
+    parent: str  # empty for a `user_id` in a database without a table of users
+    parent_columns: tuple[str, ...]
+    on_delete: str = UNDECLARED
+
+    @property
+    def names_owner(self) -> bool:
+        """As `user_id` does, and `approved_by` does not."""
+        return bool(re.fullmatch(OWNER_COLUMN, self.columns[-1]))
+
+
+class SqlRow(NamedTuple):
+    table: str
+    id: str  # its rowid, or else its primary key
+    cells: dict[str, Any]
+
+    def key(self, columns: Sequence[str]) -> str | None:
+        return key_of([self.cells[column] for column in columns])
+
+
+def key_of(cells: Sequence[Any]) -> str | None:
+    """A key with a NULL in it leads nowhere."""
+    return None if None in cells else "\0".join(map(id_text, cells))
+
+
+class SqlTable:
+    def __init__(self, db: sqlite3.Connection, name: str, sql: str) -> None:
+        self.db, self.name, self.is_virtual = db, name, bool(module_of(sql))
+        # A column that is computed when read may need the application's own functions.
+        listed = db.execute(
+            "SELECT name, pk FROM pragma_table_xinfo(?) WHERE hidden IN (0, 3)", [name]
+        ).fetchall()
+        self.columns = [column for column, _ in listed]
+        self.primary = tuple(column for column, position in sorted(listed, key=lambda c: c[1]) if position)
+        rowid = next(name for name in ("_rowid_", "rowid", "oid", "") if not self.column(name))
+        if re.search(r"(?i)\bWITHOUT\s+ROWID\b[^)]*$", sql):
+            rowid = " || ',' || ".join(f"quote({sql_name(column)})" for column in self.primary)
+        self.id = f"CAST({rowid} AS TEXT) COLLATE BINARY"  # in SQL
+
+    def column(self, name: str) -> str | None:
+        """As the table spells it."""
+        return next((column for column in self.columns if column.lower() == name.lower()), None)
+
+    def named(self, pattern: str) -> list[str]:
+        return [column for column in self.columns if re.fullmatch(pattern, column)]
+
+    def rows(self, condition: str = "1", *values: Any) -> Iterator[SqlRow]:
+        query = f"SELECT {self.id}, {', '.join(map(sql_name, self.columns))} FROM {sql_name(self.name)}"
+        for id, *cells in self.db.execute(f"{query} WHERE {condition}", values):
+            yield SqlRow(self.name, id, dict(zip(self.columns, cells)))
+
+    def rows_if(self, test: Callable[..., bool], arguments: str) -> Iterator[SqlRow]:
+        """In one pass over the table. Each has its own function, as one may start within another."""
+        name = f"erasure_selfcheck_{next(PASSES)}"
+        self.db.create_function(name, -1, test)
+        return self.rows(f"{name}({arguments})")
+
+    def rows_with(self, columns: Sequence[str], keys: Collection[str | None]) -> Iterator[SqlRow]:
+        cells = ", ".join(map(sql_name, columns))
+        return self.rows_if(lambda *cells: key_of(cells) in keys, cells) if keys else iter(())
+
+    def rows_by_id(self, ids: Collection[str]) -> Iterator[SqlRow]:
+        return self.rows_if(ids.__contains__, self.id)
+
+    def select(self, columns: Sequence[str]) -> str:
+        cells = ", ".join(f"{sql_name(column)} COLLATE BINARY" for column in columns)
+        return f"SELECT DISTINCT {cells} FROM {sql_name(self.name)}"
+
+    def keys(self, columns: Sequence[str]) -> set[str]:
+        return set(filter(None, map(key_of, self.db.execute(self.select(columns)))))
+
+
+class Schema:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self.db, self.sql = db, tables_of(db)
+        virtual = [name for name, sql in self.sql.items() if module_of(sql)]
+        hidden = "|".join(["sqlite_.*", *(re.escape(name) + SHADOW_TABLE for name in virtual)])
+        self.tables = {
+            name: SqlTable(db, name, sql)
+            for name, sql in self.sql.items()
+            if not re.fullmatch(hidden, name) and (name not in virtual or self.keeps_own_text(name))
+        }
+
+    def keeps_own_text(self, name: str) -> bool:
+        """Whether it is a full-text table that can be read like any other."""
+        sql = self.sql[name]
+        is_own = f"{name}_content" in self.sql and not re.search(r"(?i)\bcontent\s*=", sql)
+        if not (is_own and module_of(sql).startswith("fts")):
+            return False
+        try:
+            first_column(self.db, f"SELECT 1 FROM {sql_name(name)} LIMIT 1")
+        except self.db.OperationalError:  # its tokenizer is the application's own
+            return False
+        return True
+
+    def table(self, name: str) -> SqlTable | None:
+        return next((table for table in self.tables.values() if table.name.lower() == name.lower()), None)
+
+    def declared_links(self, child: SqlTable) -> Iterator[Link]:
+        query = 'SELECT id, "table", "from", "to", on_delete FROM pragma_foreign_key_list(?) ORDER BY id, seq'
+        for _, parts in itertools.groupby(
+            self.db.execute(query, [child.name]).fetchall(), lambda part: part[0]
+        ):
+            _, (name, *_), sources, targets, (on_delete, *_) = zip(*parts)
+            if parent := self.table(name):
+                own = tuple(filter(None, map(child.column, sources)))
+                theirs = tuple(filter(None, map(parent.column, targets))) if all(targets) else parent.primary
+                if len(own) == len(theirs) == len(sources):
+                    yield Link(child.name, own, parent.name, theirs, on_delete)
+
+    def named_link(self, child: SqlTable, column: str) -> Link | None:
+        """`chat_id` leads to the table `chat` or `chats`, and `user_id` to `auth_user` as well."""
+        if not (named := re.fullmatch(r"(\w+?)(?:_id|_ID|_?Id|ID)", column)):
+            return None
+        is_owner = re.fullmatch(OWNER_COLUMN, column)
+        stem = "user" if named[1].lower() == "owner" else re.escape(named[1])
+        name = rf"(?i)(?:\w+_)?{stem}s?" if is_owner else rf"(?i){stem}(?:e?s)?"
+        for parent in sorted(self.tables.values(), key=lambda table: len(table.name)):
+            key = parent.primary or tuple(filter(None, [parent.column("id") or parent.column(column)]))
+            # A table such as `group_user` has a `user_id` of its own, and lists no users.
+            if re.fullmatch(name, parent.name) and len(key) == 1 and parent.column(column) in (None, *key):
+                return None if parent is child else Link(child.name, (column,), parent.name, key)
+        is_own_key = child.primary == (column,) and re.fullmatch(ACCOUNT_TABLE, child.name)
+        return Link(child.name, (column,), "", ()) if is_owner and not is_own_key else None
+
+    @functools.cached_property
+    def links(self) -> dict[str, list[Link]]:
+        """By child."""
+        links = {}
+        for table in self.tables.values():
+            declared = list(self.declared_links(table))
+            others = (c for c in table.columns if not any(c in link.columns for link in declared))
+            links[table.name] = declared + list(filter(None, (self.named_link(table, c) for c in others)))
+        return links
+
+    @functools.cached_property
+    def links_to(self) -> dict[str, list[Link]]:
+        """By parent."""
+        by_parent = defaultdict(list)
+        for link in itertools.chain(*self.links.values()):
+            by_parent[link.parent].append(link)
+        return by_parent
+
+    @functools.cached_property
+    def accounts(self) -> set[str]:
+        """The tables whose rows are people. A user's list of `contacts` is none."""
+        named = {
+            name
+            for name, table in self.tables.items()
+            if re.fullmatch(ACCOUNT_TABLE, name) and table.named("(?i)user_?id") in ([], list(table.primary))
+        }
+        return named | {name for name in self.tables if any(link.names_owner for link in self.links_to[name])}
+
+
+# ==== stores/records/database =====================================================================
+# The rows of any SQLite database.
+
+WRITTEN_TABLE = (
+    r"""(?i)\b(?:INTO|DELETE\s+FROM|UPDATE(?:\s+OR\s+\w+)?)\s+["'`\[]?(\w+)"""  # in a trigger's body
+)
+
+
+@contextmanager
+def read_only(path: Path) -> Iterator[sqlite3.Connection]:
+    """Open a user's database with no lock and no write. One with a log is copied, to take that in."""
+    import shutil
+    import tempfile
+
+    if not (sqlite3 := optional_module("sqlite3")):
+        raise Unreadable("this Python has no sqlite3", UNAVAILABLE)
+    logs = [
+        log for suffix in LOG_SUFFIXES if (log := Path(f"{path}{suffix}")).is_file() and log.stat().st_size
+    ]
+    try:
+        with ExitStack() as stack:
+            if logs:
+                folder = stack.enter_context(tempfile.TemporaryDirectory())
+                path, *_ = [Path(shutil.copyfile(file, Path(folder, file.name))) for file in (path, *logs)]
+            yield stack.enter_context(connect(path, "" if logs else "?mode=ro&immutable=1"))
+    except (sqlite3.Error, CannotClean):
+        raise Unreadable("SQLite cannot read it") from None
+
+
+class SqlDatabase(RecordContainer):
+    record_kind = "row"
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        with open_database(path) as db:
+            self.libraries = [kind(path) for kind in kinds_of_database(db)[:-1]]
+            self.stores = table_owners(db)
+        self.indexed: dict[str, str] = {}  # a full-text index -> the table with its text
+
+    def store_of(self, table: str) -> str:
+        return self.stores.get(table) or self.stores[""]
+
+    def rows_in(self, schema: Schema, tables: Collection[str]) -> Iterator[StoredRecord]:
+        """Without those that only a deleted record had, which have a cause and a remedy of their own."""
+        self.indexed = {index.name: index.content for index in full_text_indexes(schema.db)}
+        for table in schema.tables.values():
+            if table.name in tables or (table.is_virtual and f"{table.name}_content" in tables):
+                with open_database(self.path) as db:
+                    dead = {str(id) for store in self.libraries for id in store.dead_in(db, table.name)}
+                for row in (row for row in table.rows() if row.id not in dead):
+                    cells = ((column, cell) for column, cell in row.cells.items() if cell is not None)
+                    yield StoredRecord(row.table, row.id, record_text(cells), "", row)
+
+    def explains(self, place: Place, tables: set[str]) -> bool:
+        table = str(place.table)
+        if place.region == INDEX:
+            return self.indexed.get(table) in tables
+        is_text_of_index = table.removesuffix("_content") in tables & self.indexed.keys()
+        return place.region == LIVE_ROW and not place.role and (table in tables or is_text_of_index)
+
+    def survivors(self, chosen: Chosen) -> Iterator[tuple[str, Any]]:
+        """The schema and all stored rows. `delete` checks the full-text indexes."""
+        with connect(self.path) as db:
+            schema = Schema(db)
+            conditions = chosen_conditions(schema, chosen)
+            yield from (
+                ("the schema", row) for row in db.execute("SELECT type, name, sql FROM sqlite_master")
+            )
+            indexes = full_text_indexes(db)
+            shadows = {name for index in indexes for name in (*index.shadows, f"{index.name}_docsize")}
+            for table in (
+                name for name, sql in schema.sql.items() if not module_of(sql) and name not in shadows
+            ):
+                rows = stored_rows(db, table, f"NOT ({conditions.get(table, '0')})")
+                yield from ((f"table {table}", row) for row in rows)
+
+    def delete(self, chosen: Chosen, work: Path) -> Iterator[str]:
+        """A trigger could copy the rows elsewhere, or delete others. Only those that keep an index run."""
+        with connect(self.path) as db:
+            schema, indexes = Schema(db), full_text_indexes(db)
+            conditions = chosen_conditions(schema, chosen)
+            external = [index for index in indexes if index.content not in ("", index.name)]
+            fed = {index.name.lower() for index in indexes if index not in external}
+            before = {index: indexed_rows(index, schema) for index in indexes}
+            may_lose = {index: set(chosen.get(index.name, ())) for index in indexes}
+            db.execute("BEGIN")
+            silenced = silence_triggers(db, fed)
+            for index in external:
+                may_lose[index] = unindex(index, schema, conditions, before[index])
+            for table, condition in conditions.items():
+                db.execute(f"DELETE FROM {sql_name(table)} WHERE {condition}")
+            for sql in silenced:
+                db.execute(sql)
+            by_triggers = sum(map(len, chosen.values()))  # each row may take one entry with it
+            for index in indexes:
+                after = indexed_rows(index, schema)
+                unasked = before[index].keys() - after.keys() - may_lose[index]
+                is_same = after.items() <= before[index].items() and may_lose[index].isdisjoint(after)
+                if not is_same or len(unasked) > (0 if index in external else by_triggers):
+                    raise ProofFailed(f"the removal changed the full-text index {index.name}")
+            db.execute("COMMIT")
+            known = {index.name.lower() for index in indexes}
+            for table, sql in db.execute("SELECT tbl_name, sql FROM sqlite_master WHERE type = 'trigger'"):
+                if table in chosen and re.search(r"(?i)\bDELETE\s+ON\b", sql) and written_by(sql) - known:
+                    yield f"the application's triggers on table {table} were not run"
+
+
+def chosen_conditions(schema: Schema, chosen: Chosen) -> dict[str, str]:
+    """Table -> the chosen rows, in SQL."""
+    conditions = {}
+    for number, (table, ids) in enumerate(chosen.items()):
+        listed = f"temp.erasure_selfcheck_{number}"
+        schema.db.execute(f"CREATE TABLE {listed}(id TEXT PRIMARY KEY)")
+        schema.db.executemany(f"INSERT INTO {listed} VALUES (?)", ([id] for id in ids))
+        conditions[table] = f"{schema.tables[table].id} IN {listed}"
+    return conditions
+
+
+def written_by(trigger: str) -> set[str]:
+    body = re.split(r"(?i)\bBEGIN\b", trigger, maxsplit=1)[-1]
+    return {table.lower() for table in re.findall(WRITTEN_TABLE, body)}
+
+
+def silence_triggers(db: sqlite3.Connection, indexes: set[str]) -> list[str]:
+    """Drop all triggers but those that write only to these indexes. Returns what creates them again."""
+    triggers = db.execute("SELECT name, sql FROM sqlite_master WHERE type = 'trigger'").fetchall()
+    others = {name: sql for name, sql in triggers if not (written_by(sql) and written_by(sql) <= indexes)}
+    for name in others:
+        db.execute(f"DROP TRIGGER {sql_name(name)}")
+    return list(others.values())
+
+
+def indexed_rows(index: FullText, schema: Schema) -> dict[str, int]:
+    """The id of each row in an index, and a hash of its text or its sizes."""
+    suffix = "content" if index.content == index.name else "docsize"
+    if f"{index.name}_{suffix}" not in schema.sql:
+        return {}
+    rows = schema.db.execute(f"SELECT * FROM {sql_name(f'{index.name}_{suffix}')}")
+    return {str(row[0]): hash(row) for row in rows}
+
+
+def unindex(index: FullText, schema: Schema, conditions: dict[str, str], listed: Collection[str]) -> set[str]:
+    """Take rows out of an index whose text is in their table. That has to come before they go."""
+    table = schema.table(index.content)
+    if not table or table.name not in conditions:
+        return set()
+    key = sql_name(table.name, index.option("content_rowid", "rowid"))
+    ids = first_column(schema.db, f"SELECT {key} FROM {sql_name(table.name)} WHERE {conditions[table.name]}")
+    ids = [id for id in ids if str(id) in listed or f"{index.name}_docsize" not in schema.sql]
+    schema.db.executemany(f"DELETE FROM {sql_name(index.name)} WHERE rowid = ?", ([id] for id in ids))
+    return set(map(str, ids))
+
+
+# ==== stores/records/owners =======================================================================
+# Whose each row of a SQLite database is: which have lost their owner, and which are marked as deleted.
+
+# It stands for nobody, so nobody has vanished.
+NOBODY = (
+    r"(?i)|0+|-\d+|\W*(?:system|default|anonymous|guest|admin|root|none|null|unknown|public|global|shared)\W*"
+)
+ID_SHAPES = ("[0-9a-f]{32}", "[0-9]+")  # a vanished id looks like those that are left
+# The values of a mark: a flag, or a time as a number or a date. Some programs put a time for "never".
+MARK_SET = (
+    r"(?i)1|t|true|y|yes|(?!2147483647|2534023|92233720)\d{7,}(?:\.\d+)?|(?:19[89]\d|20\d\d)-\d\d-\d\d.*"
+)
+MARK_UNSET = r"(?i)|0|f|false|n|no|none|null|-?\d{7,}|\d{4}-\d\d-\d\d.*"
+DELETED_STATUS = ("deleted", "Deleted", "DELETED")
+NOT_BORNE_OUT = "no id in its column is in the table of accounts, so it may lead elsewhere"
+
+SAME_NUMBER = "only its number matches, and a number may have gone to a new account"
+ASKED_OFTEN = (  # methods whose answers are kept
+    "missing", "marks", "is_borne_out", "identity_columns", "going_accounts", "going_by_key",
+    "parent_standing", "active_owners",
+)  # fmt: skip
+
+# A requested id or e-mail address -> whose id it is (`user`, `customer`; empty for any) -> a needle
+Requested = Mapping[str, Mapping[str, int]]
+
+
+def kind_of_person(name: str) -> str:
+    """`customer` for a table `shop_customers`, a column `customerId` or a heading `Customer no.`"""
+    return ["user", *re.findall(PEOPLE, name.lower())][-1]
+
+
+class Owners:
+    """`elsewhere` has the UUIDs that other databases have shown to be lost or requested."""
+
+    def __init__(
+        self,
+        name: str,
+        schema: Schema,
+        requested: Requested,
+        elsewhere: Mapping[str, Standing],
+        spared: Collection[str],
+    ) -> None:
+        self.name, self.schema, self.tables = name, schema, schema.tables
+        self.requested, self.elsewhere = requested, elsewhere
+        self.spared = spared  # the tables of a known library, which has rules of its own
+        self.needles: dict[str, int] = {}  # owner -> a needle of the person whose account that is
+        for method in ASKED_OFTEN:
+            setattr(self, method, functools.cache(getattr(self, method)))
+
+    def owner_name(self, table: str, key: str | None) -> str:
+        """A UUID is the same owner everywhere."""
+        return key if key and re.fullmatch(UUID, key) else f"{self.name}:{table}:{key}"
+
+    def missing(self, link: Link) -> set[str]:
+        """The keys in a link's columns that its parent lacks. SQLite compares; few reach Python."""
+        is_counted = link.on_delete != UNDECLARED or (link.names_owner and link.parent)
+        if not is_counted or link.on_delete.startswith("SET") or link.child in self.spared:
+            return set()
+        parent = self.tables[link.parent]
+        query = f"{self.tables[link.child].select(link.columns)} EXCEPT {parent.select(link.parent_columns)}"
+        keys = {
+            key for key in map(key_of, self.schema.db.execute(query)) if key and not re.fullmatch(NOBODY, key)
+        }
+        if not keys:
+            return keys
+        present = parent.keys(link.parent_columns)
+        for shape in ID_SHAPES:
+            if present and all(re.fullmatch(shape, key) or re.fullmatch(NOBODY, key) for key in present):
+                keys = {key for key in keys if re.fullmatch(shape, key)}
+        if link.on_delete == UNDECLARED:  # it may hold the account's e-mail address, or its id elsewhere
+            present = present.union(
+                *(parent.keys([c]) for c in parent.named(f"{IDENTITY_COLUMN}|.*(?:id|mail)"))
+            )
+        folded = {key.casefold() for key in present}
+        return {key for key in keys if key.casefold() not in folded}
+
+    def is_borne_out(self, parent: str, column: str) -> bool:
+        """Whether any column of this name holds the id of a row that is there."""
+        links = [link for link in self.schema.links_to[parent] if link.columns == (column,)]
+        present = self.tables[parent].keys(links[0].parent_columns)
+        return any(present & self.tables[link.child].keys(link.columns) for link in links)
+
+    def marks(self, name: str) -> dict[str, set[str]]:
+        """Column -> the values that say `deleted`. A column with a value that no mark has is a count."""
+        table, marks = self.tables[name], {}
+        for column in table.named(MARK_COLUMN) if name not in self.spared else ():
+            values = table.keys([column])
+            if all(re.fullmatch(MARK_SET, value) or re.fullmatch(MARK_UNSET, value) for value in values):
+                marks[column] = {value for value in values if re.fullmatch(MARK_SET, value)}
+        for column in table.named(STATUS_COLUMN) if name not in self.spared else ():
+            if any(table.rows(f"{sql_name(column)} COLLATE BINARY IN (?, ?, ?) LIMIT 1", *DELETED_STATUS)):
+                marks[column] = set(DELETED_STATUS)
+        return marks
+
+    def is_marked(self, row: SqlRow) -> bool:
+        return any(row.key([column]) in values for column, values in self.marks(row.table).items())
+
+    def marked_rows(self, name: str) -> Iterator[SqlRow]:
+        for column, values in self.marks(name).items():
+            yield from self.tables[name].rows_with([column], values)
+
+    def identity_columns(self, name: str) -> list[str]:
+        """What says who a row is, and not whom it mentions, as `manager_email` does."""
+        table = self.tables[name]
+        own = (column for column in table.named(IDENTITY_COLUMN) if not re.fullmatch(OWNER_COLUMN, column))
+        return list(dict.fromkeys([*own, *(table.primary if len(table.primary) == 1 else ())]))
+
+    def claim(self, owner: str, key: str | None, named: str) -> bool:
+        """Whether this key, in a table or column so named, is requested. If so, `owner` is theirs."""
+        needles = self.requested.get(key or "", {})
+        if (needle := needles.get("", needles.get(kind_of_person(named)))) is not None:
+            self.needles[owner] = needle
+        return needle is not None
+
+    def account_standing(self, row: SqlRow) -> Standing:
+        owner = self.owner_name(row.table, row.key(self.tables[row.table].primary) or row.id)
+        keys = (row.key([column]) for column in self.identity_columns(row.table))
+        theirs = [key for key in keys if key and self.claim(owner, key, row.table)]
+        if self.is_marked(row):
+            return Standing(owner, MARKED_DELETED, is_account=True, is_sure=True)
+        if theirs:
+            return Standing(
+                owner, REQUESTED, True, caution=SAME_NUMBER if all(map(str.isdigit, theirs)) else ""
+            )
+        return Standing(owner, is_account=True, caution=OF_AN_ACCOUNT)
+
+    def going_accounts(self, name: str) -> list[SqlRow]:
+        """Those that are marked as deleted, or may be a requested person's."""
+        rows = list(self.marked_rows(name))
+        for column in self.identity_columns(name):
+            rows += self.tables[name].rows_with([column], self.requested)
+        return rows
+
+    def going_by_key(self, link: Link) -> dict[str | None, SqlRow]:
+        return {
+            key: row for row in self.going_accounts(link.parent) for key in self.keys_leading_to(row, link)
+        }
+
+    def keys_leading_to(self, row: SqlRow, link: Link) -> set[str | None]:
+        """A number in another column of an account could be the id of somebody else."""
+        keys = {row.key(link.parent_columns)}
+        if link.on_delete == UNDECLARED and row.table in self.schema.accounts:
+            others = (row.key([column]) for column in self.identity_columns(row.table))
+            keys.update(key for key in others if key and not key.isdigit())
+        return keys - {None}
+
+    def parent_standing(self, link: Link, cells: tuple[Any, ...], below: frozenset[str]) -> Standing:
+        """What a row takes over from the row that one of its links leads to."""
+        key, is_account = key_of(cells), link.parent in self.schema.accounts
+        is_owning = link.names_owner or link.on_delete == CASCADE
+        if key is None or re.fullmatch(NOBODY, key):
+            return Standing()
+        owner = self.owner_name(link.parent or kind_of_person(link.columns[-1]), key)
+        is_gone = not link.parent or key in self.missing(link)
+        is_theirs = is_gone and link.names_owner and self.claim(owner, key, link.columns[-1])
+        if not link.parent:
+            return self.elsewhere.get(key, Standing(owner, REQUESTED, True) if is_theirs else Standing())
+        if is_gone:
+            is_known = (
+                is_theirs or link.on_delete != UNDECLARED or self.is_borne_out(link.parent, *link.columns)
+            )
+            return Standing(owner, OWNERLESS, is_account, is_owning, "" if is_known else NOT_BORNE_OUT)
+        if is_account:
+            row = self.going_by_key(link).get(key)
+            parent = self.account_standing(row) if row else Standing(owner, "", True, caution=OF_AN_ACCOUNT)
+        else:
+            condition = " AND ".join(f"{sql_name(column)} = ?" for column in link.parent_columns)
+            rows = list(self.tables[link.parent].rows(f"{condition} LIMIT 1", *cells))
+            parent = self.standing(rows[0], below) if rows else Standing()
+        # An order is not lost with its product, nor a setting with whoever changed it last.
+        is_passed_on = is_owning or (
+            parent.is_account and not is_account and not link.on_delete.startswith("SET")
+        )
+        if parent.state and not is_passed_on:
+            return Standing()
+        state = OWNERLESS if parent.is_lost else parent.state
+        return parent._replace(state=state, is_sure=parent.is_sure and is_owning)
+
+    def active_owners(self, link: Link) -> set[str | None]:
+        return {row.key(link.columns) for row in self.tables[link.child].rows() if not self.is_marked(row)}
+
+    def unlisted_owner(self, row: SqlRow, link: Link) -> Standing:
+        """Without a table of users, whoever has a row that is not marked as deleted stays."""
+        key = row.key(link.columns)
+        is_theirs = any(
+            "@" in (cell := row.key([c]) or "") and cell in self.requested
+            for c in self.identity_columns(row.table)
+        )
+        if key is None or is_theirs or re.fullmatch(NOBODY, key):
+            return Standing()
+        stays = not self.is_marked(row) or key in self.active_owners(link)
+        return Standing(
+            self.owner_name(kind_of_person(link.columns[0]), key),
+            "",
+            True,
+            caution=OF_AN_ACCOUNT if stays else "",
+        )
+
+    def standing(self, row: SqlRow, below: frozenset[str] = frozenset()) -> Standing:
+        """By its owner's column if that tells anything, else by a cascading link, else by any."""
+        if row.table in self.schema.accounts:
+            return self.account_standing(row)
+        below, links = below | {row.table}, self.schema.links[row.table]
+        by_rank = defaultdict(list)
+        for link in (link for link in links if link.parent not in below):
+            parent = self.parent_standing(link, tuple(row.cells[column] for column in link.columns), below)
+            if parent.owner:
+                by_rank[link.names_owner, link.on_delete == CASCADE and not link.names_owner].append(parent)
+        unlisted = (self.unlisted_owner(row, link) for link in links if not link.parent)
+        standing = joint_standing(by_rank[max(by_rank)] if by_rank else unlisted)
+        # The marked row of somebody who stays is their trash bin.
+        if self.is_marked(row) and not standing.is_lost and (standing.state or not standing.caution):
+            owner = standing.owner or self.owner_name(row.table, row.id)
+            return standing._replace(owner=owner, state=MARKED_DELETED, is_sure=True)
+        return standing
+
+    def first_rows(self, name: str) -> Iterator[SqlRow]:
+        """Those that may be lost or requested by what they say themselves."""
+        yield from self.going_accounts(name) if name in self.schema.accounts else self.marked_rows(name)
+        for link in self.schema.links[name]:
+            keys = self.missing(link) if link.parent else {*self.requested, *self.elsewhere}
+            yield from self.tables[name].rows_with(link.columns, keys)
+
+    def going_rows(self) -> Iterator[tuple[SqlRow, Standing]]:
+        """Each row that is lost or of a requested account, by following the links down from the first."""
+        seen, below = set[tuple[str, str]](), defaultdict[Link, set[Any]](set)
+        waiting = [self.first_rows(name) for name in self.tables]
+        while waiting or below:
+            if not waiting:
+                link, keys = below.popitem()
+                waiting.append(self.tables[link.child].rows_with(link.columns, keys))
+            for row in waiting.pop():
+                if row[:2] not in seen and (standing := self.standing(row)).state:
+                    seen.add(row[:2])
+                    yield row, standing
+                    for link in self.schema.links_to[row.table]:
+                        below[link] |= self.keys_leading_to(row, link)
+
+    def standing_of_id(self, uuid: str) -> Iterator[Standing]:
+        """Of the rows that have it as their primary key."""
+        dashed = re.sub("(.{8})(.{4})(.{4})(.{4})", r"\1-\2-\3-\4-", uuid)
+        spellings = uuid, uuid.upper(), dashed, dashed.upper(), bytes.fromhex(uuid)
+        for table in (table for table in self.tables.values() if len(table.primary) == 1):
+            condition = f"{sql_name(table.primary[0])} COLLATE BINARY IN (?, ?, ?, ?, ?)"
+            yield from map(self.standing, list(table.rows(condition, *spellings)))
+
+
+# ==== stores/records/dependents ===================================================================
+# What else goes with a SQLite row, and what keeps it from going.
+
+RowName = tuple[str, str]  # its table and its id
+
+
+class Dependents:
+    """The rows that lead to some chosen rows, and on down each cascade."""
+
+    def __init__(
+        self, owners: Owners, chosen: Iterable[SqlRow], is_accepted: Callable[[str, str], bool]
+    ) -> None:
+        self.owners, self.is_accepted = owners, is_accepted
+        self.rows = {(row.table, row.id): row for row in chosen}
+        self.chosen = set(self.rows)
+        self.children: dict[RowName, list[tuple[RowName, bool]]] = defaultdict(
+            list
+        )  # and whether each cascades
+        fresh = list(self.rows.values())
+        while fresh:
+            fresh = list(self.follow(fresh))
+
+    def follow(self, rows: list[SqlRow]) -> Iterator[SqlRow]:
+        """Note the children of these rows. Yields the new ones that go with them."""
+        parents: dict[Link, dict[Any, list[SqlRow]]] = defaultdict(lambda: defaultdict(list))
+        for row in rows:
+            for link in self.owners.schema.links_to[row.table]:
+                for key in self.owners.keys_leading_to(row, link):
+                    parents[link][key].append(row)
+        for link, by_key in parents.items():
+            for child in self.owners.tables[link.child].rows_with(link.columns, by_key):
+                name = child.table, child.id
+                for parent in by_key[child.key(link.columns)]:
+                    cascades = link.on_delete == CASCADE and self.may_follow(child, parent)
+                    self.children[parent.table, parent.id].append((name, cascades))
+                    if cascades and name not in self.rows:
+                        self.rows[name] = child
+                        yield child
+
+    def may_follow(self, child: SqlRow, parent: SqlRow) -> bool:
+        """A colleague's reply does not go with the post."""
+        own, above = self.owners.standing(child), self.owners.standing(parent)
+        is_anothers = own.caution and (own.owner, own.caution) != (above.owner, above.caution)
+        return not is_anothers and not self.is_accepted(child.table, child.id)
+
+    def cascade(self, roots: Iterable[RowName]) -> set[RowName]:
+        going = set(waiting := list(roots))
+        while waiting:
+            fresh = {name for name, cascades in self.children[waiting.pop()] if cascades} - going
+            going |= fresh
+            waiting += fresh
+        return going
+
+    def with_vectors(self) -> dict[RowName, str]:
+        """sqlite-vec declares no link. Its rows go with the smallest table that has most of their ids."""
+        schema, found = self.owners.schema, {}
+        for name in (name for name, sql in schema.sql.items() if module_of(sql) == "vec0"):
+            query = f"SELECT CAST(ifnull(id, rowid) AS TEXT) FROM {sql_name(f'{name}_rowids')}"
+            ids, fitting = set(first_column(schema.db, query)), []
+            for table in schema.tables.values():
+                for column in (table.id, *(f"CAST({sql_name(c)} AS TEXT)" for c in table.primary[:1])):
+                    rows = dict(schema.db.execute(f"SELECT {column}, {table.id} FROM {sql_name(table.name)}"))
+                    shared = ids & rows.keys()
+                    fitting.append((-len(shared), len(rows), [(table.name, rows[id]) for id in shared]))
+            best = min((fit[:2] for fit in fitting), default=None)
+            found.update({row: name for fit in fitting if fit[:2] == best for row in fit[2]})
+        return found
+
+    def decide(self) -> tuple[set[RowName], dict[RowName, str]]:
+        """All the rows that go, and for each chosen row that stays, why."""
+        vectors, held = self.with_vectors(), dict[RowName, str]()
+        while True:
+            going, before = self.cascade(self.chosen - held.keys()), len(held)
+            for root in sorted(self.chosen - held.keys()):
+                for name in sorted(self.cascade([root])):
+                    if name in vectors:
+                        held[root] = (
+                            f"its vector is in {vectors[name]}, which only its application can change"
+                        )
+                    for (table, _), _ in (child for child in self.children[name] if child[0] not in going):
+                        held[root] = f"rows of table {table} depend on it"
+            if len(held) == before:
+                return going, held
+
+
+# ==== stores/records/libraries ====================================================================
+# The records of Chroma and LanceDB, by their own ids. They are removed through the library.
+
+# Each collection, under the name that a PLACE gives it.
+CHROMA_COLLECTIONS = """SELECT CASE WHEN (d.tenant_id, d.name) = ('default_tenant', 'default_database')
+        THEN c.name ELSE d.tenant_id || '/' || d.name || '/' || c.name END,
+    c.id, c.name, d.tenant_id, d.name FROM collections c JOIN databases d ON d.id = c.database_id"""
+CHROMA_FIELDS = """SELECT e.embedding_id, m.key,
+        coalesce(m.string_value, m.int_value, m.float_value, m.bool_value)
+    FROM segments s JOIN embeddings e ON e.segment_id = s.id LEFT JOIN {} m ON m.id = e.id
+    WHERE s.collection = ? ORDER BY e.embedding_id"""
+CHROMA_DOCUMENT = "chroma:document"
+
+
+class ChromaRecords(RecordContainer):
+    """Its path is that of its database. A collection is a record too, which goes once it is empty."""
+
+    record_kind, store, follows_ids = "record", "chroma", True
+
+    def records(self) -> Iterator[StoredRecord]:
+        import heapq
+
+        with read_only(self.path) as db:
+            tables = [
+                name for name in tables_of(db) if name in ("embedding_metadata", "embedding_metadata_array")
+            ]
+            for shown, collection, name, *_ in db.execute(CHROMA_COLLECTIONS).fetchall():
+                title = [("collection", name), ("collection", name.replace("-", " ").replace("_", " "))]
+                yield StoredRecord(shown, WHOLE_THING, record_text(title), name, more=True)
+                queries = (db.execute(CHROMA_FIELDS.format(table), [collection]) for table in tables)
+                for id, rows in itertools.groupby(
+                    heapq.merge(*queries, key=lambda row: row[0]), lambda row: row[0]
+                ):
+                    fields = [("id", id), *title, *((key, value) for _, key, value in rows if key)]
+                    labels = " ".join(str(value) for key, value in fields if key != CHROMA_DOCUMENT)
+                    yield StoredRecord(shown, id, record_text(fields), labels)
+
+    def kind_of(self, record: StoredRecord) -> str:
+        return "collection" if record.more else "record"
+
+    def obstacle(self, record: StoredRecord) -> str:
+        return (
+            "its id is also the word for its collection"
+            if record.id == WHOLE_THING and not record.more
+            else ""
+        )
+
+    def explains(self, place: Place, tables: set[str]) -> bool:
+        """A collection's metadata and a tenant's name are no record's."""
+        is_live = place.region in (LIVE_ROW, INDEX) and not place.role
+        return is_live and place.table not in ("collection_metadata", "databases", "tenants")
+
+    def survivors(self, chosen: Chosen) -> Iterator[tuple[str, Any]]:
+        yield from super().survivors(chosen)
+        names = {id: shown for shown, id, *_ in chroma_query(self.path.parent, CHROMA_COLLECTIONS)}
+        for batch in live_vectors(self.path.parent):
+            name = names[batch.address["collection_id"]]
+            for id, vector in zip(batch.address["ids"], batch.vectors):
+                if id not in chosen.get(name, ()):
+                    yield "vectors", (name, id, vector.tobytes())
+
+    def remove(self, chosen: Chosen, work: Path) -> list[str]:
+        check_chroma_version(self.path.parent, work)
+        return super().remove(chosen, work)
+
+    def delete(self, chosen: Chosen, work: Path) -> None:
+        collections, engine = (
+            chroma_query(self.path.parent, CHROMA_COLLECTIONS),
+            chroma_engine(self.path.parent),
+        )
+        for shown, collection, name, tenant, database in collections:
+            ids = sorted(chosen.get(shown, set()) - {WHOLE_THING})
+            for at in range(0, len(ids), CHROMA_BATCH):
+                engine.delete(collection, ids[at : at + CHROMA_BATCH], tenant=tenant, database=database)
+            if WHOLE_THING in chosen.get(shown, ()):
+                engine.delete_collection(name, tenant, database)
+
+
+class LanceRecords(RecordContainer):
+    """The live rows of one table. A row goes by its column `id` if that tells all apart, else by `_rowid`."""
+
+    record_kind, store = "record", "lance"
+
+    @functools.cached_property
+    def table(self) -> Any:
+        lancedb = optional_module("lancedb")
+        if not lancedb or self.path.suffix != ".lance":
+            raise Unreadable("it takes LanceDB, and a folder named *.lance", UNAVAILABLE)
+        with library_errors(RuntimeError, ValueError):
+            return lancedb.connect(self.path.parent).open_table(self.path.stem)
+
+    def batches(self, columns: list[str]) -> Iterator[tuple[list[str], Any]]:
+        """The ids of some rows, and the rows."""
+        query = self.table.search().select(list({*columns, self.key} - {"_rowid"})).with_row_id(True)
+        with library_errors(RuntimeError, ValueError):
+            for batch in query.limit(None).to_batches(LANCE_BATCH):
+                yield list(map(str, batch[self.key].to_pylist())), batch
+
+    @functools.cached_property
+    def key(self) -> str:
+        if "id" in self.table.schema.names:
+            with library_errors(RuntimeError, ValueError):
+                ids = self.table.search().select(["id"]).limit(None).to_arrow()["id"].to_pylist()
+            if len(set(map(str, ids)) - {""}) == len(ids):
+                return "id"
+        return "_rowid"
+
+    def records(self) -> Iterator[StoredRecord]:
+        columns = [field.name for field in self.table.schema if "list<item: float" not in str(field.type)]
+        for ids, batch in self.batches(columns):
+            for id, row in zip(ids, batch.to_pylist()):
+                cells = ((name, row[name]) for name in columns if row[name] is not None)
+                texts = [
+                    (name, nested_text(cell) if isinstance(cell, (dict, list)) else cell)
+                    for name, cell in cells
+                ]
+                labels = " ".join(str(text) for name, text in texts if name.lower().endswith("id"))
+                yield StoredRecord("", id, record_text(texts), labels)
+
+    def explains(self, place: Place, tables: set[str]) -> bool:
+        return place.role == LIVE_FRAGMENT
+
+    def survivors(self, chosen: Chosen) -> Iterator[tuple[str, Any]]:
+        schema = self.table.schema
+        for ids, batch in self.batches(schema.names):
+            rows = zip(*(exact_values(self.table, field, batch) for field in schema))
+            yield from (("other rows", row) for id, row in zip(ids, rows) if id not in chosen.get("", ()))
+
+    def delete(self, chosen: Chosen, work: Path) -> None:
+        """By position, since the table's history keeps the text of a condition."""
+        found = (
+            zip(ids, batch["_rowid"].to_pylist()) for ids, batch in self.batches(self.table.schema.names[:1])
+        )
+        positions = [str(position) for id, position in itertools.chain(*found) if id in chosen[""]]
+        self.table.delete(f"_rowid IN ({', '.join(positions)})")
+
+
+def nested_text(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+# ==== stores/records/lines ========================================================================
+# The entries of a log, of JSON Lines and of CSV, plain or gzipped. They are only ever streamed.
+
+ROTATED = r"(?:[._-][\d_T-]+)?(?:\.gz)?$"  # app.log.1.gz, app.log-20261201
+LOG_NAME = rf"(?i)(?:[._]log|\.out|\.err){ROTATED}|(?:^|/)logs?/"
+JSON_LINES_NAME = rf"(?i)\.(?:jsonl|ndjson){ROTATED}"
+CSV_NAME = rf"(?i)\.[ct]sv{ROTATED}"
+# 2026-12-01T10:00:00, `10.0.0.1 - - [01/Dec/2026:10:00:00`, `INFO:root:`, or a JSON object
+ENTRY_START = re.compile(
+    r'(?!\s)(?:.{0,80}?\d\d:\d\d:\d\d|.{0,40}?\b(?:TRACE|DEBUG|INFO|WARN(?:ING)?|ERROR|FATAL|CRITICAL)\b|\{")'
+)
+LONGEST_ENTRY = 200  # lines; more than a traceback has
+
+
+def open_lines(path: Path, mode: str = "r", is_gzip: bool | None = None) -> IO[str]:
+    """Latin-1 gives each byte a letter, so all bytes and line ends come back as they were."""
+    import gzip
+
+    is_gzip = file_bytes(path, 0, 2) == b"\x1f\x8b" if is_gzip is None else is_gzip
+    opener: Any = gzip.open if is_gzip else open
+    file: IO[str] = opener(path, f"{mode}t", encoding="latin-1", newline="")
+    return file
+
+
+def text_start(path: Path) -> str:
+    """Empty for a file that is not text, or whose letters take two bytes."""
+    with open_lines(path) as file:
+        start = file.read(HEAD)
+    return "" if re.search("[\0-\6]|^%PDF-", start) else start.removeprefix("\xef\xbb\xbf")
+
+
+class LineFile(RecordContainer):
+    """A record is an entry, and its id is the number of its first line."""
+
+    record_kind = "line"
+
+    def lines(self) -> Iterator[str]:
+        with open_lines(self.path) as file:
+            while line := file.readline(IN_MEMORY):
+                if len(line) == IN_MEMORY or "\0" in line.strip("\0"):  # a crash may leave zeros before one
+                    raise Unreadable("a line is too long, or is not text", PAST_LIMIT)
+                yield line
+
+    def entries(self) -> Iterator[tuple[list[str], bool]]:
+        """The lines of each, and whether its edges are in doubt."""
+        raise NotImplementedError
+
+    def records(self) -> Iterator[StoredRecord]:
+        number = 1
+        for lines, is_doubtful in self.entries():
+            yield StoredRecord("", str(number), "".join(lines).encode("latin-1"), "", is_doubtful)
+            number += len(lines)
+
+    def caution(self, record: StoredRecord) -> str:
+        return OF_MANY if record.more or holds_many_people(record.data) else ""
+
+    @functools.cached_property
+    def aligned(self) -> str:
+        return "" if self.is_log else vectors_beside(self.path)
+
+    def obstacle(self, record: StoredRecord) -> str:
+        return self.aligned
+
+    def kept(self, chosen: Chosen) -> Iterator[bytes]:
+        gone = chosen.get("", ())
+        return (record.data for record in self.records() if record.id not in gone)
+
+    def survivors(self, chosen: Chosen) -> Iterator[tuple[str, Any]]:
+        """With nothing chosen, the file is read as it is, and not by its entries."""
+        import hashlib
+
+        digest = hashlib.sha256()
+        with open_lines(self.path) as file:
+            whole = (piece.encode("latin-1") for piece in iter(lambda: file.read(CHUNK), ""))
+            for piece in self.kept(chosen) if chosen else whole:
+                digest.update(piece)
+        yield "other lines", digest.digest()
+
+    def delete(self, chosen: Chosen, work: Path) -> None:
+        new = work / "lines"
+        with open_lines(new, "w", file_bytes(self.path, 0, 2) == b"\x1f\x8b") as file:
+            file.writelines(data.decode("latin-1") for data in self.kept(chosen))
+        new.replace(self.path)
+
+
+class JsonLines(LineFile):
+    def entries(self) -> Iterator[tuple[list[str], bool]]:
+        """A line that is not one object is a part of one, or several."""
+        return (([line], not re.fullmatch(r'(?s)\W{0,3}[\[{"].*[]}"]\s*', line)) for line in self.lines())
+
+
+class LogFile(LineFile):
+    is_log = True
+
+    def entries(self) -> Iterator[tuple[list[str], bool]]:
+        """After a line with a time or a level, all lines without one continue it. Else indented ones do."""
+        entry, size, is_stamped, is_cut = list[str](), 0, False, False
+        for line in self.lines():
+            has_stamp = bool(ENTRY_START.match(line))
+            starts = has_stamp or not (is_stamped or line[0] in " \t\r\n")
+            if entry and (starts or len(entry) == LONGEST_ENTRY or size > IN_MEMORY):
+                yield entry, is_cut or not starts
+                entry, size, is_cut = [], 0, not starts
+            is_stamped = is_stamped or has_stamp
+            entry.append(line)
+            size += len(line)
+        if entry:
+            yield entry, is_cut
+
+
+class CsvFile(LineFile):
+    def entries(self) -> Iterator[tuple[list[str], bool]]:
+        import csv
+
+        taken = list[str]()
+
+        def noted(lines: Iterable[str]) -> Iterator[str]:
+            for line in lines:
+                taken.append(line)
+                yield line.removeprefix("\xef\xbb\xbf")
+
+        start = "".join(itertools.islice(self.lines(), 2))
+        csv.field_size_limit(IN_MEMORY)
+        try:
+            for _ in csv.reader(noted(self.lines()), delimiter=max(",;\t|", key=start.count), strict=True):
+                yield taken.copy(), len(taken) > LONGEST_ENTRY
+                taken.clear()
+        except csv.Error:
+            raise Unreadable("its quotes do not pair up") from None
+
+    def caution(self, record: StoredRecord) -> str:
+        return "it may be the header" if record.id == "1" else super().caution(record)
+
+
+def line_file(path: Path, name: str) -> LineFile | None:
+    """By its name. A log that has no telling name is known by the times that its lines start with."""
+    if not (start := text_start(path)):
+        return None
+    if re.search(CSV_NAME, name):
+        return CsvFile(path)
+    is_log, first = bool(re.search(LOG_NAME, name)), start.splitlines()[:3]
+    if is_log and not re.match(r"\[\s*\{|[\[{]\s*\n|<", start):  # and not one document of JSON or XML
+        return LogFile(path)
+    if re.search(JSON_LINES_NAME, name) or (first[1:] and all(line.startswith('{"') for line in first)):
+        return JsonLines(path)
+    return None
+
+
+# ==== stores/records/members ======================================================================
+# The members of a JSON file's outermost collection. All other bytes of the file stay as they are.
+
+LARGEST_JSON = 64 << 20  # it is parsed in memory
+FIELD_NAME = r"[^\W\d]+(?:[ /.-][^\W\d]+)*[0-9]?"  # `name`, `created_at`, `docstore/data`; not an id
+PACKED_VECTORS = r"[\w+/=-]{64,}"  # as nano-vectordb keeps them, in base64
+JSON_SPACE = re.compile(r"[\s\ufeff]*")
+
+
+class Member(NamedTuple):
+    key: str  # in an array, its position from 0
+    value: Any
+    start: int  # of its key, if it has one
+    value_start: int
+    end: int
+
+
+def members_at(text: str, at: int) -> Iterator[Member]:
+    """Of the object or array that starts here, in a text that is known to be JSON."""
+
+    def skip(at: int) -> int:
+        return JSON_SPACE.match(text, at).end()  # type: ignore[union-attr]
+
+    decode, is_object, number = json.JSONDecoder().raw_decode, text[at := skip(at)] == "{", 0
+    while text[at] not in "]}" and text[start := skip(at + 1)] not in "]}":
+        key, value_start = str(number), start
+        if is_object:
+            key, colon = decode(text, start)
+            value_start = skip(skip(colon) + 1)
+        value, end = decode(text, value_start)
+        yield Member(key, value, start, value_start, end)
+        at, number = skip(end), number + 1
+
+
+def is_collection(value: Any) -> bool:
+    """A list or a map of records, and not the fields of one record."""
+    if not isinstance(value, dict):
+        return isinstance(value, list)
+    shapes = {frozenset(item) if isinstance(item, dict) else None for item in value.values()}
+    is_alike = len(value) > 1 and len(shapes) == 1 and all(shapes)
+    return is_alike or 2 * sum(bool(re.fullmatch(FIELD_NAME, key)) for key in value) < len(value)
+
+
+def items_of(collection: Any) -> list[Any]:
+    return list(collection.values() if isinstance(collection, dict) else collection)
+
+
+def has_records(value: Any) -> bool:
+    return is_collection(value) and any(isinstance(item, (dict, list)) for item in items_of(value))
+
+
+class JsonFile(RecordContainer):
+    """Where the file is one object with fields, its collections are those fields, each as a table."""
+
+    record_kind = "member"
+
+    @functools.cached_property
+    def text(self) -> str:
+        if self.path.stat().st_size > LARGEST_JSON:
+            raise Unreadable(f"JSON is taken apart up to {LARGEST_JSON >> 20} MB", PAST_LIMIT)
+        return file_bytes(self.path).decode("utf-8", "surrogateescape")
+
+    @functools.cached_property
+    def value(self) -> Any:
+        try:
+            return json.loads(self.text.removeprefix("\ufeff"))
+        except (ValueError, RecursionError):
+            raise Unreadable("it is not JSON") from None
+
+    def collections(self) -> Iterator[tuple[str, list[Member]]]:
+        if is_collection(self.value):
+            yield "", list(members_at(self.text, 0))
+        elif isinstance(self.value, dict):
+            for field in members_at(self.text, 0):
+                if field.key and has_records(field.value):
+                    yield field.key, list(members_at(self.text, field.value_start))
+
+    def records(self) -> Iterator[StoredRecord]:
+        for table, members in self.collections():
+            keys = Counter(member.key for member in members)
+            for member in members:
+                yield StoredRecord(
+                    table, member.key, self.bytes_of(member), "", (member.value, keys[member.key] > 1)
+                )
+        for field in () if is_collection(self.value) else members_at(self.text, 0):
+            if not (field.key and has_records(field.value)):
+                yield StoredRecord("", field.key, self.bytes_of(field), "", (None, False))
+
+    def bytes_of(self, member: Member) -> bytes:
+        return self.text[member.start : member.end].encode("utf-8", "surrogateescape")
+
+    def caution(self, record: StoredRecord) -> str:
+        """A member may be a collection in turn, such as all the events of one day."""
+        value, _ = record.more
+        inner = [value, *(value.values() if isinstance(value, dict) else ())]
+        has_people = any(map(lists_several_people, inner))
+        is_list = has_records(value) and len(value) > 1
+        return OF_MANY if is_list or has_people or holds_many_people(record.data) else ""
+
+    @functools.cache  # noqa: B019
+    def aligned(self, table: str) -> str:
+        collection = self.value[table] if table else self.value
+        for other in (value for key, value in self.value.items() if key != table) if table else ():
+            is_packed = isinstance(other, str) and re.fullmatch(PACKED_VECTORS, other)
+            if is_packed or (is_collection(other) and len(other) == len(collection)):
+                return "another field of the file may go by the position or key of each member"
+        return vectors_beside(self.path) if isinstance(collection, list) else ""
+
+    def obstacle(self, record: StoredRecord) -> str:
+        if not (record.table or is_collection(self.value)):
+            return "it is a field of the file, outside its collections"
+        return "its key stands twice" if record.more[1] else self.aligned(record.table)
+
+    def survivors(self, chosen: Chosen) -> Iterator[tuple[str, Any]]:
+        """By the parsed file, and not by the positions that `delete` goes by."""
+
+        def without(value: Any, gone: set[str]) -> Any:
+            if isinstance(value, dict):
+                return {key: item for key, item in value.items() if key not in gone}
+            return [item for number, item in enumerate(value) if str(number) not in gone]
+
+        kept = without(self.value, chosen.get("", set()))
+        for table in filter(None, chosen):
+            kept[table] = without(kept[table], chosen[table])
+        yield "other members", kept
+
+    def delete(self, chosen: Chosen, work: Path) -> None:
+        """A member goes with the comma after it, and the last ones with the comma before them."""
+        cuts = []
+        for table, members in self.collections():
+            gone = chosen.get(table, set())
+            last = max((n for n, member in enumerate(members) if member.key not in gone), default=-1)
+            cuts += [(members[n].start, members[n + 1].start) for n in range(last) if members[n].key in gone]
+            if members[last + 1 :]:
+                cuts.append((members[last].end if last >= 0 else members[0].start, members[-1].end))
+        edges = [0, *(edge for cut in cuts for edge in cut), len(self.text)]
+        kept = "".join(self.text[start:end] for start, end in zip(edges[::2], edges[1::2]))
+        (work / "json").write_bytes(kept.encode("utf-8", "surrogateescape"))
+        (work / "json").replace(self.path)
+
+
+def lists_several_people(value: Any) -> bool:
+    """Whether its records have a field for who they are, such as `email` or `user_id`, and differ in it."""
+    records = [item for item in items_of(value) if isinstance(item, dict)] if has_records(value) else []
+    fields = {key for record in records for key in record if re.fullmatch(PERSON_FIELD, key)}
+    return any(len({repr(record[key]) for record in records if key in record}) > 1 for key in fields)
+
+
+PERSON_FIELD = r"(?i)e?-?mail|phone|(?:full|last|user)?_?name|(?:user|customer|owner)(?:_?id)?"
+
+
+# ==== stores/records/whole ========================================================================
+# A file or a folder that is one record, such as an upload.
+
+OFFICE_NAME = r"(?i)\.(?:docx|xlsx|pptx|od[tsp]|epub|pages)$"  # zip files that are documents
+DOCUMENT_NAME = (
+    r"(?i)(?:^|/)[^./]*$|\.(?:txt|md|pdf|docx?|odt|rtf|eml|msg|html?|vcf|ics|png|jpe?g|webp|heic)$"
+)
+# zip, gzip, bz2, xz, zstd, LZ4, 7z, RAR, tar
+ARCHIVE_START = rb"(?s)PK\x03\x04|\x1f\x8b|BZh\d|\xfd7zXZ|\(\xb5/\xfd|\x04\"M\x18|7z\xbc\xaf|Rar!|.{257}ustar"
+STORE_FILE_NAME = (
+    r"(?i)(?:^|/)\.git/|\.(?:db|sqlite3?|duckdb|ldb|sst|wt|wal|lance|pkl|faiss)$|-(?:wal|shm|journal)$"
+)
+
+
+class WholeFile(RecordContainer):
+    record_kind = "file"
+
+    def records(self) -> Iterator[StoredRecord]:
+        yield StoredRecord("", WHOLE_THING, b"")
+
+    def kind_of(self, record: StoredRecord) -> str:
+        return "folder" if self.path.is_dir() else "file"
+
+    def caution(self, record: StoredRecord) -> str:
+        """Where its name does not tell whose it is. A graph or a spreadsheet is likely to be everybody's."""
+        is_document = re.search(DOCUMENT_NAME, self.path.name)
+        return "" if is_document and not holds_many_people(file_bytes(self.path, 0, IN_MEMORY)) else OF_MANY
+
+    def obstacle(self, record: StoredRecord) -> str:
+        if self.path.is_dir():
+            return ""
+        if re.match(ARCHIVE_START, file_bytes(self.path, 0, HEAD)) and not re.search(
+            OFFICE_NAME, self.path.name
+        ):
+            return "it is an archive"
+        is_store = re.search(STORE_FILE_NAME, self.path.as_posix()) or any(stores_marked_by(str(self.path)))
+        return "it is a file of a store" if is_store or store_around(self.path) else ""
+
+    def explains(self, place: Place, tables: set[str]) -> bool:
+        return True
+
+    def survivors(self, chosen: Chosen) -> Iterator[tuple[str, Any]]:
+        if self.path.exists() and not chosen:
+            yield "the file", True
+
+    def delete(self, chosen: Chosen, work: Path) -> None:
+        """A folder goes only once it is empty."""
+        if self.path.is_dir():
+            self.path.rmdir()
+        else:
+            self.path.unlink()
+
+
+# ==== stores/records/survey =======================================================================
+# Find the records that hold a person, have no owner, or are marked as deleted.
+
+CONTAINER_KINDS = {
+    kind.__name__: kind
+    for kind in (LogFile, JsonLines, CsvFile, JsonFile, SqlDatabase, ChromaRecords, LanceRecords, WholeFile)
+}
+BY_OWNER = "under their id"  # the `spelling` of a record that is theirs without holding a value of theirs
+MAYBE_ANOTHERS = "the match is inside a longer word"
+
+Hits = tuple[tuple[int, str], ...]  # (needle, spelling)
+
+
+class Home(NamedTuple):
+    """Where records are kept."""
+
+    name: str  # as reports show it
+    path: Path
+    container: str  # a key of CONTAINER_KINDS
+
+    def open(self) -> RecordContainer:
+        return CONTAINER_KINDS[self.container](self.path)
+
+
+class Alike(NamedTuple):
+    """All that is known of some records of one table, but their ids."""
+
+    home: Home
+    table: str
+    kind: str
+    hits: Hits = ()
+    standing: Standing = Standing()
+    obstacle: str = ""
+    uuids: tuple[str, ...] = ()  # in their labels, until those are looked up
+
+    @property
+    def is_certain(self) -> bool:
+        return bool(self.standing.state) or any(INSIDE_WORD not in spelling for _, spelling in self.hits)
+
+    @property
+    def reason(self) -> str:
+        """Why naming their place is not enough to remove them."""
+        return self.obstacle or (self.standing.caution if self.is_certain else MAYBE_ANOTHERS)
+
+    @property
+    def removal(self) -> str:
+        if self.obstacle or not self.is_certain:
+            return ""
+        if self.standing.caution:
+            return BY_RECORD
+        is_safe = self.standing.is_sure or CONTAINER_KINDS[self.home.container].is_log
+        return SAFE_TO_REMOVE if is_safe else REMOVABLE
+
+
+class Suspect(NamedTuple):
+    """A file or folder that may hold records of interest."""
+
+    name: str
+    path: Path
+    hits: list[tuple[int, Place]]
+    store: str = ""  # what the census took it for, where it has to be looked at without a hit
+
+
+def hits_of(hits: Iterable[tuple[int, Place]]) -> Hits:
+    """For each needle, its surest and plainest spelling."""
+    spellings = sorted(((n, p.spelling) for n, p in hits), key=lambda hit: (INSIDE_WORD in hit[1], hit[1]))
+    return tuple(sorted(dict(reversed(spellings)).items()))
+
+
+def container_of(suspect: Suspect) -> RecordContainer | None:
+    """None for the other files of a store, which only its own remedy may touch."""
+    path, places = suspect.path, [place for _, place in suspect.hits if "!" not in place.file]
+    stores = {suspect.store, *(place.store for place in places)} - {""}
+    if "chroma" in stores:
+        return ChromaRecords(path) if path.name == CHROMA_DATABASE else None
+    if any(place.role in (LIVE_FRAGMENT, MARKED_FRAGMENT) for place in places):
+        return LanceRecords(store.root) if (store := store_around(path)) else None
+    if suspect.store or any(place.region == LIVE_ROW and place.store != "postgres" for place in places):
+        return SqlDatabase(path)
+    if stores or all(place.region == FILE_NAME for _, place in suspect.hits):
+        return None
+    if lines := line_file(path, suspect.name):
+        return lines
+    is_json = text_start(path).lstrip().startswith(("{", "[")) and not re.search(DOCUMENT_NAME, path.name)
+    return document if is_json and any((document := JsonFile(path)).collections()) else WholeFile(path)
+
+
+class Survey:
+    """`telling` are the needles that only one person has: e-mail addresses and ids."""
+
+    def __init__(
+        self, matcher: AnyMatcher, needles: Sequence[int], requested: Requested, telling: Mapping[int, int]
+    ) -> None:
+        self.reader, self.needles = Reader(matcher), needles  # its needle N is the scan's needles[N]
+        self.requested, self.telling = requested, telling  # needle -> person
+        self.found: dict[Alike, list[str]] = defaultdict(list)
+        self.followed: dict[str, Standing] = {}  # the UUIDs of owners and rows that are lost or requested
+        self.claimed: dict[str, int] = {}  # owner -> a needle of the person whose id that is
+        self.with_accounts: list[Home] = []
+        self.containers: dict[Home, RecordContainer] = {}
+        self.homes: dict[str, Home] = {}  # by the name of a suspect
+        self.uncounted: set[Gap] = set()
+        self.unnamed: set[Gap] = set()  # files whose hits stand, but without their records
+
+    @contextmanager
+    def attempt(self, name: str, is_census: bool) -> Iterator[None]:
+        self.reader.reading.gaps = self.uncounted if is_census else self.unnamed
+        what = "not counted" if is_census else "its records cannot be told apart"
+        with (
+            self.reader.guard(Place(name), what),
+            library_errors(OSError, EOFError, zlib.error),
+        ):  # as of gzip
+            yield
+
+    def searched(self, records: Iterable[StoredRecord]) -> Iterator[tuple[StoredRecord, Hits]]:
+        """Those that hold a needle."""
+        for batch in batches_of((record, record.data) for record in records):
+            for record, seen in self.reader.search_each(batch, set(range(len(self.needles)))):
+                yield record, hits_of((self.needles[needle], place) for needle, place in seen.hits)
+
+    @contextmanager
+    def owners_in(self, home: Home) -> Iterator[Owners]:
+        database = self.containers[home]
+        assert isinstance(database, SqlDatabase)
+        with read_only(home.path) as db:
+            spared = [table for store in database.libraries for table in store.tables]
+            yield Owners(home.name, Schema(db), self.requested, dict(self.followed), spared)
+
+    def read_database(self, home: Home, database: SqlDatabase, tables: set[str]) -> bool:
+        """Returns whether ids of other databases could tell more about it."""
+        with self.owners_in(home) as owners:
+            rows = {}
+            for row, standing in owners.going_rows():
+                rows[row.table, row.id] = Alike(home, row.table, "row", (), standing)
+                primary = row.key(owners.tables[row.table].primary) or ""
+                uuids = (key for key in (standing.owner, primary) if re.fullmatch(UUID, key))
+                self.followed.update(dict.fromkeys(uuids, standing))
+            for record, hits in self.searched(database.rows_in(owners.schema, tables)):
+                rows[record.table, record.id] = Alike(
+                    home, record.table, "row", hits, owners.standing(record.more)
+                )
+            self.claimed.update(owners.needles)
+            _, held = dependents_of(owners, [name for name, alike in rows.items() if alike.removal]).decide()
+            for alike in [alike for alike in self.found if alike.home == home]:
+                del self.found[alike]
+            for name, alike in rows.items():
+                self.found[alike._replace(obstacle=held.get(name, ""))].append(name[1])
+            if owners.schema.accounts and home not in self.with_accounts:
+                self.with_accounts.append(home)
+            return bool(owners.schema.links_to[""])
+
+    def note(self, home: Home, record: StoredRecord, hits: Hits, is_named: bool = False) -> None:
+        """`is_named` is for a file whose name tells whose it is."""
+        container = self.containers[home]
+        standing = Standing(caution="" if is_named else container.caution(record))
+        kind, obstacle = container.kind_of(record), container.obstacle(record)
+        self.found[Alike(home, record.table, kind, hits, standing, obstacle, uuids_in(record.labels))].append(
+            record.id
+        )
+
+    def is_followed(self, labels: str) -> bool:
+        return bool(self.followed) and any(uuid in self.followed for uuid in uuids_in(labels))
+
+    def read_container(self, home: Home, has_hits: bool) -> None:
+        container, going = self.containers[home], {}
+
+        def records() -> Iterator[StoredRecord]:
+            for record in container.records():
+                if container.follows_ids and self.is_followed(record.labels):
+                    going[record.table, record.id] = record._replace(data=b"")
+                if has_hits:
+                    yield record
+
+        try:
+            for record, hits in self.searched(records()):
+                self.note(home, record, hits)
+                going.pop((record.table, record.id), None)
+        except BaseException:  # half a list would pass for a whole one
+            self.found = defaultdict(
+                list, {alike: ids for alike, ids in self.found.items() if alike.home != home}
+            )
+            raise
+        for record in going.values():
+            self.note(home, record, ())
+
+    def read_whole(self, suspect: Suspect, is_named: bool) -> bool:
+        """Returns whether the file is a record. An archive or a file of a store is one only to be counted."""
+        home, record = (
+            Home(suspect.name, suspect.path, "WholeFile"),
+            StoredRecord("", WHOLE_THING, b"", suspect.name),
+        )
+        is_record = not (file := home.open()).obstacle(record)
+        if is_record or self.is_followed(suspect.name):
+            self.containers[home], self.homes[suspect.name] = file, home
+            self.note(home, record, hits_of(suspect.hits) if is_record else (), is_named)
+        return is_record
+
+    def read(self, suspects: Sequence[Suspect], others: Iterable[Suspect]) -> None:
+        """`others` are the files and folders with a UUID in their name."""
+        opened = []
+        for suspect in suspects:
+            with self.attempt(suspect.name, bool(suspect.store)):
+                opened.append((suspect, container_of(suspect)))
+        self.read_databases([(suspect, c) for suspect, c in opened if isinstance(c, SqlDatabase)])
+        opened += [(one, None) for one in others if self.is_followed(one.name)]
+        for suspect, container in opened:
+            is_followed = self.is_followed(suspect.name)
+            names = hits_of(hit for hit in suspect.hits if hit[1].region == FILE_NAME)
+            is_named = is_followed or any(INSIDE_WORD not in spelling for _, spelling in names)
+            with self.attempt(suspect.name, is_followed or bool(suspect.store and self.followed)):
+                if (is_named or isinstance(container, WholeFile)) and self.read_whole(suspect, is_named):
+                    continue
+                if container and not isinstance(container, (SqlDatabase, WholeFile)):
+                    home = self.homes[suspect.name] = home_of(suspect, container)
+                    if home not in self.containers and (suspect.hits or self.followed):
+                        self.containers[home] = container
+                        self.read_container(home, bool(suspect.hits))
+        self.look_up_labels()
+        self.attribute()
+
+    def read_databases(self, databases: Sequence[tuple[Suspect, SqlDatabase]]) -> None:
+        """One without a table of users is read again, once the others have shown whose ids are lost."""
+        for is_again in (False, True):
+            unsettled = []
+            for suspect, database in databases if self.followed or not is_again else ():
+                home = self.homes[suspect.name] = home_of(suspect, database)
+                self.containers[home] = database
+                tables = {str(place.table) for _, place in suspect.hits if place.region == LIVE_ROW}
+                with self.attempt(suspect.name, bool(suspect.store)):
+                    if self.read_database(home, database, tables):
+                        unsettled.append((suspect, database))
+            databases = unsettled
+
+    def look_up_labels(self) -> None:
+        """A record is whoever's the ids in its name and metadata are."""
+        standings = defaultdict(list, {uuid: [standing] for uuid, standing in self.followed.items()})
+        unknown = {uuid for alike in self.found for uuid in alike.uuids} - self.followed.keys()
+        for home in self.with_accounts if unknown else ():
+            with self.attempt(home.name, True), self.owners_in(home) as owners:
+                for uuid in unknown:
+                    standings[uuid] += owners.standing_of_id(uuid)
+
+        def settled(alike: Alike) -> Alike:
+            told = joint_standing(standing for uuid in alike.uuids for standing in standings[uuid])
+            told = told._replace(caution=told.caution or alike.standing.caution)
+            return alike._replace(standing=told, uuids=()) if alike.uuids else alike
+
+        self.change_each(settled)
+
+    def attribute(self) -> None:
+        """Where the records of a lost owner hold the address or id of one person, all of them are theirs."""
+        told: dict[str, dict[int, int]] = defaultdict(dict)  # owner -> person -> needle
+        for alike in (alike for alike in self.found if alike.standing.is_lost and not alike.standing.caution):
+            for needle, spelling in alike.hits:
+                if needle in self.telling and INSIDE_WORD not in spelling:
+                    told[alike.standing.owner][self.telling[needle]] = needle
+        alone = {owner: min(people.values()) for owner, people in told.items() if len(people) == 1}
+        self.claimed = {**alone, **self.claimed}
+
+        def attributed(alike: Alike) -> Alike:
+            needle = self.claimed.get(alike.standing.owner)
+            if needle is None or not alike.standing.state or needle in dict(alike.hits):
+                return alike
+            return alike._replace(hits=(*alike.hits, (needle, BY_OWNER)))
+
+        self.change_each(attributed)
+
+    def change_each(self, change: Callable[[Alike], Alike]) -> None:
+        found, self.found = self.found, defaultdict(list)
+        for alike, ids in found.items():
+            self.found[change(alike)] += ids
+
+
+def home_of(suspect: Suspect, container: RecordContainer) -> Home:
+    """A Lance table is a folder above the file that had the hit."""
+    depth = len(suspect.path.parts) - len(container.path.parts)
+    name = "/".join(suspect.name.split("/")[: -depth or None]) or "."
+    return Home(name, container.path, type(container).__name__)
+
+
+def dependents_of(
+    owners: Owners, names: Iterable[RowName], is_accepted: Callable[[str, str], bool] = lambda *_: False
+) -> Dependents:
+    ids, rows = defaultdict(set), list[SqlRow]()
+    for table, id in names:
+        ids[table].add(id)
+    for table in ids:
+        rows += owners.tables[table].rows_by_id(ids[table])
+    return Dependents(owners, rows, is_accepted)
+
+
+# ==== stores/records/choice =======================================================================
+# Decide which of the records that were found go. None goes from a place that the user did not name.
+
+class Batch(NamedTuple):
+    """Some records of one place. They go, unless there is a reason why not."""
+
+    home: Home
+    table: str
+    kind: str
+    ids: list[str]
+    reason: str = ""
+
+
+class Choice:
+    """`refusal` says why nothing can be removed from a home, if that is so."""
+
+    def __init__(
+        self,
+        survey: Survey,
+        remove: Sequence[PlacePattern],
+        accept: Sequence[PlacePattern],
+        refusal: Callable[[Home], str],
+    ) -> None:
+        self.survey, self.remove, self.accept = survey, remove, accept
+        self.going: dict[Alike, list[str]] = defaultdict(list)
+        self.held: list[Batch] = []
+        self.left: list[Alike] = []  # neither to go nor accepted
+        for alike, ids in survey.found.items():
+            self.sort(alike, ids, refusal)
+        for home in {alike.home for alike in self.going if alike.kind == "collection"}:
+            self.keep_filled_collections(home)
+        self.keep_links()
+        for home in {alike.home for alike in self.going if alike.kind == "row"}:
+            self.follow_cascades(home)
+        self.keep_filled_folders()
+
+    def is_accepted(self, home: Home, table: str, id: str) -> bool:
+        return any(place.covers(home.name, table, id) for place in self.accept)
+
+    def sort(self, alike: Alike, ids: list[str], refusal: Callable[[Home], str]) -> None:
+        home, table = alike.home, alike.table
+        places = [place for place in self.remove if place.reaches(home.name)]
+        refused, held, is_left = refusal(home) if places else "", [], False
+        for id in (id for id in ids if not self.is_accepted(home, table, id)):
+            naming = [place for place in places if place.covers(home.name, table, id)]
+            is_allowed = any(place.record or alike.removal != BY_RECORD for place in naming)
+            if is_allowed and alike.removal and not refused:
+                self.going[alike].append(id)
+            else:
+                is_left = True
+                held += [id] if naming else []
+        if held:
+            self.held.append(Batch(home, table, alike.kind, held, refused or alike.reason))
+        if is_left:
+            self.left.append(alike)
+
+    def hold(self, alike: Alike, reason_for: Callable[[str], str | None]) -> None:
+        by_reason = defaultdict(list)
+        for id in self.going.pop(alike):
+            by_reason[reason_for(id) or ""].append(id)
+        for reason, ids in by_reason.items():
+            if reason:
+                self.held.append(Batch(alike.home, alike.table, alike.kind, ids, reason))
+            else:
+                self.going[alike] = ids
+
+    def names(self, home: Home) -> set[tuple[str, str]]:
+        return {(alike.table, id) for alike, ids in self.going.items() if alike.home == home for id in ids}
+
+    def keep_filled_collections(self, home: Home) -> None:
+        going = self.names(home)
+        filled = {
+            one.table for one in self.survey.containers[home].records() if (one.table, one.id) not in going
+        }
+        for alike in list(self.going):
+            if alike.home == home and alike.kind == "collection" and alike.table in filled:
+                self.hold(alike, lambda _: "other records are in it")
+
+    def keep_links(self) -> None:
+        """A row may be all that shows whose an upload is. Without it, the next scan would not find that."""
+        nameless = (alike for alike in self.left if all(spelling == BY_OWNER for _, spelling in alike.hits))
+        by_owner = defaultdict(list)
+        for alike in (alike for alike in nameless if alike.standing.state):
+            by_owner[alike.standing.owner].append(alike.home)
+        for alike in [alike for alike in self.going if alike.kind == "row"]:
+            for home in [home for home in by_owner[alike.standing.owner] if home != alike.home][:1]:
+                reason = f"only it shows whose some records in {home.name} are; remove or accept those too"
+                self.hold(alike, lambda _: reason)  # noqa: B023
+
+    def follow_cascades(self, home: Home) -> None:
+        chosen = self.names(home)
+        with self.survey.owners_in(home) as owners:
+            going, held = dependents_of(owners, chosen, lambda *name: self.is_accepted(home, *name)).decide()
+        for alike in [alike for alike in self.going if alike.home == home]:
+            self.hold(alike, lambda id: held.get((alike.table, id)))  # noqa: B023
+        for table, id in sorted(going - chosen):
+            self.going[Alike(home, table, "row")].append(id)
+        for batch in (batch for batch in self.held if batch.home == home):
+            batch.ids[:] = [id for id in batch.ids if (batch.table, id) not in going]
+
+    def keep_filled_folders(self) -> None:
+        gone = {alike.home.path for alike in self.going if alike.kind in ("file", "folder")}
+        for alike in [alike for alike in self.going if alike.kind == "folder"]:
+            if not gone.issuperset(alike.home.path.rglob("*")):
+                self.hold(alike, lambda _: "other files are in it")
+
+    def batches(self) -> Iterator[Batch]:
+        """One for each place and reason."""
+        joined: dict[tuple[Home, str, str, str], list[str]] = defaultdict(list)
+        going = (Batch(alike.home, alike.table, alike.kind, ids) for alike, ids in self.going.items())
+        for batch in (*going, *self.held):
+            joined[batch.home, batch.table, batch.kind, batch.reason] += batch.ids
+        for (home, table, kind, reason), ids in sorted(joined.items()):
+            if ids:
+                yield Batch(home, table, kind, sorted(sorted(ids), key=len), reason)
 
 
 # ==== process/environment =========================================================================
@@ -13772,25 +15495,6 @@ def roots_of(paths: Sequence[Any], mask: Mask) -> dict[str, str]:
     return roots
 
 
-# ==== scan/verdict ================================================================================
-# The verdict of a scan on one person, value or vector. It is decided here and nowhere else.
-
-def scan_verdict(findings: Sequence[Finding], problems: Sequence[Problem]) -> str:
-    """`problems` are all that keeps it from being cleared. The first rule that applies wins."""
-    unsettled = {problem.code for problem in problems if not problem.accepted}
-    if BROKEN_INSTRUMENT in unsettled:
-        return INCONCLUSIVE
-    if any(not finding.accepted for finding in findings):
-        return PRESENT
-    if unsettled - {NO_CONTROL}:
-        return INCONCLUSIVE
-    if unsettled:
-        return CONTROL_FAILED
-    if findings or any(problem.is_match for problem in problems):
-        return ACCEPTED
-    return ABSENT
-
-
 # ==== scan/workers ================================================================================
 # Share the files of a scan among children.
 
@@ -13964,6 +15668,197 @@ def read_roots(
     return pool, pool.faults
 
 
+# ==== scan/records ================================================================================
+# After the bytes are read, go back to the files that had a hit, and name their records.
+
+Hit = tuple[int, Place]
+
+
+class Question(NamedTuple):
+    """What a survey is to look at, and for whom."""
+
+    suspects: list[Suspect]
+    with_uuid: list[Suspect]  # all other files and folders with a UUID in their name
+    needles: dict[int, Any]  # those that were found
+    requested: dict[str, dict[str, int]]
+    telling: dict[int, int]
+    is_large: bool
+
+
+class Answer(NamedTuple):
+    explained: list[Hit]  # hits in bytes, for which these stand now:
+    hits: list[Hit]
+    counts: list[Count]
+    uncounted: set[Gap]
+
+
+def place_of_records(alike: Alike, store: str) -> Place:
+    home, standing = alike.home, alike.standing
+    live = {"row": LIVE_ROW, "record": LIVE_RECORD, "collection": LIVE_RECORD}.get(alike.kind, "")
+    root = home.name.rpartition("/")[0] or "." if store == "chroma" else home.name
+    place = Place(home.name, standing.state if standing.is_lost else live, alike.table or None)
+    place = place._replace(record_kind=alike.kind, removal=alike.removal, obstacle=alike.reason)
+    return place._replace(store=store, root=root) if store else place
+
+
+def in_natural_order(ids: Sequence[str]) -> tuple[str, ...]:
+    return tuple(sorted(sorted(ids), key=len))
+
+
+class SurveyService:
+    """The child's side. It opens databases and stores, read-only, so it may crash."""
+
+    def find(self, question: Question) -> None:
+        numpy = optional_module("numpy") if question.is_large and question.needles else None
+        matcher = matcher_for(list(question.needles.values()), False, numpy)
+        self.question = question
+        self.survey = Survey(matcher, list(question.needles), question.requested, question.telling)
+        self.survey.read(question.suspects, question.with_uuid)
+
+    def places(self) -> Iterator[tuple[int | None, Place]]:
+        """Under None are the lost records that are not known to be a requested person's."""
+        ids: dict[tuple[int | None, Place], list[str]] = defaultdict(list)
+        spellings, found = defaultdict(list), self.survey.found
+        filled = {(alike.home, alike.table) for alike in found if alike.kind == "record"}
+        for alike, records in found.items():
+            if alike.kind == "collection" and (alike.home, alike.table) in filled:
+                continue  # its records say the same
+            place = place_of_records(alike, self.survey.containers[alike.home].store_of(alike.table))
+            is_counted = alike.standing.is_lost and alike.standing.owner not in self.survey.claimed
+            for needle, spelling in (*alike.hits, *([(None, "")] if is_counted else [])):
+                ids[needle, place] += records
+                spellings[needle, place].append(spelling)
+        for (needle, place), records in ids.items():
+            named, spelling = in_natural_order(records), min(spellings[needle, place])
+            row = int(named[0]) if place.record_kind == "row" and named[0].isdigit() else None
+            yield needle, place._replace(records=named, spelling=spelling, row=row)
+
+    def explained(self) -> Iterator[Hit]:
+        tables: dict[tuple[Home, int], set[str]] = defaultdict(set)
+        for alike in self.survey.found:
+            for needle, _ in alike.hits:
+                tables[alike.home, needle].add(alike.table)
+        for suspect in self.question.suspects:
+            home = self.survey.homes.get(suspect.name)
+            for needle, place in suspect.hits if home else ():
+                if (
+                    home
+                    and (held := tables[home, needle])
+                    and self.survey.containers[home].explains(place, held)
+                ):
+                    yield needle, place
+
+    def answer(self) -> Answer:
+        bugs = {gap for gap in self.survey.unnamed if gap.code == INTERNAL}
+        answer = Answer(list(self.explained()), [], [], self.survey.uncounted | bugs)
+        for needle, place in self.places():
+            if needle is None:
+                answer.counts.append(count_at(place))
+            else:
+                answer.hits.append((needle, place))
+        reasons = {gap.file: gap.reason for gap in self.survey.unnamed}
+        for suspect in (suspect for suspect in self.question.suspects if suspect.name in reasons):
+            answer.explained.extend(suspect.hits)
+            answer.hits.extend(
+                (n, place._replace(obstacle=reasons[suspect.name])) for n, place in suspect.hits
+            )
+        return answer
+
+
+def count_at(place: Place) -> Count:
+    cause = cause_at(place)
+    count = Count(place.file, f"{place.record_kind}s {place.region}", len(place.records), cause and cause.id)
+    known = ("table", "store", "root", "records", "record_kind", "removal", "obstacle")
+    return count._replace(nameless=True, **{name: getattr(place, name) for name in known})
+
+
+def suspects_in(pool: ScanPool, sought: dict[int, str]) -> tuple[list[Suspect], list[Suspect]]:
+    """Those with a hit or with owned rows, and those that a lost id may be in the name of."""
+    paths = {entry.name: entry.path for entry in pool.listing.files} | pool.listing.folders
+    chroma = {
+        c.file: "chroma" for c in pool.counts if c.store == "chroma" and c.file.endswith(CHROMA_DATABASE)
+    }
+    stores = {c.file: "sqlite" for c in pool.counts if c.what == OWNED_ROWS and c.file not in chroma}
+    hits = defaultdict(list)
+    for needle, place in (hit for hit in pool.reading.hits if hit[0] in sought):
+        name = place.file if place.file in paths else place.file.partition("!")[0]
+        database = re.sub("-(?:wal|journal)$", "", name)
+        hits[database if place.region == LIVE_ROW or place.kind == "index" else name].append((needle, place))
+    if stores:  # only a database can show that an owner is gone
+        stores |= chroma
+    names = sorted({*hits, *stores} & paths.keys())
+    suspects = [Suspect(name, Path(paths[name]), hits[name], stores.get(name, "")) for name in names]
+    others = (name for name in paths if name not in hits and name not in stores and re.search(UUID, name))
+    return suspects, [Suspect(name, Path(paths[name]), []) for name in others] if stores else []
+
+
+def question_for(pool: ScanPool, search: Search) -> Question:
+    """The control is somebody who stays, and a literal match may be a part of anything."""
+    needles = search.needles()
+    sought = {} if search.literal else texts_among(needles[: len(needles) - len(search.controls)])
+    suspects, with_uuid = suspects_in(pool, sought)
+    found = {needle: needles[needle] for suspect in suspects for needle, _ in suspect.hits}
+    requested, telling, first = defaultdict[str, dict[str, int]](dict), {}, 0
+    for number, person in enumerate(search.requests.people):
+        for needle, (_, value) in enumerate(person.values, first):
+            if value.kind in (EMAIL, ID):
+                requested[id_text(value.text)][""], telling[needle] = needle, number
+        for column, id in person.short_ids if person.values else ():
+            requested[id][kind_of_person(column)] = first
+        first += len(person.values)
+    return Question(suspects, with_uuid, found, dict(requested), telling, pool.total > NUMPY_FROM)
+
+
+Surveyor = TypeVar("Surveyor", bound=SurveyService)
+
+
+@contextmanager
+def surveying(service: type[Surveyor], question: Question, temp: str) -> Iterator[Surveyor]:
+    with (
+        scratch_folder(temp) as scratch,
+        closing(Child(service, threading.Event(), scratch / "home")) as child,
+    ):
+        surveyor = child.proxy(service, math.inf)
+        surveyor.find(question)
+        yield surveyor
+
+
+def name_records(pool: ScanPool, search: Search, temp: str) -> None:
+    """Put records in the place of the pool's hits, and add the census of owners to its counts."""
+    question = question_for(pool, search)
+    if not question.suspects:
+        return
+    try:
+        with surveying(SurveyService, question, temp) as surveyor:
+            answer = surveyor.answer()
+    except StepFailed:  # the hits stand as they are
+        reason = "not counted: the census of owners crashed"
+        pool.uncounted |= {Gap(one.name, UNAVAILABLE, reason) for one in question.suspects if one.store}
+        return
+    pool.reading.hits = pool.reading.hits - set(answer.explained) | set(answer.hits)
+    pool.counts.update(answer.counts)
+    pool.uncounted |= answer.uncounted
+
+
+# ==== scan/verdict ================================================================================
+# The verdict of a scan on one person, value or vector. It is decided here and nowhere else.
+
+def scan_verdict(findings: Sequence[Finding], problems: Sequence[Problem]) -> str:
+    """`problems` are all that keeps it from being cleared. The first rule that applies wins."""
+    unsettled = {problem.code for problem in problems if not problem.accepted}
+    if BROKEN_INSTRUMENT in unsettled:
+        return INCONCLUSIVE
+    if any(not finding.accepted for finding in findings):
+        return PRESENT
+    if unsettled - {NO_CONTROL}:
+        return INCONCLUSIVE
+    if unsettled:
+        return CONTROL_FAILED
+    if findings or any(problem.is_match for problem in problems):
+        return ACCEPTED
+    return ABSENT
+
+
 # ==== scan/results ================================================================================
 # Sort what a scan saw into the findings and problems of each person, value and vector.
 
@@ -13974,7 +15869,9 @@ NAMELESS_LEFT = Problem(MAY_BE_THEIRS, "records that name nobody remain of delet
 
 def census_finding(count: Count) -> Finding:
     finding = Finding(count.kind, count.file, count.what, count.table, None, count.cause, count.number)
-    return replace(finding, store=count.store, store_path=count.root)
+    finding = replace(finding, records=count.records, record_kind=count.record_kind)
+    finding = replace(finding, removal=count.removal, obstacle=count.obstacle)
+    return replace(finding, store=count.store or None, store_path=count.root or None)
 
 
 class ScanResults:
@@ -14292,6 +16189,7 @@ def run_scan(
     given = [os.fsdecode(path) for path in (paths if shown_as is None else [shown_as])]
     temp, notes = temporary_folder([*(root for root in roots if root != os.sep), *avoid])
     pool, faults = read_roots(roots, search.needles(), search.literal, progress, search.exclude, temp)
+    name_records(pool, search, temp)
     seen = ScanResults(pool, search, mask, faults)
     results, census = seen.of_needles(), seen.of_census()
     if not results:
@@ -15073,6 +16971,126 @@ def clear_leftovers(parent: Path, source: Path, dry_run: bool) -> Iterator[str]:
             yield f"Removed {folder.name}, the copy that an interrupted run left beside DEST."
 
 
+# ==== clean/removal ===============================================================================
+# --remove: find the records in SOURCE, and take them out of the copy before the remedies run.
+
+class ChoiceService(SurveyService):
+    """Reads SOURCE, in a child."""
+
+    def choose(
+        self, source: Path, remove: list[PlacePattern], accept: list[PlacePattern], refused: dict[str, str]
+    ) -> list[Batch]:
+        """`refused` maps the root of each store that will not be cleaned to the reason."""
+
+        def refusal(home: Home) -> str:
+            if not home.path.is_relative_to(source):
+                return "it lies outside SOURCE, behind a link"
+            if home.path.relative_to(source).as_posix() != home.name and os.path.islink(source / home.name):
+                return "it is a link; name what it leads to"
+            roots = (str(path) for path in (home.path, home.path.parent) if str(path) in refused)
+            return next((f"its store is left unchanged: {refused[root]}" for root in roots), "")
+
+        gaps = sorted(self.survey.unnamed | self.survey.uncounted)
+        unread = [gap for gap in gaps if any(place.reaches(gap.file) for place in remove)]
+        held = [
+            Batch(Home(gap.file, source / gap.file, ""), "", "file", [WHOLE_THING], gap.reason)
+            for gap in unread
+        ]
+        return [*Choice(self.survey, remove, accept, refusal).batches(), *held]
+
+
+class RemovalService:
+    """Changes the copy, in a child."""
+
+    def remove(self, home: Home, chosen: dict[str, set[str]], work: Path) -> list[str]:
+        work.mkdir(0o700)
+        notes = home.open().remove(chosen, work)
+        remove_tree(work)
+        return notes
+
+
+class Removal:
+    """The parent's side."""
+
+    def __init__(self, source: Path, places: Sequence[PlacePattern], units: Sequence[Unit]) -> None:
+        self.source, self.places, self.units = source, places, units
+        self.batches: list[Batch] = []
+
+    def plan(self, search: Search, progress: bool) -> None:
+        """By the same search as a scan's, so that what goes is what that has shown."""
+        temp, _ = temporary_folder([str(self.source)])
+        pool, faults = read_roots(
+            {str(self.source): ""}, search.needles(), False, progress, search.exclude, temp
+        )
+        if faults:
+            raise NotWritten(f"the search cannot be trusted to choose records: {faults[0]}")
+        left = (unit for unit in self.units if unit.state != PLANNED)
+        refused = {str(unit.stores[0].root): "; ".join(unit.notes) for unit in left}
+        accepted = [acceptance.place for acceptance in search.accepted]
+        with surveying(ChoiceService, question_for(pool, search), temp) as surveyor:
+            self.batches = surveyor.choose(self.source, list(self.places), accepted, refused)
+
+    def chosen(self) -> dict[Home, dict[str, set[str]]]:
+        """What is in a folder comes before the folder."""
+        homes: dict[Home, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+        for batch in sorted(self.batches, key=lambda batch: batch.home.path, reverse=True):
+            if not batch.reason:
+                homes[batch.home][batch.table].update(batch.ids)
+        return homes
+
+    def units_touched(self) -> list[Unit]:
+        paths = {home.path for home in self.chosen()}
+        owned = owned_files(self.units, paths)
+        return [unit for unit in self.units if owned[unit] or unit.stores[0].root in paths]
+
+    def carry_out(self, copy: Copy, stopping: threading.Event) -> Iterator[str]:
+        """Yields notes. After any failure the copy may be half done, so there is no DEST."""
+        before, work = stamps_in(copy.top), copy.top.with_name("work")
+        with closing(Child(RemovalService, stopping, copy.top.with_name("home"))) as child:
+            for home, chosen in self.chosen().items():
+                in_copy = home._replace(path=copy.top / home.path.relative_to(self.source))
+                try:
+                    notes = child.proxy(RemovalService, math.inf).remove(in_copy, dict(chosen), work)
+                except StepFailed as error:
+                    raise NotWritten(f"--remove failed: {home.name}: {without_paths(str(error))}") from None
+                yield from (f"{home.name}: {note}" for note in notes)
+        touched = {self.source / name for name in differences(before, stamps_in(copy.top))}
+        touched -= {home.path for home in self.chosen()}
+        if strays := touched.difference(*owned_files(self.units_touched(), touched).values()):
+            raise NotWritten(f"the proof failed: --remove changed {min(strays).relative_to(self.source)}")
+
+    def check_purged(self) -> None:
+        """A store whose remedy gave up was copied again, with the records that were to go."""
+        for unit in (unit for unit in self.units_touched() if unit.state != CLEANED):
+            raise NotWritten(f"--remove names a store that cannot be cleaned: {unit.path}: {unit.notes[0]}")
+
+    def place_of(self, batch: Batch, id: str) -> PlacePattern | None:
+        return next((place for place in self.places if place.covers(batch.home.name, batch.table, id)), None)
+
+    def idle_places(self) -> list[PlacePattern]:
+        def is_idle(place: PlacePattern) -> bool:
+            reached = (batch for batch in self.batches if place.reaches(batch.home.name))
+            return not any(place.covers(one.home.name, one.table, id) for one in reached for id in one.ids)
+
+        return list(filter(is_idle, self.places))
+
+    def entries(self, show: Callable[[str], str], in_full: bool) -> list[dict[str, Any]]:
+        """For the report. What went is only counted, by the PLACE that named it: a receipt outlives it."""
+        entries, counts = [], Counter[tuple[str, str]]()
+        for batch in self.batches:
+            place = pasteable_place(show(batch.home.name), show(batch.table))
+            if in_full or batch.reason:
+                entry = {"place": place, "record_kind": batch.kind, "count": len(batch.ids)}
+                entries.append(
+                    {**entry, "records": list(map(show, batch.ids)), "kept": show(batch.reason) or None}
+                )
+            else:
+                named = (self.place_of(batch, id) for id in batch.ids)
+                counts.update((show(one.text) if one else place, batch.kind) for one in named)
+        counted = ({"place": place, "record_kind": kind, "count": n} for (place, kind), n in counts.items())
+        return [*counted, *entries]
+
+
 # ==== clean/report ================================================================================
 # The report of `clean`: what was done to each store, and what is left to do.
 
@@ -15086,6 +17104,7 @@ class CleanReport(Report[ScanResult]):
         super().__init__("clean", [])
         self.source, self.dest = source, dest  # as they are shown
         self.stores: list[Unit] = []
+        self.removed: list[dict[str, Any]] = []  # what --remove took or kept, by place, fit to show
         self.written = self.swapped = False
         self.swap_command = ""  # what puts DEST in the place of SOURCE
         self.old = ""  # where the original is after the swap, as a word of a command
@@ -15119,7 +17138,18 @@ class CleanReport(Report[ScanResult]):
         if self.results and not self.written:
             self.results[0].problems = masked(self.results[0].problems)
         else:
-            self.preface = [self.store_list()]
+            self.preface = [self.store_list(), *self.record_list()]
+
+    def record_list(self) -> list[Section]:
+        """A dry run lists each record."""
+        lines = []
+        for entry in self.removed:
+            said = f"{counted(entry['count'], entry['record_kind'])} in {entry['place']}"
+            if (records := entry.get("records", [WHOLE_THING])) != [WHOLE_THING]:
+                said += ": " + (listed(records, FEW) if self.written else ", ".join(records))
+            state = "kept" if entry.get("kept") else "removed" if self.written else "to remove"
+            lines.append((state, f"{said}; {entry['kept']}" if entry.get("kept") else said))
+        return [Section("Records", lines)] if lines else []
 
     def store_list(self) -> Section:
         alike, lines = defaultdict(list), []
@@ -15136,7 +17166,7 @@ class CleanReport(Report[ScanResult]):
         keys = ("store", "path", "state", "notes", "memory")
         stores = [{key: getattr(unit, key) for key in keys} for unit in self.stores]
         folders = {"source": self.source, "dest": self.dest, "written": self.written, "swapped": self.swapped}
-        return {**folders, "stores": stores}
+        return {**folders, "stores": stores, "removed": self.removed}
 
     def step_after(self, again: str) -> Step:
         """`again` repeats the run, and writes."""
@@ -15201,6 +17231,7 @@ class CleanOptions(NamedTuple):
     swap: bool = False
     users: Sequence[str] = ()
     dry_run: bool = False
+    remove: Sequence[str] = ()
 
     def check(self) -> None:
         if self.swap == (self.dest is not None):
@@ -15211,6 +17242,7 @@ class CleanOptions(NamedTuple):
     def flags(self) -> list[str]:
         """Like a value, an id is never shown."""
         words = [word for _ in self.users for word in ("--user", "ID")]
+        words += [word for place in self.remove for word in ("--remove", place)]
         return [*words, "--dry-run"] if self.dry_run else words
 
 
@@ -15226,6 +17258,10 @@ class CleanRun:
         self.report = CleanReport(*(without_home(os.fspath(path)) for path in given))
         self.stamps: dict[str, Stamp] = {}
         self.show = search.mask().show
+        places = [parse_place(place, "--remove") for place in options.remove]
+        if places and search.literal:
+            raise UsageError("--remove cannot go with --literal, whose matches may be parts of anything")
+        self.removal = Removal(self.source, places, self.report.stores)
         self.step = ""  # for the progress line
 
     def run(self) -> None:
@@ -15239,8 +17275,13 @@ class CleanRun:
                 self.check_unused(self.source)
             self.plan()
             self.check_space()
+            if self.removal.places:
+                self.removal.plan(self.search, self.runner.progress)
+                idle = self.removal.idle_places()
+                self.report.notes += [f"--remove found no record to take in: {place.text}" for place in idle]
             if not options.dry_run:
                 self.write()
+            self.report.removed = self.removal.entries(self.show, options.dry_run)
 
     def named(self, is_kind: Callable[[int], bool]) -> list[str]:
         return [name for name, stamp in self.stamps.items() if is_kind(stamp.mode)]
@@ -15330,7 +17371,11 @@ class CleanRun:
             copy.fill(self.stamps)
         finally:
             self.check_unchanged(self.source)  # which would be the cause of a failure too
+        if self.removal.chosen():
+            self.step = "removing records"
+            self.report.notes += self.removal.carry_out(copy, self.runner.stopping)
         self.run_remedies(copy)
+        self.removal.check_purged()
 
     def run_remedies(self, copy: Copy) -> None:
         job = Cleaning(copy.top.with_name("work"), self.options.users, copy.top)
@@ -15388,8 +17433,8 @@ def run_clean(options: CleanOptions, search: Search, progress: bool) -> CleanRep
     report.complete(run.show)
     where = [report.source, "--swap" if options.swap else report.dest]
     searching = [run.show(without_home(word)) for word in search.options(typed_values=False)]
-    report.command = command_line("clean", *where, *options.flags(), *searching)
-    writing = options._replace(dry_run=False).flags()
+    report.command = command_line("clean", *where, *map(run.show, options.flags()), *searching)
+    writing = map(run.show, options._replace(dry_run=False).flags())
     report.next_step = report.step_after(runnable("clean", *where, *writing, *searching))
     return report
 
@@ -15400,6 +17445,7 @@ def clean(
     *,
     swap: bool = False,
     users: Iterable[str] | str = (),
+    remove: Iterable[str] | str = (),
     dry_run: bool = False,
     allow_present: bool = False,
     progress: bool = False,
@@ -15408,11 +17454,12 @@ def clean(
     """Copy the folder `source` to `dest` without the data that was deleted from its stores.
 
     With `swap` in place of `dest`, the copy takes the name of `source`, which gets the ending ".old".
+    `remove` are the places from which the records go that hold a person, have no owner or are marked deleted.
     `users` are the ids of mem0 users, LlamaIndex documents or Agents sessions whose leftovers go too,
     where the files cannot tell those from live data. The other keywords are those of `scan`, and
     say what the copy is searched for. `source` is only read. Raises UsageError on wrong use.
     """
-    options = CleanOptions(source, dest, swap, as_list(users), dry_run)
+    options = CleanOptions(source, dest, swap, as_list(users), dry_run, as_list(remove))
     report = run_clean(options, checked_search(**search), progress)
     report.allow_present = allow_present
     return report
@@ -16514,6 +18561,7 @@ def scan_command(argv: Sequence[str]) -> int:
 # The command line of `clean`.
 
 USER_HELP = "a mem0 user, LlamaIndex document or Agents session whose leftovers go too; repeatable"
+REMOVE_HELP = "FILE[:TABLE[:RECORD]] whose records of these people, or without an owner, go too; repeatable"
 CLEAN_HELP = """\
 Stop your application first. No file of SOURCE is changed.
 
@@ -16532,14 +18580,17 @@ def clean_command(argv: Sequence[str]) -> int:
     add("dest", metavar="DEST", nargs="?", help="the new folder, without --swap")
     add("--swap", action="store_true", help="put the copy in the place of SOURCE, which becomes SOURCE.old")
     add("--user", action="append", default=[], metavar="ID", help=USER_HELP)
-    add("--dry-run", action="store_true", help="list the stores and what would be done; write nothing")
+    add("--remove", action="append", default=[], metavar="PLACE", help=REMOVE_HELP)
+    add(
+        "--dry-run", action="store_true", help="list the stores, and the records that would go; write nothing"
+    )
     add_search_options(parser)
     given = parse_arguments(parser, argv)
     for path in filter(None, [given.output, given.receipt]):
         if Path(os.path.realpath(path)).is_relative_to(os.path.realpath(given.source)):
             raise UsageError("--output and --receipt have to lie outside SOURCE, which is never changed")
     check_outputs(given, [given.dest or str(old_folder(Path(given.source).resolve())), *search_files(given)])
-    options = CleanOptions(given.source, given.dest, given.swap, given.user, given.dry_run)
+    options = CleanOptions(given.source, given.dest, given.swap, given.user, given.dry_run, given.remove)
     report = run_clean(options, search_from(given), progress=True)
     report.allow_present = given.allow_present
     return deliver(report, given)

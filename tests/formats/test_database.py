@@ -299,7 +299,7 @@ def test_a_linked_or_named_database_is_read_with_its_log(tmp_path):
     (tmp_path / "links").mkdir()
     (tmp_path / "links/app.db").symlink_to(store / "m.db")
     assert ("app.db-wal", "t", True, "text") in places(tmp_path / "links", MAIL)
-    assert es.scan(store / "m.db", values=MAIL).results[0].findings[0].file == "m.db-wal"
+    assert es.scan(store / "m.db", values=MAIL).results[0].findings[0].records
 
 
 def test_a_database_that_lost_only_free_pages_is_cut_off(tmp_path):

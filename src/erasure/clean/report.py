@@ -14,6 +14,7 @@ from ..report.lines import Section, counted, listed, unbroken
 from ..report.report import Report
 from ..report.sections import shortened
 from ..report.worklist import FEW
+from ..stores.records.base import WHOLE_THING
 from .plan import CLEANED, PLANNED, UNCHANGED, Unit
 
 MOST_UNITS = 40  # in a report for people, after those that are alike were joined
@@ -26,6 +27,7 @@ class CleanReport(Report[ScanResult]):
         super().__init__("clean", [])
         self.source, self.dest = source, dest  # as they are shown
         self.stores: list[Unit] = []
+        self.removed: list[dict[str, Any]] = []  # what --remove took or kept, by place, fit to show
         self.written = self.swapped = False
         self.swap_command = ""  # what puts DEST in the place of SOURCE
         self.old = ""  # where the original is after the swap, as a word of a command
@@ -59,7 +61,18 @@ class CleanReport(Report[ScanResult]):
         if self.results and not self.written:
             self.results[0].problems = masked(self.results[0].problems)
         else:
-            self.preface = [self.store_list()]
+            self.preface = [self.store_list(), *self.record_list()]
+
+    def record_list(self) -> list[Section]:
+        """A dry run lists each record."""
+        lines = []
+        for entry in self.removed:
+            said = f"{counted(entry['count'], entry['record_kind'])} in {entry['place']}"
+            if (records := entry.get("records", [WHOLE_THING])) != [WHOLE_THING]:
+                said += ": " + (listed(records, FEW) if self.written else ", ".join(records))
+            state = "kept" if entry.get("kept") else "removed" if self.written else "to remove"
+            lines.append((state, f"{said}; {entry['kept']}" if entry.get("kept") else said))
+        return [Section("Records", lines)] if lines else []
 
     def store_list(self) -> Section:
         alike, lines = defaultdict(list), []
@@ -76,7 +89,7 @@ class CleanReport(Report[ScanResult]):
         keys = ("store", "path", "state", "notes", "memory")
         stores = [{key: getattr(unit, key) for key in keys} for unit in self.stores]
         folders = {"source": self.source, "dest": self.dest, "written": self.written, "swapped": self.swapped}
-        return {**folders, "stores": stores}
+        return {**folders, "stores": stores, "removed": self.removed}
 
     def step_after(self, again: str) -> Step:
         """`again` repeats the run, and writes."""

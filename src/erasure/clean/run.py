@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..model.errors import StepFailed, UsageError, as_list, describe
+from ..model.patterns import parse_place
 from ..process.child import Child
 from ..process.jobs import JobRunner
 from ..process.mounts import old_folder, swap_refusal
@@ -28,6 +29,7 @@ from .copy import COPY_NAME, Copy, SourceService, Stamp, differences, stamps_in
 from .plan import EXCLUDED, PLANNED, UNCHANGED, Unit, owned_files
 from .private import clear_leftovers, private_folder
 from .remedies import NotWritten, Remedies
+from .removal import Removal
 from .report import CleanReport
 from .swap import steps_by_hand, swap_in, typed
 
@@ -58,6 +60,7 @@ class CleanOptions(NamedTuple):
     swap: bool = False
     users: Sequence[str] = ()
     dry_run: bool = False
+    remove: Sequence[str] = ()
 
     def check(self) -> None:
         if self.swap == (self.dest is not None):
@@ -68,6 +71,7 @@ class CleanOptions(NamedTuple):
     def flags(self) -> list[str]:
         """Like a value, an id is never shown."""
         words = [word for _ in self.users for word in ("--user", "ID")]
+        words += [word for place in self.remove for word in ("--remove", place)]
         return [*words, "--dry-run"] if self.dry_run else words
 
 
@@ -83,6 +87,10 @@ class CleanRun:
         self.report = CleanReport(*(without_home(os.fspath(path)) for path in given))
         self.stamps: dict[str, Stamp] = {}
         self.show = search.mask().show
+        places = [parse_place(place, "--remove") for place in options.remove]
+        if places and search.literal:
+            raise UsageError("--remove cannot go with --literal, whose matches may be parts of anything")
+        self.removal = Removal(self.source, places, self.report.stores)
         self.step = ""  # for the progress line
 
     def run(self) -> None:
@@ -96,8 +104,13 @@ class CleanRun:
                 self.check_unused(self.source)
             self.plan()
             self.check_space()
+            if self.removal.places:
+                self.removal.plan(self.search, self.runner.progress)
+                idle = self.removal.idle_places()
+                self.report.notes += [f"--remove found no record to take in: {place.text}" for place in idle]
             if not options.dry_run:
                 self.write()
+            self.report.removed = self.removal.entries(self.show, options.dry_run)
 
     def named(self, is_kind: Callable[[int], bool]) -> list[str]:
         return [name for name, stamp in self.stamps.items() if is_kind(stamp.mode)]
@@ -187,7 +200,11 @@ class CleanRun:
             copy.fill(self.stamps)
         finally:
             self.check_unchanged(self.source)  # which would be the cause of a failure too
+        if self.removal.chosen():
+            self.step = "removing records"
+            self.report.notes += self.removal.carry_out(copy, self.runner.stopping)
         self.run_remedies(copy)
+        self.removal.check_purged()
 
     def run_remedies(self, copy: Copy) -> None:
         job = Cleaning(copy.top.with_name("work"), self.options.users, copy.top)
@@ -245,8 +262,8 @@ def run_clean(options: CleanOptions, search: Search, progress: bool) -> CleanRep
     report.complete(run.show)
     where = [report.source, "--swap" if options.swap else report.dest]
     searching = [run.show(without_home(word)) for word in search.options(typed_values=False)]
-    report.command = command_line("clean", *where, *options.flags(), *searching)
-    writing = options._replace(dry_run=False).flags()
+    report.command = command_line("clean", *where, *map(run.show, options.flags()), *searching)
+    writing = map(run.show, options._replace(dry_run=False).flags())
     report.next_step = report.step_after(runnable("clean", *where, *writing, *searching))
     return report
 
@@ -257,6 +274,7 @@ def clean(
     *,
     swap: bool = False,
     users: Iterable[str] | str = (),
+    remove: Iterable[str] | str = (),
     dry_run: bool = False,
     allow_present: bool = False,
     progress: bool = False,
@@ -265,11 +283,12 @@ def clean(
     """Copy the folder `source` to `dest` without the data that was deleted from its stores.
 
     With `swap` in place of `dest`, the copy takes the name of `source`, which gets the ending ".old".
+    `remove` are the places from which the records go that hold a person, have no owner or are marked deleted.
     `users` are the ids of mem0 users, LlamaIndex documents or Agents sessions whose leftovers go too,
     where the files cannot tell those from live data. The other keywords are those of `scan`, and
     say what the copy is searched for. `source` is only read. Raises UsageError on wrong use.
     """
-    options = CleanOptions(source, dest, swap, as_list(users), dry_run)
+    options = CleanOptions(source, dest, swap, as_list(users), dry_run, as_list(remove))
     report = run_clean(options, checked_search(**search), progress)
     report.allow_present = allow_present
     return report

@@ -13,6 +13,7 @@ from .common import check_outputs, deliver, new_parser, parse_arguments
 from .scan import add_search_options, search_files, search_from
 
 USER_HELP = "a mem0 user, LlamaIndex document or Agents session whose leftovers go too; repeatable"
+REMOVE_HELP = "FILE[:TABLE[:RECORD]] whose records of these people, or without an owner, go too; repeatable"
 CLEAN_HELP = """\
 Stop your application first. No file of SOURCE is changed.
 
@@ -31,14 +32,17 @@ def clean_command(argv: Sequence[str]) -> int:
     add("dest", metavar="DEST", nargs="?", help="the new folder, without --swap")
     add("--swap", action="store_true", help="put the copy in the place of SOURCE, which becomes SOURCE.old")
     add("--user", action="append", default=[], metavar="ID", help=USER_HELP)
-    add("--dry-run", action="store_true", help="list the stores and what would be done; write nothing")
+    add("--remove", action="append", default=[], metavar="PLACE", help=REMOVE_HELP)
+    add(
+        "--dry-run", action="store_true", help="list the stores, and the records that would go; write nothing"
+    )
     add_search_options(parser)
     given = parse_arguments(parser, argv)
     for path in filter(None, [given.output, given.receipt]):
         if Path(os.path.realpath(path)).is_relative_to(os.path.realpath(given.source)):
             raise UsageError("--output and --receipt have to lie outside SOURCE, which is never changed")
     check_outputs(given, [given.dest or str(old_folder(Path(given.source).resolve())), *search_files(given)])
-    options = CleanOptions(given.source, given.dest, given.swap, given.user, given.dry_run)
+    options = CleanOptions(given.source, given.dest, given.swap, given.user, given.dry_run, given.remove)
     report = run_clean(options, search_from(given), progress=True)
     report.allow_present = given.allow_present
     return deliver(report, given)

@@ -11,8 +11,11 @@ LIVE_ROW, DEAD_ROW, LEFTOVER = "live row", "dead row", "leftover bytes"
 INDEX, FREED_INDEX = "full-text index", "full-text index, leftover bytes"
 LIVE_PAYLOAD, FREED_PAYLOAD, FREED_ROW = "live payload", "freed payload", "free space"
 FILE_NAME, KEY = "file name", "key"
+LIVE_RECORD = "live record"  # of a store, by its own id
+OWNERLESS, MARKED_DELETED = "without an owner", "marked as deleted"
 LIVENESS = {
     LIVE_ROW: True,
+    LIVE_RECORD: True,
     DEAD_ROW: False,
     LEFTOVER: False,
     FREED_INDEX: False,
@@ -39,6 +42,11 @@ class Place(NamedTuple):
     depth: int = 0
     row: int | None = None  # of the first live row of this table that holds the value
     spelling: str = ""  # how it differs there from the value as given
+    # Where records can be told apart. These are as in a Finding.
+    records: tuple[str, ...] = ()
+    record_kind: str = ""
+    removal: str = ""
+    obstacle: str = ""
 
     @property
     def live(self) -> bool | None:
@@ -52,9 +60,8 @@ class Place(NamedTuple):
         if self.region in (FREED_INDEX, FILE_NAME, KEY):
             return self.region
         unused = "unused page" if self.region == LEFTOVER else ""
-        return ", ".join(
-            filter(None, [f"table {self.table}" if self.table else self.role or unused, self.region])
-        )
+        table = f"{'table' if self.record_kind in ('', 'row') else 'collection'} {self.table}"
+        return ", ".join(filter(None, [table if self.table else self.role or unused, self.region]))
 
 
 class Gap(NamedTuple):
@@ -86,7 +93,7 @@ class Reading:
         for place in places:
             archives = [place.file[: match.start()] for match in re.finditer("!", place.file)]
             detailed.update((file, place.kind == "vector") for file in archives)
-        return [p for p in places if p.where or (p.file, p.kind == "vector") not in detailed]
+        return [p for p in places if p.where or p.records or (p.file, p.kind == "vector") not in detailed]
 
 
 def gap_lines(gaps: Iterable[Gap], show: Callable[[str], str]) -> list[str]:

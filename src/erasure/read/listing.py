@@ -49,7 +49,7 @@ class Listing:
         """`roots` maps each path to the name under which it is shown. `exclude` has globs."""
         self.roots, self.exclude = roots, exclude
         self.left_out: set[str] = set()
-        self.folders: set[str] = set()
+        self.folders: dict[str, str] = {}  # name -> path
         self.gaps: set[Gap] = set()
         self.passed_over: set[str] = set()
         self.other_names: set[tuple[str, str]] = set()  # (entry, its name or its link's target)
@@ -93,7 +93,7 @@ class Listing:
             used = min(info.st_size, getattr(info, "st_blocks", info.st_size) * 512)
             return Entry(path, name, info.st_size, used, info.st_mtime_ns)
         if stat.S_ISDIR(info.st_mode):
-            self.folders.add(path)
+            self.folders[name] = path
             for child in sorted(os.listdir(path), reverse=True):
                 waiting.append((os.path.join(path, child), f"{name}/{child}" if name else child))
         else:

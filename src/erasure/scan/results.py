@@ -35,7 +35,9 @@ NAMELESS_LEFT = Problem(MAY_BE_THEIRS, "records that name nobody remain of delet
 
 def census_finding(count: Count) -> Finding:
     finding = Finding(count.kind, count.file, count.what, count.table, None, count.cause, count.number)
-    return replace(finding, store=count.store, store_path=count.root)
+    finding = replace(finding, records=count.records, record_kind=count.record_kind)
+    finding = replace(finding, removal=count.removal, obstacle=count.obstacle)
+    return replace(finding, store=count.store or None, store_path=count.root or None)
 
 
 class ScanResults:

@@ -14,6 +14,7 @@ from ..process.environment import temporary_folder
 from ..report.commands import Step, command_line, without_home
 from ..report.lines import utc_now
 from ..report.report import Report
+from .records import name_records
 from .results import ScanResults
 from .search import Search, checked_search, roots_of
 from .sheets import RequestSource
@@ -86,6 +87,7 @@ def run_scan(
     given = [os.fsdecode(path) for path in (paths if shown_as is None else [shown_as])]
     temp, notes = temporary_folder([*(root for root in roots if root != os.sep), *avoid])
     pool, faults = read_roots(roots, search.needles(), search.literal, progress, search.exclude, temp)
+    name_records(pool, search, temp)
     seen = ScanResults(pool, search, mask, faults)
     results, census = seen.of_needles(), seen.of_census()
     if not results:

@@ -71,6 +71,11 @@ class Count(NamedTuple):
     nameless: bool = False  # texts that are about a person without naming them, such as "Has asthma"
     store: str = ""  # the census fills in these two
     root: str = ""
+    # In the census of owners. These are as in a Finding.
+    records: tuple[str, ...] = ()
+    record_kind: str = ""
+    removal: str = ""
+    obstacle: str = ""
 
 
 class CannotClean(Exception):

@@ -24,6 +24,7 @@ from ..read.files import WHOLE, Share, read_group, read_names
 from ..read.listing import Entry, Listing
 from ..read.reader import Reader
 from .base import Cause, Count, Store
+from .records.base import RECORD_CAUSES
 from .sqlite.store import SQLiteStore, has_database
 from .table import CAUSES, STORE_HINTS, STORE_KINDS, STORES, store_around, stores_marked_by
 
@@ -49,35 +50,30 @@ def in_its_store(place: Place, entry: Entry) -> Place:
     return place._replace(store=kind.name) if kind else place
 
 
-def first_rows(reader: Reader, rows: Iterable[tuple[int, bytes]], needles: set[int]) -> dict[int, int]:
-    """Needle -> the rowid of the first row that holds it."""
-    first: dict[int, int] = {}
+def needles_in(reader: Reader, rows: Iterable[tuple[int, bytes]], needles: set[int]) -> set[int]:
+    missing = set(needles)
     for batch in batches_of(rows):
-        for rowid, seen in reader.search_each(batch, needles):
-            first.update((needle, rowid) for needle, _ in seen.hits if needle in needles)
-            needles -= {needle for needle, _ in seen.hits}
-        if not needles:
+        for _, seen in reader.search_each(batch, missing):
+            missing -= {needle for needle, _ in seen.hits}
+        if not missing:
             break
-    return first
+    return needles - missing
 
 
-def name_rows(reader: Reader, path: Path, hits: Sequence[tuple[int, Place]]) -> None:
-    """Search a table again to give its hits a rowid, and to tell the rows of deleted records apart."""
-    kind, name = STORE_KINDS.get(hits[0][1].store, Store), str(hits[0][1].table)
+def tell_dead_rows(reader: Reader, path: Path, hits: Sequence[tuple[int, Place]]) -> None:
+    """Search a table again, to tell the rows that only a deleted record had from the others."""
+    store, name = STORE_KINDS.get(hits[0][1].store, Store)(path), str(hits[0][1].table)
     with open_database(path) as db:
-        if not (table := db.table(name)):
+        if not (table := db.table(name)) or not (dead := store.dead_in(db, name)):
             return
-        dead = kind(path).dead_in(db, name)
-        named, has_rowids = {}, not re.search(r"(?i)\bWITHOUT\s+ROWID\b", table.sql)
-        for role in ("", kind(path).role_of(path, "") or DEAD_RECORD) if dead else ("",) * has_rowids:
+        found = {}
+        for role in ("", store.role_of(path, "") or DEAD_RECORD):
             rows = (row[1:] for row in db.records(table.root) if (row[1] in dead) == bool(role))
-            named[role] = first_rows(reader, rows, {needle for needle, _ in hits})
+            found[role] = needles_in(reader, rows, {needle for needle, _ in hits})
     for needle, place in hits:
-        if places := [
-            place._replace(role=role, row=rows[needle]) for role, rows in named.items() if needle in rows
-        ]:
+        if roles := [role for role in found if needle in found[role]]:
             reader.reading.hits.remove((needle, place))
-            reader.reading.hits.update((needle, place) for place in places)
+            reader.reading.hits.update((needle, place._replace(role=role)) for role in roles)
 
 
 def examine(reader: Reader, group: Sequence[Entry], share: Share = WHOLE) -> None:
@@ -90,7 +86,7 @@ def examine(reader: Reader, group: Sequence[Entry], share: Share = WHOLE) -> Non
             by_table[place.table].append((needle, place))
     for hits in by_table.values():
         with reader.guard(hits[0][1], "its rows"), suppress(OSError, Unreadable):  # the finding stands
-            name_rows(reader, Path(group[0].path), hits)
+            tell_dead_rows(reader, Path(group[0].path), hits)
 
     @functools.cache
     def explained(place: Place) -> Place:
@@ -98,8 +94,7 @@ def examine(reader: Reader, group: Sequence[Entry], share: Share = WHOLE) -> Non
             return in_its_store(place, group[0])
         return place
 
-    for needle, place in reader.reading.hits:
-        earlier.add((needle, explained(place._replace(row=None))._replace(row=place.row)))
+    earlier.update((needle, explained(place)) for needle, place in reader.reading.hits)
     reader.reading.hits = earlier
 
 
@@ -130,7 +125,7 @@ def read_folder(
 def cause_at(place: Place) -> Cause | None:
     """A cause needs its store to be recognised."""
     kind = STORE_KINDS.get(place.store, Store)
-    causes = (*kind.causes, *(SQLiteStore.causes if kind.tables else ()))
+    causes = (*RECORD_CAUSES, *kind.causes, *(SQLiteStore.causes if kind.tables else ()))
     return next((cause for cause in causes if cause.fits(place)), None)
 
 
@@ -138,6 +133,8 @@ def finding_at(place: Place, cause: Cause | None, show: Callable[[str], str]) ->
     where, table = show(place.where or "file contents"), place.table and show(place.table)
     finding = Finding(place.kind, show(place.file), where, table, place.live, cause.id if cause else None)
     finding = replace(finding, row=place.row, spelling=place.spelling or None)
+    finding = replace(finding, records=place.records, record_kind=place.record_kind)
+    finding = replace(finding, removal=place.removal, obstacle=place.obstacle)
     return replace(finding, store=place.store, store_path=show(place.root or ".")) if place.store else finding
 
 

@@ -34,6 +34,7 @@ from .postgres.store import PostgresStore
 from .qdrant.edge import QdrantServerShard, QdrantShard
 from .qdrant.local import QdrantLocalStore
 from .ragleap import RagleapStore
+from .records.base import RECORD_CAUSES
 from .redis import RedisFile
 from .sqlite.store import SQLiteStore
 
@@ -66,7 +67,7 @@ STORES: tuple[type[Store], ...] = (
 )
 STORE_KINDS = {kind.name: kind for kind in STORES}
 BACKENDS = {backend.name: backend for kind in STORES for backend in kind.backends}
-CAUSES = {cause.id: cause for kind in STORES for cause in kind.causes}
+CAUSES = {cause.id: cause for kind in STORES for cause in (*kind.causes, *RECORD_CAUSES)}
 # (kind, the end of a landmark's path, how many folders up its root is)
 LANDMARKS = [
     (kind, re.compile("/" + re.escape(landmark).replace(r"\*", "[^/]*") + "$"), landmark.count("/"))

@@ -34,7 +34,7 @@ def first_column(db: sqlite3.Connection, query: str, *values: Any) -> list[Any]:
 
 
 @contextmanager
-def connect(path: Path) -> Iterator[sqlite3.Connection]:
+def connect(path: Path, options: str = "") -> Iterator[sqlite3.Connection]:
     """Open a copy. SQLite then rolls a hot journal back, and takes the -wal in.
 
     A schema may name the application's own functions and collations. Stand-ins let SQLite read
@@ -48,7 +48,7 @@ def connect(path: Path) -> Iterator[sqlite3.Connection]:
         called.append(name)
         return 0
 
-    with closing(sqlite3.connect(path.as_uri(), uri=True, isolation_level=None)) as db:
+    with closing(sqlite3.connect(path.as_uri() + options, uri=True, isolation_level=None)) as db:
         db.text_factory = lambda raw: raw.decode("utf-8", "surrogateescape")
         schema = " ".join(first_column(db, "SELECT sql FROM sqlite_master WHERE sql NOT NULL")).lower()
         collations = set(re.findall(r"\bcollate\s+\W?(\w+)", schema)) - {"binary", "nocase", "rtrim"}

@@ -16,6 +16,7 @@ from ...model.errors import optional_module
 from ...model.places import INDEX, LEFTOVER, Place
 from ..backend import DROPPED, KEPT, Backend, Record, by_collection, float32, ids_of, sql_list, switch
 from ..base import BY_CLEAN, SIDE_FILE, CannotClean, Cause, Cleaning, Count, Store
+from .owned import OWNED_ROWS, may_have_lost_rows
 from .remedy import (
     OLDEST_SQLITE,
     connect,
@@ -170,6 +171,8 @@ class SQLiteStore(Store):
     def census(self) -> Iterator[Count]:
         with open_database(self.root) as db:
             yield Count("", "SQLite free pages that are not zeroed", unzeroed_pages(db))
+            if may_have_lost_rows(db):
+                yield Count("", OWNED_ROWS, 0)  # they are counted once the whole folder is known
             if tables := [table.name for table in db.tables if module_of(table.sql) == "vec0"]:
                 number = sum(freed_slots(db, table) for table in tables)
                 yield Count("", "deleted sqlite-vec vectors", number, "sqlite.vec", "vector")

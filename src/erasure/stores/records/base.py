@@ -1,0 +1,141 @@
+"""A record, whose it is, and what holds records: a log, a JSON file, a database, a store."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+from ...model.places import FILE_NAME, MARKED_DELETED, OWNERLESS, Place
+from ..base import CannotClean, Cause, Remedy, digests
+
+WHOLE_THING = "whole"  # the RECORD of a file, a folder or a collection
+REQUESTED = "of a requested person's account"
+OF_AN_ACCOUNT = "it is or belongs to an account that stays"
+OF_MANY = "it may hold the records of many people"
+MANY_ADDRESSES = 10
+ANY_ADDRESS = rb"[\w.+-]{1,64}@[\w-]+\.[\w.-]+"  # anna@example.org
+# With or without its dashes. It cannot turn up by chance.
+UUID = r"(?i)(?<![0-9a-f])[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}(?![0-9a-f])"
+# Beside a list, such a file may hold the vector of each item at the same position.
+VECTOR_FILE = r"\.(?:npy|npz|faiss|index|ann|hnsw|usearch|bin|pt|safetensors)$"
+BY_REMOVE = Remedy("`clean --remove` takes them, and they cannot be restored afterwards")
+RECORD_CAUSES = (
+    Cause("records.ownerless", "a delete took their owner, and left them", BY_REMOVE, region=OWNERLESS),
+    Cause("records.marked", "the application only marks them as deleted", BY_REMOVE, region=MARKED_DELETED),
+)
+
+Chosen = Mapping[str, set[str]]  # table -> the ids of records
+
+
+class StoredRecord(NamedTuple):
+    table: str  # or collection; empty in most files
+    id: str
+    data: bytes  # what is searched
+    labels: str = ""  # its names and metadata, in which an id tells whose it is
+    more: Any = None  # for its container
+
+
+class Standing(NamedTuple):
+    """Whose a record is. The default is that nothing is known."""
+
+    owner: str = ""  # the same for all the records of one account or one vanished row
+    state: str = ""  # OWNERLESS, MARKED_DELETED or REQUESTED
+    is_account: bool = False  # whether the owner is one
+    is_sure: bool = False  # that the application has no more use for it
+    caution: str = ""  # why it goes only where a PLACE names its RECORD
+
+    @property
+    def is_lost(self) -> bool:
+        return self.state in (OWNERLESS, MARKED_DELETED)
+
+
+def joint_standing(standings: Iterable[Standing]) -> Standing:
+    """Of a record with several owners. An account that stays counts for more than a row that is gone."""
+    standings = list(standings)
+    staying = next((one for one in standings if one.caution and not one.state), Standing())
+    going = max(standings, key=lambda one: (bool(one.state), one.is_account, one.is_sure), default=staying)
+    if not going.state or (staying.caution and not going.is_account):
+        return staying
+    return going._replace(caution=next((one.caution for one in standings if one.caution), ""))
+
+
+def id_text(value: Any) -> str:
+    """An id, whether a column keeps it as a number, as text or as bytes."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    text = value.hex() if isinstance(value, bytes) else str(value)
+    if len(text) in (32, 36) and re.fullmatch(UUID, text):
+        return text.replace("-", "").lower()
+    return text.lower() if "@" in text else text
+
+
+def uuids_in(text: str) -> tuple[str, ...]:
+    return tuple(sorted({id_text(found) for found in re.findall(UUID, text)}))
+
+
+def holds_many_people(data: bytes) -> bool:
+    return data.count(b"@") >= MANY_ADDRESSES and len(set(re.findall(ANY_ADDRESS, data))) >= MANY_ADDRESSES
+
+
+def vectors_beside(path: Path) -> str:
+    """Why no item may leave a list in this file, if that is so."""
+    if any(re.search(VECTOR_FILE, other.name) for other in path.parent.iterdir()):
+        return "a file of vectors beside it may go by the position of each record"
+    return ""
+
+
+class ProofFailed(Exception):
+    """A removal changed more or less than it was to. The copy cannot be trusted."""
+
+
+class RecordContainer:
+    """Holds records. One list of them serves to name them, to remove them, and to prove that."""
+
+    record_kind: ClassVar[str]
+    store: ClassVar[str] = ""
+    follows_ids: ClassVar[bool] = False  # whether a vanished owner's id is sought in its labels
+    is_log = False  # the application does not read it back
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def records(self) -> Iterator[StoredRecord]:
+        raise NotImplementedError
+
+    def kind_of(self, record: StoredRecord) -> str:
+        return self.record_kind
+
+    def store_of(self, table: str) -> str:
+        return self.store
+
+    def caution(self, record: StoredRecord) -> str:
+        """Why it goes only where a PLACE names its RECORD."""
+        return ""
+
+    def obstacle(self, record: StoredRecord) -> str:
+        """Why it cannot go at all."""
+        return ""
+
+    def explains(self, place: Place, tables: set[str]) -> bool:
+        """Whether a hit in its bytes is no more than the records that were found in these tables."""
+        return place.region != FILE_NAME
+
+    def survivors(self, chosen: Chosen) -> Iterator[tuple[str, Any]]:
+        """(part, item) for all that has to stay as it is."""
+        kept = (record for record in self.records() if record.id not in chosen.get(record.table, ()))
+        return (("other records", (record.table, record.id, record.data)) for record in kept)
+
+    def delete(self, chosen: Chosen, work: Path) -> Iterable[str] | None:
+        """In place, so only ever in a copy. May return notes."""
+        raise CannotClean("its records cannot be removed")
+
+    def remove(self, chosen: Chosen, work: Path) -> list[str]:
+        """Delete, and prove that the chosen records are gone and all else is the same."""
+        before = digests(self.survivors(chosen))
+        notes = list(self.delete(chosen, work) or ())
+        after = digests(type(self)(self.path).survivors({}))
+        if parts := sorted({part for part, _ in before.items() ^ after.items()}):
+            raise ProofFailed(f"the removal changed {', '.join(parts[:5])}")
+        return notes
