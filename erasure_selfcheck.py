@@ -3388,6 +3388,7 @@ def read_git_pack(sink: Sink, stream: Stream, place: Place) -> None:
 # Field numbers: https://github.com/lance-format/lance/tree/main/protos
 
 ROARING_WITH_RUNS, ROARING_ARRAY_LIMIT = 12347, 4096
+STORAGE_CLASS = 11  # of a column. Older versions wrote "default" there, and newer ones leave it out
 
 
 class Fragment(NamedTuple):
@@ -3441,8 +3442,8 @@ def read_manifest(path: Path) -> Manifest:
     parts = {f"_versions/{path.name}", f"_transactions/{manifest.text(12)}"}
     parts.update(*(f.data + f.side_files for f in fragments), (index.folder for index in described))
     schema = [
-        sorted((key, sorted(values, key=repr)) for key, values in column.fields.items())
-        for column in manifest.messages(1)
+        sorted((key, sorted(values, key=repr)) for key, values in fields.items() if key != STORAGE_CLASS)
+        for fields in (column.fields for column in manifest.messages(1))
     ]
     return Manifest(
         fragments,
@@ -6585,12 +6586,23 @@ def check_library(backend: type[Backend]) -> None:
         raise CannotClean(f"its library is too old: needs {backend.package} {backend.oldest} or later")
 
 
+class UserId(NamedTuple):
+    """A user, document or session whose leftovers are to go."""
+
+    id: str
+    place: str = "."  # it holds for the stores at or under this path
+    names_store: bool = False  # given as PATH:ID, which vouches for a delete that the files do not show
+
+
 class Cleaning(NamedTuple):
     """What a remedy is handed."""
 
     work: Path  # an empty private folder on the same file system, which all its steps share
-    users: Sequence[str] = ()  # the ids given as --user, whose leftovers go even if they look live
+    users: Sequence[UserId] = ()
     top: Path = Path()  # the whole copy, in which a remedy may read other stores
+
+    def users_of(self, store: Path) -> list[UserId]:
+        return [user for user in self.users if store.is_relative_to(self.top / user.place)]
 
 
 class Store:
@@ -6618,6 +6630,7 @@ class Store:
     inherited: ClassVar[tuple[str, ...]] = ()  # variables of the user's that are passed on
 
     cost: ClassVar[str] = ""  # what its remedy does not keep
+    leaks_memory: ClassVar[bool] = False  # its library writes stray memory to disk, so steps share no process
 
     def __init__(self, root: Path) -> None:
         self.root = root  # its folder if it has landmarks, else its file
@@ -6677,16 +6690,27 @@ class Store:
     def check_cleanable(self) -> None:
         """Raise CannotClean for what shows without opening it, such as a missing library. Only reads."""
 
+    def is_spotless(self) -> bool:
+        """Whether it shows that it never deleted anything. Then it is spared the cost of its remedy."""
+        return False
+
+    def check_whole(self) -> None:
+        """Raise CannotClean if the copy is damaged. A remedy would drop what could still be recovered."""
+
     def survivors(self, job: Cleaning) -> Iterator[tuple[str, Any]]:
-        """(part, item) for all that a remedy has to keep, in any order. Items are compared by `repr`."""
-        raise CannotClean("no remedy is known for it")
+        """(part, item) for all that it would answer, in any order. Items are compared by `repr`."""
+        return iter(())
+
+    def kept_note(self, job: Cleaning) -> str:
+        """After the remedy: what stays because the files do not show that it was deleted."""
+        return ""
 
     def clean(self, job: Cleaning) -> Iterable[str] | None:
         """Remove the residue in place. May return notes on what was not kept, or is left to the user."""
         raise CannotClean("no remedy is known for it")
 
     def steps(self) -> Sequence[Callable[[Cleaning], Iterable[str] | None]]:
-        """The remedy. Each step runs in a new process, and SQLite's remedy follows on its databases."""
+        """The remedy. Each step runs in a child, and SQLite's remedy follows on its databases."""
         is_only_a_database = self.tables and not self.landmarks and type(self).clean is Store.clean
         return [] if is_only_a_database else [self.clean]
 
@@ -6709,6 +6733,294 @@ def require_same(before: dict[str, int], rebuilt: Iterable[tuple[str, Any]]) -> 
     """For a library that cannot write back all that it can hold. Its store is then left as it is."""
     if parts := sorted({part for part, _ in before.items() ^ digests(rebuilt).items()}):
         raise CannotClean(f"its library cannot write it again without changing its {', '.join(parts)}")
+
+
+# ==== stores/sqlite/remedy ========================================================================
+# Rewrite a SQLite database without what was deleted from it, and list what has to survive that.
+
+# The first SQLite whose VACUUM INTO keeps rowids. A plain VACUUM may renumber them.
+OLDEST_SQLITE = (3, 31)
+SETTINGS_KEPT = ("page_size", "auto_vacuum", "encoding", "journal_mode", "user_version", "application_id")
+SAMPLE_TABLES = ("sqlite_stat2", "sqlite_stat3", "sqlite_stat4")  # ANALYZE copies index keys there
+FTS_SHADOWS = {5: "data idx", 4: "segments segdir stat"}  # the tables that hold the index itself
+FTS_OPTION = r"""[(,]\s*{}\s*=\s*('(?:''|[^'])*'|"(?:""|[^"])*"|\[[^\]]*\]|`[^`]*`|[^\s,)]*)"""
+MODULE_USED = re.compile(r"CREATE\s+VIRTUAL\s+TABLE\s.*?\bUSING\s+\W?(\w+)", re.I | re.S)
+MODULES_KNOWN = re.compile(r"|fts[345]\w*|vec0|dbstat")
+
+
+def first_column(db: sqlite3.Connection, query: str, *values: Any) -> list[Any]:
+    return [row[0] for row in db.execute(query, values)]
+
+
+@contextmanager
+def connect(path: Path, options: str = "") -> Iterator[sqlite3.Connection]:
+    """Open a copy. SQLite then rolls a hot journal back, and takes the -wal in.
+
+    A schema may name the application's own functions and collations. Stand-ins let SQLite read
+    it, and stop the remedy if they are ever called.
+    """
+    import sqlite3
+
+    called = []
+
+    def stand_in(name: str, *_: Any) -> int:
+        called.append(name)
+        return 0
+
+    uri = re.sub("^file://(?!/)", "file:////", path.as_uri())  # SQLite takes a Windows share only as a path
+    with closing(sqlite3.connect(uri + options, uri=True, isolation_level=None)) as db:
+        db.text_factory = lambda raw: raw.decode("utf-8", "surrogateescape")
+        schema = " ".join(first_column(db, "SELECT sql FROM sqlite_master WHERE sql NOT NULL")).lower()
+        collations = set(re.findall(r"\bcollate\s+\W?(\w+)", schema)) - {"binary", "nocase", "rtrim"}
+        for name in collations:
+            db.create_collation(name, functools.partial(stand_in, name))
+        functions = set(re.findall(r"\b(\w{1,99})\W?\s*\(", schema))
+        for name in functions.difference(first_column(db, "PRAGMA function_list")):
+            db.create_function(name, -1, functools.partial(stand_in, name), deterministic=True)
+        try:
+            yield db
+        finally:
+            if called:
+                raise CannotClean(f"it needs the application's own function or collation {called[0]}")
+
+
+def sql_texts(texts: Iterable[str]) -> list[str]:
+    """As literals, whatever they hold."""
+    return ["'{}'".format(text.replace("'", "''")) for text in texts]
+
+
+def tables_of(db: sqlite3.Connection) -> dict[str, str]:
+    return dict(db.execute("SELECT name, sql FROM sqlite_master WHERE type = 'table'"))
+
+
+def module_of(sql: str) -> str:
+    """Of a virtual table; empty for any other."""
+    return used[1].lower() if (used := MODULE_USED.match(sql)) else ""
+
+
+def not_residue(residue: dict[str, str], table: str) -> str:
+    return f"({residue.get(table, '0')}) IS NOT TRUE"
+
+
+class FullText:
+    """One FTS3, FTS4 or FTS5 table."""
+
+    def __init__(self, db: sqlite3.Connection, name: str, sql: str, version: int) -> None:
+        self.db, self.name, self.sql, self.version = db, name, sql, max(version, 4)
+        self.content = self.option("content", name)  # its own name, another table's, or empty for none
+        suffixes = FTS_SHADOWS[self.version] + " docsize content" * bool(self.content)
+        self.shadows = {f"{name}_{suffix}" for suffix in suffixes.split()} - {self.content}
+
+    def option(self, name: str, default: str) -> str:
+        found = re.search(FTS_OPTION.format(name), self.sql, re.I)
+        if found and found[1].startswith(tuple("'\"[`")):
+            return found[1][1:-1].replace(found[1][0] * 2, found[1][0])
+        return found[1] if found else default
+
+    def going(self, residue: dict[str, str]) -> str:
+        """The ids of the rows that the remedy deletes, in SQL. No other entry may leave the index."""
+        if self.content not in residue:
+            return "()"
+        table, id = sql_name(self.content), sql_name(self.option("content_rowid", "rowid"))
+        return f"(SELECT {table}.{id} FROM {table} WHERE {residue[self.content]})"
+
+    def terms(self, residue: dict[str, str]) -> Iterator[Any]:
+        """What a search can find: each term, with its rows or a checksum of them and its positions."""
+        module = "fts5vocab(main, {}, instance)" if self.version == 5 else "fts4aux(main, {})"
+        self.db.execute(f"CREATE VIRTUAL TABLE temp.terms USING {module.format(sql_name(self.name))}")
+        yield from (self.fts5_terms if self.version == 5 else self.fts4_terms)(self.going(residue))
+        self.db.execute("DROP TABLE temp.terms")
+
+    def fts5_terms(self, going: str) -> Iterable[Any]:
+        names = first_column(self.db, "SELECT name FROM pragma_table_info(?)", self.name)
+        column = "ifnull(instr(:columns, '|' || col || '|'), 1)" if len(names) > 1 else "1"
+        position = f"(doc % 1000003 + 1) * (ifnull(offset, 0) + 7) * {column} % 1000033"
+        query = f"""SELECT term, count(*), sum({position})
+            FROM temp.terms WHERE doc NOT IN {going} GROUP BY term"""
+        return self.db.execute(query, {"columns": f"|{'|'.join(names)}|"})
+
+    def fts4_terms(self, going: str) -> Iterator[Any]:
+        """Its list of terms has only counts, so each is searched for, in the index of each language."""
+        table, column = sql_name(self.name), self.option("languageid", "")
+        indexes = 1 + len(re.findall(r"\d+", self.option("prefix", "")))
+        levels = f"SELECT DISTINCT level / 1024 / {indexes} FROM {sql_name(f'{self.name}_segdir')}"
+        terms = "SELECT term, documents, occurrences FROM temp.terms WHERE languageid = ? AND col = '*'"
+        for language in first_column(self.db, levels):
+            search = f"SELECT docid IN {going}, docid, matchinfo({table}, 'y') FROM {table}"
+            search += f" WHERE {table} MATCH ?" + (f" AND {sql_name(column)} = {language}" if column else "")
+            number = language * indexes  # fts4aux takes each prefix index for another language
+            for term, *counts in self.db.execute(terms, [number]):
+                hits = self.db.execute(search, ['"{}"'.format(term.replace('"', " "))]).fetchall()
+                # A stem may be stemmed again, and then only its counts are known.
+                yield from ((language, term, hit) for goes, *hit in hits or [(False, counts)] if not goes)
+
+    def digest(self, residue: dict[str, str]) -> dict[str, int]:
+        return digests(("", term) for term in self.terms(residue))
+
+    def command(self, word: str) -> None:
+        self.db.execute(f"INSERT INTO {sql_name(self.name)}({sql_name(self.name)}) VALUES (?)", [word])
+
+    def rebuild(self) -> None:
+        """Of another table's rows, those that were left out of the index stay out."""
+        sizes = f"{self.name}_docsize"  # it lists the rows in the index
+        if self.content == self.name or sizes not in tables_of(self.db):
+            return self.command("rebuild")
+        self.db.execute(f"CREATE TABLE temp.listed AS SELECT rowid FROM {sql_name(sizes)}")
+        self.command("rebuild")
+        self.db.execute(f"DELETE FROM {sql_name(self.name)} WHERE rowid NOT IN temp.listed")
+        self.db.execute("DROP TABLE temp.listed")
+
+    def rebuilt(self, before: dict[str, int]) -> bool:
+        """Build the index anew from its rows, unless a search would then find something else."""
+        import sqlite3
+
+        self.db.execute("BEGIN")
+        try:
+            self.rebuild()
+            is_same = self.digest({}) == before
+        except sqlite3.OperationalError as error:
+            if "tokenizer" not in str(error):  # one that only the application has
+                raise
+            is_same = False
+        self.db.execute("COMMIT" if is_same else "ROLLBACK")
+        return is_same
+
+    def keeps_deleted_terms(self) -> bool:
+        """In FTS5. A merge drops them only if it reaches the oldest level, which 'optimize' can miss."""
+        leaves = f"""SELECT block FROM {sql_name(f"{self.name}_data")}
+            WHERE id >> 37 BETWEEN 1 AND 65535 AND id % (1 << 37) < 1 << 31"""
+        stored = (term for (leaf,) in self.db.execute(leaves) for term, _, _ in leaf_entries(leaf) if term)
+        return sum(term[0] == MAIN_INDEX for term in stored) > sum(1 for _ in self.terms({}))
+
+    def purge(self, before: dict[str, int]) -> None:
+        """`before` is the digest of what it has to find."""
+        if self.content and self.rebuilt(before):
+            return
+        if self.content in ("", self.name):
+            self.command("optimize")
+            if self.version < 5 or not self.keeps_deleted_terms():
+                return
+        raise CannotClean(
+            f"the full-text index {self.name} may hold deleted words, and cannot be built here to find what "
+            "it finds now; have its application build it again. If it should find only what its table holds, "
+            f"run INSERT INTO {self.name}({self.name}) VALUES ('rebuild')"
+        )
+
+
+def full_text_indexes(db: sqlite3.Connection) -> list[FullText]:
+    modules = ((name, sql, module_of(sql)) for name, sql in tables_of(db).items())
+    return [FullText(db, name, sql, int(m[3])) for name, sql, m in modules if m in ("fts3", "fts4", "fts5")]
+
+
+def only_slots(slots: bytes, count: int, kept: bytes) -> bytes:
+    """Zero each of `count` slots whose bit in `kept` is not set."""
+    size, bits = len(slots) // count, int.from_bytes(kept, "little")
+    return b"".join(slots[n * size : (n + 1) * size] if bits >> n & 1 else bytes(size) for n in range(count))
+
+
+class VectorTable:
+    """One vec0 table of sqlite-vec, read without the extension. An old version only marks a slot as free."""
+
+    def __init__(self, db: sqlite3.Connection, name: str) -> None:
+        self.db, self.name, self.list = db, name, sql_name(f"{name}_chunks")
+        vectors = (t for t in tables_of(db) if re.fullmatch(rf"{re.escape(name)}_vector_chunks\d+", t))
+        self.chunks = {f"{name}_chunks": "rowids", **dict.fromkeys(vectors, "vectors")}  # its last column
+
+    def live_slots(self) -> Iterator[tuple[Any, ...]]:
+        """By the table of its rows, and not by the marks that `purge` goes by."""
+        import hashlib
+
+        used = Counter[int]()
+        rows = sql_name(f"{self.name}_rowids")
+        for chunk, slot in self.db.execute(f"SELECT chunk_id, chunk_offset FROM {rows}"):
+            used[chunk] |= 1 << slot
+        for table in map(sql_name, self.chunks):
+            query = (
+                f"SELECT c.chunk_id, c.size, t.* FROM {table} t JOIN {self.list} c ON c.chunk_id = t._rowid_"
+            )
+            for chunk, count, *others, slots in self.db.execute(query):
+                live = only_slots(slots, count, used[chunk].to_bytes(count, "little"))
+                yield table, others, hashlib.sha256(live).digest()
+
+    def purge(self) -> None:
+        self.db.create_function("only_slots", 3, only_slots)
+        for table, column in ((sql_name(table), column) for table, column in self.chunks.items()):
+            live = f"SELECT only_slots({table}.{column}, size, validity) FROM {self.list} c"
+            self.db.execute(f"UPDATE {table} SET {column} = ({live} WHERE c.chunk_id = {table}._rowid_)")
+
+
+def stored_rows(db: sqlite3.Connection, table: str, condition: str) -> Iterator[bytes]:
+    """A hash of each row, with its rowid. A column that is computed when read is left out."""
+    import hashlib
+    import sqlite3
+
+    name = sql_name(table)
+    stored = first_column(db, "SELECT name FROM pragma_table_xinfo(?) WHERE hidden IN (0, 3)", table)
+    columns = list(map(sql_name, stored))
+    for rowid in () if table.startswith("sqlite_") else ("rowid", "_rowid_", "oid"):
+        with suppress(sqlite3.OperationalError):  # WITHOUT ROWID
+            db.execute(f"SELECT {rowid} FROM {name} LIMIT 0")
+            columns.append(rowid)  # under each of its names, as a column may have taken one
+    for row in db.execute(f"SELECT {', '.join(columns)} FROM {name} NOT INDEXED WHERE {condition}"):
+        yield hashlib.sha256(marshal.dumps(row, 2)).digest()  # version 2 writes equal values alike
+
+
+def database_survivors(db: sqlite3.Connection, residue: dict[str, str]) -> Iterator[tuple[str, Any]]:
+    """The settings, the schema, and all rows and index terms but those of `residue`."""
+    yield from (("settings", (name, first_column(db, f"PRAGMA {name}"))) for name in SETTINGS_KEPT)
+    schema = "SELECT type, name, tbl_name, sql FROM sqlite_master WHERE name NOT GLOB 'sqlite_*'"
+    yield from (("schema", row) for row in db.execute(schema))
+    indexes = full_text_indexes(db)
+    stored = {name for name, sql in tables_of(db).items() if not module_of(sql)}
+    for index in indexes:
+        yield from ((f"full-text index {index.name}", term) for term in index.terms(residue))
+        stored = stored - index.shadows | ({index.name} if index.content == index.name else set())
+    for name in (name for name, sql in tables_of(db).items() if module_of(sql) == "vec0"):
+        vectors = VectorTable(db, name)
+        yield from ((f"vectors of {name}", chunk) for chunk in vectors.live_slots())
+        stored -= set(vectors.chunks)
+    versions = {f"{index.name}_config": "k = 'version'" for index in indexes if index.version == 5}
+    for table in stored.difference(SAMPLE_TABLES):
+        rows = stored_rows(db, table, not_residue({**residue, **versions}, table))
+        yield from ((f"table {table}", row) for row in rows)
+
+
+def delete_residue(db: sqlite3.Connection, residue: dict[str, str]) -> Iterator[str]:
+    """Triggers are off meanwhile: one could copy the rows to another table, or delete live ones."""
+    triggers = db.execute("SELECT name, sql FROM sqlite_master WHERE type = 'trigger'").fetchall()
+    db.execute("BEGIN")
+    for name, _ in triggers:
+        db.execute(f"DROP TRIGGER {sql_name(name)}")
+    for table, condition in residue.items():
+        if count := db.execute(f"DELETE FROM {sql_name(table)} WHERE {condition}").rowcount:
+            yield f"rows removed from table {table}: {count:,}"
+    for _, sql in triggers:
+        db.execute(sql)
+    db.execute("COMMIT")
+
+
+def rewrite_database(db: sqlite3.Connection, residue: dict[str, str], new: Path) -> Iterator[str]:
+    """Write all that is live, and is not `residue`, to the file `new`."""
+    indexes = {index.name: index.digest(residue) for index in full_text_indexes(db) if index.content}
+    if residue:
+        yield from delete_residue(db, residue)
+    for index in full_text_indexes(db):
+        index.purge(indexes.get(index.name, {}))
+    for table, sql in tables_of(db).items():
+        if module_of(sql) == "vec0":
+            VectorTable(db, table).purge()
+        if table in SAMPLE_TABLES and db.execute(f"DELETE FROM {table}").rowcount:
+            yield f"the query planner's samples in {table} are not kept; ANALYZE takes new ones"
+        if not MODULES_KNOWN.fullmatch(module := module_of(sql)):
+            yield f"table {table} is kept as its module {module} stored it, which may include deleted data"
+    vacuum_into(db, new)
+
+
+def vacuum_into(db: sqlite3.Connection, new: Path) -> None:
+    db.execute("VACUUM INTO CAST(? AS TEXT)", [os.fsencode(new)])  # a name need not be text
+    if first_column(db, "PRAGMA journal_mode") == ["wal"]:  # the one setting that VACUUM INTO drops
+        with connect(new) as copy:
+            copy.execute("PRAGMA journal_mode = WAL")
 
 
 # ==== stores/sqlite/rows ==========================================================================
@@ -6753,6 +7065,16 @@ class RowStore(Store):
 
     def rows_to_remove(self, db: Database, job: Cleaning) -> dict[str, set[int]]:
         return {str(self.counted.table): self.dead_rows(db)}
+
+    def answers(self, job: Cleaning) -> dict[str, str]:
+        """Table -> the SQL condition of rows that have to stay. It must not rest on `dead_rows`."""
+        return {}
+
+    def survivors(self, job: Cleaning) -> Iterator[tuple[str, Any]]:
+        with connect(self.root) as db:
+            for table, condition in self.answers(job).items():
+                rows = stored_rows(db, table, condition) if table in tables_of(db) else ()
+                yield from ((f"live rows of {table}", row) for row in rows)
 
     def census(self) -> Iterator[Count]:
         with open_database(self.root) as db:
@@ -6805,7 +7127,7 @@ class AgentSessions(RowStore):
     name, backends, offline = "openai-agents", (OpenAIAgents,), {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
     tables = {"agent_messages": "id session_id message_data", "agent_sessions": "session_id"}
     counted = Count("", "messages that no branch lists", 0, "openai-agents.branch", table="agent_messages")
-    cost = "keeps every row but the messages that no branch lists, in the sessions that --user names"
+    cost = "keeps every row but the messages of deleted branches, in the sessions that --user names"
     causes = (
         Cause(
             "openai-agents.branch",
@@ -6832,10 +7154,41 @@ class AgentSessions(RowStore):
         with open_database(self.root) as db:
             yield from (id for _, id in text_rows(db, "agent_messages", "session_id"))
 
+    def once_listed(self, db: Database) -> set[int]:
+        """The unlisted messages whose entries a delete took. A plain session's messages never had one.
+
+        Messages and entries are numbered in step, and no number is used twice. So between two listed
+        messages, at least as many numbers of entries have to be missing as there are messages.
+        """
+        entries = sorted(map(tuple, select(db, "message_structure", "rowid", "message_id")))
+        last = {name: number for _, name, number in text_rows(db, "sqlite_sequence", "name seq")}
+        end = (last.get("message_structure", 0) + 1, last.get("agent_messages", 0) + 1)
+        found, newest, missing = set[int](), 0, 0
+        for (before, _), (entry, message) in zip([(0, 0), *entries], [*entries, end]):
+            missing += entry - before - 1
+            if message > newest:  # and not a branch's copy of an older entry
+                if missing >= message - newest - 1:
+                    found.update(range(newest + 1, message))
+                newest, missing = message, 0
+        return found & self.dead_rows(db)
+
+    def named_rows(self, db: Database, job: Cleaning) -> set[int]:
+        sessions = {user.id for user in job.users_of(self.root)}
+        return {rowid for rowid, id in text_rows(db, "agent_messages", "session_id") if id in sessions}
+
     def rows_to_remove(self, db: Database, job: Cleaning) -> dict[str, set[int]]:
-        """A plain session may have written later ones too, and nothing in the file tells those apart."""
-        named = {rowid for rowid, id in text_rows(db, "agent_messages", "session_id") if id in job.users}
-        return {"agent_messages": self.dead_rows(db) & named}
+        return {"agent_messages": self.once_listed(db) & self.named_rows(db, job)}
+
+    def answers(self, job: Cleaning) -> dict[str, str]:
+        with open_database(self.root) as db:
+            listed = "SELECT message_id FROM message_structure" if db.table("message_structure") else "id"
+        sessions = ", ".join(sql_texts(user.id for user in job.users_of(self.root)))
+        return {"agent_messages": f"id IN ({listed}) OR session_id NOT IN ({sessions})"}
+
+    def kept_note(self, job: Cleaning) -> str:
+        with open_database(self.root) as db:
+            number = len(self.dead_rows(db) & self.named_rows(db, job))
+        return f"messages kept, as a plain SQLiteSession may have written them: {number:,}" if number else ""
 
 
 # ==== stores/app/watch ============================================================================
@@ -7326,264 +7679,13 @@ def count_in_hnsw(folder: Path, rows: ChromaRows | None) -> Count:
     return Count(name, "deleted HNSW elements", marked + unsynced, "chroma.hnsw", "vector")
 
 
-# ==== stores/sqlite/remedy ========================================================================
-# Rewrite a SQLite database without what was deleted from it, and list what has to survive that.
-
-# The first SQLite whose VACUUM INTO keeps rowids. A plain VACUUM may renumber them.
-OLDEST_SQLITE = (3, 31)
-SETTINGS_KEPT = ("page_size", "auto_vacuum", "encoding", "journal_mode", "user_version", "application_id")
-SAMPLE_TABLES = ("sqlite_stat2", "sqlite_stat3", "sqlite_stat4")  # ANALYZE copies index keys there
-FTS_SHADOWS = {5: "data idx", 4: "segments segdir stat"}  # the tables that hold the index itself
-FTS_OPTION = r"""[(,]\s*{}\s*=\s*('(?:''|[^'])*'|"(?:""|[^"])*"|\[[^\]]*\]|`[^`]*`|[^\s,)]*)"""
-MODULE_USED = re.compile(r"CREATE\s+VIRTUAL\s+TABLE\s.*?\bUSING\s+\W?(\w+)", re.I | re.S)
-MODULES_KNOWN = re.compile(r"|fts[345]\w*|vec0|dbstat")
-
-
-def first_column(db: sqlite3.Connection, query: str, *values: Any) -> list[Any]:
-    return [row[0] for row in db.execute(query, values)]
-
-
-@contextmanager
-def connect(path: Path, options: str = "") -> Iterator[sqlite3.Connection]:
-    """Open a copy. SQLite then rolls a hot journal back, and takes the -wal in.
-
-    A schema may name the application's own functions and collations. Stand-ins let SQLite read
-    it, and stop the remedy if they are ever called.
-    """
-    import sqlite3
-
-    called = []
-
-    def stand_in(name: str, *_: Any) -> int:
-        called.append(name)
-        return 0
-
-    with closing(sqlite3.connect(path.as_uri() + options, uri=True, isolation_level=None)) as db:
-        db.text_factory = lambda raw: raw.decode("utf-8", "surrogateescape")
-        schema = " ".join(first_column(db, "SELECT sql FROM sqlite_master WHERE sql NOT NULL")).lower()
-        collations = set(re.findall(r"\bcollate\s+\W?(\w+)", schema)) - {"binary", "nocase", "rtrim"}
-        for name in collations:
-            db.create_collation(name, functools.partial(stand_in, name))
-        functions = set(re.findall(r"\b(\w{1,99})\W?\s*\(", schema))
-        for name in functions.difference(first_column(db, "PRAGMA function_list")):
-            db.create_function(name, -1, functools.partial(stand_in, name), deterministic=True)
-        try:
-            yield db
-        finally:
-            if called:
-                raise CannotClean(f"it needs the application's own function or collation {called[0]}")
-
-
-def tables_of(db: sqlite3.Connection) -> dict[str, str]:
-    return dict(db.execute("SELECT name, sql FROM sqlite_master WHERE type = 'table'"))
-
-
-def module_of(sql: str) -> str:
-    """Of a virtual table; empty for any other."""
-    return used[1].lower() if (used := MODULE_USED.match(sql)) else ""
-
-
-def not_residue(residue: dict[str, str], table: str) -> str:
-    return f"({residue.get(table, '0')}) IS NOT TRUE"
-
-
-class FullText:
-    """One FTS3, FTS4 or FTS5 table."""
-
-    def __init__(self, db: sqlite3.Connection, name: str, sql: str, version: int) -> None:
-        self.db, self.name, self.sql, self.version = db, name, sql, max(version, 4)
-        self.content = self.option("content", name)  # its own name, another table's, or empty for none
-        suffixes = FTS_SHADOWS[self.version] + " docsize content" * bool(self.content)
-        self.shadows = {f"{name}_{suffix}" for suffix in suffixes.split()} - {self.content}
-
-    def option(self, name: str, default: str) -> str:
-        found = re.search(FTS_OPTION.format(name), self.sql, re.I)
-        if found and found[1].startswith(tuple("'\"[`")):
-            return found[1][1:-1].replace(found[1][0] * 2, found[1][0])
-        return found[1] if found else default
-
-    def documents(self, residue: dict[str, str]) -> str:
-        """A query for the ids of the rows that are to stay in the index."""
-        table, id = sql_name(self.content), sql_name(self.option("content_rowid", "rowid"))
-        return f"SELECT {table}.{id} FROM {table} WHERE {not_residue(residue, self.content)}"
-
-    def terms(self, residue: dict[str, str]) -> Iterator[Any]:
-        """What a search can find. For FTS5, each term with a checksum of its rows and positions."""
-        module = f"fts5vocab(main, {sql_name(self.name)}, instance)"
-        all_stay = self.content in ("", self.name) and self.name not in residue
-        stays = "1" if all_stay else f"doc IN ({self.documents(residue)})"
-        query = f"""SELECT term, count(*), sum((doc % 1000003 + 1) * (ifnull(offset, 0) + 7) % 1000033)
-            FROM temp.terms WHERE {stays} GROUP BY term"""
-        if self.version < 5:
-            module, query = f"fts4aux(main, {sql_name(self.name)})", "SELECT * FROM temp.terms"
-        self.db.execute(f"CREATE VIRTUAL TABLE temp.terms USING {module}")
-        yield from self.db.execute(query)
-        self.db.execute("DROP TABLE temp.terms")
-
-    def command(self, word: str) -> None:
-        self.db.execute(f"INSERT INTO {sql_name(self.name)}({sql_name(self.name)}) VALUES (?)", [word])
-
-    def rebuild(self) -> None:
-        """Of another table's rows, those that were left out of the index stay out."""
-        sizes = f"{self.name}_docsize"  # it lists the rows in the index
-        if self.content == self.name or sizes not in tables_of(self.db):
-            return self.command("rebuild")
-        self.db.execute(f"CREATE TABLE temp.listed AS SELECT rowid FROM {sql_name(sizes)}")
-        self.command("rebuild")
-        self.db.execute(f"DELETE FROM {sql_name(self.name)} WHERE rowid NOT IN temp.listed")
-        self.db.execute("DROP TABLE temp.listed")
-
-    def rebuilt(self) -> bool:
-        """Build the index anew from its rows, unless a search would then find something else."""
-        import sqlite3
-
-        before = digests(("", term) for term in self.terms({}))
-        self.db.execute("BEGIN")
-        try:
-            self.rebuild()
-            is_same = digests(("", term) for term in self.terms({})) == before
-        except sqlite3.OperationalError as error:
-            if "tokenizer" not in str(error):  # one that only the application has
-                raise
-            is_same = False
-        self.db.execute("COMMIT" if is_same else "ROLLBACK")
-        return is_same
-
-    def keeps_deleted_terms(self) -> bool:
-        """In FTS5. A merge drops them only if it reaches the oldest level, which 'optimize' can miss."""
-        leaves = f"""SELECT block FROM {sql_name(f"{self.name}_data")}
-            WHERE id >> 37 BETWEEN 1 AND 65535 AND id % (1 << 37) < 1 << 31"""
-        stored = (term for (leaf,) in self.db.execute(leaves) for term, _, _ in leaf_entries(leaf) if term)
-        return sum(term[0] == MAIN_INDEX for term in stored) > sum(1 for _ in self.terms({}))
-
-    def purge(self) -> None:
-        if self.content and self.rebuilt():
-            return
-        if self.content in ("", self.name):
-            self.command("optimize")
-            if self.version < 5 or not self.keeps_deleted_terms():
-                return
-        raise CannotClean(
-            f"the full-text index {self.name} may hold deleted words, and cannot be built here to find what "
-            "it finds now; have its application build it again"
-        )
-
-
-def full_text_indexes(db: sqlite3.Connection) -> list[FullText]:
-    modules = ((name, sql, module_of(sql)) for name, sql in tables_of(db).items())
-    return [FullText(db, name, sql, int(m[3])) for name, sql, m in modules if m in ("fts3", "fts4", "fts5")]
-
-
-def only_slots(slots: bytes, count: int, kept: bytes) -> bytes:
-    """Zero each of `count` slots whose bit in `kept` is not set."""
-    size, bits = len(slots) // count, int.from_bytes(kept, "little")
-    return b"".join(slots[n * size : (n + 1) * size] if bits >> n & 1 else bytes(size) for n in range(count))
-
-
-class VectorTable:
-    """One vec0 table of sqlite-vec, read without the extension. An old version only marks a slot as free."""
-
-    def __init__(self, db: sqlite3.Connection, name: str) -> None:
-        self.db, self.name, self.list = db, name, sql_name(f"{name}_chunks")
-        vectors = (t for t in tables_of(db) if re.fullmatch(rf"{re.escape(name)}_vector_chunks\d+", t))
-        self.chunks = {f"{name}_chunks": "rowids", **dict.fromkeys(vectors, "vectors")}  # its last column
-
-    def live_slots(self) -> Iterator[tuple[Any, ...]]:
-        """By the table of its rows, and not by the marks that `purge` goes by."""
-        import hashlib
-
-        used = Counter[int]()
-        rows = sql_name(f"{self.name}_rowids")
-        for chunk, slot in self.db.execute(f"SELECT chunk_id, chunk_offset FROM {rows}"):
-            used[chunk] |= 1 << slot
-        for table in map(sql_name, self.chunks):
-            query = (
-                f"SELECT c.chunk_id, c.size, t.* FROM {table} t JOIN {self.list} c ON c.chunk_id = t._rowid_"
-            )
-            for chunk, count, *others, slots in self.db.execute(query):
-                live = only_slots(slots, count, used[chunk].to_bytes(count, "little"))
-                yield table, others, hashlib.sha256(live).digest()
-
-    def purge(self) -> None:
-        self.db.create_function("only_slots", 3, only_slots)
-        for table, column in ((sql_name(table), column) for table, column in self.chunks.items()):
-            live = f"SELECT only_slots({table}.{column}, size, validity) FROM {self.list} c"
-            self.db.execute(f"UPDATE {table} SET {column} = ({live} WHERE c.chunk_id = {table}._rowid_)")
-
-
-def stored_rows(db: sqlite3.Connection, table: str, condition: str) -> Iterator[bytes]:
-    """A hash of each row, with its rowid. A column that is computed when read is left out."""
-    import hashlib
-    import sqlite3
-
-    name = sql_name(table)
-    stored = first_column(db, "SELECT name FROM pragma_table_xinfo(?) WHERE hidden IN (0, 3)", table)
-    columns = list(map(sql_name, stored))
-    for rowid in () if table.startswith("sqlite_") else ("rowid", "_rowid_", "oid"):
-        with suppress(sqlite3.OperationalError):  # WITHOUT ROWID
-            db.execute(f"SELECT {rowid} FROM {name} LIMIT 0")
-            columns.append(rowid)  # under each of its names, as a column may have taken one
-    for row in db.execute(f"SELECT {', '.join(columns)} FROM {name} NOT INDEXED WHERE {condition}"):
-        yield hashlib.sha256(marshal.dumps(row, 2)).digest()  # version 2 writes equal values alike
-
-
-def database_survivors(db: sqlite3.Connection, residue: dict[str, str]) -> Iterator[tuple[str, Any]]:
-    """The settings, the schema, and all rows and index terms but those of `residue`."""
-    yield from (("settings", (name, first_column(db, f"PRAGMA {name}"))) for name in SETTINGS_KEPT)
-    schema = "SELECT type, name, tbl_name, sql FROM sqlite_master WHERE name NOT GLOB 'sqlite_*'"
-    yield from (("schema", row) for row in db.execute(schema))
-    indexes = full_text_indexes(db)
-    stored = {name for name, sql in tables_of(db).items() if not module_of(sql)}
-    for index in indexes:
-        yield from ((f"full-text index {index.name}", term) for term in index.terms(residue))
-        stored = stored - index.shadows | ({index.name} if index.content == index.name else set())
-    for name in (name for name, sql in tables_of(db).items() if module_of(sql) == "vec0"):
-        vectors = VectorTable(db, name)
-        yield from ((f"vectors of {name}", chunk) for chunk in vectors.live_slots())
-        stored -= set(vectors.chunks)
-    versions = {f"{index.name}_config": "k = 'version'" for index in indexes if index.version == 5}
-    for table in stored.difference(SAMPLE_TABLES):
-        rows = stored_rows(db, table, not_residue({**residue, **versions}, table))
-        yield from ((f"table {table}", row) for row in rows)
-
-
-def delete_residue(db: sqlite3.Connection, residue: dict[str, str]) -> Iterator[str]:
-    """Triggers are off meanwhile: one could copy the rows to another table, or delete live ones."""
-    triggers = db.execute("SELECT name, sql FROM sqlite_master WHERE type = 'trigger'").fetchall()
-    db.execute("BEGIN")
-    for name, _ in triggers:
-        db.execute(f"DROP TRIGGER {sql_name(name)}")
-    for table, condition in residue.items():
-        if count := db.execute(f"DELETE FROM {sql_name(table)} WHERE {condition}").rowcount:
-            yield f"rows removed from table {table}: {count:,}"
-    for _, sql in triggers:
-        db.execute(sql)
-    db.execute("COMMIT")
-
-
-def rewrite_database(db: sqlite3.Connection, new: Path) -> Iterator[str]:
-    """Write all that is live to the file `new`."""
-    for index in full_text_indexes(db):
-        index.purge()
-    for table, sql in tables_of(db).items():
-        if module_of(sql) == "vec0":
-            VectorTable(db, table).purge()
-        if table in SAMPLE_TABLES and db.execute(f"DELETE FROM {table}").rowcount:
-            yield f"the query planner's samples in {table} are not kept; ANALYZE takes new ones"
-        if not MODULES_KNOWN.fullmatch(module := module_of(sql)):
-            yield f"table {table} is kept as its module {module} stored it, which may include deleted data"
-    db.execute("VACUUM INTO ?", [new.as_uri()])  # a name need not be text, and its URI is
-    if first_column(db, "PRAGMA journal_mode") == ["wal"]:  # the one setting that VACUUM INTO drops
-        with connect(new) as copy:
-            copy.execute("PRAGMA journal_mode = WAL")
-
-
 # ==== stores/chroma/remedy ========================================================================
 # Empty Chroma's log and vector indexes, and fill them again with the live vectors.
 #
 # Tenants, collections, documents and metadata never leave their tables, so all that they hold is kept.
 
 CHROMA_BATCH, OPEN_INDEXES, SAVED_VECTORS = 2000, 32, "vectors"
+CHROMA_TEXTS = ("documents", "uris", "metadatas")
 SEGMENT_FILES = (*HNSW_FILES, "header.bin", HNSW_IDS)
 BOOKKEEPING = (CHROMA_LOG, "max_seq_id", "acquire_write", "embeddings")  # these change with any write
 # Chroma keeps a cosine vector as a direction and a length, so each write may round its last bits.
@@ -7594,6 +7696,7 @@ class VectorBatch(NamedTuple):
     address: dict[str, Any]  # the tenant, database, collection and ids, as Chroma takes them
     rows: list[Any]  # of `embeddings`, which tie the ids to their documents and metadata
     vectors: Any
+    texts: Any  # each record's id, with the other parts that Chroma was asked for
 
 
 def chroma_query(root: Path, query: str, *values: Any) -> list[Any]:
@@ -7622,7 +7725,7 @@ def check_chroma_version(root: Path, work: Path) -> None:
         raise CannotClean(f"{why}; open it and run clean with one and the same version, 1.0 or later")
 
 
-def live_vectors(root: Path) -> Iterator[VectorBatch]:
+def live_vectors(root: Path, parts: Sequence[str] = ()) -> Iterator[VectorBatch]:
     import numpy
 
     collections = """SELECT d.tenant_id, d.name, c.id, c.dimension, s.id FROM collections c
@@ -7643,11 +7746,13 @@ def live_vectors(root: Path) -> Iterator[VectorBatch]:
         start = ""
         while rows := chroma_query(root, records, segment, start):
             ids = [row[0] for row in rows]
-            found = engine.get(**place, ids=ids, include=["embeddings"])
+            found = engine.get(**place, ids=ids, include=["embeddings", *parts])
             by_id = dict(zip(found.ids, found.embeddings))
             if any(len(by_id.get(id, ())) != dimensions for id in ids):
                 raise CannotClean("Chroma does not return every record with its vector")
-            yield VectorBatch({**place, "ids": ids}, rows, numpy.array([by_id[id] for id in ids], "float32"))
+            vectors = numpy.array([by_id[id] for id in ids], "float32")
+            texts = list(zip(found.ids, *(getattr(found, part) for part in parts)))
+            yield VectorBatch({**place, "ids": ids}, rows, vectors, texts)
             start = ids[-1] + "\0"
 
 
@@ -7680,7 +7785,8 @@ def chroma_survivors(root: Path, work: Path) -> Iterator[tuple[str, Any]]:
 
     check_chroma_version(root, work)
     saved = saved_vectors(work)
-    for batch in live_vectors(root):
+    for batch in live_vectors(root, CHROMA_TEXTS):
+        yield from (("records", (*texts, sorted((fields or {}).items()))) for *texts, fields in batch.texts)
         old = next(saved, batch)
         same = old.rows == batch.rows and numpy.allclose(batch.vectors, old.vectors, COSINE_ROUNDING, 1e-30)
         yield (
@@ -7720,10 +7826,8 @@ def take_vectors_out(root: Path, work: Path) -> Iterator[str]:
         yield from delete_residue(db, ownerless_rows(db))
         db.executescript(f"DELETE FROM {CHROMA_LOG}; DELETE FROM max_seq_id")
         # Whatever the next process reads may leak into the new index, so the free space has to go first.
-        (journal,) = first_column(db, "PRAGMA journal_mode")
-        db.execute("VACUUM INTO CAST(? AS TEXT)", [os.fsencode(work / "vacuumed")])
+        vacuum_into(db, work / "vacuumed")
     (work / "vacuumed").replace(root / CHROMA_DATABASE)
-    chroma_query(root, f"PRAGMA journal_mode = {journal}")
 
 
 def put_vectors_back(root: Path, work: Path) -> None:
@@ -7819,6 +7923,7 @@ class ChromaStore(Store):
     tables = {CHROMA_LOG: "topic id operation", "collections": "id", "segments": "id collection"}
     landmarks = (CHROMA_DATABASE, "*/data_level0.bin")
     holds_stray_memory = staticmethod(is_hnsw_file)
+    leaks_memory = True
     cost = "builds the log and the indexes anew; a cosine vector's last bits may round differently"
     causes = (
         Cause(
@@ -8196,6 +8301,48 @@ class RecordContainer:
         return notes
 
 
+# ==== stores/sqlite/integrity =====================================================================
+# Find damage that SQLite would pass over as it rewrites a database.
+
+def committed_frames(log: Path) -> int:
+    """The length of a -wal up to its last commit. SQLite itself stops at a wrong checksum, without a word."""
+    if not log.is_file():
+        return 0
+    with open_file(log) as file:
+        frames = enumerate(wal_frames(file, WAL_HEADER.at(file, 0).page_size), 1)
+        return max((n for n, (_, _, is_current, commits) in frames if is_current and commits), default=0)
+
+
+def passes(path: Path, check: str) -> bool:
+    with connect(path) as db:
+        db.execute("PRAGMA ignore_check_constraints = ON")  # a row that breaks one is not damaged
+        return first_column(db, f"PRAGMA {check}(1)") == ["ok"]
+
+
+def damage_in(path: Path) -> str:
+    """In a copy. Empty if it is whole."""
+    import sqlite3
+
+    logged = committed_frames(Path(f"{path}-wal"))
+    try:
+        with connect(path) as db:
+            _, accepted, _ = db.execute("PRAGMA wal_checkpoint").fetchone()
+            (page_size,) = first_column(db, "PRAGMA page_size")
+        if logged > max(accepted, 0):
+            return "its -wal has commits that SQLite cannot read"
+        if path.stat().st_size % page_size:
+            return "it is cut off"
+        try:
+            is_whole = passes(path, "integrity_check")
+        except (CannotClean, sqlite3.OperationalError):  # an index needs the application's own code
+            is_whole = passes(path, "quick_check")
+    except sqlite3.OperationalError:  # such as a full disk
+        raise
+    except sqlite3.DatabaseError:
+        return "SQLite finds it malformed"
+    return "" if is_whole else "it fails SQLite's integrity check"
+
+
 # ==== stores/sqlite/owned =========================================================================
 # The names by which a schema shows that rows have an owner, or can be marked as deleted.
 
@@ -8376,6 +8523,10 @@ class SQLiteStore(Store):
             if side.is_file() and any(start := file_bytes(side, 0, 4)) and start not in starts:
                 raise CannotClean(f"SQLite would remove {side.name}, which it did not write; rename that")
 
+    def check_whole(self) -> None:
+        if damage := damage_in(self.root):
+            raise CannotClean(f"it is damaged: {damage}; restore it, or recover it with the sqlite3 program")
+
     def residue(self, db: sqlite3.Connection, job: Cleaning) -> dict[str, str]:
         return {table: rows for tenant in self.tenants for table, rows in tenant.residue(db, job).items()}
 
@@ -8386,9 +8537,7 @@ class SQLiteStore(Store):
     def clean(self, job: Cleaning) -> Iterator[str]:
         new = job.work / "rewritten.db"
         with connect(self.root) as db:
-            if residue := self.residue(db, job):
-                yield from delete_residue(db, residue)
-            yield from rewrite_database(db, new)
+            yield from rewrite_database(db, self.residue(db, job), new)
         for suffix in SIDE_STARTS:
             Path(f"{self.root}{suffix}").unlink(missing_ok=True)
         new.replace(self.root)
@@ -8786,6 +8935,7 @@ class KuzuStore(Store):
     offline = {"GRAPHITI_TELEMETRY_ENABLED": "false"}
     causes = (Cause("kuzu.pages", "Kuzu marks rows deleted, and their bytes stay", BY_CLEAN, also_live=True),)
     if_live = Remedy("if a query still returns it, first delete its node or relationship", by_clean=True)
+    leaks_memory = True
     cost = "writes the graph to a new file; internal ids, row order and CREATE TYPE names are not kept"
 
     def check_cleanable(self) -> None:
@@ -8840,6 +8990,8 @@ LANCE_PART = re.compile(
     r"|_deletions/[^/]+\.(?:arrow|bin)$|_transactions/[^/]+\.txn$|_versions/\d+\.manifest$"
 )
 LANCE_APPEND, LANCE_REWRITE = 100, 104  # operations of a transaction
+# Those that take nothing away, unless the census shows it: also create, index, add a column, reserve, merge.
+LANCE_ADDITIONS = {LANCE_APPEND, LANCE_REWRITE, 102, 103, 105, 107, 108}
 TRANSACTION_NAME_WITHIN = 4096  # bytes of a manifest's end, past its long list of fragments
 # Index files with at most one entry for each row.
 ROW_FOR_ROW = ("page_data.lance", "bitmap_page_lookup.lance", "auxiliary.idx", "*docs.lance")
@@ -8930,6 +9082,25 @@ class LanceHistory:
                 only_moved = self.moved.issuperset(files) and not f.has_dropped_column
                 by_file[files[0]] = max(by_file[files[0]], f.deleted if only_moved else f.rows)
         return sum(by_file.values())
+
+    def only_grew(self) -> bool:
+        """Whether its whole history is there, and has no delete. Even one of no row leaves its text."""
+        transactions = list(self.root.glob("_transactions/*.txn"))
+        if not max(self.manifests) == len(self.manifests) <= len(transactions):
+            return False
+        operations = (Message(lance_message(path)).fields for path in transactions)
+        has_residue = any(count.cause and count.number for count in self.counts())
+        return not has_residue and all(LANCE_ADDITIONS.intersection(fields) for fields in operations)
+
+    def may_have_lost_a_version(self) -> bool:
+        """Data of no version is shown to be dead only by a later commit that did without it."""
+        version = max(self.manifests)
+        unnamed = ((path, part) for path, part in self.parts().items() if part not in self.roles)
+        stranded = [path for path, part in unnamed if part.startswith("data/")]
+        committed = self.manifests[version].stat().st_mtime_ns
+        starts = (path.name.partition("-")[0] for path in self.root.glob("_transactions/*.txn"))
+        went_on = any(start.isdigit() and int(start) >= version for start in starts)
+        return any(went_on or path.stat().st_mtime_ns > committed for path in stranded)
 
     def counts(self) -> Iterator[Count]:
         now, on_disk = self.current.fragments, {*self.parts().values()}
@@ -9150,7 +9321,7 @@ def clean_lance(root: Path, work: Path) -> Iterator[str]:
         if folder.is_dir() and not any(folder.iterdir()):
             folder.rmdir()
     if old.refs:
-        yield f"tags and branches kept, with all that they hold: {', '.join(sorted(old.refs))}"
+        yield f"tags and branches kept, with all that they hold: {len(old.refs):,}"
 
 
 # ==== stores/lance/store ==========================================================================
@@ -9215,7 +9386,7 @@ class LanceStore(Store):
     """One table."""
 
     name, backends, landmarks = "lance", (LanceDB,), ("_versions/*.manifest",)
-    cost = "rewrites the table and its indexes; old versions go, unless a tag or branch holds them"
+    cost = "rewrites a table that has deleted rows; old versions go, so tag any that a shallow clone reads"
     causes = (
         Cause(
             "lance.fragment",
@@ -9285,8 +9456,18 @@ class LanceStore(Store):
     def owns(self, path: Path) -> bool:
         return any(path.is_relative_to(self.root / name) for name in (*LANCE_FOLDERS, "_refs", "tree"))
 
+    def is_spotless(self) -> bool:
+        return lance_history(self.root).only_grew()
+
     def check_cleanable(self) -> None:
+        if self.is_spotless():
+            return
         check_library(LanceDB)
+        if lance_history(self.root).may_have_lost_a_version():
+            raise CannotClean(
+                "it has data that is newer than its last version: a manifest is lost, or a write failed. "
+                "Restore the manifest; after a failed write, any new write to the table settles it"
+            )
         current, latest = lance_history(self.root).current, self.root / "_latest.manifest"
         if current.has_base_paths:
             raise CannotClean("it has files in other folders, as a shallow clone does")
@@ -9414,6 +9595,10 @@ class LangGraphCheckpoints(RowStore):
         writes = select(db, "writes", "rowid", *CHECKPOINT_KEY.split())
         return {rowid for rowid, *key in writes if hash(tuple(key)) not in kept}
 
+    def answers(self, job: Cleaning) -> dict[str, str]:
+        key = ", ".join(CHECKPOINT_KEY.split())
+        return {"writes": f"({key}) IN (SELECT {key} FROM checkpoints)"}
+
 
 def has_field(value: Any, steps: Sequence[str]) -> bool:
     """Whether a path of an index, such as facts[*].text, may still lead to something in an item."""
@@ -9480,14 +9665,23 @@ class LangGraphItems(RowStore):
                     stale.update(stale_vectors(json.loads(value), own))
         return stale.union(rowid for ownerless in fields.values() for rowid, _ in ownerless)
 
+    def answers(self, job: Cleaning) -> dict[str, str]:
+        """The vectors of plain fields that their item has."""
+        has_it = """SELECT 1 FROM store WHERE prefix = store_vectors.prefix AND key = store_vectors.key
+            AND CASE WHEN field_name NOT GLOB '*[^a-zA-Z_.]*' AND json_valid(CAST(value AS TEXT))
+            THEN json_extract(CAST(value AS TEXT), '$.' || field_name) END NOT NULL"""
+        return {"store_vectors": f"EXISTS ({has_it})"}
+
 
 # ==== stores/llama_index ==========================================================================
 # LlamaIndex's persisted docstore.
 #
 # A node that no index beside it holds was deleted, or is live for a keyword retriever or an index that is
-# kept elsewhere. The files cannot say which, so the census counts them all and `clean` takes the named ones.
+# kept elsewhere. The files cannot say which, so the census counts them all, and `clean` takes only those of
+# a named document that went into an index.
 
 NODES, NODE_HASHES, DOCUMENTS = "docstore/data", "docstore/metadata", "docstore/ref_doc_info"
+SOURCE_DOCUMENT = "1"  # a kind of relationship
 LISTING_INDEXES = ("vector_store", "list", "keyword_table")  # those that name each of their nodes
 LOCAL_VECTORS = ("default__vector_store.json", "vector_store.json")
 
@@ -9551,6 +9745,28 @@ def strings_in(value: Any) -> Iterator[str]:
             yield from strings_in(item)
 
 
+def is_faiss(path: Path) -> bool:
+    return bool(compiled(FaissIndex.head).match(file_bytes(path, 0, HEAD)))
+
+
+def once_indexed(store: dict[str, Any], document: str, held: set[str], vouched: bool) -> list[str]:
+    """A document's nodes, oldest first, up to the last that went into an index. Later ones may be live.
+
+    An index notes the hash of each document that it takes, and a node names the hash of its source.
+    One that was built from nodes notes nothing, so there the user has to vouch for it.
+    """
+    ids = [id for id in store[DOCUMENTS][document]["node_ids"] if id in store[NODES]]
+    hashes = {id: store.get(NODE_HASHES, {}).get(id, {}).get("doc_hash") for id in (document, *ids)}
+    nodes = [store[NODES][id]["__data__"] for id in ids]
+    sources = [node.get("relationships", {}).get(SOURCE_DOCUMENT, {}).get("hash") for node in nodes]
+    indexed = {hashes[document]} if hashes[document] else set(sources) if vouched else set()
+    pieces = {(hashes[id], node.get("start_char_idx")) for id, node in zip(ids, nodes)}
+    if len(indexed) > 1 or len(pieces) < len(ids):  # it was added twice, and either may be live
+        indexed = set()
+    marks = (n for n, (id, source) in enumerate(zip(ids, sources), 1) if id in held or source in indexed)
+    return ids[: max(marks, default=0)]
+
+
 class LlamaDocstore(Store):
     name, backends, head, shows_live = "llama-index", (LlamaIndex,), rb'\{\s*"docstore/', False
     cost = "keeps every node but those that no index holds, of the documents that --user names"
@@ -9573,7 +9789,8 @@ class LlamaDocstore(Store):
         path = self.root.with_name("index_store.json")
         rows = read_json(path).get("index_store/data", {}).values() if path.is_file() else ()
         indexes = [parse_json(member_of(row, "__data__", str)) for row in rows]
-        vectors = [read_json(path) for path in self.root.parent.glob("*vector_store.json")]
+        files = self.root.parent.glob("*vector_store.json")  # FAISS writes its binary index under that name
+        vectors = [read_json(path) for path in files if not is_faiss(path)]
         is_local = any(self.root.with_name(name).exists() for name in LOCAL_VECTORS)
         if not indexes or not is_local or any(row["__type__"] not in LISTING_INDEXES for row in rows):
             return None
@@ -9603,32 +9820,43 @@ class LlamaDocstore(Store):
         return list(read_json(self.root).get(DOCUMENTS, ()))
 
     def without_residue(self, job: Cleaning) -> dict[str, Any]:
-        store = read_json(self.root)
-        for document, nodes in self.unheld(store).items():
-            if document in job.users:
+        store, held, users = read_json(self.root), self.held() or set(), job.users_of(self.root)
+        for document, loose in self.unheld(store).items():
+            if named := [user for user in users if user.id == document]:
+                vouched = any(user.names_store for user in named)
+                going = set(loose).intersection(once_indexed(store, document, held, vouched))
                 info = store[DOCUMENTS][document]  # it stays if the id was inserted again
-                info["node_ids"] = [node for node in info["node_ids"] if node not in nodes]
-                going = [*nodes, *[document] * (not info["node_ids"] and document not in store[NODES])]
+                info["node_ids"] = [node for node in info["node_ids"] if node not in going]
+                if not info["node_ids"] and document not in store[NODES]:
+                    going.add(document)
                 for part, id in itertools.product((NODES, NODE_HASHES, DOCUMENTS), going):
                     store.get(part, {}).pop(id, None)
         return dict(store)
 
     def survivors(self, job: Cleaning) -> Iterator[tuple[str, Any]]:
-        """What the indexes hold is listed apart, so that the proof does not rest on our own choice."""
-        nodes = read_json(self.root).get(NODES, {})
+        """All that is not a named document's is listed as it stands, and so is what the indexes hold."""
+        store, named = read_json(self.root), {user.id for user in job.users_of(self.root)}
+        nodes = store.get(NODES, {})
         yield from (("indexed nodes", nodes[id]) for id in self.held() or () if id in nodes)
-        yield from (
-            (part, item) for part, items in self.without_residue(job).items() for item in items.items()
-        )
+        for part, items in store.items():
+            for id, item in items.items():
+                if id not in named and store.get(NODE_HASHES, {}).get(id, {}).get("ref_doc_id") not in named:
+                    yield part, (id, item)
+        yield from (("nodes that stay", node) for node in self.without_residue(job).get(NODES, {}).items())
 
     def clean(self, job: Cleaning) -> Iterator[str]:
         before, store = read_json(self.root), self.without_residue(job)
         if store != before:
             self.root.write_text(json.dumps(store), "utf-8")
             yield f"nodes removed: {len(before[NODES]) - len(store[NODES]):,}"
-        if kept := list(self.unheld(store)):
-            more = f" and {len(kept) - 1:,} more" * (len(kept) > 1)
-            yield f"kept, as a retriever or an index elsewhere may use it: document {kept[0]}{more}"
+        kept = self.unheld(store)
+        if number := sum(map(len, kept.values())):
+            yield f"nodes kept, as a retriever or an index elsewhere may use them: {number:,}"
+        if any(user.id in kept for user in job.users_of(self.root)):
+            yield (
+                "the files do not show that all of a named document was deleted. If it was, give --user "
+                "PATH:ID; if that keeps it too, call delete_ref_doc() with delete_from_docstore=True"
+            )
 
 
 # ==== stores/mem0/rules ===========================================================================
@@ -9640,9 +9868,10 @@ Points = Iterable[tuple[Any, dict[str, Any]]]  # (id, payload)
 
 
 def mem0_owners(ids: dict[str, Any]) -> set[str]:
-    """A memory or message is its user's. Without one, its run or its agent stands for the person."""
-    keys = ["user_id"] if ids.get("user_id") else ["run_id", "agent_id"]
-    return {str(ids[key]) for key in keys if ids.get(key)}
+    """As --user names them. Without a user, its run or its agent stands for the person: run_id=ID."""
+    if ids.get("user_id"):
+        return {str(ids["user_id"])}
+    return {f"{key}={ids[key]}" for key in ("run_id", "agent_id") if ids.get(key)}
 
 
 def may_name(memory: dict[str, Any], entity: str) -> bool:
@@ -9848,22 +10077,36 @@ def qdrant_points(file: Path, word: bytes = b"") -> Iterator[tuple[int, Any, dic
                 yield rowid, point["id"], point["payload"] or {}
 
 
-def memories_of_users(job: Cleaning) -> dict[str, bool]:
-    """The ids of the named people's memories, and whether each goes.
+class NamedMemory(NamedTuple):
+    id: str
+    users: list[str]  # those of its owners that were named
+    goes: bool  # it has expired, like all of theirs: get_all() shows them as erased
 
-    Expired ones go if the person has no others: get_all() then shows the person as erased.
-    """
+
+def has_expired(memory: dict[str, Any]) -> bool:
+    date = str(memory.get("expiration_date"))
+    return bool(re.fullmatch(r"\d{4}-\d\d-\d\d", date)) and date < time.strftime("%Y-%m-%d", time.gmtime())
+
+
+def mem0_memories(file: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
+    return ((id, memory) for _, id, memory in qdrant_points(file, b"hash") if MEM0_FIELDS.issubset(memory))
+
+
+def named_memories(job: Cleaning) -> list[NamedMemory]:
+    """Only the vector store knows whose a memory is."""
     noted = job.work.with_name("mem0.json")  # the history may be cleaned after the memories have gone
+    if not job.users:
+        return []
     if not noted.exists():
-        users, today = set(map(str.strip, job.users)), time.strftime("%Y-%m-%d", time.gmtime())
-        owners, active = {}, set()
-        files = job.top.rglob("collection/*/storage.sqlite") if users else ()
-        for _, id, memory in (point for file in files for point in qdrant_points(file, b"hash")):
-            if MEM0_FIELDS.issubset(memory) and (named := mem0_owners(memory) & users):
-                owners[id], date = named, str(memory.get("expiration_date"))
-                active |= set() if re.fullmatch(r"\d{4}-\d\d-\d\d", date) and date < today else named
-        noted.write_text(json.dumps({id: not named & active for id, named in owners.items()}))
-    return dict(read_json(noted))
+        owners, active = {}, set[str]()
+        for file in job.top.rglob("collection/*/storage.sqlite"):
+            users = {user.id.strip() for user in job.users_of(file)}
+            for id, memory in mem0_memories(file) if users else ():
+                if named := mem0_owners(memory) & users:
+                    owners[str(id)] = named
+                    active |= set() if has_expired(memory) else named
+        noted.write_text(json.dumps([(id, list(named), not named & active) for id, named in owners.items()]))
+    return [NamedMemory(*fields) for fields in read_json(noted)]
 
 
 class QdrantLocalStore(RowStore):
@@ -9933,12 +10176,17 @@ class QdrantLocalStore(RowStore):
         return unnamed_entities((point[::2] for point in qdrant_points(self.root)), memories)
 
     def user_ids(self) -> Iterable[str]:
-        return (id for _, _, memory in qdrant_points(self.root, b"hash") for id in mem0_owners(memory))
+        return (id for _, memory in mem0_memories(self.root) for id in mem0_owners(memory))
 
     def rows_to_remove(self, db: Database, job: Cleaning) -> dict[str, set[int]]:
-        going = {id for id, goes in memories_of_users(job).items() if goes}
-        points = qdrant_points(self.root, b"expiration_date") if going else ()
+        going = {memory.id for memory in named_memories(job) if memory.goes}
+        points = qdrant_points(self.root, b"expiration_date") if going and job.users_of(self.root) else ()
         return {"points": self.dead_rows(db, going) | {rowid for rowid, id, _ in points if id in going}}
+
+    def answers(self, job: Cleaning) -> dict[str, str]:
+        """All points but mem0's entities and its memories that can expire."""
+        lacks = "NOT instr(point, CAST('{}' AS BLOB))".format
+        return {"points": f"{lacks('linked_memory_ids')} AND {lacks('expiration_date')}"}
 
 
 # ==== stores/mem0/store ===========================================================================
@@ -10033,6 +10281,8 @@ class Mem0(Backend):
 
 def spellings_in_scope(user: str) -> set[str]:
     """mem0 2.2 escapes an id, and 2.0 does not. An id that looks escaped would then be another's."""
+    if other := re.fullmatch("((?:run|agent)_id=)(.+)", user, re.S):
+        return {other[1] + spelling for spelling in spellings_in_scope(other[2])}
     escaped = user.replace("%", "%25").replace("&", "%26").replace("=", "%3D")
     return {escaped, user} if re.search("[&=]|%(?!25|26|3D)", user) else {escaped}
 
@@ -10099,13 +10349,34 @@ class Mem0Store(RowStore):
             for id in set[str]().union(*(owners for _, owners in self.message_owners(db))):
                 yield from (id, unquote(id))
 
+    def messages_of(self, db: Database, users: Iterable[str]) -> set[int]:
+        spellings = {spelling for user in users for spelling in spellings_in_scope(user)}
+        return {rowid for rowid, owners in self.message_owners(db) if owners & spellings}
+
     def rows_to_remove(self, db: Database, job: Cleaning) -> dict[str, set[int]]:
-        """Only the vector store knows whose a memory is."""
-        memories, updated = memories_of_users(job), self.updated(db)
-        named = self.history_of(db, {id for id, goes in memories.items() if goes or id in updated})
-        users = {spelling for user in job.users for spelling in spellings_in_scope(user.strip())}
-        messages = {rowid for rowid, owners in self.message_owners(db) if owners & users}
-        return {"history": self.dead_rows(db) | named, "messages": messages}
+        """A user who still has memories was not erased, unless --user says so by naming this store."""
+        memories, updated = named_memories(job), self.updated(db)
+        active = {user for memory in memories if not memory.goes for user in memory.users}
+        users = {u.id.strip() for u in job.users_of(self.root) if u.names_store or u.id.strip() not in active}
+        theirs = {m.id for m in memories if m.goes or (m.id in updated and users.intersection(m.users))}
+        history = self.dead_rows(db) | self.history_of(db, theirs)
+        return {"history": history, "messages": self.messages_of(db, users)}
+
+    def answers(self, job: Cleaning) -> dict[str, str]:
+        deleted = "SELECT memory_id FROM history WHERE event = 'DELETE' AND memory_id <> ''"
+        named = ", ".join(sql_texts(memory.id for memory in named_memories(job)))
+        ids = (id for user in job.users_of(self.root) for id in spellings_in_scope(user.id.strip()))
+        of_named = "".join(f" WHEN instr(session_scope, {id}) THEN 0" for id in sql_texts(ids))
+        return {
+            "history": f"memory_id NOT IN ({deleted}) AND memory_id NOT IN ({named})",
+            "messages": f"CASE{of_named} ELSE 1 END" if of_named else "1",
+        }
+
+    def kept_note(self, job: Cleaning) -> str:
+        with open_database(self.root) as db:
+            number = len(self.messages_of(db, (user.id.strip() for user in job.users_of(self.root))))
+        note = "messages kept, as their user still has memories, and --user did not give PATH:ID"
+        return f"{note}: {number:,}" if number else ""
 
 
 # ==== stores/milvus ===============================================================================
@@ -10231,6 +10502,9 @@ class MilvusCollection(Store):
             for path, rows in data.items()
         }
 
+    def live_rows(self) -> int:
+        return sum(live.count(True) for live in self.liveness().values())
+
     def census(self) -> Iterator[Count]:
         number = sum(live.count(False) for live in self.liveness().values())
         yield Count("", "deleted or replaced Milvus rows", number, "milvus-lite.segment", with_vectors=True)
@@ -10253,12 +10527,17 @@ class MilvusCollection(Store):
             yield collection
 
     def survivors(self, job: Cleaning) -> Iterator[tuple[str, Any]]:
+        """The files are counted first, as the engine removes those that its manifest does not name."""
+        unlisted = self.live_rows()
         with self.opened() as collection:
             yield from (("indexes", collection.get_index_info(field)) for field in collection.list_indexes())
             for partition in [None, *collection.list_partitions()]:
                 yield "partitions", partition
                 rows = collection.query(partition_names=partition and [partition])
+                unlisted -= len(rows) if partition else 0
                 yield from (("rows", (partition, sorted(row.items()))) for row in rows)
+        if unlisted > 0:
+            raise CannotClean("it stores rows that were not deleted, and that its library does not list")
 
     def clean(self, job: Cleaning) -> None:
         from milvus_lite.storage.manifest import Manifest
@@ -10714,8 +10993,9 @@ class QdrantShard(Store):
         for path in (*self.root.glob("segments/*"), *self.root.glob("wal/*")):
             if not SHARD_FILE.fullmatch(path.relative_to(self.root).as_posix()):
                 raise CannotClean(f"its {path.parent.name} folder holds a file that is not Qdrant's")
-        if not all((segment / "version.info").exists() for segment in self.segments()):
-            raise CannotClean("a segment has no version.info, so its library would delete it")
+        for segment in (path for path in self.root.glob("segments/*") if not path.suffix):
+            if lost := [name for name in ("version.info", "segment.json") if not (segment / name).exists()]:
+                raise CannotClean(f"a segment has no {lost[0]}, so its library would delete it")
 
     def survivors(self, job: Cleaning) -> Iterator[tuple[str, Any]]:
         listed = 0
@@ -16435,6 +16715,8 @@ def owned_files(units: Sequence[Unit], paths: Iterable[Path]) -> dict[Unit, list
 # Run the remedies of one unit in children, and prove that all else survived.
 
 DISK_FULL = re.compile("no space left|disk is full|quota exceeded|file too large|disk i/o error", re.I)
+CHECK, BEFORE, AFTER = "check", "survivors before", "survivors after"  # the stages around a remedy's steps
+SPOTLESS = "it never deleted or replaced anything, so it is as it was"
 
 
 class NotWritten(Exception):
@@ -16448,6 +16730,7 @@ class Done(NamedTuple):
     survivors: dict[str, int]  # part -> digest
     memory: int = 0
     refusal: str = ""
+    is_spotless: bool = False
 
 
 def peak_memory() -> int:
@@ -16460,15 +16743,20 @@ def peak_memory() -> int:
 class RemedyService:
     """The child's side."""
 
-    def run(self, kinds: list[str], roots: list[Path], job: Cleaning, step: int | None) -> Done:
-        """One step of the last store's remedy, or with None its survivors. The others live in its file."""
+    def run(self, kinds: list[str], roots: list[Path], job: Cleaning, stage: int | str) -> Done:
+        """A stage of the last store's remedy, or the step of that number. The others live in its file."""
         *tenants, store = (STORE_KINDS[kind](root) for kind, root in zip(kinds, roots))
         if isinstance(store, SQLiteStore):
             store.tenants = tenants
         try:
-            if step is None:
-                return Done([], digests(store.survivors(job)), peak_memory())
-            return Done(list(store.steps()[step](job) or ()), {}, peak_memory())
+            if isinstance(stage, int):
+                return Done(list(store.steps()[stage](job) or ()), {}, peak_memory())
+            if stage == CHECK:
+                store.check_cleanable()
+                store.check_whole()
+                return Done([], {}, is_spotless=store.is_spotless())
+            notes = [store.kept_note(job)] if stage == AFTER else []
+            return Done(list(filter(None, notes)), digests(store.survivors(job)), peak_memory())
         except CannotClean as error:
             return Done([], {}, refusal=str(error))
 
@@ -16478,28 +16766,29 @@ class Remedies:
 
     def __init__(self, job: Cleaning, stopping: threading.Event, timeout: float = math.inf) -> None:
         self.job, self.stopping, self.timeout = job, stopping, timeout
-        self.child: Child | None = None
+        self.children: dict[str, Child] = {}  # by kind of store, so that each library is imported once
 
     def close(self) -> None:
-        if self.child:
-            self.child.close()
-        self.child = None
+        while self.children:
+            self.children.popitem()[1].close()
 
-    def call(self, unit: Unit, stores: Sequence[Store], step: int | None) -> dict[str, int]:
-        """A library may leak its process's memory into a file, so only SQLite's steps share a process."""
-        shared = type(stores[-1]) is SQLiteStore
-        if not shared:
-            self.close()
-        self.child = self.child or Child(RemedyService, self.stopping, self.job.work.with_name("home"))
+    def call(self, unit: Unit, stores: Sequence[Store], stage: int | str) -> Done:
+        store = stores[-1]
+        kind = store if stage != CHECK and store.steps() else SQLiteStore  # whose child needs no library
+        if kind.name not in self.children:
+            self.children[kind.name] = Child(RemedyService, self.stopping, self.job.work.with_name("home"))
         kinds, roots = [s.name for s in stores], [self.in_copy(unit, s) for s in stores]
-        done = self.child.proxy(RemedyService, self.timeout).run(kinds, roots, self.job, step)
-        if not shared:
-            self.close()
+        try:
+            service = self.children[kind.name].proxy(RemedyService, self.timeout)
+            done = service.run(kinds, roots, self.job, stage)
+        finally:
+            if kind.leaks_memory:
+                self.children.pop(kind.name).close()
         if done.refusal:
             raise CannotClean(done.refusal)
         unit.notes += done.notes
         unit.memory = max(unit.memory, done.memory)
-        return done.survivors
+        return done
 
     def in_copy(self, unit: Unit, store: Store) -> Path:
         return self.job.top / unit.path / store.root.relative_to(unit.stores[0].root)
@@ -16507,21 +16796,23 @@ class Remedies:
     @contextmanager
     def proven(self, unit: Unit, stores: Sequence[Store]) -> Iterator[None]:
         """Run the last store's steps, then the block, and compare its survivors before and after."""
-        before = self.call(unit, stores, None)
+        before = self.call(unit, stores, BEFORE).survivors
         for step in range(len(stores[-1].steps())):
             self.call(unit, stores, step)
         yield
-        after = self.call(unit, stores[-1:], None)  # no row is excused now, so the residue has to be gone
+        after = self.call(unit, stores[-1:], AFTER).survivors  # no row is excused now
         if parts := sorted({part for part, _ in before.items() ^ after.items()}):
             raise NotWritten(f"the proof failed: {unit.path}: the remedy changed {', '.join(parts[:5])}")
 
     def run_steps(self, unit: Unit) -> None:
         """Each library's own steps, then SQLite's on each database that is still there."""
-        libraries = unit.libraries
+        libraries, checks = unit.libraries, [self.call(unit, [store], CHECK) for store in unit.stores]
+        if all(check.is_spotless for check in checks):
+            unit.notes = [SPOTLESS]
+            return
         with ExitStack() as proofs:
             for store in libraries:
-                if store.steps():
-                    proofs.enter_context(self.proven(unit, [store]))
+                proofs.enter_context(self.proven(unit, [store]))
             for database in (store for store in unit.stores if store not in libraries):
                 tenants = [store for store in libraries if store.owns(database.root)]
                 if self.in_copy(unit, database).exists():
@@ -16540,10 +16831,11 @@ class Remedies:
             unit.refuse(str(error))
         except StepFailed as error:
             self.close()
-            reason = without_paths(str(error))
-            if DISK_FULL.search(reason) or shutil.disk_usage(self.job.top).free < CHUNK:
+            if (full := DISK_FULL.search(str(error))) or shutil.disk_usage(self.job.top).free < CHUNK:
+                reason = full[0] if full else "no space left"
                 raise NotWritten(f"the disk was full or failed: {unit.path}: {reason}") from None
-            unit.refuse(f"its remedy failed: {reason}")
+            kind = str(error).partition(": ")[0]  # in the rest, a library may quote a record
+            unit.refuse(f"its remedy failed: {kind}; {TRACEBACKS}=1 shows more")
         shutil.rmtree(self.job.work)
 
 
@@ -16612,13 +16904,11 @@ class SourceService:
             unit.check()
         return [([(s.name, s.root) for s in unit.stores], unit.state, unit.notes) for unit in units]
 
-    def unknown(self, users: list[str], stores: list[tuple[str, Path]]) -> list[int]:
-        """The numbers of the ids that none of the stores has. A damaged one is refused by its remedy."""
-        known = set[str]()
-        for kind, root in stores:
-            with suppress(Unreadable):
-                known.update(STORE_KINDS[kind](root).user_ids())
-        return [number for number, user in enumerate(users, 1) if known.isdisjoint([user, user.strip()])]
+    def user_ids(self, kind: str, root: Path) -> set[str]:
+        """The ids that a store has. A damaged one is refused by its remedy."""
+        with suppress(Unreadable):
+            return set(STORE_KINDS[kind](root).user_ids())
+        return set()
 
     def holder(self, top: Path, names: list[str]) -> tuple[str, str] | None:
         return next(holders_of(top, names), None)
@@ -17202,6 +17492,63 @@ class CleanReport(Report[ScanResult]):
         return super().exit_code if self.results else 0
 
 
+# ==== clean/users =================================================================================
+# Decide which stores each id is meant for. Like a value, an id is never shown.
+
+MEM0_KINDS = (Mem0Store, QdrantLocalStore)
+
+
+class UserChoice:
+    """Two tenants may each have a user 1, and only one of them asked to be erased."""
+
+    def __init__(self, source: Path, ids: Mapping[Store, set[str]], show: Callable[[str], str]) -> None:
+        self.source, self.ids, self.show = source, ids, show
+        self.chosen: list[UserId] = []
+        self.notes: list[str] = []
+
+    def holders(self, id: str, place: str = ".") -> list[Store]:
+        within = (store for store in self.ids if store.root.is_relative_to(self.source / place))
+        return [store for store in within if self.ids[store] & {id, id.strip()}]
+
+    def path_of(self, store: Store) -> str:
+        return store.root.relative_to(self.source).as_posix()
+
+    def rivals(self, stores: Sequence[Store]) -> str:
+        """The paths of those that are of one kind, if there are any."""
+        by_kind = defaultdict(list)
+        for store in stores:
+            by_kind[store.name].append(self.show(self.path_of(store)))
+        return ", ".join(path for paths in by_kind.values() if len(paths) > 1 for path in paths)
+
+    def parsed(self, text: str) -> UserId:
+        """PATH:ID, unless a store has all of it as an id."""
+        place, colon, id = text.partition(":")
+        if colon and place and id and (self.source / place).exists() and not self.holders(text):
+            return UserId(id, os.path.normpath(place), names_store=True)
+        return UserId(text)
+
+    def add_option(self, number: int, text: str) -> None:
+        user = self.parsed(text)
+        stores = self.holders(user.id, user.place)
+        if not user.names_store and (rivals := self.rivals(stores)):
+            raise UsageError(
+                f"several stores have the id of --user number {number}: {rivals}. "
+                "Give it as --user PATH:ID, where PATH is the store that you mean, or its folder, in SOURCE"
+            )
+        if not stores:  # a mistyped id would leave that person's messages in silence
+            self.notes.append(f"No store has the id of --user number {number}, so nothing goes for it.")
+        self.chosen.append(user)
+
+    def add_requested(self, id: str) -> None:
+        """An id of the request is a user's, and so no document's or session's."""
+        stores = [store for store in self.holders(id) if isinstance(store, MEM0_KINDS)]
+        if not (rivals := self.rivals(stores)):
+            self.chosen += (UserId(id, self.path_of(store)) for store in stores)
+        elif all(user.id != id for user in self.chosen):
+            note = f"An id of the request is in several stores, so it needs --user PATH:ID: {rivals}"
+            self.notes += [] if note in self.notes else [note]
+
+
 # ==== clean/run ===================================================================================
 # Write a copy of a folder without the data that was deleted from its stores.
 
@@ -17257,6 +17604,7 @@ class CleanRun:
         self.options, self.search, self.runner = options, search, JobRunner(progress)
         self.report = CleanReport(*(without_home(os.fspath(path)) for path in given))
         self.stamps: dict[str, Stamp] = {}
+        self.users: list[UserId] = []
         self.show = search.mask().show
         places = [parse_place(place, "--remove") for place in options.remove]
         if places and search.literal:
@@ -17311,14 +17659,19 @@ class CleanRun:
             if own:
                 unit.refuse(f"a part of it is a link: {own[0].relative_to(self.source)}")
         self.report.notes += self.not_kept(links)
-        self.check_users()
+        self.choose_users()
 
-    def check_users(self) -> None:
-        """A mistyped id would leave that person's messages in silence. Like a value, it is never shown."""
-        stores = [(store.name, store.root) for unit in self.planned() for store in unit.libraries]
-        if unknown := self.options.users and self.reader.unknown(list(self.options.users), stores):
-            which = ", ".join(map(str, unknown))
-            self.report.notes.append(f"No store has the id of --user number {which}, so nothing goes for it.")
+    def choose_users(self) -> None:
+        given, requested = self.options.users, self.search.requests.user_ids
+        stores = [store for unit in self.planned() for store in unit.libraries] if given or requested else []
+        ids = {store: self.reader.user_ids(store.name, store.root) for store in stores}
+        choice = UserChoice(self.source, ids, self.show)
+        for number, text in enumerate(given, 1):
+            choice.add_option(number, text)
+        for id in requested:
+            choice.add_requested(id)
+        self.users = choice.chosen
+        self.report.notes += choice.notes
 
     def planned(self) -> list[Unit]:
         return [unit for unit in self.report.stores if unit.state == PLANNED]
@@ -17378,7 +17731,7 @@ class CleanRun:
         self.removal.check_purged()
 
     def run_remedies(self, copy: Copy) -> None:
-        job = Cleaning(copy.top.with_name("work"), self.options.users, copy.top)
+        job = Cleaning(copy.top.with_name("work"), self.users, copy.top)
         files, planned, numbers = stamps_in(copy.top), self.planned(), itertools.count(1)
         with closing(Remedies(job, self.runner.stopping)) as remedies:
             # The other files are checked after each library's remedy, and once for a row of plain databases.
@@ -17455,9 +17808,9 @@ def clean(
 
     With `swap` in place of `dest`, the copy takes the name of `source`, which gets the ending ".old".
     `remove` are the places from which the records go that hold a person, have no owner or are marked deleted.
-    `users` are the ids of mem0 users, LlamaIndex documents or Agents sessions whose leftovers go too,
-    where the files cannot tell those from live data. The other keywords are those of `scan`, and
-    say what the copy is searched for. `source` is only read. Raises UsageError on wrong use.
+    `users` are mem0 users, LlamaIndex documents or Agents sessions whose leftovers go too, as ID or PATH:ID.
+    The other keywords are those of `scan`, and say what the copy is searched for. No file of `source`
+    is changed. Raises UsageError on wrong use.
     """
     options = CleanOptions(source, dest, swap, as_list(users), dry_run, as_list(remove))
     report = run_clean(options, checked_search(**search), progress)
@@ -18085,7 +18438,8 @@ def clean_in_place(trial: Trial, users: Sequence[str]) -> None:
     """What `clean` does to its copy. No step runs in a process that ever held a target."""
     session = trial.session
     session.stop()
-    job = Cleaning(Path(f"{trial.folder}-remedy", "work"), users, trial.folder)
+    named = [UserId(id, names_store=True) for id in users]
+    job = Cleaning(Path(f"{trial.folder}-remedy", "work"), named, trial.folder)
     with closing(Remedies(job, session.runner.stopping, session.plan.timeout)) as remedies:
         for unit in units_in(filter(Path.is_file, trial.folder.rglob("*")), trial.folder):
             unit.check()
@@ -18579,7 +18933,7 @@ def clean_command(argv: Sequence[str]) -> int:
     add("source", metavar="SOURCE", help="a folder with stores at any depth")
     add("dest", metavar="DEST", nargs="?", help="the new folder, without --swap")
     add("--swap", action="store_true", help="put the copy in the place of SOURCE, which becomes SOURCE.old")
-    add("--user", action="append", default=[], metavar="ID", help=USER_HELP)
+    add("--user", action="append", default=[], metavar="[PATH:]ID", help=USER_HELP)
     add("--remove", action="append", default=[], metavar="PLACE", help=REMOVE_HELP)
     add(
         "--dry-run", action="store_true", help="list the stores, and the records that would go; write nothing"

@@ -133,9 +133,9 @@ SQLITE_FULL = "s.db.execute('PRAGMA max_page_count = 1'); s.db.execute('CREATE T
 @pytest.mark.parametrize(
     "step, action, cause",
     [
-        ("FullText, 'command'", SQLITE_FULL, "notes.db: OperationalError: database or disk is full"),
+        ("FullText, 'command'", SQLITE_FULL, "notes.db: disk is full"),
         ("FullText, 'purge'", SMALL_FILES, "the disk was full or failed: notes.db"),
-        ("SQLiteStore, 'clean'", NO_SPACE, "notes.db: No space left on device"),
+        ("SQLiteStore, 'clean'", NO_SPACE, "notes.db: No space left"),
         ("Copy, 'make_links'", NO_SPACE, "No space left on device"),
     ],
 )
@@ -199,7 +199,7 @@ def test_a_remedy_that_does_nothing_is_found_out_by_the_scan(tmp_path, old):
 @pytest.mark.parametrize("end", [f"raise ValueError({MAIL!r})", "os.kill(os.getpid(), 9)"])
 def test_a_remedy_that_stops_half_way_is_undone(tmp_path, old, end):
     code = sabotage(f"db.execute('DROP TABLE people'); Path(f'{{store.root}}-journal').touch(); {end}")
-    status, report = run_patched(tmp_path, code, old, old.with_name("new"), "--value", MAIL)
+    status, report = run_patched(tmp_path, code, old, old.with_name("new"))
     assert (status, tree(old.with_name("new"))) == (3, tree(old))
     assert "its remedy failed" in str(report) and MAIL not in str(report)
 

@@ -68,8 +68,8 @@ def branched(folder):
     return folder
 
 
-@pytest.mark.parametrize("users, kept", [([], 8), (["desk", "plain"], 6)])
-def test_messages_that_no_branch_lists_go_only_from_a_session_that_is_named(tmp_path, users, kept):
+@pytest.mark.parametrize("users, kept", [([], 8), (["desk", "plain", "back"], 6)])
+def test_only_a_deleted_branch_of_a_named_session_goes(tmp_path, users, kept):
     old = branched(tmp_path / "old")
     assert (census(old)["openai-agents.branch"], causes(old, NAME)) == (3, [{"openai-agents.branch"}])
     assert set(es.AgentSessions(old / "sessions.db").user_ids()) >= set(users)

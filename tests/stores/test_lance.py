@@ -178,6 +178,7 @@ def test_a_file_that_no_version_names(folder, tmp_path):
     table = table_in(folder, rows(2))
     (stray,) = Path(table_in(tmp_path / "other", [HER]).uri).glob("data/*")
     shutil.copy(stray, folder / "memories.lance/data")
+    table.add(rows(1, 2))
     table.optimize(cleanup_older_than=NOW)
     assert causes(folder) == {("text", "lance.stranded"), ("vector", "lance.stranded")}
     assert_cleans(table, ["lance.stranded"])
@@ -329,7 +330,7 @@ def test_a_tag_or_branch_is_kept_and_listed(folder, holder):
     else:
         table.branches.create("release").add(rows(3, 2))
     table.delete("id = -1")
-    assert remedied(Path(table.uri)) == ["tags and branches kept, with all that they hold: release"]
+    assert remedied(Path(table.uri)) == ["tags and branches kept, with all that they hold: 1"]
     assert census(folder) == {"lance.tag": 1 if holder == "tag" else 4}
     assert causes(folder) == {("text", "lance.tag"), ("vector", "lance.tag")}
     table = lancedb.connect(folder).open_table("memories")
@@ -407,6 +408,7 @@ def test_a_blob_inside_a_struct_is_not_rewritten(folder):
 )
 def test_a_table_of_another_lance_is_left(folder, monkeypatch, change, reason):
     table, read = table_in(folder, rows(5)), es.read_manifest
+    table.delete("id = 0")
     add_index(table, "id", lancedb.index.BTree())
     monkeypatch.setattr(es, "read_manifest", lambda p: change(read(p)) if folder in p.parents else read(p))
     with pytest.raises(es.CannotClean, match=reason):
@@ -503,3 +505,39 @@ def test_the_condition_of_the_last_delete_goes(folder):
     table.add([HER])
     table.delete(f"mail = '{MAIL}'")
     assert_cleans(table, ["lance.old-version"])
+
+
+def test_a_table_that_never_deleted_keeps_its_old_versions(folder, tmp_path):
+    for name in ("grew", "asked", "updated"):
+        table = table_in(folder, rows(2), name)
+        table.merge_insert("id").when_not_matched_insert_all().execute(rows(2, 2))
+        table.add_columns({"twice": "id * 2"})
+        add_index(table, "id", lancedb.index.BTree())
+        table.optimize()
+        if name == "asked":
+            table.delete(f"mail = '{MAIL}'")
+        if name == "updated":
+            table.update("id = 1", {"text": "changed"})
+    report = es.clean(folder, tmp_path / "new", values=MAIL)
+    spared = [unit.path for unit in report.stores if es.SPOTLESS in unit.notes]
+    assert (report.exit_code, spared) == (0, ["grew.lance"])
+    old, new = (sorted(snapshot(top / "grew.lance").values()) for top in (folder, tmp_path / "new"))
+    assert (old, "shallow clone" in report.stores[0].notes[0]) == (new, True)
+
+
+def test_a_table_that_lost_its_last_manifest_keeps_that_data(folder):
+    table = table_in(folder, rows(2))
+    table.add([HER])
+    es.lance_manifests(root := Path(table.uri))[2].unlink()
+    with pytest.raises(es.CannotClean, match="a manifest is lost"):
+        remedied(root)
+
+
+def test_what_only_an_older_lance_wrote_of_a_column_is_no_part_of_the_proof(folder):
+    """lancedb 0.25 gives each column a storage class."""
+    path = es.lance_manifests(Path(table_in(folder, [{"the long name": 1}]).uri))[1]
+    data, read = path.read_bytes(), []
+    for name in (b"\x12\x04name\x5a\x07default", b"\x12\x04name\x5a\x07another"):
+        path.write_bytes(data.replace(b"\x12\x0dthe long name", name))
+        read.append(es.read_manifest(path).settings)
+    assert read[0] == read[1] and path.read_bytes() != data

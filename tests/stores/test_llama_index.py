@@ -56,8 +56,8 @@ def test_a_deleted_document_goes_and_one_kept_for_another_retriever_stays(llama,
     assert [hit.text for hit in hits] == ["tea"]
 
 
-@pytest.mark.parametrize("how, left", [({}, 3), ({"users": "a"}, 2), ({"values": NAME}, 3)])
-def test_a_node_that_may_be_meant_goes_only_if_it_is_named(llama, tmp_path, how, left):
+@pytest.mark.parametrize("how, left", [({}, 3), ({"users": "a"}, 3), ({"users": "docstore.json:a"}, 2)])
+def test_an_index_built_from_nodes_shows_no_delete_so_the_store_has_to_be_named(llama, tmp_path, how, left):
     index = llama.VectorStoreIndex(nodes_of(llama, a=NAME, b="likes tea", c="third"), **options(llama))
     index.delete_ref_doc("a")
     index.storage_context.persist(tmp_path / "old")
@@ -111,7 +111,10 @@ def test_the_proof_notices_a_loss(llama, tmp_path):
         return lambda: path.write_text(path.read_text().replace(text, ""))
 
     lost = parts_lost(es.LlamaDocstore(path), tmp_path, lose("loose tea"), lose("indexed tea"))
-    assert lost == [{"docstore/data"}, {"docstore/data", "indexed nodes"}]
+    assert lost == [
+        {"docstore/data", "nodes that stay"},
+        {"docstore/data", "nodes that stay", "indexed nodes"},
+    ]
 
 
 @pytest.mark.parametrize("again", [[], ["redacted"]], ids=["deleted", "inserted again"])
@@ -130,3 +133,25 @@ def test_each_index_that_names_its_nodes(llama, tmp_path, monkeypatch, kind, aga
     assert texts_in(llama, new) == [*again, "tea"]
     storage = llama.StorageContext.from_defaults(persist_dir=str(new))
     assert set(storage.docstore.get_all_ref_doc_info()) == {"b", *"a" * len(again)}
+
+
+@pytest.mark.parametrize("text", ["corrected", NAME])
+@pytest.mark.parametrize("user", ["a", ".:a"])
+def test_nodes_that_were_added_again_for_another_retriever_stay(llama, tmp_path, text, user):
+    index = llama.VectorStoreIndex.from_documents([llama.Document(id_="a", text=NAME)], **options(llama))
+    index.delete_ref_doc("a")
+    index.docstore.add_documents(nodes_of(llama, a=text, **{"Ottilie's sick note.pdf": "flu"}))
+    index.storage_context.persist(tmp_path / "old")
+    report = es.clean(tmp_path / "old", tmp_path / "new", users=user)
+    old = [NAME] if text == NAME else []  # of two that are alike, either may be the live one
+    assert texts_in(llama, tmp_path / "new") == sorted([*old, text, "flu"])
+    assert "Ottilie" not in report.render("json") and "nodes kept" in report.render("json")
+
+
+def test_a_faiss_index_under_the_name_of_a_json_file(llama, tmp_path):
+    """As llama-index-vector-stores-faiss writes it."""
+    faiss = pytest.importorskip("faiss")
+    index = llama.VectorStoreIndex(nodes_of(llama, a="tea"), **options(llama))
+    index.storage_context.persist(tmp_path / "old")
+    faiss.write_index(faiss.IndexFlatL2(8), str(tmp_path / "old" / es.LOCAL_VECTORS[0]))
+    cleaned(tmp_path / "old", values=NAME)

@@ -123,7 +123,7 @@ def test_an_entity_goes_only_with_its_last_memory(source):
     assert census(source).items() >= {"mem0.entities": 1, "mem0.history": 2}.items()
     assert "mem0.entities" in causes(source, GONE)[0]
     assert es.scan(source, requests=[{"name": "Never Stored"}]).results[0].verdict == "inconclusive"
-    dest = cleaned(source, users=["u1"], values=[GONE], vectors=[vector_of(GONE)])
+    dest = cleaned(source, users=[".:u1"], values=[GONE], vectors=[vector_of(GONE)])
     assert state(dest) == without(state(source), GONE) | {"messages": []}
     assert [point.payload["data"] for point in state(dest)["mem0_entities"]] == [KEPT]
     assert es.scan(dest, requests=[{"name": GONE}]).results[0].verdict == "absent"
@@ -159,7 +159,7 @@ def test_user_reaches_every_scope_and_nobody_else(source):
             add(memory, f"{KEPT} fact {n}", **scope)
         for n, scope in enumerate(theirs):
             memory.delete(add(memory, f"{GONE} fact {n}", **scope))
-    after = state(cleaned(source, users=[*ids, " own "], values=[GONE]))
+    after = state(cleaned(source, users=[*ids, "run_id=own", " agent_id=own ", "run_id=a&b"], values=[GONE]))
     assert (after, len(after["messages"])) == (without(state(source), GONE), len(others))
 
 
@@ -172,7 +172,7 @@ def test_expired_memories_go_where_a_named_user_has_no_others(source, history):
         add(memory, f"{KEPT} had flu", user_id="active", expiration_date=PAST)
         add(memory, f"{KEPT} likes tea", user_id="active", expiration_date="2999-01-01")
         assert memory.get_all(filters={"user_id": "erased"})["results"] == []
-    expected = without(state(source, history=history), GONE, "user_id=active")
+    expected = without(state(source, history=history), GONE)
     dest = cleaned(source, users=["erased", "active"], values=[GONE])
     assert (state(dest, history=history), len(expected["mem0"])) == (expected, 3)
 
@@ -193,7 +193,7 @@ def test_an_old_wording_goes_only_with_user(source):
     assert causes(source, GONE) == [{"mem0.history", "mem0.messages", "mem0.entities"}]
     first = cleaned(source)
     assert state(first)["history"] == state(source)["history"]
-    assert state(cleaned(first, users=["u1"], values=[GONE])) == without(state(source), GONE)
+    assert state(cleaned(first, users=[".:u1"], values=[GONE])) == without(state(source), GONE)
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -230,7 +230,7 @@ def test_random_use_against_a_model(source, seed):
         "mem0_entities": [point for point in before["mem0_entities"] if point.payload["data"] in names],
     }
     assert {point.payload["data"] for point in after["mem0_entities"]} == names
-    cleaned(dest, users=[f"u&{n}" for n in range(5)], values=sorted(used - names))
+    cleaned(dest, users=[f".:u&{n}" for n in range(5)], values=sorted(used - names))
 
 
 def test_version_1_is_too_old(source, tmp_path, monkeypatch):
@@ -289,3 +289,28 @@ def test_memories_without_their_history_are_no_all_clear(source, tmp_path, provi
     (result,) = es.scan(source, values=GONE).results
     assert result.verdict == "inconclusive" and "~/.mem0/history.db" in str(result.problems)
     assert es.scan(source, history, values=GONE).results[0].verdict == "absent"
+
+
+def test_user_takes_no_run_or_agent_and_nobody_who_was_not_erased(source):
+    with running(source) as memory:
+        memory.delete(add(memory, f"{GONE} has asthma", user_id="7"))
+        for scope in ({"run_id": "7"}, {"agent_id": "7"}):
+            memory.delete(add(memory, f"{KEPT} is here", **scope))
+        memory.update(add(memory, f"{KEPT} likes tea", user_id="8"), f"{KEPT} likes coffee")
+    report = es.clean(source, dest := source.with_name("new"), users=["7", "8"])
+    before, after = state(source), state(dest)
+    assert (after["messages"], after["history"]) == (before["messages"][1:], before["history"][-2:])
+    assert "their user still has memories" in report.stores[0].notes[-1]
+
+
+def test_an_id_of_two_tenants_needs_the_store(source):
+    for tenant, name in (("acme", GONE), ("globex", KEPT)):
+        with running(source / tenant) as memory:
+            memory.delete(add(memory, f"{name} has asthma", user_id="user_1"))
+    with pytest.raises(es.UsageError, match=r"acme/history.db, globex/history.db"):
+        es.clean(source, swap=True, users="user_1")
+    request = [{"name": GONE, "user id": "user_1"}]
+    assert "needs --user PATH:ID" in es.clean(source, swap=True, dry_run=True, requests=request).notes[0]
+    dest = cleaned(source, users="acme:user_1", values=GONE)
+    assert state(dest / "globex")["messages"] == state(source / "globex")["messages"] != []
+    cleaned(source / "acme", requests=request)  # where the request's id serves as --user

@@ -52,13 +52,8 @@ SHAPES = {
     "fts3": (own_index("fts3(name, tokenize=porter)"), SEARCH),
     "external-implicit-rowids": (own_index("fts5(name, content=p)"), SEARCH, RANKED),
     "external-fts4": (own_index('fts4(name, content="p")'), SEARCH),
-    "external-without-triggers": (
-        f"{PEOPLE} CREATE VIRTUAL TABLE f USING fts5(name, content='p'); {FILL} {DELETE}",
-        SEARCH,
-    ),
     "external-partial": (
-        f"""{PEOPLE} CREATE VIRTUAL TABLE f USING fts5(name, content='p'); {FILL}
-        INSERT INTO p VALUES ('omar archived'); {DELETE}""",
+        own_index("fts5(name, content='p')") + "INSERT INTO p VALUES ('omar archived')",
         SEARCH,
     ),
     "external-view": (
@@ -272,7 +267,7 @@ def test_what_cannot_be_cleaned_safely_is_copied_unchanged_and_named(tmp_path, o
     report = cleaned(tmp_path)
     reasons = {unit.path: unit.notes[0] for unit in report.stores if unit.state == "unchanged"}
     assert (report.exit_code, report.written, len(reasons)) == (3, True, 3)
-    assert "malformed" in reasons["cut.db"] and "checksums" in reasons["checksums.db"]
+    assert "damaged" in reasons["cut.db"] and "checksums" in reasons["checksums.db"]
     assert "full-text index f" in reasons["stale.db"]
     before, after = tree(old), tree(tmp_path / "new")
     assert [name for name in before.keys() | after.keys() if before.get(name) != after.get(name)] == [
@@ -282,6 +277,56 @@ def test_what_cannot_be_cleaned_safely_is_copied_unchanged_and_named(tmp_path, o
         "absent",
         "PRESENT",
     ]
+
+
+# An index that its table does not explain -> what makes it
+UNEXPLAINED = {
+    "moved": f"fts5(name, content=p); {FILL} CREATE TABLE archive AS SELECT * FROM p; {DELETE}",
+    "other-keys": "fts5(name, content=p); INSERT INTO f(rowid, name) SELECT rowid + 100, name FROM p",
+    "other-column": """fts5(name, note, content=p); ALTER TABLE p ADD note;
+        INSERT INTO f(rowid, note) SELECT rowid, name FROM p""",
+    "fts4-other-rows": "fts4(name, content=p); INSERT INTO f(docid, name) SELECT 5 - rowid, name FROM p",
+    "fts4-language": """fts4(name, content=p, languageid=l, prefix="2,3"); ALTER TABLE p ADD l DEFAULT 3;
+        INSERT INTO f(docid, name, l) SELECT rowid, name || ' extra', l FROM p""",
+}
+
+
+def assert_all_unchanged(tmp_path, reason):
+    report = cleaned(tmp_path)
+    assert {(unit.state, reason in unit.notes[0]) for unit in report.stores} == {("unchanged", True)}
+    assert (report.exit_code, tree(tmp_path / "new")) == (3, tree(tmp_path / "old"))
+
+
+def test_entries_that_the_table_does_not_explain_may_be_in_use(tmp_path, old):
+    for name, script in UNEXPLAINED.items():
+        make(old / name, f"{PEOPLE} CREATE VIRTUAL TABLE f USING {script}")
+    assert_all_unchanged(tmp_path, "VALUES ('rebuild')")
+
+
+@pytest.mark.parametrize("module", ["fts5(name, content=p)", "fts4(name, content=p)"])
+def test_the_entries_of_rows_that_the_remedy_deletes_go_with_them(tmp_path, module):
+    make(tmp_path / "a.db", f"{PEOPLE} CREATE VIRTUAL TABLE f USING {module}; {FILL}")
+    store, job = SQLiteStore(tmp_path / "a.db"), Cleaning(tmp_path)
+    store.residue = lambda *_: {"p": "rowid = 2"}
+    before = digests(store.survivors(job))
+    list(store.clean(job))
+    assert (holds(store.root), digests(SQLiteStore(store.root).survivors(job))) == (False, before)
+
+
+def test_a_damaged_database_keeps_what_could_be_recovered(tmp_path, old):
+    with database(tmp_path / "a.db", "journal_mode = WAL") as db:
+        db.execute("CREATE TABLE t(a)")
+        db.executemany("INSERT INTO t VALUES (?)", [[f"row {n} " * 40] for n in range(100)])
+        shutil.copy(tmp_path / "a.db", old / "log.db")
+        log = bytearray((tmp_path / "a.db-wal").read_bytes())
+        db.execute("CREATE INDEX i ON t(a)")
+    log[len(log) // 2] ^= 1
+    whole = (tmp_path / "a.db").read_bytes()
+    (old / "log.db-wal").write_bytes(log)
+    (old / "cut.db").write_bytes(whole[:-100])
+    (old / "lost-children.db").write_bytes(whole[:4100] + bytes([whole[4100] // 2]) + whole[4101:])
+    (old / "index-differs.db").write_bytes(whole.replace(b"row 77 ", b"row 88 ", 1))
+    assert_all_unchanged(tmp_path, "it is damaged")
 
 
 def with_vec(path):

@@ -78,13 +78,11 @@ class SourceService:
             unit.check()
         return [([(s.name, s.root) for s in unit.stores], unit.state, unit.notes) for unit in units]
 
-    def unknown(self, users: list[str], stores: list[tuple[str, Path]]) -> list[int]:
-        """The numbers of the ids that none of the stores has. A damaged one is refused by its remedy."""
-        known = set[str]()
-        for kind, root in stores:
-            with suppress(Unreadable):
-                known.update(STORE_KINDS[kind](root).user_ids())
-        return [number for number, user in enumerate(users, 1) if known.isdisjoint([user, user.strip()])]
+    def user_ids(self, kind: str, root: Path) -> set[str]:
+        """The ids that a store has. A damaged one is refused by its remedy."""
+        with suppress(Unreadable):
+            return set(STORE_KINDS[kind](root).user_ids())
+        return set()
 
     def holder(self, top: Path, names: list[str]) -> tuple[str, str] | None:
         return next(holders_of(top, names), None)

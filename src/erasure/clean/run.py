@@ -22,7 +22,7 @@ from ..read.listing import any_fits
 from ..report.commands import command_line, runnable, without_home
 from ..scan.run import run_scan
 from ..scan.search import Search, checked_search
-from ..stores.base import Cleaning
+from ..stores.base import Cleaning, UserId
 from ..stores.table import STORE_KINDS
 from .access import give_access
 from .copy import COPY_NAME, Copy, SourceService, Stamp, differences, stamps_in
@@ -32,6 +32,7 @@ from .remedies import NotWritten, Remedies
 from .removal import Removal
 from .report import CleanReport
 from .swap import steps_by_hand, swap_in, typed
+from .users import UserChoice
 
 
 def check_paths(source: Path, dest: Any, swap: bool) -> None:
@@ -86,6 +87,7 @@ class CleanRun:
         self.options, self.search, self.runner = options, search, JobRunner(progress)
         self.report = CleanReport(*(without_home(os.fspath(path)) for path in given))
         self.stamps: dict[str, Stamp] = {}
+        self.users: list[UserId] = []
         self.show = search.mask().show
         places = [parse_place(place, "--remove") for place in options.remove]
         if places and search.literal:
@@ -140,14 +142,19 @@ class CleanRun:
             if own:
                 unit.refuse(f"a part of it is a link: {own[0].relative_to(self.source)}")
         self.report.notes += self.not_kept(links)
-        self.check_users()
+        self.choose_users()
 
-    def check_users(self) -> None:
-        """A mistyped id would leave that person's messages in silence. Like a value, it is never shown."""
-        stores = [(store.name, store.root) for unit in self.planned() for store in unit.libraries]
-        if unknown := self.options.users and self.reader.unknown(list(self.options.users), stores):
-            which = ", ".join(map(str, unknown))
-            self.report.notes.append(f"No store has the id of --user number {which}, so nothing goes for it.")
+    def choose_users(self) -> None:
+        given, requested = self.options.users, self.search.requests.user_ids
+        stores = [store for unit in self.planned() for store in unit.libraries] if given or requested else []
+        ids = {store: self.reader.user_ids(store.name, store.root) for store in stores}
+        choice = UserChoice(self.source, ids, self.show)
+        for number, text in enumerate(given, 1):
+            choice.add_option(number, text)
+        for id in requested:
+            choice.add_requested(id)
+        self.users = choice.chosen
+        self.report.notes += choice.notes
 
     def planned(self) -> list[Unit]:
         return [unit for unit in self.report.stores if unit.state == PLANNED]
@@ -207,7 +214,7 @@ class CleanRun:
         self.removal.check_purged()
 
     def run_remedies(self, copy: Copy) -> None:
-        job = Cleaning(copy.top.with_name("work"), self.options.users, copy.top)
+        job = Cleaning(copy.top.with_name("work"), self.users, copy.top)
         files, planned, numbers = stamps_in(copy.top), self.planned(), itertools.count(1)
         with closing(Remedies(job, self.runner.stopping)) as remedies:
             # The other files are checked after each library's remedy, and once for a row of plain databases.
@@ -284,9 +291,9 @@ def clean(
 
     With `swap` in place of `dest`, the copy takes the name of `source`, which gets the ending ".old".
     `remove` are the places from which the records go that hold a person, have no owner or are marked deleted.
-    `users` are the ids of mem0 users, LlamaIndex documents or Agents sessions whose leftovers go too,
-    where the files cannot tell those from live data. The other keywords are those of `scan`, and
-    say what the copy is searched for. `source` is only read. Raises UsageError on wrong use.
+    `users` are mem0 users, LlamaIndex documents or Agents sessions whose leftovers go too, as ID or PATH:ID.
+    The other keywords are those of `scan`, and say what the copy is searched for. No file of `source`
+    is changed. Raises UsageError on wrong use.
     """
     options = CleanOptions(source, dest, swap, as_list(users), dry_run, as_list(remove))
     report = run_clean(options, checked_search(**search), progress)

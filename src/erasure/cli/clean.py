@@ -31,7 +31,7 @@ def clean_command(argv: Sequence[str]) -> int:
     add("source", metavar="SOURCE", help="a folder with stores at any depth")
     add("dest", metavar="DEST", nargs="?", help="the new folder, without --swap")
     add("--swap", action="store_true", help="put the copy in the place of SOURCE, which becomes SOURCE.old")
-    add("--user", action="append", default=[], metavar="ID", help=USER_HELP)
+    add("--user", action="append", default=[], metavar="[PATH:]ID", help=USER_HELP)
     add("--remove", action="append", default=[], metavar="PLACE", help=REMOVE_HELP)
     add(
         "--dry-run", action="store_true", help="list the stores, and the records that would go; write nothing"

@@ -11,7 +11,7 @@ from ..clean.remedies import NotWritten, Remedies
 from ..model.errors import StepFailed
 from ..model.results import CONTROL_FAILED, ERROR, TrialResult
 from ..stores.backend import Backend
-from ..stores.base import CannotClean, Cleaning
+from ..stores.base import CannotClean, Cleaning, UserId
 from ..stores.sqlite.store import SQLiteStore
 from ..stores.table import CAUSES, STORES
 from .trial import Calibration, Trial
@@ -60,7 +60,8 @@ def clean_in_place(trial: Trial, users: Sequence[str]) -> None:
     """What `clean` does to its copy. No step runs in a process that ever held a target."""
     session = trial.session
     session.stop()
-    job = Cleaning(Path(f"{trial.folder}-remedy", "work"), users, trial.folder)
+    named = [UserId(id, names_store=True) for id in users]
+    job = Cleaning(Path(f"{trial.folder}-remedy", "work"), named, trial.folder)
     with closing(Remedies(job, session.runner.stopping, session.plan.timeout)) as remedies:
         for unit in units_in(filter(Path.is_file, trial.folder.rglob("*")), trial.folder):
             unit.check()

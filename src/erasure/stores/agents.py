@@ -11,6 +11,7 @@ from ..formats.sqlite.tables import Database, open_database, select
 from ..model.places import DEAD_RECORD
 from .backend import Backend, Record, finished
 from .base import Cause, Cleaning, Count, Remedy
+from .sqlite.remedy import sql_texts
 from .sqlite.rows import RowStore, text_rows
 
 
@@ -48,7 +49,7 @@ class AgentSessions(RowStore):
     name, backends, offline = "openai-agents", (OpenAIAgents,), {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
     tables = {"agent_messages": "id session_id message_data", "agent_sessions": "session_id"}
     counted = Count("", "messages that no branch lists", 0, "openai-agents.branch", table="agent_messages")
-    cost = "keeps every row but the messages that no branch lists, in the sessions that --user names"
+    cost = "keeps every row but the messages of deleted branches, in the sessions that --user names"
     causes = (
         Cause(
             "openai-agents.branch",
@@ -75,7 +76,38 @@ class AgentSessions(RowStore):
         with open_database(self.root) as db:
             yield from (id for _, id in text_rows(db, "agent_messages", "session_id"))
 
+    def once_listed(self, db: Database) -> set[int]:
+        """The unlisted messages whose entries a delete took. A plain session's messages never had one.
+
+        Messages and entries are numbered in step, and no number is used twice. So between two listed
+        messages, at least as many numbers of entries have to be missing as there are messages.
+        """
+        entries = sorted(map(tuple, select(db, "message_structure", "rowid", "message_id")))
+        last = {name: number for _, name, number in text_rows(db, "sqlite_sequence", "name seq")}
+        end = (last.get("message_structure", 0) + 1, last.get("agent_messages", 0) + 1)
+        found, newest, missing = set[int](), 0, 0
+        for (before, _), (entry, message) in zip([(0, 0), *entries], [*entries, end]):
+            missing += entry - before - 1
+            if message > newest:  # and not a branch's copy of an older entry
+                if missing >= message - newest - 1:
+                    found.update(range(newest + 1, message))
+                newest, missing = message, 0
+        return found & self.dead_rows(db)
+
+    def named_rows(self, db: Database, job: Cleaning) -> set[int]:
+        sessions = {user.id for user in job.users_of(self.root)}
+        return {rowid for rowid, id in text_rows(db, "agent_messages", "session_id") if id in sessions}
+
     def rows_to_remove(self, db: Database, job: Cleaning) -> dict[str, set[int]]:
-        """A plain session may have written later ones too, and nothing in the file tells those apart."""
-        named = {rowid for rowid, id in text_rows(db, "agent_messages", "session_id") if id in job.users}
-        return {"agent_messages": self.dead_rows(db) & named}
+        return {"agent_messages": self.once_listed(db) & self.named_rows(db, job)}
+
+    def answers(self, job: Cleaning) -> dict[str, str]:
+        with open_database(self.root) as db:
+            listed = "SELECT message_id FROM message_structure" if db.table("message_structure") else "id"
+        sessions = ", ".join(sql_texts(user.id for user in job.users_of(self.root)))
+        return {"agent_messages": f"id IN ({listed}) OR session_id NOT IN ({sessions})"}
+
+    def kept_note(self, job: Cleaning) -> str:
+        with open_database(self.root) as db:
+            number = len(self.dead_rows(db) & self.named_rows(db, job))
+        return f"messages kept, as a plain SQLiteSession may have written them: {number:,}" if number else ""

@@ -94,12 +94,23 @@ def check_library(backend: type[Backend]) -> None:
         raise CannotClean(f"its library is too old: needs {backend.package} {backend.oldest} or later")
 
 
+class UserId(NamedTuple):
+    """A user, document or session whose leftovers are to go."""
+
+    id: str
+    place: str = "."  # it holds for the stores at or under this path
+    names_store: bool = False  # given as PATH:ID, which vouches for a delete that the files do not show
+
+
 class Cleaning(NamedTuple):
     """What a remedy is handed."""
 
     work: Path  # an empty private folder on the same file system, which all its steps share
-    users: Sequence[str] = ()  # the ids given as --user, whose leftovers go even if they look live
+    users: Sequence[UserId] = ()
     top: Path = Path()  # the whole copy, in which a remedy may read other stores
+
+    def users_of(self, store: Path) -> list[UserId]:
+        return [user for user in self.users if store.is_relative_to(self.top / user.place)]
 
 
 class Store:
@@ -127,6 +138,7 @@ class Store:
     inherited: ClassVar[tuple[str, ...]] = ()  # variables of the user's that are passed on
 
     cost: ClassVar[str] = ""  # what its remedy does not keep
+    leaks_memory: ClassVar[bool] = False  # its library writes stray memory to disk, so steps share no process
 
     def __init__(self, root: Path) -> None:
         self.root = root  # its folder if it has landmarks, else its file
@@ -186,16 +198,27 @@ class Store:
     def check_cleanable(self) -> None:
         """Raise CannotClean for what shows without opening it, such as a missing library. Only reads."""
 
+    def is_spotless(self) -> bool:
+        """Whether it shows that it never deleted anything. Then it is spared the cost of its remedy."""
+        return False
+
+    def check_whole(self) -> None:
+        """Raise CannotClean if the copy is damaged. A remedy would drop what could still be recovered."""
+
     def survivors(self, job: Cleaning) -> Iterator[tuple[str, Any]]:
-        """(part, item) for all that a remedy has to keep, in any order. Items are compared by `repr`."""
-        raise CannotClean("no remedy is known for it")
+        """(part, item) for all that it would answer, in any order. Items are compared by `repr`."""
+        return iter(())
+
+    def kept_note(self, job: Cleaning) -> str:
+        """After the remedy: what stays because the files do not show that it was deleted."""
+        return ""
 
     def clean(self, job: Cleaning) -> Iterable[str] | None:
         """Remove the residue in place. May return notes on what was not kept, or is left to the user."""
         raise CannotClean("no remedy is known for it")
 
     def steps(self) -> Sequence[Callable[[Cleaning], Iterable[str] | None]]:
-        """The remedy. Each step runs in a new process, and SQLite's remedy follows on its databases."""
+        """The remedy. Each step runs in a child, and SQLite's remedy follows on its databases."""
         is_only_a_database = self.tables and not self.landmarks and type(self).clean is Store.clean
         return [] if is_only_a_database else [self.clean]
 

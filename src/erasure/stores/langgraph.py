@@ -13,7 +13,7 @@ from ..formats.binary import expect_text
 from ..formats.sqlite.tables import Database, select
 from ..model.places import DEAD_RECORD
 from .backend import KEPT, OUR_VACUUM, SEARCHES, Backend, Record
-from .base import BY_CLEAN, Cause, Count
+from .base import BY_CLEAN, Cause, Cleaning, Count
 from .sqlite.rows import RowStore
 
 CHECKPOINT_KEY = "thread_id checkpoint_ns checkpoint_id"
@@ -122,6 +122,10 @@ class LangGraphCheckpoints(RowStore):
         writes = select(db, "writes", "rowid", *CHECKPOINT_KEY.split())
         return {rowid for rowid, *key in writes if hash(tuple(key)) not in kept}
 
+    def answers(self, job: Cleaning) -> dict[str, str]:
+        key = ", ".join(CHECKPOINT_KEY.split())
+        return {"writes": f"({key}) IN (SELECT {key} FROM checkpoints)"}
+
 
 def has_field(value: Any, steps: Sequence[str]) -> bool:
     """Whether a path of an index, such as facts[*].text, may still lead to something in an item."""
@@ -187,3 +191,10 @@ class LangGraphItems(RowStore):
                 if own := fields.pop((prefix, key), None):
                     stale.update(stale_vectors(json.loads(value), own))
         return stale.union(rowid for ownerless in fields.values() for rowid, _ in ownerless)
+
+    def answers(self, job: Cleaning) -> dict[str, str]:
+        """The vectors of plain fields that their item has."""
+        has_it = """SELECT 1 FROM store WHERE prefix = store_vectors.prefix AND key = store_vectors.key
+            AND CASE WHEN field_name NOT GLOB '*[^a-zA-Z_.]*' AND json_valid(CAST(value AS TEXT))
+            THEN json_extract(CAST(value AS TEXT), '$.' || field_name) END NOT NULL"""
+        return {"store_vectors": f"EXISTS ({has_it})"}

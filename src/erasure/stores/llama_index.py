@@ -1,7 +1,8 @@
 """LlamaIndex's persisted docstore.
 
 A node that no index beside it holds was deleted, or is live for a keyword retriever or an index that is
-kept elsewhere. The files cannot say which, so the census counts them all and `clean` takes the named ones.
+kept elsewhere. The files cannot say which, so the census counts them all, and `clean` takes only those of
+a named document that went into an index.
 """
 
 from __future__ import annotations
@@ -9,13 +10,17 @@ from __future__ import annotations
 import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
-from ..formats.binary import member_of, parse_json
+from ..formats.binary import HEAD, file_bytes, member_of, parse_json
+from ..match.sieve import compiled
 from .backend import Backend, Record
 from .base import Cause, Cleaning, Count, Remedy, Store, read_json
+from .faiss import FaissIndex
 
 NODES, NODE_HASHES, DOCUMENTS = "docstore/data", "docstore/metadata", "docstore/ref_doc_info"
+SOURCE_DOCUMENT = "1"  # a kind of relationship
 LISTING_INDEXES = ("vector_store", "list", "keyword_table")  # those that name each of their nodes
 LOCAL_VECTORS = ("default__vector_store.json", "vector_store.json")
 
@@ -79,6 +84,28 @@ def strings_in(value: Any) -> Iterator[str]:
             yield from strings_in(item)
 
 
+def is_faiss(path: Path) -> bool:
+    return bool(compiled(FaissIndex.head).match(file_bytes(path, 0, HEAD)))
+
+
+def once_indexed(store: dict[str, Any], document: str, held: set[str], vouched: bool) -> list[str]:
+    """A document's nodes, oldest first, up to the last that went into an index. Later ones may be live.
+
+    An index notes the hash of each document that it takes, and a node names the hash of its source.
+    One that was built from nodes notes nothing, so there the user has to vouch for it.
+    """
+    ids = [id for id in store[DOCUMENTS][document]["node_ids"] if id in store[NODES]]
+    hashes = {id: store.get(NODE_HASHES, {}).get(id, {}).get("doc_hash") for id in (document, *ids)}
+    nodes = [store[NODES][id]["__data__"] for id in ids]
+    sources = [node.get("relationships", {}).get(SOURCE_DOCUMENT, {}).get("hash") for node in nodes]
+    indexed = {hashes[document]} if hashes[document] else set(sources) if vouched else set()
+    pieces = {(hashes[id], node.get("start_char_idx")) for id, node in zip(ids, nodes)}
+    if len(indexed) > 1 or len(pieces) < len(ids):  # it was added twice, and either may be live
+        indexed = set()
+    marks = (n for n, (id, source) in enumerate(zip(ids, sources), 1) if id in held or source in indexed)
+    return ids[: max(marks, default=0)]
+
+
 class LlamaDocstore(Store):
     name, backends, head, shows_live = "llama-index", (LlamaIndex,), rb'\{\s*"docstore/', False
     cost = "keeps every node but those that no index holds, of the documents that --user names"
@@ -101,7 +128,8 @@ class LlamaDocstore(Store):
         path = self.root.with_name("index_store.json")
         rows = read_json(path).get("index_store/data", {}).values() if path.is_file() else ()
         indexes = [parse_json(member_of(row, "__data__", str)) for row in rows]
-        vectors = [read_json(path) for path in self.root.parent.glob("*vector_store.json")]
+        files = self.root.parent.glob("*vector_store.json")  # FAISS writes its binary index under that name
+        vectors = [read_json(path) for path in files if not is_faiss(path)]
         is_local = any(self.root.with_name(name).exists() for name in LOCAL_VECTORS)
         if not indexes or not is_local or any(row["__type__"] not in LISTING_INDEXES for row in rows):
             return None
@@ -131,29 +159,40 @@ class LlamaDocstore(Store):
         return list(read_json(self.root).get(DOCUMENTS, ()))
 
     def without_residue(self, job: Cleaning) -> dict[str, Any]:
-        store = read_json(self.root)
-        for document, nodes in self.unheld(store).items():
-            if document in job.users:
+        store, held, users = read_json(self.root), self.held() or set(), job.users_of(self.root)
+        for document, loose in self.unheld(store).items():
+            if named := [user for user in users if user.id == document]:
+                vouched = any(user.names_store for user in named)
+                going = set(loose).intersection(once_indexed(store, document, held, vouched))
                 info = store[DOCUMENTS][document]  # it stays if the id was inserted again
-                info["node_ids"] = [node for node in info["node_ids"] if node not in nodes]
-                going = [*nodes, *[document] * (not info["node_ids"] and document not in store[NODES])]
+                info["node_ids"] = [node for node in info["node_ids"] if node not in going]
+                if not info["node_ids"] and document not in store[NODES]:
+                    going.add(document)
                 for part, id in itertools.product((NODES, NODE_HASHES, DOCUMENTS), going):
                     store.get(part, {}).pop(id, None)
         return dict(store)
 
     def survivors(self, job: Cleaning) -> Iterator[tuple[str, Any]]:
-        """What the indexes hold is listed apart, so that the proof does not rest on our own choice."""
-        nodes = read_json(self.root).get(NODES, {})
+        """All that is not a named document's is listed as it stands, and so is what the indexes hold."""
+        store, named = read_json(self.root), {user.id for user in job.users_of(self.root)}
+        nodes = store.get(NODES, {})
         yield from (("indexed nodes", nodes[id]) for id in self.held() or () if id in nodes)
-        yield from (
-            (part, item) for part, items in self.without_residue(job).items() for item in items.items()
-        )
+        for part, items in store.items():
+            for id, item in items.items():
+                if id not in named and store.get(NODE_HASHES, {}).get(id, {}).get("ref_doc_id") not in named:
+                    yield part, (id, item)
+        yield from (("nodes that stay", node) for node in self.without_residue(job).get(NODES, {}).items())
 
     def clean(self, job: Cleaning) -> Iterator[str]:
         before, store = read_json(self.root), self.without_residue(job)
         if store != before:
             self.root.write_text(json.dumps(store), "utf-8")
             yield f"nodes removed: {len(before[NODES]) - len(store[NODES]):,}"
-        if kept := list(self.unheld(store)):
-            more = f" and {len(kept) - 1:,} more" * (len(kept) > 1)
-            yield f"kept, as a retriever or an index elsewhere may use it: document {kept[0]}{more}"
+        kept = self.unheld(store)
+        if number := sum(map(len, kept.values())):
+            yield f"nodes kept, as a retriever or an index elsewhere may use them: {number:,}"
+        if any(user.id in kept for user in job.users_of(self.root)):
+            yield (
+                "the files do not show that all of a named document was deleted. If it was, give --user "
+                "PATH:ID; if that keeps it too, call delete_ref_doc() with delete_from_docstore=True"
+            )

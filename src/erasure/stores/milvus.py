@@ -134,6 +134,9 @@ class MilvusCollection(Store):
             for path, rows in data.items()
         }
 
+    def live_rows(self) -> int:
+        return sum(live.count(True) for live in self.liveness().values())
+
     def census(self) -> Iterator[Count]:
         number = sum(live.count(False) for live in self.liveness().values())
         yield Count("", "deleted or replaced Milvus rows", number, "milvus-lite.segment", with_vectors=True)
@@ -156,12 +159,17 @@ class MilvusCollection(Store):
             yield collection
 
     def survivors(self, job: Cleaning) -> Iterator[tuple[str, Any]]:
+        """The files are counted first, as the engine removes those that its manifest does not name."""
+        unlisted = self.live_rows()
         with self.opened() as collection:
             yield from (("indexes", collection.get_index_info(field)) for field in collection.list_indexes())
             for partition in [None, *collection.list_partitions()]:
                 yield "partitions", partition
                 rows = collection.query(partition_names=partition and [partition])
+                unlisted -= len(rows) if partition else 0
                 yield from (("rows", (partition, sorted(row.items()))) for row in rows)
+        if unlisted > 0:
+            raise CannotClean("it stores rows that were not deleted, and that its library does not list")
 
     def clean(self, job: Cleaning) -> None:
         from milvus_lite.storage.manifest import Manifest

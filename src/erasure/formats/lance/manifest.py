@@ -15,6 +15,7 @@ from ..binary import IN_MEMORY, file_bytes, open_file, read_at, unpack
 from .files import Message, packed_numbers
 
 ROARING_WITH_RUNS, ROARING_ARRAY_LIMIT = 12347, 4096
+STORAGE_CLASS = 11  # of a column. Older versions wrote "default" there, and newer ones leave it out
 
 
 class Fragment(NamedTuple):
@@ -68,8 +69,8 @@ def read_manifest(path: Path) -> Manifest:
     parts = {f"_versions/{path.name}", f"_transactions/{manifest.text(12)}"}
     parts.update(*(f.data + f.side_files for f in fragments), (index.folder for index in described))
     schema = [
-        sorted((key, sorted(values, key=repr)) for key, values in column.fields.items())
-        for column in manifest.messages(1)
+        sorted((key, sorted(values, key=repr)) for key, values in fields.items() if key != STORAGE_CLASS)
+        for fields in (column.fields for column in manifest.messages(1))
     ]
     return Manifest(
         fragments,

@@ -6,12 +6,12 @@ Tenants, collections, documents and metadata never leave their tables, so all th
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..base import CannotClean
-from ..sqlite.remedy import connect, delete_residue, first_column, not_residue, stored_rows, tables_of
+from ..sqlite.remedy import connect, delete_residue, not_residue, stored_rows, tables_of, vacuum_into
 from .files import (
     CHROMA_DATABASE,
     CHROMA_FTS,
@@ -24,6 +24,7 @@ from .files import (
 )
 
 CHROMA_BATCH, OPEN_INDEXES, SAVED_VECTORS = 2000, 32, "vectors"
+CHROMA_TEXTS = ("documents", "uris", "metadatas")
 SEGMENT_FILES = (*HNSW_FILES, "header.bin", HNSW_IDS)
 BOOKKEEPING = (CHROMA_LOG, "max_seq_id", "acquire_write", "embeddings")  # these change with any write
 # Chroma keeps a cosine vector as a direction and a length, so each write may round its last bits.
@@ -34,6 +35,7 @@ class VectorBatch(NamedTuple):
     address: dict[str, Any]  # the tenant, database, collection and ids, as Chroma takes them
     rows: list[Any]  # of `embeddings`, which tie the ids to their documents and metadata
     vectors: Any
+    texts: Any  # each record's id, with the other parts that Chroma was asked for
 
 
 def chroma_query(root: Path, query: str, *values: Any) -> list[Any]:
@@ -62,7 +64,7 @@ def check_chroma_version(root: Path, work: Path) -> None:
         raise CannotClean(f"{why}; open it and run clean with one and the same version, 1.0 or later")
 
 
-def live_vectors(root: Path) -> Iterator[VectorBatch]:
+def live_vectors(root: Path, parts: Sequence[str] = ()) -> Iterator[VectorBatch]:
     import numpy
 
     collections = """SELECT d.tenant_id, d.name, c.id, c.dimension, s.id FROM collections c
@@ -83,11 +85,13 @@ def live_vectors(root: Path) -> Iterator[VectorBatch]:
         start = ""
         while rows := chroma_query(root, records, segment, start):
             ids = [row[0] for row in rows]
-            found = engine.get(**place, ids=ids, include=["embeddings"])
+            found = engine.get(**place, ids=ids, include=["embeddings", *parts])
             by_id = dict(zip(found.ids, found.embeddings))
             if any(len(by_id.get(id, ())) != dimensions for id in ids):
                 raise CannotClean("Chroma does not return every record with its vector")
-            yield VectorBatch({**place, "ids": ids}, rows, numpy.array([by_id[id] for id in ids], "float32"))
+            vectors = numpy.array([by_id[id] for id in ids], "float32")
+            texts = list(zip(found.ids, *(getattr(found, part) for part in parts)))
+            yield VectorBatch({**place, "ids": ids}, rows, vectors, texts)
             start = ids[-1] + "\0"
 
 
@@ -120,7 +124,8 @@ def chroma_survivors(root: Path, work: Path) -> Iterator[tuple[str, Any]]:
 
     check_chroma_version(root, work)
     saved = saved_vectors(work)
-    for batch in live_vectors(root):
+    for batch in live_vectors(root, CHROMA_TEXTS):
+        yield from (("records", (*texts, sorted((fields or {}).items()))) for *texts, fields in batch.texts)
         old = next(saved, batch)
         same = old.rows == batch.rows and numpy.allclose(batch.vectors, old.vectors, COSINE_ROUNDING, 1e-30)
         yield (
@@ -160,10 +165,8 @@ def take_vectors_out(root: Path, work: Path) -> Iterator[str]:
         yield from delete_residue(db, ownerless_rows(db))
         db.executescript(f"DELETE FROM {CHROMA_LOG}; DELETE FROM max_seq_id")
         # Whatever the next process reads may leak into the new index, so the free space has to go first.
-        (journal,) = first_column(db, "PRAGMA journal_mode")
-        db.execute("VACUUM INTO CAST(? AS TEXT)", [os.fsencode(work / "vacuumed")])
+        vacuum_into(db, work / "vacuumed")
     (work / "vacuumed").replace(root / CHROMA_DATABASE)
-    chroma_query(root, f"PRAGMA journal_mode = {journal}")
 
 
 def put_vectors_back(root: Path, work: Path) -> None:

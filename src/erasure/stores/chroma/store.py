@@ -102,6 +102,7 @@ class ChromaStore(Store):
     tables = {CHROMA_LOG: "topic id operation", "collections": "id", "segments": "id collection"}
     landmarks = (CHROMA_DATABASE, "*/data_level0.bin")
     holds_stray_memory = staticmethod(is_hnsw_file)
+    leaks_memory = True
     cost = "builds the log and the indexes anew; a cosine vector's last bits may round differently"
     causes = (
         Cause(

@@ -103,6 +103,7 @@ class KuzuStore(Store):
     offline = {"GRAPHITI_TELEMETRY_ENABLED": "false"}
     causes = (Cause("kuzu.pages", "Kuzu marks rows deleted, and their bytes stay", BY_CLEAN, also_live=True),)
     if_live = Remedy("if a query still returns it, first delete its node or relationship", by_clean=True)
+    leaks_memory = True
     cost = "writes the graph to a new file; internal ids, row order and CREATE TYPE names are not kept"
 
     def check_cleanable(self) -> None:

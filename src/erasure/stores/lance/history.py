@@ -22,6 +22,8 @@ LANCE_PART = re.compile(
     r"|_deletions/[^/]+\.(?:arrow|bin)$|_transactions/[^/]+\.txn$|_versions/\d+\.manifest$"
 )
 LANCE_APPEND, LANCE_REWRITE = 100, 104  # operations of a transaction
+# Those that take nothing away, unless the census shows it: also create, index, add a column, reserve, merge.
+LANCE_ADDITIONS = {LANCE_APPEND, LANCE_REWRITE, 102, 103, 105, 107, 108}
 TRANSACTION_NAME_WITHIN = 4096  # bytes of a manifest's end, past its long list of fragments
 # Index files with at most one entry for each row.
 ROW_FOR_ROW = ("page_data.lance", "bitmap_page_lookup.lance", "auxiliary.idx", "*docs.lance")
@@ -112,6 +114,25 @@ class LanceHistory:
                 only_moved = self.moved.issuperset(files) and not f.has_dropped_column
                 by_file[files[0]] = max(by_file[files[0]], f.deleted if only_moved else f.rows)
         return sum(by_file.values())
+
+    def only_grew(self) -> bool:
+        """Whether its whole history is there, and has no delete. Even one of no row leaves its text."""
+        transactions = list(self.root.glob("_transactions/*.txn"))
+        if not max(self.manifests) == len(self.manifests) <= len(transactions):
+            return False
+        operations = (Message(lance_message(path)).fields for path in transactions)
+        has_residue = any(count.cause and count.number for count in self.counts())
+        return not has_residue and all(LANCE_ADDITIONS.intersection(fields) for fields in operations)
+
+    def may_have_lost_a_version(self) -> bool:
+        """Data of no version is shown to be dead only by a later commit that did without it."""
+        version = max(self.manifests)
+        unnamed = ((path, part) for path, part in self.parts().items() if part not in self.roles)
+        stranded = [path for path, part in unnamed if part.startswith("data/")]
+        committed = self.manifests[version].stat().st_mtime_ns
+        starts = (path.name.partition("-")[0] for path in self.root.glob("_transactions/*.txn"))
+        went_on = any(start.isdigit() and int(start) >= version for start in starts)
+        return any(went_on or path.stat().st_mtime_ns > committed for path in stranded)
 
     def counts(self) -> Iterator[Count]:
         now, on_disk = self.current.fragments, {*self.parts().values()}

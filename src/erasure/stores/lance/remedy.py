@@ -198,4 +198,4 @@ def clean_lance(root: Path, work: Path) -> Iterator[str]:
         if folder.is_dir() and not any(folder.iterdir()):
             folder.rmdir()
     if old.refs:
-        yield f"tags and branches kept, with all that they hold: {', '.join(sorted(old.refs))}"
+        yield f"tags and branches kept, with all that they hold: {len(old.refs):,}"

@@ -80,7 +80,7 @@ class LanceStore(Store):
     """One table."""
 
     name, backends, landmarks = "lance", (LanceDB,), ("_versions/*.manifest",)
-    cost = "rewrites the table and its indexes; old versions go, unless a tag or branch holds them"
+    cost = "rewrites a table that has deleted rows; old versions go, so tag any that a shallow clone reads"
     causes = (
         Cause(
             "lance.fragment",
@@ -150,8 +150,18 @@ class LanceStore(Store):
     def owns(self, path: Path) -> bool:
         return any(path.is_relative_to(self.root / name) for name in (*LANCE_FOLDERS, "_refs", "tree"))
 
+    def is_spotless(self) -> bool:
+        return lance_history(self.root).only_grew()
+
     def check_cleanable(self) -> None:
+        if self.is_spotless():
+            return
         check_library(LanceDB)
+        if lance_history(self.root).may_have_lost_a_version():
+            raise CannotClean(
+                "it has data that is newer than its last version: a manifest is lost, or a write failed. "
+                "Restore the manifest; after a failed write, any new write to the table settles it"
+            )
         current, latest = lance_history(self.root).current, self.root / "_latest.manifest"
         if current.has_base_paths:
             raise CannotClean("it has files in other folders, as a shallow clone does")

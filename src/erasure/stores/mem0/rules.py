@@ -13,9 +13,10 @@ Points = Iterable[tuple[Any, dict[str, Any]]]  # (id, payload)
 
 
 def mem0_owners(ids: dict[str, Any]) -> set[str]:
-    """A memory or message is its user's. Without one, its run or its agent stands for the person."""
-    keys = ["user_id"] if ids.get("user_id") else ["run_id", "agent_id"]
-    return {str(ids[key]) for key in keys if ids.get(key)}
+    """As --user names them. Without a user, its run or its agent stands for the person: run_id=ID."""
+    if ids.get("user_id"):
+        return {str(ids["user_id"])}
+    return {f"{key}={ids[key]}" for key in ("run_id", "agent_id") if ids.get(key)}
 
 
 def may_name(memory: dict[str, Any], entity: str) -> bool:

@@ -12,7 +12,8 @@ from ...formats.sqlite.tables import Database, open_database, select
 from ...model.places import DEAD_RECORD, LIVE_ROW
 from ..backend import SEARCHES, Backend, Record
 from ..base import Cause, Cleaning, Count, Remedy
-from ..qdrant.local import memories_of_users
+from ..qdrant.local import named_memories
+from ..sqlite.remedy import sql_texts
 from ..sqlite.rows import RowStore, text_rows
 from .rules import mem0_owners
 
@@ -105,6 +106,8 @@ class Mem0(Backend):
 
 def spellings_in_scope(user: str) -> set[str]:
     """mem0 2.2 escapes an id, and 2.0 does not. An id that looks escaped would then be another's."""
+    if other := re.fullmatch("((?:run|agent)_id=)(.+)", user, re.S):
+        return {other[1] + spelling for spelling in spellings_in_scope(other[2])}
     escaped = user.replace("%", "%25").replace("&", "%26").replace("=", "%3D")
     return {escaped, user} if re.search("[&=]|%(?!25|26|3D)", user) else {escaped}
 
@@ -171,10 +174,31 @@ class Mem0Store(RowStore):
             for id in set[str]().union(*(owners for _, owners in self.message_owners(db))):
                 yield from (id, unquote(id))
 
+    def messages_of(self, db: Database, users: Iterable[str]) -> set[int]:
+        spellings = {spelling for user in users for spelling in spellings_in_scope(user)}
+        return {rowid for rowid, owners in self.message_owners(db) if owners & spellings}
+
     def rows_to_remove(self, db: Database, job: Cleaning) -> dict[str, set[int]]:
-        """Only the vector store knows whose a memory is."""
-        memories, updated = memories_of_users(job), self.updated(db)
-        named = self.history_of(db, {id for id, goes in memories.items() if goes or id in updated})
-        users = {spelling for user in job.users for spelling in spellings_in_scope(user.strip())}
-        messages = {rowid for rowid, owners in self.message_owners(db) if owners & users}
-        return {"history": self.dead_rows(db) | named, "messages": messages}
+        """A user who still has memories was not erased, unless --user says so by naming this store."""
+        memories, updated = named_memories(job), self.updated(db)
+        active = {user for memory in memories if not memory.goes for user in memory.users}
+        users = {u.id.strip() for u in job.users_of(self.root) if u.names_store or u.id.strip() not in active}
+        theirs = {m.id for m in memories if m.goes or (m.id in updated and users.intersection(m.users))}
+        history = self.dead_rows(db) | self.history_of(db, theirs)
+        return {"history": history, "messages": self.messages_of(db, users)}
+
+    def answers(self, job: Cleaning) -> dict[str, str]:
+        deleted = "SELECT memory_id FROM history WHERE event = 'DELETE' AND memory_id <> ''"
+        named = ", ".join(sql_texts(memory.id for memory in named_memories(job)))
+        ids = (id for user in job.users_of(self.root) for id in spellings_in_scope(user.id.strip()))
+        of_named = "".join(f" WHEN instr(session_scope, {id}) THEN 0" for id in sql_texts(ids))
+        return {
+            "history": f"memory_id NOT IN ({deleted}) AND memory_id NOT IN ({named})",
+            "messages": f"CASE{of_named} ELSE 1 END" if of_named else "1",
+        }
+
+    def kept_note(self, job: Cleaning) -> str:
+        with open_database(self.root) as db:
+            number = len(self.messages_of(db, (user.id.strip() for user in job.users_of(self.root))))
+        note = "messages kept, as their user still has memories, and --user did not give PATH:ID"
+        return f"{note}: {number:,}" if number else ""

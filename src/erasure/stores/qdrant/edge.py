@@ -193,8 +193,9 @@ class QdrantShard(Store):
         for path in (*self.root.glob("segments/*"), *self.root.glob("wal/*")):
             if not SHARD_FILE.fullmatch(path.relative_to(self.root).as_posix()):
                 raise CannotClean(f"its {path.parent.name} folder holds a file that is not Qdrant's")
-        if not all((segment / "version.info").exists() for segment in self.segments()):
-            raise CannotClean("a segment has no version.info, so its library would delete it")
+        for segment in (path for path in self.root.glob("segments/*") if not path.suffix):
+            if lost := [name for name in ("version.info", "segment.json") if not (segment / name).exists()]:
+                raise CannotClean(f"a segment has no {lost[0]}, so its library would delete it")
 
     def survivors(self, job: Cleaning) -> Iterator[tuple[str, Any]]:
         listed = 0

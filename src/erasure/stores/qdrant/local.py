@@ -8,7 +8,7 @@ import time
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...formats.binary import expect, member_of
 from ...formats.pickles import plain_unpickle
@@ -82,22 +82,36 @@ def qdrant_points(file: Path, word: bytes = b"") -> Iterator[tuple[int, Any, dic
                 yield rowid, point["id"], point["payload"] or {}
 
 
-def memories_of_users(job: Cleaning) -> dict[str, bool]:
-    """The ids of the named people's memories, and whether each goes.
+class NamedMemory(NamedTuple):
+    id: str
+    users: list[str]  # those of its owners that were named
+    goes: bool  # it has expired, like all of theirs: get_all() shows them as erased
 
-    Expired ones go if the person has no others: get_all() then shows the person as erased.
-    """
+
+def has_expired(memory: dict[str, Any]) -> bool:
+    date = str(memory.get("expiration_date"))
+    return bool(re.fullmatch(r"\d{4}-\d\d-\d\d", date)) and date < time.strftime("%Y-%m-%d", time.gmtime())
+
+
+def mem0_memories(file: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
+    return ((id, memory) for _, id, memory in qdrant_points(file, b"hash") if MEM0_FIELDS.issubset(memory))
+
+
+def named_memories(job: Cleaning) -> list[NamedMemory]:
+    """Only the vector store knows whose a memory is."""
     noted = job.work.with_name("mem0.json")  # the history may be cleaned after the memories have gone
+    if not job.users:
+        return []
     if not noted.exists():
-        users, today = set(map(str.strip, job.users)), time.strftime("%Y-%m-%d", time.gmtime())
-        owners, active = {}, set()
-        files = job.top.rglob("collection/*/storage.sqlite") if users else ()
-        for _, id, memory in (point for file in files for point in qdrant_points(file, b"hash")):
-            if MEM0_FIELDS.issubset(memory) and (named := mem0_owners(memory) & users):
-                owners[id], date = named, str(memory.get("expiration_date"))
-                active |= set() if re.fullmatch(r"\d{4}-\d\d-\d\d", date) and date < today else named
-        noted.write_text(json.dumps({id: not named & active for id, named in owners.items()}))
-    return dict(read_json(noted))
+        owners, active = {}, set[str]()
+        for file in job.top.rglob("collection/*/storage.sqlite"):
+            users = {user.id.strip() for user in job.users_of(file)}
+            for id, memory in mem0_memories(file) if users else ():
+                if named := mem0_owners(memory) & users:
+                    owners[str(id)] = named
+                    active |= set() if has_expired(memory) else named
+        noted.write_text(json.dumps([(id, list(named), not named & active) for id, named in owners.items()]))
+    return [NamedMemory(*fields) for fields in read_json(noted)]
 
 
 class QdrantLocalStore(RowStore):
@@ -167,9 +181,14 @@ class QdrantLocalStore(RowStore):
         return unnamed_entities((point[::2] for point in qdrant_points(self.root)), memories)
 
     def user_ids(self) -> Iterable[str]:
-        return (id for _, _, memory in qdrant_points(self.root, b"hash") for id in mem0_owners(memory))
+        return (id for _, memory in mem0_memories(self.root) for id in mem0_owners(memory))
 
     def rows_to_remove(self, db: Database, job: Cleaning) -> dict[str, set[int]]:
-        going = {id for id, goes in memories_of_users(job).items() if goes}
-        points = qdrant_points(self.root, b"expiration_date") if going else ()
+        going = {memory.id for memory in named_memories(job) if memory.goes}
+        points = qdrant_points(self.root, b"expiration_date") if going and job.users_of(self.root) else ()
         return {"points": self.dead_rows(db, going) | {rowid for rowid, id, _ in points if id in going}}
+
+    def answers(self, job: Cleaning) -> dict[str, str]:
+        """All points but mem0's entities and its memories that can expire."""
+        lacks = "NOT instr(point, CAST('{}' AS BLOB))".format
+        return {"points": f"{lacks('linked_memory_ids')} AND {lacks('expiration_date')}"}

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import marshal
+import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -48,7 +49,8 @@ def connect(path: Path, options: str = "") -> Iterator[sqlite3.Connection]:
         called.append(name)
         return 0
 
-    with closing(sqlite3.connect(path.as_uri() + options, uri=True, isolation_level=None)) as db:
+    uri = re.sub("^file://(?!/)", "file:////", path.as_uri())  # SQLite takes a Windows share only as a path
+    with closing(sqlite3.connect(uri + options, uri=True, isolation_level=None)) as db:
         db.text_factory = lambda raw: raw.decode("utf-8", "surrogateescape")
         schema = " ".join(first_column(db, "SELECT sql FROM sqlite_master WHERE sql NOT NULL")).lower()
         collations = set(re.findall(r"\bcollate\s+\W?(\w+)", schema)) - {"binary", "nocase", "rtrim"}
@@ -62,6 +64,11 @@ def connect(path: Path, options: str = "") -> Iterator[sqlite3.Connection]:
         finally:
             if called:
                 raise CannotClean(f"it needs the application's own function or collation {called[0]}")
+
+
+def sql_texts(texts: Iterable[str]) -> list[str]:
+    """As literals, whatever they hold."""
+    return ["'{}'".format(text.replace("'", "''")) for text in texts]
 
 
 def tables_of(db: sqlite3.Connection) -> dict[str, str]:
@@ -92,23 +99,45 @@ class FullText:
             return found[1][1:-1].replace(found[1][0] * 2, found[1][0])
         return found[1] if found else default
 
-    def documents(self, residue: dict[str, str]) -> str:
-        """A query for the ids of the rows that are to stay in the index."""
+    def going(self, residue: dict[str, str]) -> str:
+        """The ids of the rows that the remedy deletes, in SQL. No other entry may leave the index."""
+        if self.content not in residue:
+            return "()"
         table, id = sql_name(self.content), sql_name(self.option("content_rowid", "rowid"))
-        return f"SELECT {table}.{id} FROM {table} WHERE {not_residue(residue, self.content)}"
+        return f"(SELECT {table}.{id} FROM {table} WHERE {residue[self.content]})"
 
     def terms(self, residue: dict[str, str]) -> Iterator[Any]:
-        """What a search can find. For FTS5, each term with a checksum of its rows and positions."""
-        module = f"fts5vocab(main, {sql_name(self.name)}, instance)"
-        all_stay = self.content in ("", self.name) and self.name not in residue
-        stays = "1" if all_stay else f"doc IN ({self.documents(residue)})"
-        query = f"""SELECT term, count(*), sum((doc % 1000003 + 1) * (ifnull(offset, 0) + 7) % 1000033)
-            FROM temp.terms WHERE {stays} GROUP BY term"""
-        if self.version < 5:
-            module, query = f"fts4aux(main, {sql_name(self.name)})", "SELECT * FROM temp.terms"
-        self.db.execute(f"CREATE VIRTUAL TABLE temp.terms USING {module}")
-        yield from self.db.execute(query)
+        """What a search can find: each term, with its rows or a checksum of them and its positions."""
+        module = "fts5vocab(main, {}, instance)" if self.version == 5 else "fts4aux(main, {})"
+        self.db.execute(f"CREATE VIRTUAL TABLE temp.terms USING {module.format(sql_name(self.name))}")
+        yield from (self.fts5_terms if self.version == 5 else self.fts4_terms)(self.going(residue))
         self.db.execute("DROP TABLE temp.terms")
+
+    def fts5_terms(self, going: str) -> Iterable[Any]:
+        names = first_column(self.db, "SELECT name FROM pragma_table_info(?)", self.name)
+        column = "ifnull(instr(:columns, '|' || col || '|'), 1)" if len(names) > 1 else "1"
+        position = f"(doc % 1000003 + 1) * (ifnull(offset, 0) + 7) * {column} % 1000033"
+        query = f"""SELECT term, count(*), sum({position})
+            FROM temp.terms WHERE doc NOT IN {going} GROUP BY term"""
+        return self.db.execute(query, {"columns": f"|{'|'.join(names)}|"})
+
+    def fts4_terms(self, going: str) -> Iterator[Any]:
+        """Its list of terms has only counts, so each is searched for, in the index of each language."""
+        table, column = sql_name(self.name), self.option("languageid", "")
+        indexes = 1 + len(re.findall(r"\d+", self.option("prefix", "")))
+        levels = f"SELECT DISTINCT level / 1024 / {indexes} FROM {sql_name(f'{self.name}_segdir')}"
+        terms = "SELECT term, documents, occurrences FROM temp.terms WHERE languageid = ? AND col = '*'"
+        for language in first_column(self.db, levels):
+            search = f"SELECT docid IN {going}, docid, matchinfo({table}, 'y') FROM {table}"
+            search += f" WHERE {table} MATCH ?" + (f" AND {sql_name(column)} = {language}" if column else "")
+            number = language * indexes  # fts4aux takes each prefix index for another language
+            for term, *counts in self.db.execute(terms, [number]):
+                hits = self.db.execute(search, ['"{}"'.format(term.replace('"', " "))]).fetchall()
+                # A stem may be stemmed again, and then only its counts are known.
+                yield from ((language, term, hit) for goes, *hit in hits or [(False, counts)] if not goes)
+
+    def digest(self, residue: dict[str, str]) -> dict[str, int]:
+        return digests(("", term) for term in self.terms(residue))
 
     def command(self, word: str) -> None:
         self.db.execute(f"INSERT INTO {sql_name(self.name)}({sql_name(self.name)}) VALUES (?)", [word])
@@ -123,15 +152,14 @@ class FullText:
         self.db.execute(f"DELETE FROM {sql_name(self.name)} WHERE rowid NOT IN temp.listed")
         self.db.execute("DROP TABLE temp.listed")
 
-    def rebuilt(self) -> bool:
+    def rebuilt(self, before: dict[str, int]) -> bool:
         """Build the index anew from its rows, unless a search would then find something else."""
         import sqlite3
 
-        before = digests(("", term) for term in self.terms({}))
         self.db.execute("BEGIN")
         try:
             self.rebuild()
-            is_same = digests(("", term) for term in self.terms({})) == before
+            is_same = self.digest({}) == before
         except sqlite3.OperationalError as error:
             if "tokenizer" not in str(error):  # one that only the application has
                 raise
@@ -146,8 +174,9 @@ class FullText:
         stored = (term for (leaf,) in self.db.execute(leaves) for term, _, _ in leaf_entries(leaf) if term)
         return sum(term[0] == MAIN_INDEX for term in stored) > sum(1 for _ in self.terms({}))
 
-    def purge(self) -> None:
-        if self.content and self.rebuilt():
+    def purge(self, before: dict[str, int]) -> None:
+        """`before` is the digest of what it has to find."""
+        if self.content and self.rebuilt(before):
             return
         if self.content in ("", self.name):
             self.command("optimize")
@@ -155,7 +184,8 @@ class FullText:
                 return
         raise CannotClean(
             f"the full-text index {self.name} may hold deleted words, and cannot be built here to find what "
-            "it finds now; have its application build it again"
+            "it finds now; have its application build it again. If it should find only what its table holds, "
+            f"run INSERT INTO {self.name}({self.name}) VALUES ('rebuild')"
         )
 
 
@@ -251,10 +281,13 @@ def delete_residue(db: sqlite3.Connection, residue: dict[str, str]) -> Iterator[
     db.execute("COMMIT")
 
 
-def rewrite_database(db: sqlite3.Connection, new: Path) -> Iterator[str]:
-    """Write all that is live to the file `new`."""
+def rewrite_database(db: sqlite3.Connection, residue: dict[str, str], new: Path) -> Iterator[str]:
+    """Write all that is live, and is not `residue`, to the file `new`."""
+    indexes = {index.name: index.digest(residue) for index in full_text_indexes(db) if index.content}
+    if residue:
+        yield from delete_residue(db, residue)
     for index in full_text_indexes(db):
-        index.purge()
+        index.purge(indexes.get(index.name, {}))
     for table, sql in tables_of(db).items():
         if module_of(sql) == "vec0":
             VectorTable(db, table).purge()
@@ -262,7 +295,11 @@ def rewrite_database(db: sqlite3.Connection, new: Path) -> Iterator[str]:
             yield f"the query planner's samples in {table} are not kept; ANALYZE takes new ones"
         if not MODULES_KNOWN.fullmatch(module := module_of(sql)):
             yield f"table {table} is kept as its module {module} stored it, which may include deleted data"
-    db.execute("VACUUM INTO ?", [new.as_uri()])  # a name need not be text, and its URI is
+    vacuum_into(db, new)
+
+
+def vacuum_into(db: sqlite3.Connection, new: Path) -> None:
+    db.execute("VACUUM INTO CAST(? AS TEXT)", [os.fsencode(new)])  # a name need not be text
     if first_column(db, "PRAGMA journal_mode") == ["wal"]:  # the one setting that VACUUM INTO drops
         with connect(new) as copy:
             copy.execute("PRAGMA journal_mode = WAL")

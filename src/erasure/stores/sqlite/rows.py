@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from ...formats.sqlite.tables import Database, open_database, select
 from ...match.sieve import compiled
 from ..base import Cleaning, Count, Store
+from .remedy import connect, stored_rows, tables_of
 
 WINDOW = 32  # bytes of a vector, which no other vector has
 MOST_COMPARED = 2000  # of the vectors in freed space; any more count as deleted
@@ -49,6 +50,16 @@ class RowStore(Store):
 
     def rows_to_remove(self, db: Database, job: Cleaning) -> dict[str, set[int]]:
         return {str(self.counted.table): self.dead_rows(db)}
+
+    def answers(self, job: Cleaning) -> dict[str, str]:
+        """Table -> the SQL condition of rows that have to stay. It must not rest on `dead_rows`."""
+        return {}
+
+    def survivors(self, job: Cleaning) -> Iterator[tuple[str, Any]]:
+        with connect(self.root) as db:
+            for table, condition in self.answers(job).items():
+                rows = stored_rows(db, table, condition) if table in tables_of(db) else ()
+                yield from ((f"live rows of {table}", row) for row in rows)
 
     def census(self) -> Iterator[Count]:
         with open_database(self.root) as db:

@@ -16,12 +16,12 @@ from ...model.errors import optional_module
 from ...model.places import INDEX, LEFTOVER, Place
 from ..backend import DROPPED, KEPT, Backend, Record, by_collection, float32, ids_of, sql_list, switch
 from ..base import BY_CLEAN, SIDE_FILE, CannotClean, Cause, Cleaning, Count, Store
+from .integrity import damage_in
 from .owned import OWNED_ROWS, may_have_lost_rows
 from .remedy import (
     OLDEST_SQLITE,
     connect,
     database_survivors,
-    delete_residue,
     module_of,
     only_slots,
     rewrite_database,
@@ -188,6 +188,10 @@ class SQLiteStore(Store):
             if side.is_file() and any(start := file_bytes(side, 0, 4)) and start not in starts:
                 raise CannotClean(f"SQLite would remove {side.name}, which it did not write; rename that")
 
+    def check_whole(self) -> None:
+        if damage := damage_in(self.root):
+            raise CannotClean(f"it is damaged: {damage}; restore it, or recover it with the sqlite3 program")
+
     def residue(self, db: sqlite3.Connection, job: Cleaning) -> dict[str, str]:
         return {table: rows for tenant in self.tenants for table, rows in tenant.residue(db, job).items()}
 
@@ -198,9 +202,7 @@ class SQLiteStore(Store):
     def clean(self, job: Cleaning) -> Iterator[str]:
         new = job.work / "rewritten.db"
         with connect(self.root) as db:
-            if residue := self.residue(db, job):
-                yield from delete_residue(db, residue)
-            yield from rewrite_database(db, new)
+            yield from rewrite_database(db, self.residue(db, job), new)
         for suffix in SIDE_STARTS:
             Path(f"{self.root}{suffix}").unlink(missing_ok=True)
         new.replace(self.root)
