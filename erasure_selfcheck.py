@@ -6752,6 +6752,11 @@ def first_column(db: sqlite3.Connection, query: str, *values: Any) -> list[Any]:
     return [row[0] for row in db.execute(query, values)]
 
 
+def sqlite_uri(path: Path) -> str:
+    """A name need not be text, and its URI is. SQLite takes a Windows share only as a part of the path."""
+    return re.sub("^file://(?!/)", "file:////", path.as_uri())
+
+
 @contextmanager
 def connect(path: Path, options: str = "") -> Iterator[sqlite3.Connection]:
     """Open a copy. SQLite then rolls a hot journal back, and takes the -wal in.
@@ -6767,8 +6772,7 @@ def connect(path: Path, options: str = "") -> Iterator[sqlite3.Connection]:
         called.append(name)
         return 0
 
-    uri = re.sub("^file://(?!/)", "file:////", path.as_uri())  # SQLite takes a Windows share only as a path
-    with closing(sqlite3.connect(uri + options, uri=True, isolation_level=None)) as db:
+    with closing(sqlite3.connect(sqlite_uri(path) + options, uri=True, isolation_level=None)) as db:
         db.text_factory = lambda raw: raw.decode("utf-8", "surrogateescape")
         schema = " ".join(first_column(db, "SELECT sql FROM sqlite_master WHERE sql NOT NULL")).lower()
         collations = set(re.findall(r"\bcollate\s+\W?(\w+)", schema)) - {"binary", "nocase", "rtrim"}
@@ -7017,7 +7021,7 @@ def rewrite_database(db: sqlite3.Connection, residue: dict[str, str], new: Path)
 
 
 def vacuum_into(db: sqlite3.Connection, new: Path) -> None:
-    db.execute("VACUUM INTO CAST(? AS TEXT)", [os.fsencode(new)])  # a name need not be text
+    db.execute("VACUUM INTO ?", [sqlite_uri(new)])
     if first_column(db, "PRAGMA journal_mode") == ["wal"]:  # the one setting that VACUUM INTO drops
         with connect(new) as copy:
             copy.execute("PRAGMA journal_mode = WAL")
@@ -8314,8 +8318,11 @@ def committed_frames(log: Path) -> int:
 
 
 def passes(path: Path, check: str) -> bool:
-    with connect(path) as db:
-        db.execute("PRAGMA ignore_check_constraints = ON")  # a row that breaks one is not damaged
+    """Without virtual tables, which may need the application's code. The tables behind them count."""
+    with connect(path) as db:  # closing it rolls this back
+        db.executescript("""PRAGMA ignore_check_constraints = ON; PRAGMA writable_schema = ON; BEGIN;
+            DELETE FROM sqlite_master WHERE type = 'table' AND rootpage = 0;
+            PRAGMA writable_schema = RESET""")
         return first_column(db, f"PRAGMA {check}(1)") == ["ok"]
 
 
@@ -8334,7 +8341,7 @@ def damage_in(path: Path) -> str:
             return "it is cut off"
         try:
             is_whole = passes(path, "integrity_check")
-        except (CannotClean, sqlite3.OperationalError):  # an index needs the application's own code
+        except CannotClean:  # an index needs the application's own code
             is_whole = passes(path, "quick_check")
     except sqlite3.OperationalError:  # such as a full disk
         raise
@@ -17294,6 +17301,8 @@ class RemovalService:
 
     def remove(self, home: Home, chosen: dict[str, set[str]], work: Path) -> list[str]:
         work.mkdir(0o700)
+        if has_database(str(home.path)):  # before opening it drops a damaged -wal
+            SQLiteStore(home.path).check_whole()
         notes = home.open().remove(chosen, work)
         remove_tree(work)
         return notes

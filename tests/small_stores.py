@@ -2,6 +2,7 @@
 
 import functools
 import random
+import shutil
 import sqlite3
 from contextlib import closing
 
@@ -22,6 +23,11 @@ def cleaned(source, exit_code=0, **how):
     assert (report.exit_code, report.written) == (exit_code, True), report.render()
     assert snapshot(source) == before
     return dest
+
+
+def as_if_killed(source):
+    """A copy of a folder that this process has open, which `clean` would refuse."""
+    return shutil.copytree(source, source.with_name(f"{source.name}.killed"))
 
 
 def causes(folder, *values, vectors=()):

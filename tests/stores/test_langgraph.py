@@ -7,7 +7,7 @@ import struct
 from typing import Annotated, TypedDict
 
 import pytest
-from small_stores import causes, cleaned, dump, outcomes, sql, trials, vector_of
+from small_stores import as_if_killed, causes, cleaned, dump, outcomes, sql, trials, vector_of
 from support import NAME, census, need
 
 PATHS = ["text", "facts[*]", "people[*].name", "facts[-1]", "{title,about.town}", "more.*", "$"]
@@ -58,7 +58,7 @@ def test_an_item_that_is_put_again_with_one_fact_fewer(tmp_path, opened):
     assert census(source) == {"langgraph.vectors": 1}
     vectors = [vector_of("has asthma"), vector_of("has a cat")]
     assert causes(source, vectors=vectors) == [{"langgraph.vectors"}, {None}]
-    copy = opened(cleaned(source, vectors=vectors[:1]), ["facts[*]"])
+    copy = opened(cleaned(as_if_killed(source), vectors=vectors[:1]), ["facts[*]"])
     assert copy.search(("users",), query="has asthma")[0].score < 0.9
     assert copy.search(("users",), query="has a cat")[0].score == pytest.approx(1)
     assert copy.get(("users", "u1"), "profile").dict() == store.get(("users", "u1"), "profile").dict()
@@ -69,7 +69,7 @@ def test_a_vector_that_an_unindexed_put_kept_is_live(tmp_path, opened):
     store = opened(source := tmp_path / "data", ["text", "facts[*]"])
     store.put(("u",), "k", {"text": "likes tea", "facts": ["a", "b"], "seen": 1})
     store.put(("u",), "k", {"text": "likes tea", "facts": ["a", "b"], "seen": 2}, index=False)
-    assert dump(cleaned(source) / "memory.sqlite") == dump(source / "memory.sqlite")
+    assert dump(cleaned(as_if_killed(source)) / "memory.sqlite") == dump(source / "memory.sqlite")
 
 
 @pytest.mark.libraries
@@ -117,7 +117,7 @@ def test_random_use_leaves_what_a_new_store_would_hold(tmp_path, opened, seed):
     model = opened(tmp_path / "model")
     for place, (item, _) in live.items():
         model.put(*place, item)
-    old, new = source / "memory.sqlite", cleaned(source) / "memory.sqlite"
+    old, new = source / "memory.sqlite", cleaned(as_if_killed(source)) / "memory.sqlite"
     assert sql(new, VECTORS) == sql(tmp_path / "model/memory.sqlite", VECTORS) != []
     assert sql(new, "SELECT * FROM store") == sql(old, "SELECT * FROM store")
     gone = set(sql(old, VECTORS)) - set(sql(new, VECTORS))
@@ -158,7 +158,7 @@ def test_threads_go_on_in_the_copy_without_a_deleted_one_and_its_late_write(tmp_
     graph.checkpointer.put_writes(last, [("said", [NAME])], "a task that was still running")
     assert census(source) == {"langgraph.writes": 1}
     assert causes(source, NAME)[0] - {"sqlite.wal"} == {"langgraph.writes"}
-    copy = graph_in(cleaned(source, values=[NAME]))  # with its -wal
+    copy = graph_in(cleaned(as_if_killed(source), values=[NAME]))  # with its -wal
     assert list(copy.checkpointer.list(None)) == list(graph.checkpointer.list(None))
     for name in ("sync", "async", "exit"):
         assert copy.invoke(Command(resume="yes"), threads[name]) == {"said": [name, name, "yes"]}

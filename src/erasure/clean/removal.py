@@ -21,6 +21,7 @@ from ..scan.workers import read_roots
 from ..stores.records.base import WHOLE_THING
 from ..stores.records.choice import Batch, Choice
 from ..stores.records.survey import Home
+from ..stores.sqlite.store import SQLiteStore, has_database
 from .copy import Copy, differences, remove_tree, stamps_in
 from .plan import CLEANED, PLANNED, Unit, owned_files
 from .remedies import NotWritten
@@ -56,6 +57,8 @@ class RemovalService:
 
     def remove(self, home: Home, chosen: dict[str, set[str]], work: Path) -> list[str]:
         work.mkdir(0o700)
+        if has_database(str(home.path)):  # before opening it drops a damaged -wal
+            SQLiteStore(home.path).check_whole()
         notes = home.open().remove(chosen, work)
         remove_tree(work)
         return notes

@@ -20,8 +20,11 @@ def committed_frames(log: Path) -> int:
 
 
 def passes(path: Path, check: str) -> bool:
-    with connect(path) as db:
-        db.execute("PRAGMA ignore_check_constraints = ON")  # a row that breaks one is not damaged
+    """Without virtual tables, which may need the application's code. The tables behind them count."""
+    with connect(path) as db:  # closing it rolls this back
+        db.executescript("""PRAGMA ignore_check_constraints = ON; PRAGMA writable_schema = ON; BEGIN;
+            DELETE FROM sqlite_master WHERE type = 'table' AND rootpage = 0;
+            PRAGMA writable_schema = RESET""")
         return first_column(db, f"PRAGMA {check}(1)") == ["ok"]
 
 
@@ -40,7 +43,7 @@ def damage_in(path: Path) -> str:
             return "it is cut off"
         try:
             is_whole = passes(path, "integrity_check")
-        except (CannotClean, sqlite3.OperationalError):  # an index needs the application's own code
+        except CannotClean:  # an index needs the application's own code
             is_whole = passes(path, "quick_check")
     except sqlite3.OperationalError:  # such as a full disk
         raise

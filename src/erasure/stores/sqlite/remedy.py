@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import marshal
-import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -34,6 +33,11 @@ def first_column(db: sqlite3.Connection, query: str, *values: Any) -> list[Any]:
     return [row[0] for row in db.execute(query, values)]
 
 
+def sqlite_uri(path: Path) -> str:
+    """A name need not be text, and its URI is. SQLite takes a Windows share only as a part of the path."""
+    return re.sub("^file://(?!/)", "file:////", path.as_uri())
+
+
 @contextmanager
 def connect(path: Path, options: str = "") -> Iterator[sqlite3.Connection]:
     """Open a copy. SQLite then rolls a hot journal back, and takes the -wal in.
@@ -49,8 +53,7 @@ def connect(path: Path, options: str = "") -> Iterator[sqlite3.Connection]:
         called.append(name)
         return 0
 
-    uri = re.sub("^file://(?!/)", "file:////", path.as_uri())  # SQLite takes a Windows share only as a path
-    with closing(sqlite3.connect(uri + options, uri=True, isolation_level=None)) as db:
+    with closing(sqlite3.connect(sqlite_uri(path) + options, uri=True, isolation_level=None)) as db:
         db.text_factory = lambda raw: raw.decode("utf-8", "surrogateescape")
         schema = " ".join(first_column(db, "SELECT sql FROM sqlite_master WHERE sql NOT NULL")).lower()
         collations = set(re.findall(r"\bcollate\s+\W?(\w+)", schema)) - {"binary", "nocase", "rtrim"}
@@ -299,7 +302,7 @@ def rewrite_database(db: sqlite3.Connection, residue: dict[str, str], new: Path)
 
 
 def vacuum_into(db: sqlite3.Connection, new: Path) -> None:
-    db.execute("VACUUM INTO CAST(? AS TEXT)", [os.fsencode(new)])  # a name need not be text
+    db.execute("VACUUM INTO ?", [sqlite_uri(new)])
     if first_column(db, "PRAGMA journal_mode") == ["wal"]:  # the one setting that VACUUM INTO drops
         with connect(new) as copy:
             copy.execute("PRAGMA journal_mode = WAL")
