@@ -9782,7 +9782,7 @@ class LlamaDocstore(Store):
             "llama-index.docstore",
             "by default delete_ref_doc() leaves the nodes in the docstore",
             Remedy(
-                "give the id of each document that you deleted; in future, pass delete_from_docstore=True",
+                "give PATH:ID for each document that you deleted; in future, pass delete_from_docstore=True",
                 by_clean=True,
                 needs_user=True,
             ),
@@ -13933,6 +13933,8 @@ class WorkList:
             return BY_CLEANING, "" if remedy.needs_user else remedy.advice
         if finding.removal in (SAFE_TO_REMOVE, REMOVABLE):
             return WILL_REMOVE if finding.removal == SAFE_TO_REMOVE else MAY_REMOVE, ""
+        if finding.cause == "llama-index.docstore" and self.report.has_user_ids:
+            return MAY_REMOVE, ""
         if remedy.needs_user:
             return BY_HAND, "; ".join(filter(None, ["clean removes it only with --user", remedy.advice]))
         if remedy.by_clean:  # it may be live, and clean does no harm then
@@ -17314,6 +17316,7 @@ class Removal:
     def __init__(self, source: Path, places: Sequence[PlacePattern], units: Sequence[Unit]) -> None:
         self.source, self.places, self.units = source, places, units
         self.batches: list[Batch] = []
+        self.of_documents: set[PlacePattern] = set()  # places that a docstore's own remedy sees to
 
     def plan(self, search: Search, progress: bool) -> None:
         """By the same search as a scan's, so that what goes is what that has shown."""
@@ -17371,7 +17374,7 @@ class Removal:
             reached = (batch for batch in self.batches if place.reaches(batch.home.name))
             return not any(place.covers(one.home.name, one.table, id) for one in reached for id in one.ids)
 
-        return list(filter(is_idle, self.places))
+        return [place for place in self.places if is_idle(place) and place not in self.of_documents]
 
     def entries(self, show: Callable[[str], str], in_full: bool) -> list[dict[str, Any]]:
         """For the report. What went is only counted, by the PLACE that named it: a receipt outlives it."""
@@ -17548,6 +17551,13 @@ class UserChoice:
             self.notes.append(f"No store has the id of --user number {number}, so nothing goes for it.")
         self.chosen.append(user)
 
+    def add_documents(self, id: str, place: PlacePattern) -> bool:
+        """Where --remove names a docstore, an id of the request is a document's too. Says whether it was."""
+        paths = [self.path_of(store) for store in self.holders(id) if isinstance(store, LlamaDocstore)]
+        named = [UserId(id, path, names_store=True) for path in paths if place.covers(path, "", "")]
+        self.chosen += named
+        return bool(named)
+
     def add_requested(self, id: str) -> None:
         """An id of the request is a user's, and so no document's or session's."""
         stores = [store for store in self.holders(id) if isinstance(store, MEM0_KINDS)]
@@ -17679,6 +17689,7 @@ class CleanRun:
             choice.add_option(number, text)
         for id in requested:
             choice.add_requested(id)
+            self.removal.of_documents.update(p for p in self.removal.places if choice.add_documents(id, p))
         self.users = choice.chosen
         self.report.notes += choice.notes
 
@@ -17781,6 +17792,10 @@ class CleanRun:
         else:
             self.report.swap_command, old = steps_by_hand(self.source, self.dest)
             copy.move_to(self.dest)
+            if mount_points_in(self.source):
+                self.report.notes.append(
+                    "SOURCE is or contains a mount point, so it is refilled, not renamed."
+                )
         self.report.swapped, self.report.old = self.options.swap, typed(old)
 
 

@@ -1,6 +1,7 @@
 """Time `clean` on Chroma stores against writing them, and measure its memory.
 
 python3 tests/benchmark_clean.py [RECORDS ...]        default: 10000 100000
+python3 tests/benchmark_clean.py tables               one small Lance table against seven
 
 Each record has 384 dimensions, about 300 characters of text and three metadata fields. They are
 written in batches of 1,000, and one in a hundred is then deleted. Only Chroma's own calls count
@@ -93,6 +94,26 @@ def measure(folder, count):
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
+def small_tables(folder, count):
+    """The processor seconds of `clean` for so many Lance tables of 50 rows, each with a deleted row."""
+    import lancedb
+
+    rows = [{"id": n, "text": f"customer{n}.velikan@example.org", "vector": [n, 1.0]} for n in range(50)]
+    for number in range(count):
+        lancedb.connect(folder / "old").create_table(f"t{number}", rows).delete("id = 0")
+    cpu, words = cpu_seconds(resource.RUSAGE_CHILDREN), ["clean", folder / "old", "--swap", "--value", ERASED]
+    subprocess.run([sys.executable, SCRIPT, *words], stdout=subprocess.DEVNULL, check=True)
+    return cpu_seconds(resource.RUSAGE_CHILDREN) - cpu
+
+
+def many_stores():
+    seconds = {}
+    for count in (1, 7):
+        with tempfile.TemporaryDirectory() as folder:
+            seconds[count] = small_tables(Path(folder), count)
+    print(f"CPU time for one small Lance table: {seconds[1]:.1f} s; for seven: {seconds[7]:.1f} s")
+
+
 def main(counts):
     print(f"{len(os.sched_getaffinity(0))} cores, Python {sys.version.split()[0]}\n")
     print(
@@ -107,5 +128,7 @@ def main(counts):
 if __name__ == "__main__":
     if sys.argv[1:2] == ["write"]:
         write(sys.argv[2], int(sys.argv[3]))
+    elif sys.argv[1:] == ["tables"]:
+        many_stores()
     else:
         main([int(word) for word in sys.argv[1:]] or [10_000, 100_000])

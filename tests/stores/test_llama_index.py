@@ -155,3 +155,14 @@ def test_a_faiss_index_under_the_name_of_a_json_file(llama, tmp_path):
     index.storage_context.persist(tmp_path / "old")
     faiss.write_index(faiss.IndexFlatL2(8), str(tmp_path / "old" / es.LOCAL_VECTORS[0]))
     cleaned(tmp_path / "old", values=NAME)
+
+
+def test_remove_makes_the_ids_of_a_request_those_of_documents(llama, tmp_path):
+    index = llama.VectorStoreIndex(nodes_of(llama, cust_4711=NAME, b="likes tea"), **options(llama))
+    index.delete_ref_doc("cust_4711")
+    index.storage_context.persist(tmp_path / "old")
+    request = [{"name": NAME, "user id": "cust_4711"}]
+    assert "--remove docstore.json" in es.scan(tmp_path / "old", requests=request).render()
+    assert texts_in(llama, cleaned(tmp_path / "old", 1, requests=request)) == ["likes tea", NAME]
+    report = es.clean(tmp_path / "old", swap=True, requests=request, remove="docstore.json")
+    assert (report.exit_code, report.notes, texts_in(llama, tmp_path / "old")) == (0, [], ["likes tea"])

@@ -70,6 +70,7 @@ class Removal:
     def __init__(self, source: Path, places: Sequence[PlacePattern], units: Sequence[Unit]) -> None:
         self.source, self.places, self.units = source, places, units
         self.batches: list[Batch] = []
+        self.of_documents: set[PlacePattern] = set()  # places that a docstore's own remedy sees to
 
     def plan(self, search: Search, progress: bool) -> None:
         """By the same search as a scan's, so that what goes is what that has shown."""
@@ -127,7 +128,7 @@ class Removal:
             reached = (batch for batch in self.batches if place.reaches(batch.home.name))
             return not any(place.covers(one.home.name, one.table, id) for one in reached for id in one.ids)
 
-        return list(filter(is_idle, self.places))
+        return [place for place in self.places if is_idle(place) and place not in self.of_documents]
 
     def entries(self, show: Callable[[str], str], in_full: bool) -> list[dict[str, Any]]:
         """For the report. What went is only counted, by the PLACE that named it: a receipt outlives it."""

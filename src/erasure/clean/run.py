@@ -17,7 +17,7 @@ from ..model.errors import StepFailed, UsageError, as_list, describe
 from ..model.patterns import parse_place
 from ..process.child import Child
 from ..process.jobs import JobRunner
-from ..process.mounts import old_folder, swap_refusal
+from ..process.mounts import mount_points_in, old_folder, swap_refusal
 from ..read.listing import any_fits
 from ..report.commands import command_line, runnable, without_home
 from ..scan.run import run_scan
@@ -153,6 +153,7 @@ class CleanRun:
             choice.add_option(number, text)
         for id in requested:
             choice.add_requested(id)
+            self.removal.of_documents.update(p for p in self.removal.places if choice.add_documents(id, p))
         self.users = choice.chosen
         self.report.notes += choice.notes
 
@@ -255,6 +256,10 @@ class CleanRun:
         else:
             self.report.swap_command, old = steps_by_hand(self.source, self.dest)
             copy.move_to(self.dest)
+            if mount_points_in(self.source):
+                self.report.notes.append(
+                    "SOURCE is or contains a mount point, so it is refilled, not renamed."
+                )
         self.report.swapped, self.report.old = self.options.swap, typed(old)
 
 

@@ -8,7 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from ..model.errors import UsageError
+from ..model.patterns import PlacePattern
 from ..stores.base import Store, UserId
+from ..stores.llama_index import LlamaDocstore
 from ..stores.mem0.store import Mem0Store
 from ..stores.qdrant.local import QdrantLocalStore
 
@@ -55,6 +57,13 @@ class UserChoice:
         if not stores:  # a mistyped id would leave that person's messages in silence
             self.notes.append(f"No store has the id of --user number {number}, so nothing goes for it.")
         self.chosen.append(user)
+
+    def add_documents(self, id: str, place: PlacePattern) -> bool:
+        """Where --remove names a docstore, an id of the request is a document's too. Says whether it was."""
+        paths = [self.path_of(store) for store in self.holders(id) if isinstance(store, LlamaDocstore)]
+        named = [UserId(id, path, names_store=True) for path in paths if place.covers(path, "", "")]
+        self.chosen += named
+        return bool(named)
 
     def add_requested(self, id: str) -> None:
         """An id of the request is a user's, and so no document's or session's."""

@@ -101,6 +101,8 @@ class WorkList:
             return BY_CLEANING, "" if remedy.needs_user else remedy.advice
         if finding.removal in (SAFE_TO_REMOVE, REMOVABLE):
             return WILL_REMOVE if finding.removal == SAFE_TO_REMOVE else MAY_REMOVE, ""
+        if finding.cause == "llama-index.docstore" and self.report.has_user_ids:
+            return MAY_REMOVE, ""
         if remedy.needs_user:
             return BY_HAND, "; ".join(filter(None, ["clean removes it only with --user", remedy.advice]))
         if remedy.by_clean:  # it may be live, and clean does no harm then

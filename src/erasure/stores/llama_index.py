@@ -114,7 +114,7 @@ class LlamaDocstore(Store):
             "llama-index.docstore",
             "by default delete_ref_doc() leaves the nodes in the docstore",
             Remedy(
-                "give the id of each document that you deleted; in future, pass delete_from_docstore=True",
+                "give PATH:ID for each document that you deleted; in future, pass delete_from_docstore=True",
                 by_clean=True,
                 needs_user=True,
             ),
