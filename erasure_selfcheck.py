@@ -8171,6 +8171,160 @@ class EmbeddingCache(Store):
         raise CannotClean(EMPTY_THE_CACHE)
 
 
+# ==== stores/lance/history ========================================================================
+# Which version of a Lance table needs which file, and what of it was deleted.
+
+OLD_VERSION, HELD_VERSION, STRANDED = "old version", "tagged or branched version", "file of no version"
+MARKED_FRAGMENT, DROPPED_COLUMN = "fragment with deleted rows", "fragment with a dropped column"
+# A data file goes with its folder of blobs, and an index with all its files.
+LANCE_PART = re.compile(
+    r"data/(?P<blobs>[^/]+)(?=/.*\.blob$)|data/[^/]+\.lance$|data/\.tmp\w+$|_indices/[0-9a-f-]{36}(?=/)"
+    r"|_deletions/[^/]+\.(?:arrow|bin)$|_transactions/[^/]+\.txn$|_versions/\d+\.manifest$"
+)
+LANCE_APPEND, LANCE_REWRITE = 100, 104  # operations of a transaction
+# Those that take nothing away, unless the census shows it: also create, index, add a column, reserve, merge.
+LANCE_ADDITIONS = {LANCE_APPEND, LANCE_REWRITE, 102, 103, 105, 107, 108}
+TRANSACTION_NAME_WITHIN = 4096  # bytes of a manifest's end, past its long list of fragments
+# Index files with at most one entry for each row.
+ROW_FOR_ROW = ("page_data.lance", "bitmap_page_lookup.lance", "auxiliary.idx", "*docs.lance")
+
+
+def lance_manifests(table: Path) -> dict[int, Path]:
+    """By version, newest first. Names of twenty digits count down."""
+    found = [path for path in (table / "_versions").glob("*.manifest") if path.stem.isdigit()]
+    versions = {
+        2**64 - 1 - int(path.stem) if len(path.stem) == 20 else int(path.stem): path for path in found
+    }
+    return dict(sorted(versions.items(), reverse=True))
+
+
+def lance_part(table: Path, path: Path) -> str:
+    """The name by which a manifest would need this file. Empty for one that is not Lance's to remove."""
+    match = LANCE_PART.match(path.relative_to(table).as_posix())
+    return match[0] + (".lance" if match["blobs"] else "") if match else ""
+
+
+class LanceHistory:
+    """All versions of one table."""
+
+    def __init__(self, root: Path) -> None:
+        self.root, self.manifests = root, lance_manifests(root)
+        self.current = read_manifest(self.manifests[max(self.manifests)])
+        self.refs = {path.stem: read_json(path) for path in root.glob("_refs/*/*.json")}
+        on_main = (ref for ref in self.refs.values() if not (ref.get("branch") or ref.get("parentBranch")))
+        self.tagged = {ref.get("version") or ref["parentVersion"] for ref in on_main} & {*self.manifests}
+        # Besides tags: branches, and versions that were committed outside the sequence.
+        aside = [*root.glob("tree/**/_versions/*.manifest"), *root.glob("_versions/d*.manifest")]
+        self.held, self.old = set[str](), set[str]()  # parts
+        self.fragments, self.indexes = set[Fragment](), set[LanceIndex]()
+        self.moved: set[str] = set()  # data files whose live rows compaction took elsewhere
+        for manifest in map(read_manifest, [*aside, *map(self.manifests.__getitem__, self.tagged)]):
+            self.held |= manifest.parts
+            self.fragments.update(manifest.fragments)
+        self.read_versions()
+
+    def read_versions(self) -> None:
+        """A version that was only appended to adds nothing. To read each would take quadratic time."""
+        later, next_step = self.current, set[int]()
+        for version, path in self.manifests.items():
+            next_step = next_step if version + 1 in self.manifests else set()
+            if LANCE_APPEND not in next_step:
+                manifest = read_manifest(path)
+                self.old |= manifest.parts
+                self.fragments.update(manifest.fragments)
+                self.indexes.update(manifest.indexes)
+                self.moved |= manifest.parts - later.parts if LANCE_REWRITE in next_step else set()
+                later = manifest
+            names = re.findall(
+                rb"\d{1,20}-[0-9a-f-]{36}\.txn", lance_message(path)[-TRANSACTION_NAME_WITHIN:]
+            )
+            transaction = self.root / "_transactions" / b"".join(names[-1:]).decode()
+            next_step = set(Message(lance_message(transaction)).fields if transaction.is_file() else ())
+
+    @functools.cached_property
+    def roles(self) -> dict[str, str]:
+        """Each part that some version names."""
+        roles = dict.fromkeys(self.old, OLD_VERSION) | dict.fromkeys(self.held, HELD_VERSION)
+        roles |= dict.fromkeys(self.current.parts, "")
+        for f in self.current.fragments:
+            role = MARKED_FRAGMENT if f.deleted else DROPPED_COLUMN if f.has_dropped_column else LIVE_FRAGMENT
+            roles |= dict.fromkeys(f.data, role)
+        return roles
+
+    def parts(self) -> dict[Path, str]:
+        """The files on disk, each with its part."""
+        return {path: lance_part(self.root, path) for path in self.root.rglob("*") if path.is_file()}
+
+    def is_stale(self, index: LanceIndex) -> bool:
+        """Whether it covers rows that are gone, or has more entries than there are rows."""
+        covered = [fragment for fragment in self.current.fragments if fragment.id in index.fragments]
+        gone = index.fragments - {fragment.id for fragment in covered}
+        if any(f.deleted and f.id in index.fragments for f in self.fragments):
+            return True
+        if gone or index.is_of_lists:
+            return bool(gone - {f.id for f in self.fragments if f.data[0] in self.moved})
+        files = (path for name in ROW_FOR_ROW for path in (self.root / index.folder).glob(name))
+        return sum(lance_descriptor(path)[0] for path in files) > sum(f.rows for f in covered)
+
+    def rows_left_behind(self, role: str, on_disk: set[str]) -> int:
+        """The rows that were deleted or replaced, in files that the table no longer uses."""
+        by_file = Counter[str]()
+        for f in self.fragments:
+            if files := [file for file in f.data if file in on_disk and self.roles[file] == role]:
+                only_moved = self.moved.issuperset(files) and not f.has_dropped_column
+                by_file[files[0]] = max(by_file[files[0]], f.deleted if only_moved else f.rows)
+        return sum(by_file.values())
+
+    def only_grew(self) -> bool:
+        """Whether its whole history is there, and has no delete. Even one of no row leaves its text."""
+        transactions = list(self.root.glob("_transactions/*.txn"))
+        if not max(self.manifests) == len(self.manifests) <= len(transactions):
+            return False
+        operations = (Message(lance_message(path)).fields for path in transactions)
+        has_residue = any(count.cause and count.number for count in self.counts())
+        return not has_residue and all(LANCE_ADDITIONS.intersection(fields) for fields in operations)
+
+    def may_have_lost_a_version(self) -> bool:
+        """Data of no version is shown to be dead only by a later commit that did without it."""
+        version = max(self.manifests)
+        unnamed = ((path, part) for path, part in self.parts().items() if part not in self.roles)
+        stranded = [path for path, part in unnamed if part.startswith("data/")]
+        committed = self.manifests[version].stat().st_mtime_ns
+        starts = (path.name.partition("-")[0] for path in self.root.glob("_transactions/*.txn"))
+        went_on = any(start.isdigit() and int(start) >= version for start in starts)
+        return any(went_on or path.stat().st_mtime_ns > committed for path in stranded)
+
+    def counts(self) -> Iterator[Count]:
+        now, on_disk = self.current.fragments, {*self.parts().values()}
+        rows = "Lance rows" if all(f.is_counted for f in self.fragments) else "Lance rows (at least)"
+        stranded = {part for part in on_disk - {*self.roles} if part.startswith(("data/", "_indices/"))}
+        own = (i for i in self.indexes if i.folder in on_disk and self.roles[i.folder] != HELD_VERSION)
+        stale = {index.name for index in own if self.is_stale(index)}
+        on_disk.update(f"data/{path.name}" for path in self.root.glob("tree/**/data/*.lance"))
+        for cause, number, what in (
+            ("fragment", sum(f.deleted for f in now), f"{rows} marked deleted"),
+            ("old-version", self.rows_left_behind(OLD_VERSION, on_disk), f"{rows} left in old versions"),
+            ("tag", self.rows_left_behind(HELD_VERSION, on_disk), f"{rows} held by a tag or branch"),
+            ("column", sum(f.rows for f in now if f.has_dropped_column), f"{rows} with a dropped column"),
+            ("stranded", len(stranded), "Lance files that no version names"),
+            # Left out when it is 0: an index can keep the terms of a deleted row without showing it.
+            *[("index", len(stale), "Lance indexes that cover deleted rows")] * bool(stale),
+        ):
+            yield Count("", what, number, f"lance.{cause}", with_vectors=True)
+        yield Count("", "old Lance versions", len(self.manifests) - 1)
+
+
+def lance_history(root: Path) -> LanceHistory:
+    """A scan asks once for each file with a hit, so it is kept until a version or tag comes or goes."""
+    refs = frozenset((path, path.stat().st_mtime_ns) for path in root.glob("_refs/*/*.json"))
+    return kept_history(root, frozenset(os.listdir(root / "_versions")), refs, os.stat(root).st_ctime_ns)
+
+
+@functools.lru_cache(maxsize=1)
+def kept_history(root: Path, *state: object) -> LanceHistory:
+    return LanceHistory(root)
+
+
 # ==== stores/records/base =========================================================================
 # A record, whose it is, and what holds records: a log, a JSON file, a database, a store.
 
@@ -8214,6 +8368,10 @@ class Standing(NamedTuple):
     def is_lost(self) -> bool:
         return self.state in (OWNERLESS, MARKED_DELETED)
 
+    def with_caution(self, caution: str) -> Standing:
+        """For what a record holds. That is no reason to keep one whose owner goes."""
+        return self if self.state or self.caution else self._replace(caution=caution)
+
 
 def joint_standing(standings: Iterable[Standing]) -> Standing:
     """Of a record with several owners. An account that stays counts for more than a row that is gone."""
@@ -8239,8 +8397,9 @@ def uuids_in(text: str) -> tuple[str, ...]:
     return tuple(sorted({id_text(found) for found in re.findall(UUID, text)}))
 
 
-def holds_many_people(data: bytes) -> bool:
-    return data.count(b"@") >= MANY_ADDRESSES and len(set(re.findall(ANY_ADDRESS, data))) >= MANY_ADDRESSES
+def holds_many_people(data: bytes, many: int = MANY_ADDRESSES) -> bool:
+    """By the e-mail addresses in it."""
+    return data.count(b"@") >= many and len(set(re.findall(ANY_ADDRESS, data.lower()))) >= many
 
 
 def vectors_beside(path: Path) -> str:
@@ -8276,7 +8435,7 @@ class RecordContainer:
 
     def caution(self, record: StoredRecord) -> str:
         """Why it goes only where a PLACE names its RECORD."""
-        return ""
+        return OF_MANY if holds_many_people(record.data) else ""
 
     def obstacle(self, record: StoredRecord) -> str:
         """Why it cannot go at all."""
@@ -8984,160 +9143,6 @@ class KuzuStore(Store):
                 graph.run(statement)
         require_same(before, fresh.survivors(job))
         fresh.root.replace(self.root)
-
-
-# ==== stores/lance/history ========================================================================
-# Which version of a Lance table needs which file, and what of it was deleted.
-
-OLD_VERSION, HELD_VERSION, STRANDED = "old version", "tagged or branched version", "file of no version"
-MARKED_FRAGMENT, DROPPED_COLUMN = "fragment with deleted rows", "fragment with a dropped column"
-# A data file goes with its folder of blobs, and an index with all its files.
-LANCE_PART = re.compile(
-    r"data/(?P<blobs>[^/]+)(?=/.*\.blob$)|data/[^/]+\.lance$|data/\.tmp\w+$|_indices/[0-9a-f-]{36}(?=/)"
-    r"|_deletions/[^/]+\.(?:arrow|bin)$|_transactions/[^/]+\.txn$|_versions/\d+\.manifest$"
-)
-LANCE_APPEND, LANCE_REWRITE = 100, 104  # operations of a transaction
-# Those that take nothing away, unless the census shows it: also create, index, add a column, reserve, merge.
-LANCE_ADDITIONS = {LANCE_APPEND, LANCE_REWRITE, 102, 103, 105, 107, 108}
-TRANSACTION_NAME_WITHIN = 4096  # bytes of a manifest's end, past its long list of fragments
-# Index files with at most one entry for each row.
-ROW_FOR_ROW = ("page_data.lance", "bitmap_page_lookup.lance", "auxiliary.idx", "*docs.lance")
-
-
-def lance_manifests(table: Path) -> dict[int, Path]:
-    """By version, newest first. Names of twenty digits count down."""
-    found = [path for path in (table / "_versions").glob("*.manifest") if path.stem.isdigit()]
-    versions = {
-        2**64 - 1 - int(path.stem) if len(path.stem) == 20 else int(path.stem): path for path in found
-    }
-    return dict(sorted(versions.items(), reverse=True))
-
-
-def lance_part(table: Path, path: Path) -> str:
-    """The name by which a manifest would need this file. Empty for one that is not Lance's to remove."""
-    match = LANCE_PART.match(path.relative_to(table).as_posix())
-    return match[0] + (".lance" if match["blobs"] else "") if match else ""
-
-
-class LanceHistory:
-    """All versions of one table."""
-
-    def __init__(self, root: Path) -> None:
-        self.root, self.manifests = root, lance_manifests(root)
-        self.current = read_manifest(self.manifests[max(self.manifests)])
-        self.refs = {path.stem: read_json(path) for path in root.glob("_refs/*/*.json")}
-        on_main = (ref for ref in self.refs.values() if not (ref.get("branch") or ref.get("parentBranch")))
-        self.tagged = {ref.get("version") or ref["parentVersion"] for ref in on_main} & {*self.manifests}
-        # Besides tags: branches, and versions that were committed outside the sequence.
-        aside = [*root.glob("tree/**/_versions/*.manifest"), *root.glob("_versions/d*.manifest")]
-        self.held, self.old = set[str](), set[str]()  # parts
-        self.fragments, self.indexes = set[Fragment](), set[LanceIndex]()
-        self.moved: set[str] = set()  # data files whose live rows compaction took elsewhere
-        for manifest in map(read_manifest, [*aside, *map(self.manifests.__getitem__, self.tagged)]):
-            self.held |= manifest.parts
-            self.fragments.update(manifest.fragments)
-        self.read_versions()
-
-    def read_versions(self) -> None:
-        """A version that was only appended to adds nothing. To read each would take quadratic time."""
-        later, next_step = self.current, set[int]()
-        for version, path in self.manifests.items():
-            next_step = next_step if version + 1 in self.manifests else set()
-            if LANCE_APPEND not in next_step:
-                manifest = read_manifest(path)
-                self.old |= manifest.parts
-                self.fragments.update(manifest.fragments)
-                self.indexes.update(manifest.indexes)
-                self.moved |= manifest.parts - later.parts if LANCE_REWRITE in next_step else set()
-                later = manifest
-            names = re.findall(
-                rb"\d{1,20}-[0-9a-f-]{36}\.txn", lance_message(path)[-TRANSACTION_NAME_WITHIN:]
-            )
-            transaction = self.root / "_transactions" / b"".join(names[-1:]).decode()
-            next_step = set(Message(lance_message(transaction)).fields if transaction.is_file() else ())
-
-    @functools.cached_property
-    def roles(self) -> dict[str, str]:
-        """Each part that some version names."""
-        roles = dict.fromkeys(self.old, OLD_VERSION) | dict.fromkeys(self.held, HELD_VERSION)
-        roles |= dict.fromkeys(self.current.parts, "")
-        for f in self.current.fragments:
-            role = MARKED_FRAGMENT if f.deleted else DROPPED_COLUMN if f.has_dropped_column else LIVE_FRAGMENT
-            roles |= dict.fromkeys(f.data, role)
-        return roles
-
-    def parts(self) -> dict[Path, str]:
-        """The files on disk, each with its part."""
-        return {path: lance_part(self.root, path) for path in self.root.rglob("*") if path.is_file()}
-
-    def is_stale(self, index: LanceIndex) -> bool:
-        """Whether it covers rows that are gone, or has more entries than there are rows."""
-        covered = [fragment for fragment in self.current.fragments if fragment.id in index.fragments]
-        gone = index.fragments - {fragment.id for fragment in covered}
-        if any(f.deleted and f.id in index.fragments for f in self.fragments):
-            return True
-        if gone or index.is_of_lists:
-            return bool(gone - {f.id for f in self.fragments if f.data[0] in self.moved})
-        files = (path for name in ROW_FOR_ROW for path in (self.root / index.folder).glob(name))
-        return sum(lance_descriptor(path)[0] for path in files) > sum(f.rows for f in covered)
-
-    def rows_left_behind(self, role: str, on_disk: set[str]) -> int:
-        """The rows that were deleted or replaced, in files that the table no longer uses."""
-        by_file = Counter[str]()
-        for f in self.fragments:
-            if files := [file for file in f.data if file in on_disk and self.roles[file] == role]:
-                only_moved = self.moved.issuperset(files) and not f.has_dropped_column
-                by_file[files[0]] = max(by_file[files[0]], f.deleted if only_moved else f.rows)
-        return sum(by_file.values())
-
-    def only_grew(self) -> bool:
-        """Whether its whole history is there, and has no delete. Even one of no row leaves its text."""
-        transactions = list(self.root.glob("_transactions/*.txn"))
-        if not max(self.manifests) == len(self.manifests) <= len(transactions):
-            return False
-        operations = (Message(lance_message(path)).fields for path in transactions)
-        has_residue = any(count.cause and count.number for count in self.counts())
-        return not has_residue and all(LANCE_ADDITIONS.intersection(fields) for fields in operations)
-
-    def may_have_lost_a_version(self) -> bool:
-        """Data of no version is shown to be dead only by a later commit that did without it."""
-        version = max(self.manifests)
-        unnamed = ((path, part) for path, part in self.parts().items() if part not in self.roles)
-        stranded = [path for path, part in unnamed if part.startswith("data/")]
-        committed = self.manifests[version].stat().st_mtime_ns
-        starts = (path.name.partition("-")[0] for path in self.root.glob("_transactions/*.txn"))
-        went_on = any(start.isdigit() and int(start) >= version for start in starts)
-        return any(went_on or path.stat().st_mtime_ns > committed for path in stranded)
-
-    def counts(self) -> Iterator[Count]:
-        now, on_disk = self.current.fragments, {*self.parts().values()}
-        rows = "Lance rows" if all(f.is_counted for f in self.fragments) else "Lance rows (at least)"
-        stranded = {part for part in on_disk - {*self.roles} if part.startswith(("data/", "_indices/"))}
-        own = (i for i in self.indexes if i.folder in on_disk and self.roles[i.folder] != HELD_VERSION)
-        stale = {index.name for index in own if self.is_stale(index)}
-        on_disk.update(f"data/{path.name}" for path in self.root.glob("tree/**/data/*.lance"))
-        for cause, number, what in (
-            ("fragment", sum(f.deleted for f in now), f"{rows} marked deleted"),
-            ("old-version", self.rows_left_behind(OLD_VERSION, on_disk), f"{rows} left in old versions"),
-            ("tag", self.rows_left_behind(HELD_VERSION, on_disk), f"{rows} held by a tag or branch"),
-            ("column", sum(f.rows for f in now if f.has_dropped_column), f"{rows} with a dropped column"),
-            ("stranded", len(stranded), "Lance files that no version names"),
-            # Left out when it is 0: an index can keep the terms of a deleted row without showing it.
-            *[("index", len(stale), "Lance indexes that cover deleted rows")] * bool(stale),
-        ):
-            yield Count("", what, number, f"lance.{cause}", with_vectors=True)
-        yield Count("", "old Lance versions", len(self.manifests) - 1)
-
-
-def lance_history(root: Path) -> LanceHistory:
-    """A scan asks once for each file with a hit, so it is kept until a version or tag comes or goes."""
-    refs = frozenset((path, path.stat().st_mtime_ns) for path in root.glob("_refs/*/*.json"))
-    return kept_history(root, frozenset(os.listdir(root / "_versions")), refs, os.stat(root).st_ctime_ns)
-
-
-@functools.lru_cache(maxsize=1)
-def kept_history(root: Path, *state: object) -> LanceHistory:
-    return LanceHistory(root)
 
 
 # ==== stores/lance/remedy =========================================================================
@@ -11453,7 +11458,9 @@ def scan_findings(
 
     def finding(place: Place, cause: Cause | None) -> Finding:
         if cause and cause.also_live:
-            if deleted.get((place.root, cause.id)) == 0:  # the census looked, and saw nothing deleted
+            # An old version may hold a row that was moved to another file, and deleted only there.
+            is_gone = place.role == OLD_VERSION and (place.store, place.root) not in with_live_row
+            if deleted.get((place.root, cause.id)) == 0 and not is_gone:  # the census saw nothing deleted
                 return replace(finding_at(place, None, show), live=True)
             shown = STORE_KINDS[place.store].shows_live or deleted[place.root, cause.id]
             cause = cause if shown and (place.store, place.root) not in with_live_row else None
@@ -11642,8 +11649,10 @@ class SqlTable:
         return self.rows(f"{name}({arguments})")
 
     def rows_with(self, columns: Sequence[str], keys: Collection[str | None]) -> Iterator[SqlRow]:
-        cells = ", ".join(map(sql_name, columns))
-        return self.rows_if(lambda *cells: key_of(cells) in keys, cells) if keys else iter(())
+        """Most often there are none, which SQLite's list of the distinct values shows sooner."""
+        if not keys or not any(key_of(cells) in keys for cells in self.db.execute(self.select(columns))):
+            return iter(())
+        return self.rows_if(lambda *cells: key_of(cells) in keys, ", ".join(map(sql_name, columns)))
 
     def rows_by_id(self, ids: Collection[str]) -> Iterator[SqlRow]:
         return self.rows_if(ids.__contains__, self.id)
@@ -11736,159 +11745,6 @@ class Schema:
             if re.fullmatch(ACCOUNT_TABLE, name) and table.named("(?i)user_?id") in ([], list(table.primary))
         }
         return named | {name for name in self.tables if any(link.names_owner for link in self.links_to[name])}
-
-
-# ==== stores/records/database =====================================================================
-# The rows of any SQLite database.
-
-WRITTEN_TABLE = (
-    r"""(?i)\b(?:INTO|DELETE\s+FROM|UPDATE(?:\s+OR\s+\w+)?)\s+["'`\[]?(\w+)"""  # in a trigger's body
-)
-
-
-@contextmanager
-def read_only(path: Path) -> Iterator[sqlite3.Connection]:
-    """Open a user's database with no lock and no write. One with a log is copied, to take that in."""
-    import shutil
-    import tempfile
-
-    if not (sqlite3 := optional_module("sqlite3")):
-        raise Unreadable("this Python has no sqlite3", UNAVAILABLE)
-    logs = [
-        log for suffix in LOG_SUFFIXES if (log := Path(f"{path}{suffix}")).is_file() and log.stat().st_size
-    ]
-    try:
-        with ExitStack() as stack:
-            if logs:
-                folder = stack.enter_context(tempfile.TemporaryDirectory())
-                path, *_ = [Path(shutil.copyfile(file, Path(folder, file.name))) for file in (path, *logs)]
-            yield stack.enter_context(connect(path, "" if logs else "?mode=ro&immutable=1"))
-    except (sqlite3.Error, CannotClean):
-        raise Unreadable("SQLite cannot read it") from None
-
-
-class SqlDatabase(RecordContainer):
-    record_kind = "row"
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        with open_database(path) as db:
-            self.libraries = [kind(path) for kind in kinds_of_database(db)[:-1]]
-            self.stores = table_owners(db)
-        self.indexed: dict[str, str] = {}  # a full-text index -> the table with its text
-
-    def store_of(self, table: str) -> str:
-        return self.stores.get(table) or self.stores[""]
-
-    def rows_in(self, schema: Schema, tables: Collection[str]) -> Iterator[StoredRecord]:
-        """Without those that only a deleted record had, which have a cause and a remedy of their own."""
-        self.indexed = {index.name: index.content for index in full_text_indexes(schema.db)}
-        for table in schema.tables.values():
-            if table.name in tables or (table.is_virtual and f"{table.name}_content" in tables):
-                with open_database(self.path) as db:
-                    dead = {str(id) for store in self.libraries for id in store.dead_in(db, table.name)}
-                for row in (row for row in table.rows() if row.id not in dead):
-                    cells = ((column, cell) for column, cell in row.cells.items() if cell is not None)
-                    yield StoredRecord(row.table, row.id, record_text(cells), "", row)
-
-    def explains(self, place: Place, tables: set[str]) -> bool:
-        table = str(place.table)
-        if place.region == INDEX:
-            return self.indexed.get(table) in tables
-        is_text_of_index = table.removesuffix("_content") in tables & self.indexed.keys()
-        return place.region == LIVE_ROW and not place.role and (table in tables or is_text_of_index)
-
-    def survivors(self, chosen: Chosen) -> Iterator[tuple[str, Any]]:
-        """The schema and all stored rows. `delete` checks the full-text indexes."""
-        with connect(self.path) as db:
-            schema = Schema(db)
-            conditions = chosen_conditions(schema, chosen)
-            yield from (
-                ("the schema", row) for row in db.execute("SELECT type, name, sql FROM sqlite_master")
-            )
-            indexes = full_text_indexes(db)
-            shadows = {name for index in indexes for name in (*index.shadows, f"{index.name}_docsize")}
-            for table in (
-                name for name, sql in schema.sql.items() if not module_of(sql) and name not in shadows
-            ):
-                rows = stored_rows(db, table, f"NOT ({conditions.get(table, '0')})")
-                yield from ((f"table {table}", row) for row in rows)
-
-    def delete(self, chosen: Chosen, work: Path) -> Iterator[str]:
-        """A trigger could copy the rows elsewhere, or delete others. Only those that keep an index run."""
-        with connect(self.path) as db:
-            schema, indexes = Schema(db), full_text_indexes(db)
-            conditions = chosen_conditions(schema, chosen)
-            external = [index for index in indexes if index.content not in ("", index.name)]
-            fed = {index.name.lower() for index in indexes if index not in external}
-            before = {index: indexed_rows(index, schema) for index in indexes}
-            may_lose = {index: set(chosen.get(index.name, ())) for index in indexes}
-            db.execute("BEGIN")
-            silenced = silence_triggers(db, fed)
-            for index in external:
-                may_lose[index] = unindex(index, schema, conditions, before[index])
-            for table, condition in conditions.items():
-                db.execute(f"DELETE FROM {sql_name(table)} WHERE {condition}")
-            for sql in silenced:
-                db.execute(sql)
-            by_triggers = sum(map(len, chosen.values()))  # each row may take one entry with it
-            for index in indexes:
-                after = indexed_rows(index, schema)
-                unasked = before[index].keys() - after.keys() - may_lose[index]
-                is_same = after.items() <= before[index].items() and may_lose[index].isdisjoint(after)
-                if not is_same or len(unasked) > (0 if index in external else by_triggers):
-                    raise ProofFailed(f"the removal changed the full-text index {index.name}")
-            db.execute("COMMIT")
-            known = {index.name.lower() for index in indexes}
-            for table, sql in db.execute("SELECT tbl_name, sql FROM sqlite_master WHERE type = 'trigger'"):
-                if table in chosen and re.search(r"(?i)\bDELETE\s+ON\b", sql) and written_by(sql) - known:
-                    yield f"the application's triggers on table {table} were not run"
-
-
-def chosen_conditions(schema: Schema, chosen: Chosen) -> dict[str, str]:
-    """Table -> the chosen rows, in SQL."""
-    conditions = {}
-    for number, (table, ids) in enumerate(chosen.items()):
-        listed = f"temp.erasure_selfcheck_{number}"
-        schema.db.execute(f"CREATE TABLE {listed}(id TEXT PRIMARY KEY)")
-        schema.db.executemany(f"INSERT INTO {listed} VALUES (?)", ([id] for id in ids))
-        conditions[table] = f"{schema.tables[table].id} IN {listed}"
-    return conditions
-
-
-def written_by(trigger: str) -> set[str]:
-    body = re.split(r"(?i)\bBEGIN\b", trigger, maxsplit=1)[-1]
-    return {table.lower() for table in re.findall(WRITTEN_TABLE, body)}
-
-
-def silence_triggers(db: sqlite3.Connection, indexes: set[str]) -> list[str]:
-    """Drop all triggers but those that write only to these indexes. Returns what creates them again."""
-    triggers = db.execute("SELECT name, sql FROM sqlite_master WHERE type = 'trigger'").fetchall()
-    others = {name: sql for name, sql in triggers if not (written_by(sql) and written_by(sql) <= indexes)}
-    for name in others:
-        db.execute(f"DROP TRIGGER {sql_name(name)}")
-    return list(others.values())
-
-
-def indexed_rows(index: FullText, schema: Schema) -> dict[str, int]:
-    """The id of each row in an index, and a hash of its text or its sizes."""
-    suffix = "content" if index.content == index.name else "docsize"
-    if f"{index.name}_{suffix}" not in schema.sql:
-        return {}
-    rows = schema.db.execute(f"SELECT * FROM {sql_name(f'{index.name}_{suffix}')}")
-    return {str(row[0]): hash(row) for row in rows}
-
-
-def unindex(index: FullText, schema: Schema, conditions: dict[str, str], listed: Collection[str]) -> set[str]:
-    """Take rows out of an index whose text is in their table. That has to come before they go."""
-    table = schema.table(index.content)
-    if not table or table.name not in conditions:
-        return set()
-    key = sql_name(table.name, index.option("content_rowid", "rowid"))
-    ids = first_column(schema.db, f"SELECT {key} FROM {sql_name(table.name)} WHERE {conditions[table.name]}")
-    ids = [id for id in ids if str(id) in listed or f"{index.name}_docsize" not in schema.sql]
-    schema.db.executemany(f"DELETE FROM {sql_name(index.name)} WHERE rowid = ?", ([id] for id in ids))
-    return set(map(str, ids))
 
 
 # ==== stores/records/owners =======================================================================
@@ -12148,10 +12004,15 @@ class Dependents:
     """The rows that lead to some chosen rows, and on down each cascade."""
 
     def __init__(
-        self, owners: Owners, chosen: Iterable[SqlRow], is_accepted: Callable[[str, str], bool]
+        self,
+        owners: Owners,
+        chosen: Iterable[RowName],
+        is_accepted: Callable[[str, str], bool] = lambda *_: False,
     ) -> None:
-        self.owners, self.is_accepted = owners, is_accepted
-        self.rows = {(row.table, row.id): row for row in chosen}
+        self.owners, self.is_accepted, ids = owners, is_accepted, defaultdict(set)
+        for table, id in chosen:
+            ids[table].add(id)
+        self.rows = {(t, row.id): row for t in ids for row in owners.tables[t].rows_by_id(ids[t])}
         self.chosen = set(self.rows)
         self.children: dict[RowName, list[tuple[RowName, bool]]] = defaultdict(
             list
@@ -12208,7 +12069,7 @@ class Dependents:
 
     def decide(self) -> tuple[set[RowName], dict[RowName, str]]:
         """All the rows that go, and for each chosen row that stays, why."""
-        vectors, held = self.with_vectors(), dict[RowName, str]()
+        vectors, held = self.with_vectors() if self.chosen else {}, dict[RowName, str]()
         while True:
             going, before = self.cascade(self.chosen - held.keys()), len(held)
             for root in sorted(self.chosen - held.keys()):
@@ -12221,6 +12082,159 @@ class Dependents:
                         held[root] = f"rows of table {table} depend on it"
             if len(held) == before:
                 return going, held
+
+
+# ==== stores/records/database =====================================================================
+# The rows of any SQLite database.
+
+WRITTEN_TABLE = (
+    r"""(?i)\b(?:INTO|DELETE\s+FROM|UPDATE(?:\s+OR\s+\w+)?)\s+["'`\[]?(\w+)"""  # in a trigger's body
+)
+
+
+@contextmanager
+def read_only(path: Path) -> Iterator[sqlite3.Connection]:
+    """Open a user's database with no lock and no write. One with a log is copied, to take that in."""
+    import shutil
+    import tempfile
+
+    if not (sqlite3 := optional_module("sqlite3")):
+        raise Unreadable("this Python has no sqlite3", UNAVAILABLE)
+    logs = [
+        log for suffix in LOG_SUFFIXES if (log := Path(f"{path}{suffix}")).is_file() and log.stat().st_size
+    ]
+    try:
+        with ExitStack() as stack:
+            if logs:
+                folder = stack.enter_context(tempfile.TemporaryDirectory())
+                path, *_ = [Path(shutil.copyfile(file, Path(folder, file.name))) for file in (path, *logs)]
+            yield stack.enter_context(connect(path, "" if logs else "?mode=ro&immutable=1"))
+    except (sqlite3.Error, CannotClean):
+        raise Unreadable("SQLite cannot read it") from None
+
+
+class SqlDatabase(RecordContainer):
+    record_kind = "row"
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        with open_database(path) as db:
+            self.libraries = [kind(path) for kind in kinds_of_database(db)[:-1]]
+            self.stores = table_owners(db)
+        self.indexed: dict[str, str] = {}  # a full-text index -> the table with its text
+
+    def store_of(self, table: str) -> str:
+        return self.stores.get(table) or self.stores[""]
+
+    def rows_in(self, schema: Schema, tables: Collection[str]) -> Iterator[StoredRecord]:
+        """Without those that only a deleted record had, which have a cause and a remedy of their own."""
+        self.indexed = {index.name: index.content for index in full_text_indexes(schema.db)}
+        for table in schema.tables.values():
+            if table.name in tables or (table.is_virtual and f"{table.name}_content" in tables):
+                with open_database(self.path) as db:
+                    dead = {str(id) for store in self.libraries for id in store.dead_in(db, table.name)}
+                for row in (row for row in table.rows() if row.id not in dead):
+                    cells = ((column, cell) for column, cell in row.cells.items() if cell is not None)
+                    yield StoredRecord(row.table, row.id, record_text(cells), "", row)
+
+    def explains(self, place: Place, tables: set[str]) -> bool:
+        table = str(place.table)
+        if place.region == INDEX:
+            return self.indexed.get(table) in tables
+        is_text_of_index = table.removesuffix("_content") in tables & self.indexed.keys()
+        return place.region == LIVE_ROW and not place.role and (table in tables or is_text_of_index)
+
+    def survivors(self, chosen: Chosen) -> Iterator[tuple[str, Any]]:
+        """The schema and all stored rows. `delete` checks the full-text indexes."""
+        with connect(self.path) as db:
+            schema = Schema(db)
+            conditions = chosen_conditions(schema, chosen)
+            yield from (
+                ("the schema", row) for row in db.execute("SELECT type, name, sql FROM sqlite_master")
+            )
+            indexes = full_text_indexes(db)
+            shadows = {name for index in indexes for name in (*index.shadows, f"{index.name}_docsize")}
+            for table in (
+                name for name, sql in schema.sql.items() if not module_of(sql) and name not in shadows
+            ):
+                rows = stored_rows(db, table, f"NOT ({conditions.get(table, '0')})")
+                yield from ((f"table {table}", row) for row in rows)
+
+    def delete(self, chosen: Chosen, work: Path) -> Iterator[str]:
+        """A trigger could copy the rows elsewhere, or delete others. Only those that keep an index run."""
+        with connect(self.path) as db:
+            schema, indexes = Schema(db), full_text_indexes(db)
+            conditions = chosen_conditions(schema, chosen)
+            external = [index for index in indexes if index.content not in ("", index.name)]
+            fed = {index.name.lower() for index in indexes if index not in external}
+            before = {index: indexed_rows(index, schema) for index in indexes}
+            may_lose = {index: set(chosen.get(index.name, ())) for index in indexes}
+            db.execute("BEGIN")
+            silenced = silence_triggers(db, fed)
+            for index in external:
+                may_lose[index] = unindex(index, schema, conditions, before[index])
+            for table, condition in conditions.items():
+                db.execute(f"DELETE FROM {sql_name(table)} WHERE {condition}")
+            for sql in silenced:
+                db.execute(sql)
+            by_triggers = sum(map(len, chosen.values()))  # each row may take one entry with it
+            for index in indexes:
+                after = indexed_rows(index, schema)
+                unasked = before[index].keys() - after.keys() - may_lose[index]
+                is_same = after.items() <= before[index].items() and may_lose[index].isdisjoint(after)
+                if not is_same or len(unasked) > (0 if index in external else by_triggers):
+                    raise ProofFailed(f"the removal changed the full-text index {index.name}")
+            db.execute("COMMIT")
+            known = {index.name.lower() for index in indexes}
+            for table, sql in db.execute("SELECT tbl_name, sql FROM sqlite_master WHERE type = 'trigger'"):
+                if table in chosen and re.search(r"(?i)\bDELETE\s+ON\b", sql) and written_by(sql) - known:
+                    yield f"the application's triggers on table {table} were not run"
+
+
+def chosen_conditions(schema: Schema, chosen: Chosen) -> dict[str, str]:
+    """Table -> the chosen rows, in SQL."""
+    conditions = {}
+    for number, (table, ids) in enumerate(chosen.items()):
+        listed = f"temp.erasure_selfcheck_{number}"
+        schema.db.execute(f"CREATE TABLE {listed}(id TEXT PRIMARY KEY)")
+        schema.db.executemany(f"INSERT INTO {listed} VALUES (?)", ([id] for id in ids))
+        conditions[table] = f"{schema.tables[table].id} IN {listed}"
+    return conditions
+
+
+def written_by(trigger: str) -> set[str]:
+    body = re.split(r"(?i)\bBEGIN\b", trigger, maxsplit=1)[-1]
+    return {table.lower() for table in re.findall(WRITTEN_TABLE, body)}
+
+
+def silence_triggers(db: sqlite3.Connection, indexes: set[str]) -> list[str]:
+    """Drop all triggers but those that write only to these indexes. Returns what creates them again."""
+    triggers = db.execute("SELECT name, sql FROM sqlite_master WHERE type = 'trigger'").fetchall()
+    others = {name: sql for name, sql in triggers if not (written_by(sql) and written_by(sql) <= indexes)}
+    for name in others:
+        db.execute(f"DROP TRIGGER {sql_name(name)}")
+    return list(others.values())
+
+
+def indexed_rows(index: FullText, schema: Schema) -> dict[str, int]:
+    """The id of each row in an index, and a hash of its text or its sizes."""
+    suffix = "content" if index.content == index.name else "docsize"
+    if f"{index.name}_{suffix}" not in schema.sql:
+        return {}
+    rows = schema.db.execute(f"SELECT * FROM {sql_name(f'{index.name}_{suffix}')}")
+    return {str(row[0]): hash(row) for row in rows}
+
+
+def unindex(index: FullText, schema: Schema, conditions: dict[str, str], listed: Collection[str]) -> set[str]:
+    """Take rows out of an index whose text is in their table. That has to come before they go."""
+    table = schema.table(index.content)
+    if not table or table.name not in conditions:
+        return set()
+    key = sql_name(table.name, index.option("content_rowid", "rowid"))
+    ids = first_column(schema.db, f"SELECT {key} FROM {sql_name(table.name)} WHERE {conditions[table.name]}")
+    ids = [id for id in ids if str(id) in listed or f"{index.name}_docsize" not in schema.sql]
+    schema.db.executemany(f"DELETE FROM {sql_name(index.name)} WHERE rowid = ?", ([id] for id in ids))
+    return set(map(str, ids))
 
 
 # ==== stores/records/libraries ====================================================================
@@ -12343,7 +12357,7 @@ class LanceRecords(RecordContainer):
                 yield StoredRecord("", id, record_text(texts), labels)
 
     def explains(self, place: Place, tables: set[str]) -> bool:
-        return place.role == LIVE_FRAGMENT
+        return place.role == LIVE_FRAGMENT or "/_indices/" in f"/{place.file}"
 
     def survivors(self, chosen: Chosen) -> Iterator[tuple[str, Any]]:
         schema = self.table.schema
@@ -12370,12 +12384,14 @@ def nested_text(value: Any) -> str:
 ROTATED = r"(?:[._-][\d_T-]+)?(?:\.gz)?$"  # app.log.1.gz, app.log-20261201
 LOG_NAME = rf"(?i)(?:[._]log|\.out|\.err){ROTATED}|(?:^|/)logs?/"
 JSON_LINES_NAME = rf"(?i)\.(?:jsonl|ndjson){ROTATED}"
+DOCUMENT_OF_DATA = rf"(?i)\.(?:json|xml|ya?ml|html?|sql){ROTATED}"  # no log, also in a folder of logs
 CSV_NAME = rf"(?i)\.[ct]sv{ROTATED}"
 # 2026-12-01T10:00:00, `10.0.0.1 - - [01/Dec/2026:10:00:00`, `INFO:root:`, or a JSON object
 ENTRY_START = re.compile(
     r'(?!\s)(?:.{0,80}?\d\d:\d\d:\d\d|.{0,40}?\b(?:TRACE|DEBUG|INFO|WARN(?:ING)?|ERROR|FATAL|CRITICAL)\b|\{")'
 )
 LONGEST_ENTRY = 200  # lines; more than a traceback has
+MOST_LOOSE_LINES = 20  # that continue an entry without being indented
 
 
 def open_lines(path: Path, mode: str = "r", is_gzip: bool | None = None) -> IO[str]:
@@ -12418,7 +12434,7 @@ class LineFile(RecordContainer):
             number += len(lines)
 
     def caution(self, record: StoredRecord) -> str:
-        return OF_MANY if record.more or holds_many_people(record.data) else ""
+        return OF_MANY if record.more else super().caution(record)
 
     @functools.cached_property
     def aligned(self) -> str:
@@ -12473,6 +12489,18 @@ class LogFile(LineFile):
         if entry:
             yield entry, is_cut
 
+    def caution(self, record: StoredRecord) -> str:
+        """What looks like the rest of an entry may be what the program printed about others."""
+        loose = len(re.findall(rb"[\r\n]\S", record.data))
+        is_mixed = loose > MOST_LOOSE_LINES or (loose and holds_many_people(record.data, 2))
+        return OF_MANY if is_mixed else super().caution(record)
+
+
+class TimedText(LogFile):
+    """Its lines start with a time, but its name is not a log's: it may be read back, as a chat is."""
+
+    is_log = False
+
 
 class CsvFile(LineFile):
     def entries(self) -> Iterator[tuple[list[str], bool]]:
@@ -12499,25 +12527,30 @@ class CsvFile(LineFile):
 
 
 def line_file(path: Path, name: str) -> LineFile | None:
-    """By its name. A log that has no telling name is known by the times that its lines start with."""
-    if not (start := text_start(path)):
+    """By its name, or else by its first lines."""
+    start = text_start(path)
+    first = start.splitlines()[:3]
+    if not start:
         return None
     if re.search(CSV_NAME, name):
         return CsvFile(path)
-    is_log, first = bool(re.search(LOG_NAME, name)), start.splitlines()[:3]
-    if is_log and not re.match(r"\[\s*\{|[\[{]\s*\n|<", start):  # and not one document of JSON or XML
+    is_json_lines = len(first) > 1 and all(line.startswith('{"') for line in first)
+    is_document = re.search(DOCUMENT_OF_DATA, name) and not is_json_lines
+    if re.search(LOG_NAME, name) and not is_document:
         return LogFile(path)
-    if re.search(JSON_LINES_NAME, name) or (first[1:] and all(line.startswith('{"') for line in first)):
+    if is_json_lines or re.search(JSON_LINES_NAME, name):
         return JsonLines(path)
-    return None
+    is_timed = len(first) > 1 and all(map(ENTRY_START.match, first))
+    return TimedText(path) if is_timed and not is_document else None
 
 
 # ==== stores/records/members ======================================================================
 # The members of a JSON file's outermost collection. All other bytes of the file stay as they are.
 
 LARGEST_JSON = 64 << 20  # it is parsed in memory
-FIELD_NAME = r"[^\W\d]+(?:[ /.-][^\W\d]+)*[0-9]?"  # `name`, `created_at`, `docstore/data`; not an id
+FIELD_NAME = r"[^\W\d]+(?:[/.-][^\W\d]+)*[0-9]?"  # `name`, `created_at`, `docstore/data`; not an id
 PACKED_VECTORS = r"[\w+/=-]{64,}"  # as nano-vectordb keeps them, in base64
+PERSON_FIELD = r"(?i)e?-?mail|phone|(?:full|last|user)?_?name|(?:user|customer|owner)(?:_?id)?"
 JSON_SPACE = re.compile(r"[\s\ufeff]*")
 
 
@@ -12608,8 +12641,9 @@ class JsonFile(RecordContainer):
         value, _ = record.more
         inner = [value, *(value.values() if isinstance(value, dict) else ())]
         has_people = any(map(lists_several_people, inner))
-        is_list = has_records(value) and len(value) > 1
-        return OF_MANY if is_list or has_people or holds_many_people(record.data) else ""
+        is_row = record.id.isdigit() and isinstance(value, list) and not has_records(value)
+        is_several = is_collection(value) and len(value) > 1 and not is_row
+        return OF_MANY if is_several or has_people else super().caution(record)
 
     @functools.cache  # noqa: B019
     def aligned(self, table: str) -> str:
@@ -12660,16 +12694,13 @@ def lists_several_people(value: Any) -> bool:
     return any(len({repr(record[key]) for record in records if key in record}) > 1 for key in fields)
 
 
-PERSON_FIELD = r"(?i)e?-?mail|phone|(?:full|last|user)?_?name|(?:user|customer|owner)(?:_?id)?"
-
-
 # ==== stores/records/whole ========================================================================
 # A file or a folder that is one record, such as an upload.
 
 OFFICE_NAME = r"(?i)\.(?:docx|xlsx|pptx|od[tsp]|epub|pages)$"  # zip files that are documents
-DOCUMENT_NAME = (
-    r"(?i)(?:^|/)[^./]*$|\.(?:txt|md|pdf|docx?|odt|rtf|eml|msg|html?|vcf|ics|png|jpe?g|webp|heic)$"
-)
+DOCUMENT_NAME = r"(?i)\.(?:pdf|docx?|odt|rtf|eml|msg|png|jpe?g|webp|heic)$"
+UPLOAD_FOLDER = r"(?i)(?:upload|attachment|document|file|media|input|inbox)[^/]*/"
+TEXT_NAME = r"(?i)(?:^|/)[^./]*$|\.(?:txt|md|html?|vcf|ics)$"
 # zip, gzip, bz2, xz, zstd, LZ4, 7z, RAR, tar
 ARCHIVE_START = rb"(?s)PK\x03\x04|\x1f\x8b|BZh\d|\xfd7zXZ|\(\xb5/\xfd|\x04\"M\x18|7z\xbc\xaf|Rar!|.{257}ustar"
 STORE_FILE_NAME = (
@@ -12678,28 +12709,35 @@ STORE_FILE_NAME = (
 
 
 class WholeFile(RecordContainer):
-    record_kind = "file"
+    """Its one record has its name as its labels."""
 
-    def records(self) -> Iterator[StoredRecord]:
-        yield StoredRecord("", WHOLE_THING, b"")
+    record_kind = "file"
 
     def kind_of(self, record: StoredRecord) -> str:
         return "folder" if self.path.is_dir() else "file"
 
     def caution(self, record: StoredRecord) -> str:
-        """Where its name does not tell whose it is. A graph or a spreadsheet is likely to be everybody's."""
-        is_document = re.search(DOCUMENT_NAME, self.path.name)
-        return "" if is_document and not holds_many_people(file_bytes(self.path, 0, IN_MEMORY)) else OF_MANY
+        """Unless its name tells whose it is. A graph, a spreadsheet or MEMORY.md may be everybody's."""
+        if self.path.is_dir():
+            return ""
+        name, start = record.labels, file_bytes(self.path, 0, IN_MEMORY)
+        is_text = re.search(TEXT_NAME, name) and (b"\0" not in start or start.startswith(b"%PDF-"))
+        is_document = re.search(DOCUMENT_NAME, name) or (is_text and re.search(UPLOAD_FOLDER, name))
+        return "" if is_document and not holds_many_people(start) else OF_MANY
 
     def obstacle(self, record: StoredRecord) -> str:
         if self.path.is_dir():
             return ""
-        if re.match(ARCHIVE_START, file_bytes(self.path, 0, HEAD)) and not re.search(
-            OFFICE_NAME, self.path.name
-        ):
+        name, head = record.labels, file_bytes(self.path, 0, HEAD)
+        if re.match(ARCHIVE_START, head) and not re.search(OFFICE_NAME, name):
             return "it is an archive"
-        is_store = re.search(STORE_FILE_NAME, self.path.as_posix()) or any(stores_marked_by(str(self.path)))
-        return "it is a file of a store" if is_store or store_around(self.path) else ""
+        if (
+            re.search(STORE_FILE_NAME, name)
+            or any(stores_marked_by(str(self.path)))
+            or store_around(self.path)
+        ):
+            return "it is a file of a store"
+        return ""
 
     def explains(self, place: Place, tables: set[str]) -> bool:
         return True
@@ -12716,12 +12754,22 @@ class WholeFile(RecordContainer):
             self.path.unlink()
 
 
-# ==== stores/records/survey =======================================================================
-# Find the records that hold a person, have no owner, or are marked as deleted.
+# ==== stores/records/found ========================================================================
+# What is known of the records that were found, and which kind of container a file is.
 
 CONTAINER_KINDS = {
     kind.__name__: kind
-    for kind in (LogFile, JsonLines, CsvFile, JsonFile, SqlDatabase, ChromaRecords, LanceRecords, WholeFile)
+    for kind in (
+        LogFile,
+        TimedText,
+        JsonLines,
+        CsvFile,
+        JsonFile,
+        SqlDatabase,
+        ChromaRecords,
+        LanceRecords,
+        WholeFile,
+    )
 }
 BY_OWNER = "under their id"  # the `spelling` of a record that is theirs without holding a value of theirs
 MAYBE_ANOTHERS = "the match is inside a longer word"
@@ -12799,26 +12847,54 @@ def container_of(suspect: Suspect) -> RecordContainer | None:
         return None
     if lines := line_file(path, suspect.name):
         return lines
-    is_json = text_start(path).lstrip().startswith(("{", "[")) and not re.search(DOCUMENT_NAME, path.name)
-    return document if is_json and any((document := JsonFile(path)).collections()) else WholeFile(path)
+    if re.search(r"(?i)\.json$", suspect.name) and any((document := JsonFile(path)).collections()):
+        return document
+    return WholeFile(path)
 
+
+def home_of(suspect: Suspect, container: RecordContainer) -> Home:
+    """A Lance table is a folder above the file that had the hit."""
+    depth = len(suspect.path.parts) - len(container.path.parts)
+    name = "/".join(suspect.name.split("/")[: -depth or None]) or "."
+    return Home(name, container.path, type(container).__name__)
+
+
+# ==== stores/records/survey =======================================================================
+# Find the records that hold a person, have no owner, or are marked as deleted.
 
 class Survey:
-    """`telling` are the needles that only one person has: e-mail addresses and ids."""
+    """`telling` maps each needle that only one person has, an e-mail address or an id, to that person."""
 
     def __init__(
         self, matcher: AnyMatcher, needles: Sequence[int], requested: Requested, telling: Mapping[int, int]
     ) -> None:
         self.reader, self.needles = Reader(matcher), needles  # its needle N is the scan's needles[N]
-        self.requested, self.telling = requested, telling  # needle -> person
+        self.requested, self.telling = requested, telling
         self.found: dict[Alike, list[str]] = defaultdict(list)
         self.followed: dict[str, Standing] = {}  # the UUIDs of owners and rows that are lost or requested
         self.claimed: dict[str, int] = {}  # owner -> a needle of the person whose id that is
-        self.with_accounts: list[Home] = []
+        self.with_accounts: set[Home] = set()
         self.containers: dict[Home, RecordContainer] = {}
         self.homes: dict[str, Home] = {}  # by the name of a suspect
         self.uncounted: set[Gap] = set()
         self.unnamed: set[Gap] = set()  # files whose hits stand, but without their records
+
+    def read(self, suspects: Sequence[Suspect], others: Iterable[Suspect]) -> None:
+        """Databases come first: they show whose ids to follow. `others` have a UUID in their name."""
+        opened = []
+        for suspect in suspects:
+            with self.attempt(suspect.name, bool(suspect.store)):
+                opened.append((suspect, container_of(suspect)))
+        databases = [(suspect, one) for suspect, one in opened if isinstance(one, SqlDatabase)]
+        unsettled = [database for database in databases if self.read_database(*database)]
+        for database in unsettled if self.followed else ():
+            self.read_database(*database)
+        for suspect, container in (*opened, *((one, None) for one in others if self.is_followed(one.name))):
+            is_census = bool(self.followed and suspect.store) or self.is_followed(suspect.name)
+            with self.attempt(suspect.name, is_census):
+                self.read_file(suspect, container)
+        self.look_up_labels()
+        self.attribute()
 
     @contextmanager
     def attempt(self, name: str, is_census: bool) -> Iterator[None]:
@@ -12830,140 +12906,111 @@ class Survey:
         ):  # as of gzip
             yield
 
+    def settle(self, suspect: Suspect, container: RecordContainer) -> Home:
+        home = self.homes[suspect.name] = home_of(suspect, container)
+        self.containers[home] = container
+        return home
+
     def searched(self, records: Iterable[StoredRecord]) -> Iterator[tuple[StoredRecord, Hits]]:
         """Those that hold a needle."""
         for batch in batches_of((record, record.data) for record in records):
             for record, seen in self.reader.search_each(batch, set(range(len(self.needles)))):
                 yield record, hits_of((self.needles[needle], place) for needle, place in seen.hits)
 
-    @contextmanager
-    def owners_in(self, home: Home) -> Iterator[Owners]:
-        database = self.containers[home]
-        assert isinstance(database, SqlDatabase)
-        with read_only(home.path) as db:
-            spared = [table for store in database.libraries for table in store.tables]
-            yield Owners(home.name, Schema(db), self.requested, dict(self.followed), spared)
-
-    def read_database(self, home: Home, database: SqlDatabase, tables: set[str]) -> bool:
-        """Returns whether ids of other databases could tell more about it."""
-        with self.owners_in(home) as owners:
-            rows = {}
-            for row, standing in owners.going_rows():
-                rows[row.table, row.id] = Alike(home, row.table, "row", (), standing)
-                primary = row.key(owners.tables[row.table].primary) or ""
-                uuids = (key for key in (standing.owner, primary) if re.fullmatch(UUID, key))
-                self.followed.update(dict.fromkeys(uuids, standing))
-            for record, hits in self.searched(database.rows_in(owners.schema, tables)):
-                rows[record.table, record.id] = Alike(
-                    home, record.table, "row", hits, owners.standing(record.more)
-                )
-            self.claimed.update(owners.needles)
-            _, held = dependents_of(owners, [name for name, alike in rows.items() if alike.removal]).decide()
-            for alike in [alike for alike in self.found if alike.home == home]:
-                del self.found[alike]
-            for name, alike in rows.items():
-                self.found[alike._replace(obstacle=held.get(name, ""))].append(name[1])
-            if owners.schema.accounts and home not in self.with_accounts:
-                self.with_accounts.append(home)
-            return bool(owners.schema.links_to[""])
-
-    def note(self, home: Home, record: StoredRecord, hits: Hits, is_named: bool = False) -> None:
-        """`is_named` is for a file whose name tells whose it is."""
-        container = self.containers[home]
-        standing = Standing(caution="" if is_named else container.caution(record))
-        kind, obstacle = container.kind_of(record), container.obstacle(record)
-        self.found[Alike(home, record.table, kind, hits, standing, obstacle, uuids_in(record.labels))].append(
-            record.id
-        )
-
     def is_followed(self, labels: str) -> bool:
         return bool(self.followed) and any(uuid in self.followed for uuid in uuids_in(labels))
 
-    def read_container(self, home: Home, has_hits: bool) -> None:
-        container, going = self.containers[home], {}
+    @contextmanager
+    def owners_in(self, home: Home) -> Iterator[Owners]:
+        spared = [table for store in SqlDatabase(home.path).libraries for table in store.tables]
+        with read_only(home.path) as db:
+            yield Owners(home.name, Schema(db), self.requested, dict(self.followed), spared)
 
-        def records() -> Iterator[StoredRecord]:
+    def read_database(self, suspect: Suspect, database: SqlDatabase) -> bool:
+        """Returns whether it has owners but no table of them, so that other databases may tell more."""
+        home, rows = self.settle(suspect, database), {}
+        tables = {str(place.table) for _, place in suspect.hits if place.region == LIVE_ROW}
+        with self.attempt(suspect.name, bool(suspect.store)), self.owners_in(home) as owners:
+            for row, standing in owners.going_rows():
+                rows[row.table, row.id] = Alike(home, row.table, "row", (), standing)
+                keys = (standing.owner, row.key(owners.tables[row.table].primary) or "")
+                self.followed.update((key, standing) for key in keys if re.fullmatch(UUID, key))
+            for record, hits in self.searched(database.rows_in(owners.schema, tables)):
+                standing = owners.standing(record.more).with_caution(database.caution(record))
+                rows[record.table, record.id] = Alike(home, record.table, "row", hits, standing)
+            _, held = Dependents(owners, [name for name, alike in rows.items() if alike.removal]).decide()
+            for alike in [alike for alike in self.found if alike.home == home]:  # of its first reading
+                del self.found[alike]
+            for (table, id), alike in rows.items():
+                self.found[alike._replace(obstacle=held.get((table, id), ""))].append(id)
+            self.claimed.update(owners.needles)
+            if owners.schema.accounts:
+                self.with_accounts.add(home)
+            return bool(owners.schema.links_to[""])
+        return False
+
+    def read_file(self, suspect: Suspect, container: RecordContainer | None) -> None:
+        """One that is named for a person or a lost id is one record, whatever it holds."""
+        names = hits_of(hit for hit in suspect.hits if hit[1].region == FILE_NAME)
+        is_followed = self.is_followed(suspect.name)
+        is_named = is_followed or any(INSIDE_WORD not in spelling for _, spelling in names)
+        if is_named or isinstance(container, WholeFile):
+            file, record = WholeFile(suspect.path), StoredRecord("", WHOLE_THING, b"", suspect.name)
+            if not file.obstacle(record):
+                alike = self.alike(self.settle(suspect, file), record, hits_of(suspect.hits))
+                self.found[alike._replace(standing=Standing()) if is_named else alike].append(record.id)
+                return
+            if is_followed:  # it cannot go, but it counts
+                self.containers[home := home_of(suspect, file)] = file
+                self.found[self.alike(home, record, ())].append(record.id)
+        if (
+            container
+            and not isinstance(container, (SqlDatabase, WholeFile))
+            and (suspect.hits or self.followed)
+        ):
+            is_new = home_of(suspect, container) not in self.containers
+            home = self.settle(suspect, container)
+            if is_new:
+                self.found.update(self.records_in(home, bool(suspect.hits)))
+
+    def alike(self, home: Home, record: StoredRecord, hits: Hits) -> Alike:
+        container = self.containers[home]
+        standing, obstacle = Standing(caution=container.caution(record)), container.obstacle(record)
+        kind = container.kind_of(record)
+        return Alike(home, record.table, kind, hits, standing, obstacle, uuids_in(record.labels))
+
+    def records_in(self, home: Home, has_hits: bool) -> dict[Alike, list[str]]:
+        """All of them or, after an error, none: half a list would pass for a whole one."""
+        container, found, followed = self.containers[home], defaultdict(list), {}
+
+        def to_search() -> Iterator[StoredRecord]:
             for record in container.records():
                 if container.follows_ids and self.is_followed(record.labels):
-                    going[record.table, record.id] = record._replace(data=b"")
+                    followed[record.table, record.id] = self.alike(home, record, ())
                 if has_hits:
                     yield record
 
-        try:
-            for record, hits in self.searched(records()):
-                self.note(home, record, hits)
-                going.pop((record.table, record.id), None)
-        except BaseException:  # half a list would pass for a whole one
-            self.found = defaultdict(
-                list, {alike: ids for alike, ids in self.found.items() if alike.home != home}
-            )
-            raise
-        for record in going.values():
-            self.note(home, record, ())
-
-    def read_whole(self, suspect: Suspect, is_named: bool) -> bool:
-        """Returns whether the file is a record. An archive or a file of a store is one only to be counted."""
-        home, record = (
-            Home(suspect.name, suspect.path, "WholeFile"),
-            StoredRecord("", WHOLE_THING, b"", suspect.name),
-        )
-        is_record = not (file := home.open()).obstacle(record)
-        if is_record or self.is_followed(suspect.name):
-            self.containers[home], self.homes[suspect.name] = file, home
-            self.note(home, record, hits_of(suspect.hits) if is_record else (), is_named)
-        return is_record
-
-    def read(self, suspects: Sequence[Suspect], others: Iterable[Suspect]) -> None:
-        """`others` are the files and folders with a UUID in their name."""
-        opened = []
-        for suspect in suspects:
-            with self.attempt(suspect.name, bool(suspect.store)):
-                opened.append((suspect, container_of(suspect)))
-        self.read_databases([(suspect, c) for suspect, c in opened if isinstance(c, SqlDatabase)])
-        opened += [(one, None) for one in others if self.is_followed(one.name)]
-        for suspect, container in opened:
-            is_followed = self.is_followed(suspect.name)
-            names = hits_of(hit for hit in suspect.hits if hit[1].region == FILE_NAME)
-            is_named = is_followed or any(INSIDE_WORD not in spelling for _, spelling in names)
-            with self.attempt(suspect.name, is_followed or bool(suspect.store and self.followed)):
-                if (is_named or isinstance(container, WholeFile)) and self.read_whole(suspect, is_named):
-                    continue
-                if container and not isinstance(container, (SqlDatabase, WholeFile)):
-                    home = self.homes[suspect.name] = home_of(suspect, container)
-                    if home not in self.containers and (suspect.hits or self.followed):
-                        self.containers[home] = container
-                        self.read_container(home, bool(suspect.hits))
-        self.look_up_labels()
-        self.attribute()
-
-    def read_databases(self, databases: Sequence[tuple[Suspect, SqlDatabase]]) -> None:
-        """One without a table of users is read again, once the others have shown whose ids are lost."""
-        for is_again in (False, True):
-            unsettled = []
-            for suspect, database in databases if self.followed or not is_again else ():
-                home = self.homes[suspect.name] = home_of(suspect, database)
-                self.containers[home] = database
-                tables = {str(place.table) for _, place in suspect.hits if place.region == LIVE_ROW}
-                with self.attempt(suspect.name, bool(suspect.store)):
-                    if self.read_database(home, database, tables):
-                        unsettled.append((suspect, database))
-            databases = unsettled
+        for record, hits in self.searched(to_search()):
+            found[self.alike(home, record, hits)].append(record.id)
+            followed.pop((record.table, record.id), None)
+        for (_, id), alike in followed.items():
+            found[alike].append(id)
+        return found
 
     def look_up_labels(self) -> None:
-        """A record is whoever's the ids in its name and metadata are."""
+        """A record is whoever's the ids in its labels are. An id that one database lost, another may have."""
         standings = defaultdict(list, {uuid: [standing] for uuid, standing in self.followed.items()})
-        unknown = {uuid for alike in self.found for uuid in alike.uuids} - self.followed.keys()
-        for home in self.with_accounts if unknown else ():
+        uuids = {uuid for alike in self.found for uuid in alike.uuids}
+        for home in sorted(self.with_accounts) if uuids else ():
             with self.attempt(home.name, True), self.owners_in(home) as owners:
-                for uuid in unknown:
+                for uuid in uuids:
                     standings[uuid] += owners.standing_of_id(uuid)
 
         def settled(alike: Alike) -> Alike:
             told = joint_standing(standing for uuid in alike.uuids for standing in standings[uuid])
-            told = told._replace(caution=told.caution or alike.standing.caution)
-            return alike._replace(standing=told, uuids=()) if alike.uuids else alike
+            return alike._replace(standing=told.with_caution(alike.standing.caution), uuids=())
 
-        self.change_each(settled)
+        self.change_each(lambda alike: settled(alike) if alike.uuids else alike)
 
     def attribute(self) -> None:
         """Where the records of a lost owner hold the address or id of one person, all of them are theirs."""
@@ -12987,24 +13034,6 @@ class Survey:
         found, self.found = self.found, defaultdict(list)
         for alike, ids in found.items():
             self.found[change(alike)] += ids
-
-
-def home_of(suspect: Suspect, container: RecordContainer) -> Home:
-    """A Lance table is a folder above the file that had the hit."""
-    depth = len(suspect.path.parts) - len(container.path.parts)
-    name = "/".join(suspect.name.split("/")[: -depth or None]) or "."
-    return Home(name, container.path, type(container).__name__)
-
-
-def dependents_of(
-    owners: Owners, names: Iterable[RowName], is_accepted: Callable[[str, str], bool] = lambda *_: False
-) -> Dependents:
-    ids, rows = defaultdict(set), list[SqlRow]()
-    for table, id in names:
-        ids[table].add(id)
-    for table in ids:
-        rows += owners.tables[table].rows_by_id(ids[table])
-    return Dependents(owners, rows, is_accepted)
 
 
 # ==== stores/records/choice =======================================================================
@@ -13099,7 +13128,7 @@ class Choice:
     def follow_cascades(self, home: Home) -> None:
         chosen = self.names(home)
         with self.survey.owners_in(home) as owners:
-            going, held = dependents_of(owners, chosen, lambda *name: self.is_accepted(home, *name)).decide()
+            going, held = Dependents(owners, chosen, lambda *name: self.is_accepted(home, *name)).decide()
         for alike in [alike for alike in self.going if alike.home == home]:
             self.hold(alike, lambda id: held.get((alike.table, id)))  # noqa: B023
         for table, id in sorted(going - chosen):
@@ -17284,8 +17313,8 @@ class ChoiceService(SurveyService):
         def refusal(home: Home) -> str:
             if not home.path.is_relative_to(source):
                 return "it lies outside SOURCE, behind a link"
-            if home.path.relative_to(source).as_posix() != home.name and os.path.islink(source / home.name):
-                return "it is a link; name what it leads to"
+            if home.container == WholeFile.__name__ and home.path != source / home.name:
+                return "it is reached through a link, and may have other names"
             roots = (str(path) for path in (home.path, home.path.parent) if str(path) in refused)
             return next((f"its store is left unchanged: {refused[root]}" for root in roots), "")
 

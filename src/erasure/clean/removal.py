@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -20,7 +19,8 @@ from ..scan.search import Search
 from ..scan.workers import read_roots
 from ..stores.records.base import WHOLE_THING
 from ..stores.records.choice import Batch, Choice
-from ..stores.records.survey import Home
+from ..stores.records.found import Home
+from ..stores.records.whole import WholeFile
 from ..stores.sqlite.store import SQLiteStore, has_database
 from .copy import Copy, differences, remove_tree, stamps_in
 from .plan import CLEANED, PLANNED, Unit, owned_files
@@ -38,8 +38,8 @@ class ChoiceService(SurveyService):
         def refusal(home: Home) -> str:
             if not home.path.is_relative_to(source):
                 return "it lies outside SOURCE, behind a link"
-            if home.path.relative_to(source).as_posix() != home.name and os.path.islink(source / home.name):
-                return "it is a link; name what it leads to"
+            if home.container == WholeFile.__name__ and home.path != source / home.name:
+                return "it is reached through a link, and may have other names"
             roots = (str(path) for path in (home.path, home.path.parent) if str(path) in refused)
             return next((f"its store is left unchanged: {refused[root]}" for root in roots), "")
 

@@ -21,8 +21,9 @@ from ..stores.base import Count
 from ..stores.chroma.files import CHROMA_DATABASE
 from ..stores.explain import cause_at
 from ..stores.records.base import UUID, id_text
+from ..stores.records.found import Alike, Home, Suspect
 from ..stores.records.owners import kind_of_person
-from ..stores.records.survey import Alike, Home, Survey, Suspect
+from ..stores.records.survey import Survey
 from ..stores.sqlite.owned import OWNED_ROWS
 from .search import Search
 from .workers import NUMPY_FROM, ScanPool

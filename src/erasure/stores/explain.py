@@ -24,6 +24,7 @@ from ..read.files import WHOLE, Share, read_group, read_names
 from ..read.listing import Entry, Listing
 from ..read.reader import Reader
 from .base import Cause, Count, Store
+from .lance.history import OLD_VERSION
 from .records.base import RECORD_CAUSES
 from .sqlite.store import SQLiteStore, has_database
 from .table import CAUSES, STORE_HINTS, STORE_KINDS, STORES, store_around, stores_marked_by
@@ -162,7 +163,9 @@ def scan_findings(
 
     def finding(place: Place, cause: Cause | None) -> Finding:
         if cause and cause.also_live:
-            if deleted.get((place.root, cause.id)) == 0:  # the census looked, and saw nothing deleted
+            # An old version may hold a row that was moved to another file, and deleted only there.
+            is_gone = place.role == OLD_VERSION and (place.store, place.root) not in with_live_row
+            if deleted.get((place.root, cause.id)) == 0 and not is_gone:  # the census saw nothing deleted
                 return replace(finding_at(place, None, show), live=True)
             shown = STORE_KINDS[place.store].shows_live or deleted[place.root, cause.id]
             cause = cause if shown and (place.store, place.root) not in with_live_row else None

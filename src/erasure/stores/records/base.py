@@ -50,6 +50,10 @@ class Standing(NamedTuple):
     def is_lost(self) -> bool:
         return self.state in (OWNERLESS, MARKED_DELETED)
 
+    def with_caution(self, caution: str) -> Standing:
+        """For what a record holds. That is no reason to keep one whose owner goes."""
+        return self if self.state or self.caution else self._replace(caution=caution)
+
 
 def joint_standing(standings: Iterable[Standing]) -> Standing:
     """Of a record with several owners. An account that stays counts for more than a row that is gone."""
@@ -75,8 +79,9 @@ def uuids_in(text: str) -> tuple[str, ...]:
     return tuple(sorted({id_text(found) for found in re.findall(UUID, text)}))
 
 
-def holds_many_people(data: bytes) -> bool:
-    return data.count(b"@") >= MANY_ADDRESSES and len(set(re.findall(ANY_ADDRESS, data))) >= MANY_ADDRESSES
+def holds_many_people(data: bytes, many: int = MANY_ADDRESSES) -> bool:
+    """By the e-mail addresses in it."""
+    return data.count(b"@") >= many and len(set(re.findall(ANY_ADDRESS, data.lower()))) >= many
 
 
 def vectors_beside(path: Path) -> str:
@@ -112,7 +117,7 @@ class RecordContainer:
 
     def caution(self, record: StoredRecord) -> str:
         """Why it goes only where a PLACE names its RECORD."""
-        return ""
+        return OF_MANY if holds_many_people(record.data) else ""
 
     def obstacle(self, record: StoredRecord) -> str:
         """Why it cannot go at all."""

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from ...model.patterns import PlacePattern
 from ...model.results import BY_RECORD
-from .survey import BY_OWNER, Alike, Home, Survey, dependents_of
+from .dependents import Dependents
+from .found import BY_OWNER, Alike, Home
+from .survey import Survey
 
 
 class Batch(NamedTuple):
@@ -100,7 +102,7 @@ class Choice:
     def follow_cascades(self, home: Home) -> None:
         chosen = self.names(home)
         with self.survey.owners_in(home) as owners:
-            going, held = dependents_of(owners, chosen, lambda *name: self.is_accepted(home, *name)).decide()
+            going, held = Dependents(owners, chosen, lambda *name: self.is_accepted(home, *name)).decide()
         for alike in [alike for alike in self.going if alike.home == home]:
             self.hold(alike, lambda id: held.get((alike.table, id)))  # noqa: B023
         for table, id in sorted(going - chosen):

@@ -18,10 +18,15 @@ class Dependents:
     """The rows that lead to some chosen rows, and on down each cascade."""
 
     def __init__(
-        self, owners: Owners, chosen: Iterable[SqlRow], is_accepted: Callable[[str, str], bool]
+        self,
+        owners: Owners,
+        chosen: Iterable[RowName],
+        is_accepted: Callable[[str, str], bool] = lambda *_: False,
     ) -> None:
-        self.owners, self.is_accepted = owners, is_accepted
-        self.rows = {(row.table, row.id): row for row in chosen}
+        self.owners, self.is_accepted, ids = owners, is_accepted, defaultdict(set)
+        for table, id in chosen:
+            ids[table].add(id)
+        self.rows = {(t, row.id): row for t in ids for row in owners.tables[t].rows_by_id(ids[t])}
         self.chosen = set(self.rows)
         self.children: dict[RowName, list[tuple[RowName, bool]]] = defaultdict(
             list
@@ -78,7 +83,7 @@ class Dependents:
 
     def decide(self) -> tuple[set[RowName], dict[RowName, str]]:
         """All the rows that go, and for each chosen row that stays, why."""
-        vectors, held = self.with_vectors(), dict[RowName, str]()
+        vectors, held = self.with_vectors() if self.chosen else {}, dict[RowName, str]()
         while True:
             going, before = self.cascade(self.chosen - held.keys()), len(held)
             for root in sorted(self.chosen - held.keys()):

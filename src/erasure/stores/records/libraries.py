@@ -135,7 +135,7 @@ class LanceRecords(RecordContainer):
                 yield StoredRecord("", id, record_text(texts), labels)
 
     def explains(self, place: Place, tables: set[str]) -> bool:
-        return place.role == LIVE_FRAGMENT
+        return place.role == LIVE_FRAGMENT or "/_indices/" in f"/{place.file}"
 
     def survivors(self, chosen: Chosen) -> Iterator[tuple[str, Any]]:
         schema = self.table.schema

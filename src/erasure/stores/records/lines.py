@@ -16,12 +16,14 @@ from .base import OF_MANY, Chosen, RecordContainer, StoredRecord, holds_many_peo
 ROTATED = r"(?:[._-][\d_T-]+)?(?:\.gz)?$"  # app.log.1.gz, app.log-20261201
 LOG_NAME = rf"(?i)(?:[._]log|\.out|\.err){ROTATED}|(?:^|/)logs?/"
 JSON_LINES_NAME = rf"(?i)\.(?:jsonl|ndjson){ROTATED}"
+DOCUMENT_OF_DATA = rf"(?i)\.(?:json|xml|ya?ml|html?|sql){ROTATED}"  # no log, also in a folder of logs
 CSV_NAME = rf"(?i)\.[ct]sv{ROTATED}"
 # 2026-12-01T10:00:00, `10.0.0.1 - - [01/Dec/2026:10:00:00`, `INFO:root:`, or a JSON object
 ENTRY_START = re.compile(
     r'(?!\s)(?:.{0,80}?\d\d:\d\d:\d\d|.{0,40}?\b(?:TRACE|DEBUG|INFO|WARN(?:ING)?|ERROR|FATAL|CRITICAL)\b|\{")'
 )
 LONGEST_ENTRY = 200  # lines; more than a traceback has
+MOST_LOOSE_LINES = 20  # that continue an entry without being indented
 
 
 def open_lines(path: Path, mode: str = "r", is_gzip: bool | None = None) -> IO[str]:
@@ -64,7 +66,7 @@ class LineFile(RecordContainer):
             number += len(lines)
 
     def caution(self, record: StoredRecord) -> str:
-        return OF_MANY if record.more or holds_many_people(record.data) else ""
+        return OF_MANY if record.more else super().caution(record)
 
     @functools.cached_property
     def aligned(self) -> str:
@@ -119,6 +121,18 @@ class LogFile(LineFile):
         if entry:
             yield entry, is_cut
 
+    def caution(self, record: StoredRecord) -> str:
+        """What looks like the rest of an entry may be what the program printed about others."""
+        loose = len(re.findall(rb"[\r\n]\S", record.data))
+        is_mixed = loose > MOST_LOOSE_LINES or (loose and holds_many_people(record.data, 2))
+        return OF_MANY if is_mixed else super().caution(record)
+
+
+class TimedText(LogFile):
+    """Its lines start with a time, but its name is not a log's: it may be read back, as a chat is."""
+
+    is_log = False
+
 
 class CsvFile(LineFile):
     def entries(self) -> Iterator[tuple[list[str], bool]]:
@@ -145,14 +159,18 @@ class CsvFile(LineFile):
 
 
 def line_file(path: Path, name: str) -> LineFile | None:
-    """By its name. A log that has no telling name is known by the times that its lines start with."""
-    if not (start := text_start(path)):
+    """By its name, or else by its first lines."""
+    start = text_start(path)
+    first = start.splitlines()[:3]
+    if not start:
         return None
     if re.search(CSV_NAME, name):
         return CsvFile(path)
-    is_log, first = bool(re.search(LOG_NAME, name)), start.splitlines()[:3]
-    if is_log and not re.match(r"\[\s*\{|[\[{]\s*\n|<", start):  # and not one document of JSON or XML
+    is_json_lines = len(first) > 1 and all(line.startswith('{"') for line in first)
+    is_document = re.search(DOCUMENT_OF_DATA, name) and not is_json_lines
+    if re.search(LOG_NAME, name) and not is_document:
         return LogFile(path)
-    if re.search(JSON_LINES_NAME, name) or (first[1:] and all(line.startswith('{"') for line in first)):
+    if is_json_lines or re.search(JSON_LINES_NAME, name):
         return JsonLines(path)
-    return None
+    is_timed = len(first) > 1 and all(map(ENTRY_START.match, first))
+    return TimedText(path) if is_timed and not is_document else None

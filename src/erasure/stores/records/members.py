@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 
 from ...formats.binary import file_bytes
 from ...model.errors import PAST_LIMIT, Unreadable
-from .base import OF_MANY, Chosen, RecordContainer, StoredRecord, holds_many_people, vectors_beside
+from .base import OF_MANY, Chosen, RecordContainer, StoredRecord, vectors_beside
 
 LARGEST_JSON = 64 << 20  # it is parsed in memory
-FIELD_NAME = r"[^\W\d]+(?:[ /.-][^\W\d]+)*[0-9]?"  # `name`, `created_at`, `docstore/data`; not an id
+FIELD_NAME = r"[^\W\d]+(?:[/.-][^\W\d]+)*[0-9]?"  # `name`, `created_at`, `docstore/data`; not an id
 PACKED_VECTORS = r"[\w+/=-]{64,}"  # as nano-vectordb keeps them, in base64
+PERSON_FIELD = r"(?i)e?-?mail|phone|(?:full|last|user)?_?name|(?:user|customer|owner)(?:_?id)?"
 JSON_SPACE = re.compile(r"[\s\ufeff]*")
 
 
@@ -107,8 +108,9 @@ class JsonFile(RecordContainer):
         value, _ = record.more
         inner = [value, *(value.values() if isinstance(value, dict) else ())]
         has_people = any(map(lists_several_people, inner))
-        is_list = has_records(value) and len(value) > 1
-        return OF_MANY if is_list or has_people or holds_many_people(record.data) else ""
+        is_row = record.id.isdigit() and isinstance(value, list) and not has_records(value)
+        is_several = is_collection(value) and len(value) > 1 and not is_row
+        return OF_MANY if is_several or has_people else super().caution(record)
 
     @functools.cache  # noqa: B019
     def aligned(self, table: str) -> str:
@@ -157,6 +159,3 @@ def lists_several_people(value: Any) -> bool:
     records = [item for item in items_of(value) if isinstance(item, dict)] if has_records(value) else []
     fields = {key for record in records for key in record if re.fullmatch(PERSON_FIELD, key)}
     return any(len({repr(record[key]) for record in records if key in record}) > 1 for key in fields)
-
-
-PERSON_FIELD = r"(?i)e?-?mail|phone|(?:full|last|user)?_?name|(?:user|customer|owner)(?:_?id)?"

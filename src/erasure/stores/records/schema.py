@@ -91,8 +91,10 @@ class SqlTable:
         return self.rows(f"{name}({arguments})")
 
     def rows_with(self, columns: Sequence[str], keys: Collection[str | None]) -> Iterator[SqlRow]:
-        cells = ", ".join(map(sql_name, columns))
-        return self.rows_if(lambda *cells: key_of(cells) in keys, cells) if keys else iter(())
+        """Most often there are none, which SQLite's list of the distinct values shows sooner."""
+        if not keys or not any(key_of(cells) in keys for cells in self.db.execute(self.select(columns))):
+            return iter(())
+        return self.rows_if(lambda *cells: key_of(cells) in keys, ", ".join(map(sql_name, columns)))
 
     def rows_by_id(self, ids: Collection[str]) -> Iterator[SqlRow]:
         return self.rows_if(ids.__contains__, self.id)
