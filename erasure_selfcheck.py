@@ -5760,9 +5760,9 @@ class Listing:
 
     def changes(self) -> set[Gap]:
         """Walk again, and name the files that came, went or changed."""
-        changed = set(self.files)
+        changed = {entry._replace(used=0) for entry in self.files}  # that moves as a fresh copy is flushed
         for entry in self.walk():
-            changed ^= {entry}
+            changed ^= {entry._replace(used=0)}
         reason = "it changed while being read; stop the writer, or scan a snapshot"
         return {
             Gap(entry.name, UNAVAILABLE, reason) for entry in changed if not entry.name.endswith("-shm")

@@ -40,9 +40,10 @@ def contents(folder):
 def test_a_chat_application_ends_without_her_and_without_the_nameless(tmp_path):
     """User 1 stays. User 2 is her, and nothing says who user 3 was."""
     data = tmp_path / "data"
+    rows = ", ".join(f"('{uid(n + 20)}', '{uid(n)}', 'case {n}')" for n in (1, 2, 3))
     build(data, f"""CREATE TABLE user(id PRIMARY KEY); INSERT INTO user VALUES ('{uid(1)}');
-        CREATE TABLE memory(id PRIMARY KEY, user_id, content); CREATE TABLE file(id PRIMARY KEY, user_id, data);
-        INSERT INTO memory VALUES {', '.join(f"('{uid(n + 20)}', '{uid(n)}', 'case {n}')" for n in (1, 2, 3))};
+        CREATE TABLE memory(id PRIMARY KEY, user_id, content); INSERT INTO memory VALUES {rows};
+        CREATE TABLE file(id PRIMARY KEY, user_id, data);
         INSERT INTO file VALUES ('{uid(12)}', '{uid(2)}', '{HER_MAIL}')""")  # fmt: skip
     write(data, f"uploads/{uid(12)}_claim.txt", "diabetes")
     memories = {f"user-memory-{uid(n)}": [(f"m{n}", f"case {n}", None)] for n in (1, 2, 3)}

@@ -38,11 +38,27 @@ SAFE, MAY, BY_RECORD = es.SAFE_TO_REMOVE, es.REMOVABLE, es.BY_RECORD
 CHATS = table("chats", "id INTEGER PRIMARY KEY, user_id", "1, 1", "2, 9")
 # A database -> the rowids of its table `notes` that are counted, and what --remove can do with them.
 CENSUS = {
-    "owner": (USERS + notes("user_id", "1", "9", "NULL", "''", "0", "-1", "'system'", "'1'", "1.0"), {2: SAFE}),
+    "owner": (
+        USERS + notes("user_id", "1", "9", "NULL", "''", "0", "-1", "'system'", "'1'", "1.0"),
+        {2: SAFE},
+    ),
     "camel": (table("auth_user", "id", "1") + notes("userId", "1", "9"), {2: SAFE}),
     "owner_id": (USERS + notes("owner_id", "1", "9"), {2: SAFE}),
-    "uuid": (accounts(f"'{uid(1)}'") + notes("user_id", f"'{uid(1).upper()}'", f"x'{uid(1).replace('-', '')}'", f"'shared-{uid(3)}'", f"'{uid(2)}'"), {4: SAFE}),
-    "by address": (accounts("'ann'", "'bo'") + notes("user_id", "'ann'", "'BO'", "'u1@x.org'", "'cy'", "'guest'"), {4: SAFE}),
+    "uuid": (
+        accounts(f"'{uid(1)}'")
+        + notes(
+            "user_id",
+            f"'{uid(1).upper()}'",
+            f"x'{uid(1).replace('-', '')}'",
+            f"'shared-{uid(3)}'",
+            f"'{uid(2)}'",
+        ),
+        {4: SAFE},
+    ),
+    "by address": (
+        accounts("'ann'", "'bo'") + notes("user_id", "'ann'", "'BO'", "'u1@x.org'", "'cy'", "'guest'"),
+        {4: SAFE},
+    ),
     "elsewhere": (USERS + notes("user_id", "555", "556"), {1: BY_RECORD, 2: BY_RECORD}),
     "no users": (notes("user_id", "1", "9"), {}),
     "join table": (table("group_user", "id, user_id", "1, 5") + notes("user_id", "1", "9"), {}),
@@ -51,19 +67,46 @@ CENSUS = {
     "set null": (CHATS + notes("c REFERENCES chats ON DELETE SET NULL", "1", "7"), {}),
     "undeclared": (CHATS + notes("chat_id", "1", "7"), {}),
     "inherited": (USERS + CHATS + notes("chat_id", "1", "2"), {2: MAY}),
-    "has an owner": (USERS + CHATS + notes("user_id, c REFERENCES chats ON DELETE CASCADE", "1, 7", "1, 2", "9, 1"), {3: SAFE}),
+    "has an owner": (
+        USERS + CHATS + notes("user_id, c REFERENCES chats ON DELETE CASCADE", "1, 7", "1, 2", "9, 1"),
+        {3: SAFE},
+    ),
     "in a chat that stays": (USERS + CHATS + notes("chat_id, f REFERENCES chats", "1, 7"), {}),
-    "two owners": (USERS + table("customers", "id", "1") + notes("user_id, customer_id", "1, 1", "1, 9"), {2: BY_RECORD}),
-    "marked": (notes("deleted_at", "NULL", "1798701025.5", "'2026-12-01 10:00'", "0", "''", "'1970-01-01'", "'9999-12-31'"), {2: SAFE, 3: SAFE}),
+    "two owners": (
+        USERS + table("customers", "id", "1") + notes("user_id, customer_id", "1, 1", "1, 9"),
+        {2: BY_RECORD},
+    ),
+    "marked": (
+        notes(
+            "deleted_at",
+            "NULL",
+            "1798701025.5",
+            "'2026-12-01 10:00'",
+            "0",
+            "''",
+            "'1970-01-01'",
+            "'9999-12-31'",
+        ),
+        {2: SAFE, 3: SAFE},
+    ),
     "flag": (notes("isDeleted, status", "0, 'open'", "1, 'open'", "'false', 'deleted'"), {2: SAFE, 3: SAFE}),
     "a count": (notes("added, deleted", "3, 1", "5, 40"), {}),
     "trash bin": (USERS + notes("user_id, deleted", "1, 1", "9, 1"), {2: SAFE}),
     "trash without users": (notes("user_id, deleted", "1, 1", "1, 0", "9, 1"), {3: SAFE}),
     "marked account": (table("users", "id, deleted", "1, 0", "2, 1") + notes("user_id", "1", "2"), {2: SAFE}),
-    "marked product": (table("products", "id PRIMARY KEY, deleted", "1, 1") + notes("p REFERENCES products", "1"), {}),
-    "changed by": (table("users", "id PRIMARY KEY, deleted", "1, 1") + notes("changed_by REFERENCES users", "1"), {}),
-    "a library's": (table("history", "memory_id, old_memory, new_memory, event, is_deleted", "1, 2, 3, 4, 1"), {}),
-}  # fmt: skip
+    "marked product": (
+        table("products", "id PRIMARY KEY, deleted", "1, 1") + notes("p REFERENCES products", "1"),
+        {},
+    ),
+    "changed by": (
+        table("users", "id PRIMARY KEY, deleted", "1, 1") + notes("changed_by REFERENCES users", "1"),
+        {},
+    ),
+    "a library's": (
+        table("history", "memory_id, old_memory, new_memory, event, is_deleted", "1, 2, 3, 4, 1"),
+        {},
+    ),
+}
 
 
 def test_the_census_of_owners(data):
@@ -142,7 +185,7 @@ def forum(rng):
         table("users", "id PRIMARY KEY, email", *(f"{id}, '{mail}'" for id, mail in users))
         + table("posts", f"id INTEGER PRIMARY KEY, user_id {action}, deleted, text",
                 *(f"{n}, {id}, {trash:d}, '{rng.choice([HER_NAME, 'tea'])}'" for n, id, trash in posts))
-        + table("replies", f"id INTEGER PRIMARY KEY, post REFERENCES posts ON DELETE CASCADE, user_id {action}",
+        + table("replies", f"id PRIMARY KEY, post REFERENCES posts ON DELETE CASCADE, user_id {action}",
                 *(f"{n}, {post}, {id}" for n, post, id in replies))
         + table("tags", "post REFERENCES posts ON DELETE CASCADE", *(n for n, _, _ in posts))
     )  # fmt: skip
@@ -226,7 +269,8 @@ FILL = "; INSERT INTO words(rowid, text) SELECT rowid, text FROM notes;"
 
 
 def test_index_entries_go_and_no_other_trigger_runs(data):
-    audit = "CREATE TABLE audit(x); CREATE TRIGGER a BEFORE DELETE ON notes BEGIN INSERT INTO audit VALUES (old.text); END"
+    audit = """CREATE TABLE audit(x);
+        CREATE TRIGGER a BEFORE DELETE ON notes BEGIN INSERT INTO audit VALUES (old.text); END"""
     for name, index in INDEXES.items():
         build(data, INDEXED + index + FILL + audit, name)
     assert not [
@@ -256,15 +300,17 @@ def test_a_row_with_a_vector_stays(data):
     build(
         data, notes("text", f"'{HER_NAME}'", f"'{HER_NAME}'") + table("more", "text", *[f"'{HER_NAME}'"] * 3)
     )
-    build(data, table("v_rowids", "rowid INTEGER PRIMARY KEY, id", "2, NULL") + """PRAGMA writable_schema = ON;
-        INSERT INTO sqlite_master VALUES ('table', 'v', 'v', 0, 'CREATE VIRTUAL TABLE v USING vec0(e float[2])')""")  # fmt: skip
+    build(data, table("v_rowids", "rowid INTEGER PRIMARY KEY, id", "2, NULL"))
+    entry = "'table', 'v', 'v', 0, 'CREATE VIRTUAL TABLE v USING vec0(e float[2])'"
+    build(data, f"PRAGMA writable_schema = ON; INSERT INTO sqlite_master VALUES ({entry})")
     report = es.scan(data, requests=[HER])
     assert named(f for f in report.results[0].findings if not f.removal) == {"app.db:notes": {"2"}}
 
 
 def test_a_removal_that_takes_another_row_writes_no_copy(data):
     build(data, INDEXED)
-    code = "@after(SqlDatabase, 'delete')\ndef fault(self, *_):\n    with connect(self.path) as db: db.execute('DELETE FROM notes')"
+    code = """@after(SqlDatabase, 'delete')\ndef fault(self, *_):
+    with connect(self.path) as db: db.execute('DELETE FROM notes')"""
     status, report = run_patched(data.parent, code, data, data.parent / "new", "--remove", "app.db")
     assert (status, report["written"]) == (3, False)
     assert "table notes" in report["results"][0]["problems"][0]
