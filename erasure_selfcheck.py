@@ -388,6 +388,7 @@ class Problem(NamedTuple):
     file: str = ""
     column: str = ""  # of the requests
     is_match: bool = False  # something was seen there that may be the value
+    table: str | None = None
     install: str = ""  # what pip has to install, so that the file can be read
     accepted: str = ""  # the reason that --accept gave for this place
 
@@ -13740,13 +13741,70 @@ def runnable(*words: str) -> str:
     if is_installed_command():
         return " ".join([program_word(sys.argv[0], "erasure-selfcheck"), *map(shell_word, words)])
     script = globals().get("__file__", "")
-    script = os.path.abspath(script) if os.path.isfile(script) else "erasure_selfcheck.py"  # it was piped
-    script = without_home(script.removeprefix(os.path.join(os.getcwd(), "")))
-    return " ".join([program_word(sys.executable, python_name()), *map(shell_word, [script, *words])])
+    if not os.path.isfile(script):  # it was piped
+        script = "erasure_selfcheck.py"
+    elif os.path.abspath(sys.argv[0]) == os.path.abspath(script):
+        script = sys.argv[0]
+    return " ".join(
+        [program_word(sys.executable, python_name()), *map(shell_word, [without_home(script), *words])]
+    )
 
 
 def pip_command(packages: Iterable[str]) -> str:
     return f"{program_word(sys.executable, python_name())} -m pip install {' '.join(packages)}"
+
+
+# ==== report/globs ================================================================================
+# Name many places that are alike by one glob, so that a report and its command stay short.
+
+FILE_ENDING = r"\.\w{1,8}$"
+
+
+class Spot(NamedTuple):
+    """A file or one of its tables, by the names that reports show."""
+
+    file: str
+    table: str | None = None
+
+    def pattern(self) -> PlacePattern:
+        table = pasteable_place(self.table) if self.table else ""
+        return PlacePattern(pasteable_place(*self), pasteable_place(self.file), table)
+
+
+def with_globs(pattern: PlacePattern, change: Callable[[str], str]) -> PlacePattern:
+    file, table = change(pattern.file), change(pattern.table)
+    return PlacePattern(f"{file}:{table}" if table else file, file, table)
+
+
+def any_uuid(pattern: PlacePattern) -> PlacePattern:
+    """uploads/3f2...c56_claim.txt becomes uploads/*_claim.txt."""
+    return with_globs(pattern, lambda glob: re.sub(UUID, "*", glob))
+
+
+def same_ending(pattern: PlacePattern) -> PlacePattern:
+    folder, _, name = any_uuid(pattern).file.rpartition("/")
+    ending = "".join(re.findall(FILE_ENDING, name))
+    glob = f"{folder}/*{ending}"
+    return PlacePattern(glob, glob) if folder and not pattern.table else pattern
+
+
+def same_folder(pattern: PlacePattern) -> PlacePattern:
+    folder = any_uuid(pattern).file.rpartition("/")[0]
+    return PlacePattern(f"{folder}/*", f"{folder}/*") if folder and not pattern.table else pattern
+
+
+def globbed(spots: Iterable[Spot], others: Collection[Spot], widely: bool) -> dict[Spot, str]:
+    """The PLACE that names each. No glob is made that covers one of the `others`."""
+    patterns, names = {spot: spot.pattern() for spot in spots}, dict[Spot, str]()
+    shapes = [(same_folder, 2) if widely else (same_ending, 4), (any_uuid, 2)]
+    for shape, fewest in shapes:
+        alike = defaultdict(list)
+        for spot in (spot for spot in patterns if spot not in names):
+            alike[shape(patterns[spot])].append(spot)
+        for glob, group in alike.items():
+            if len(group) >= fewest and not any(glob.covers(*other) for other in others):
+                names.update(dict.fromkeys(group, glob.text))
+    return {spot: names.get(spot, pattern.text) for spot, pattern in patterns.items()}
 
 
 # ==== report/reproductions ========================================================================
@@ -13881,9 +13939,11 @@ def reproduction(backend: str, cause: str) -> str:
 BY_CLEANING = "clean removes it"
 WILL_REMOVE = "scan proposes --remove"
 MAY_REMOVE = "--remove can take it"
+IF_NAMED = "--remove takes it only by its :RECORD"
 BY_HAND = "the user has to act"
 IN_ARCHIVE = "it goes only with its archive"
 IS_ACCEPTED = "it is accepted"
+ACTION_OF_REMOVAL = {SAFE_TO_REMOVE: WILL_REMOVE, REMOVABLE: MAY_REMOVE, BY_RECORD: IF_NAMED}
 FEW = 3  # files, records or people that are named in any case
 EXPIRES, CHECKED = "a backup that will expire", "checked by hand"  # reasons that --accept is offered with
 
@@ -13897,37 +13957,28 @@ class Chore(NamedTuple):
     advice: str = ""
 
 
-def place_of(finding: Finding) -> str:
-    """As --remove and --accept take it. Which table a freed page belonged to makes no difference."""
-    return pasteable_place(finding.file.partition("!")[0], finding.table if has_table(finding) else None)
+def spot_of(finding: Finding) -> Spot:
+    """Which table a freed page belonged to makes no difference."""
+    file, in_archive, _ = finding.file.partition("!")
+    return Spot(file, finding.table if not in_archive and (finding.records or finding.live) else None)
 
 
-def has_table(finding: Finding) -> bool:
-    return "!" not in finding.file and bool(finding.records or finding.live)
-
-
-def holder_of(finding: Finding) -> str:
+def holder_of(finding: Finding) -> Spot:
     """The archive or store that it lies in, or else its file."""
-    in_store = finding.store_path and "!" not in finding.file and not finding.store_path.startswith("..")
-    return pasteable_place((in_store and finding.store_path) or finding.file.partition("!")[0])
-
-
-def globbed(places: Iterable[str], others: Sequence[str]) -> dict[str, str]:
-    """Place -> how it is named: many files of a folder by one glob, unless that fits one of the `others`."""
-    alike = defaultdict(list)
-    for place in dict.fromkeys(places):
-        folder, slash, name = place.rpartition("/")
-        ending = re.search(r"\.[A-Za-z]\w*$|\.7z$|$", name)
-        alike[f"{folder}/*{ending[0]}" if slash and ending and ":" not in place else place].append(place)
-    names = {}
-    for glob, group in alike.items():
-        is_short = len(group) > FEW and not any(fnmatchcase(o.partition(":")[0], glob) for o in others)
-        names.update({place: glob if is_short else place for place in group})
-    return names
+    file, in_archive, _ = finding.file.partition("!")
+    store = finding.store_path or ".."
+    return Spot(file if in_archive or store.startswith("..") else store)
 
 
 def accept_option(place: str, reason: str) -> str:
     return f"{place.replace('=', '[=]')}={reason}"
+
+
+def way_out(place: str, problem: Problem) -> tuple[str, str]:
+    """A bug of ours is never accepted. Its file can only be left out."""
+    if problem.code == INTERNAL:
+        return "--exclude", Spot(problem.file.partition("!")[0]).pattern().text
+    return "--accept", accept_option(place, CHECKED)
 
 
 class WorkList:
@@ -13943,13 +13994,20 @@ class WorkList:
             for name, f in found
             if f.records or f.cause or f.live or f.accepted or (name, holder_of(f)) not in recorded
         ]
+        # --remove takes all that it can in a place, so it is proposed only where all of that is safe.
+        in_use = {spot_of(finding) for finding in self.findings(MAY_REMOVE)}
+        patterns = {spot: spot.pattern() for spot in map(spot_of, self.findings(WILL_REMOVE))}
+        mixed = {spot for spot, place in patterns.items() if any(place.covers(*other) for other in in_use)}
+        for number, chore in enumerate(self.chores):
+            if chore.action == WILL_REMOVE and spot_of(chore.finding) in mixed:
+                self.chores[number] = chore._replace(action=MAY_REMOVE)
 
     def action_for(self, finding: Finding) -> tuple[str, str]:
         """And the advice that goes with it."""
         kind = STORE_KINDS.get(finding.store or "", Store)
         remedy = kind.advice(CAUSES[finding.cause], finding) if finding.cause else kind.if_live or Remedy()
         refusal = self.report.refusals.get(finding.store_path or "")
-        has_ids = self.report.has_user_ids and (finding.store or "").startswith("mem0")
+        has_ids = self.report.has_user_ids and (finding.store or "").startswith(("mem0", "qdrant-local"))
         if finding.accepted:
             return IS_ACCEPTED, finding.accepted
         if "!" in finding.file and not finding.removal:
@@ -13960,16 +14018,15 @@ class WorkList:
             return BY_HAND, f"clean cannot rewrite it: {refusal}"
         if remedy.by_clean and finding.cause and (has_ids or not remedy.needs_user):
             return BY_CLEANING, "" if remedy.needs_user else remedy.advice
-        if finding.removal in (SAFE_TO_REMOVE, REMOVABLE):
-            return WILL_REMOVE if finding.removal == SAFE_TO_REMOVE else MAY_REMOVE, ""
+        if finding.removal:
+            return ACTION_OF_REMOVAL[finding.removal], finding.obstacle
         if finding.cause == "llama-index.docstore" and self.report.has_user_ids:
             return MAY_REMOVE, ""
         if remedy.needs_user:
             return BY_HAND, "; ".join(filter(None, ["clean removes it only with --user", remedy.advice]))
         if remedy.by_clean:  # it may be live, and clean does no harm then
             return BY_CLEANING, remedy.advice
-        default = "delete it through its application" if finding.store else "edit or delete the file"
-        return BY_HAND, finding.obstacle or remedy.advice or default
+        return BY_HAND, finding.obstacle or remedy.advice or "delete it with the program that wrote it"
 
     def of(self, *actions: str) -> list[Chore]:
         return [chore for chore in self.chores if chore.action in actions]
@@ -13977,32 +14034,37 @@ class WorkList:
     def findings(self, *actions: str) -> list[Finding]:
         return [chore.finding for chore in self.of(*actions)]
 
-    def place_names(self, *actions: str) -> dict[str, str]:
-        others = {place_of(chore.finding) for chore in self.chores if chore.action not in actions}
-        return globbed(map(place_of, self.findings(*actions)), list(others))
+    def spot_for(self, chore: Chore) -> Spot:
+        """Leftover bytes are named by their store: the user never acts on one of its files."""
+        is_loose = chore.action == BY_HAND and not chore.finding.records
+        return (holder_of if is_loose or chore.action == BY_CLEANING else spot_of)(chore.finding)
 
-    def places(self, *actions: str) -> list[str]:
-        return list(dict.fromkeys(self.place_names(*actions).values()))
+    def place_names(self, action: str) -> dict[Spot, str]:
+        """--remove leaves alone what it cannot take, but --accept would settle all that a glob covers."""
+        others = [chore.finding for chore in self.chores if chore.action != action]
+        if action != IN_ARCHIVE:
+            others = [f for f in others if f.removal and action in ACTION_OF_REMOVAL.values()]
+        spots = map(self.spot_for, self.of(action))
+        return globbed(spots, set(map(spot_of, others)), widely=action in (BY_CLEANING, WILL_REMOVE))
 
-    def unseen(self) -> list[tuple[str, Problem]]:
-        """What was not read or is in doubt, with the name of the result if it concerns one alone."""
-        matches = [(r.name, doubt) for r in self.report.results for doubt in r.doubts if doubt.is_match]
-        return [("", problem) for problem in self.report.unread + self.report.uncounted] + matches
+    def places(self, action: str) -> list[str]:
+        return list(dict.fromkeys(self.place_names(action).values()))
 
-    def unseen_names(self) -> dict[str, str]:
-        """File -> its place."""
-        files = {
-            p.file: pasteable_place(p.file.partition("!")[0]) for _, p in self.unseen() if not p.accepted
-        }
-        found = {place_of(chore.finding) for chore in self.chores if chore.action != IS_ACCEPTED}
-        names = globbed(files.values(), list(found))
-        return {file: names[place] for file, place in files.items()}
+    def unseen(self) -> list[tuple[str, str, Problem]]:
+        """What was not read or is in doubt: its place, whom it concerns if not all, and why."""
+        problems = [("", problem) for problem in self.report.unread + self.report.uncounted]
+        problems += [(r.name, doubt) for r in self.report.results for doubt in r.doubts if doubt.is_match]
+        spots = [(Spot(p.file.partition("!")[0], p.table), name, p) for name, p in problems if not p.accepted]
+        found = {spot_of(chore.finding) for chore in self.chores if chore.action != IS_ACCEPTED}
+        names = globbed((spot for spot, _, _ in spots), found, widely=False)
+        return [(names[spot], name, problem) for spot, name, problem in spots]
 
     def ways_out(self) -> list[str]:
-        """Each PLACE=REASON that would settle an archive, an unread file or a doubt."""
-        reasons = dict.fromkeys(self.unseen_names().values(), CHECKED)
-        reasons.update(dict.fromkeys(self.places(IN_ARCHIVE), EXPIRES))
-        return [accept_option(place, reason) for place, reason in reasons.items()]
+        """The options that would settle the archives, the unread files and the doubts."""
+        options = {place: way_out(place, problem) for place, _, problem in self.unseen()}
+        for place in self.places(IN_ARCHIVE):
+            options[place] = "--accept", accept_option(place, EXPIRES)
+        return [word for option in options.values() for word in option]
 
     def statements(self) -> dict[str, str]:
         """For each server that was scanned, by its folder: what its operator has to run."""
@@ -14019,15 +14081,18 @@ class WorkList:
 # A work list in words: a section for each thing to do, with a line for each place and who is in it.
 
 WORK_HEADINGS = {
-    BY_CLEANING: "Deleted, but still in the files. clean removes this:",
-    WILL_REMOVE: "Logs, and rows whose owner is gone or that are marked deleted. These go for good:",
+    BY_CLEANING: "Left over from deletes. clean removes this:",
+    WILL_REMOVE: "Logs, and records that have no owner or are marked deleted. They go for good:",
     MAY_REMOVE: "Records that the application may still use. Delete them there, or give clean:",
-    BY_HAND: "For you to deal with:",
+    IF_NAMED: "Records of people who stay. Edit them, --accept them, or name each to clean:",
+    BY_HAND: "For you to deal with, or to --accept:",
     IN_ARCHIVE: "In archives, which clean never changes. Make them anew, or add:",
     IS_ACCEPTED: "Found in accepted places:",
 }
-LEFT_BY_CLEAN = "Deleted, and left by clean; see what it says of the store:"
-NAMESAKE = "by name alone: may be a namesake"
+LEFT_BY_CLEAN = "Left over from deletes, and not removed; see what is said of the store:"
+NAME_ONLY = " (name only)"
+NAMESAKE = "(name only): nothing but the name was found, so it may be a namesake's"
+LONG_ID = 8  # characters; of such records only one is named in a terminal
 MOST_PLACES = 12  # in a section, and as many more as a list has items
 
 
@@ -14064,7 +14129,7 @@ def where_in_file(finding: Finding) -> str:
     """For a line that names the store or table already."""
     if finding.live is False and finding.where.endswith(LEFTOVER):
         return LEFTOVER
-    return finding.file.rpartition("/")[2] if finding.where == "file contents" else finding.where
+    return finding.where
 
 
 class WorkSections:
@@ -14073,6 +14138,7 @@ class WorkSections:
     def __init__(self, work: WorkList, most: int, detail: bool) -> None:
         self.work, self.report, self.most, self.detail = work, work.report, most, detail
         self.present = [result.name for result in self.report.results if result.verdict == PRESENT]
+        self.has_namesakes = False
 
     def who(self, names: Iterable[str]) -> str:
         named = dict.fromkeys(filter(None, names))
@@ -14090,80 +14156,76 @@ class WorkSections:
         for kind, records in (item for item in by_kind.items() if item[1]):
             ids = [record for _, record in records]
             ids = sorted(ids, key=int) if all(map(str.isdecimal, ids)) else ids
-            in_one_file = kind != "file" and len({file for file, _ in records}) == 1
-            is_shown = in_one_file and (self.detail or max(map(len, ids)) < 8)
-            yield counted(len(ids), kind) + (
-                f" ({listed(ids, max(FEW, self.most // 2))})" if is_shown else ""
-            )
+            words, is_long = counted(len(ids), kind), max(map(len, ids)) >= LONG_ID
+            are_named = len({file for file, _ in records}) == 1 and ids != [WHOLE_THING]
+            if are_named and (self.detail or not is_long):
+                words += f" ({listed(ids, max(1, self.most // 12) if is_long else max(FEW, self.most // 2))})"
+            yield words
 
-    def facts(self, chores: Sequence[Chore]) -> str:
-        """What is in one place, and whose it is."""
+    def details(self, chores: Sequence[Chore]) -> Iterator[str]:
+        """Where in a store or archive it lies, and how it is spelled."""
         findings = [chore.finding for chore in chores]
-        facts = list(self.records(findings))
-        if self.detail:
-            files = {finding.file for finding in findings if "!" in finding.file}
-            loose = (f for f in findings if f.store and not (f.records or f.count or files))
-            facts += filter(None, [joined(map(where_in_file, loose), self.most)])
-            facts += [f"in {listed(sorted(file.partition('!')[2] for file in files), FEW)}"] if files else []
-            exact = {chore.name for chore in chores if not chore.finding.spelling}
-            facts += sorted({chore.finding.spelling or "" for chore in chores if chore.name not in exact})
+        if members := sorted(f.file.partition("!")[2] for f in findings if "!" in f.file):
+            yield f"in {listed(members, FEW)}"
+        elif loose := [f for f in findings if f.where != "file contents" and not (f.records or f.count)]:
+            yield joined(map(where_in_file, loose), self.most)
+        exact = {chore.name for chore in chores if not chore.finding.spelling}
+        yield from sorted({chore.finding.spelling or "" for chore in chores if chore.name not in exact})
+
+    def people(self, chores: Sequence[Chore]) -> Iterator[str]:
         by_more = {chore.name for chore in chores if chore.finding.column not in self.report.name_columns}
         by_name = [
-            t.name for t in chores if t.name not in by_more and t.action not in (BY_CLEANING, IS_ACCEPTED)
+            c.name for c in chores if c.name not in by_more and c.action not in (BY_CLEANING, IS_ACCEPTED)
         ]
-        facts += filter(None, [self.who(chore.name for chore in chores if chore.name not in by_name)])
-        facts += [f"{self.who(by_name)} ({NAMESAKE})"] if by_name else []
-        census = Counter[str]()
-        for finding in findings:
-            census[finding.where] += finding.count or 0
-        return "; ".join(facts + [f"{number:,} {what}" for what, number in census.items() if number])
+        yield self.who(chore.name for chore in chores if chore.name not in by_name)
+        if by_name:
+            self.has_namesakes = True
+            yield self.who(by_name) + NAME_ONLY
+
+    def census(self, findings: Sequence[Finding]) -> Iterator[str]:
+        numbers = Counter[str]()
+        for finding in (finding for finding in findings if finding.count):
+            what = finding.where if self.detail or finding.records else "deleted records"
+            numbers[what] += finding.count or 0
+        yield from (f"{what}: {number:,}" for what, number in numbers.items())
+
+    def facts(self, chores: Sequence[Chore]) -> str:
+        """What is in one place, whose it is, and what to do."""
+        findings, action = [chore.finding for chore in chores], chores[0].action
+        facts = [*self.records(findings), *(self.details(chores) if self.detail else ())]
+        facts += [*self.people(chores), *self.census(findings)]
+        # What a cause adds to `clean` is a detail.
+        needed = (c for c in chores if self.detail or action != BY_CLEANING or not c.finding.cause)
+        facts += list({chore.advice: None for chore in needed})[: max(FEW, self.most)]
+        return "; ".join(filter(None, facts))
 
     def place_lines(self, action: str) -> Iterator[tuple[str, str]]:
         names, places = self.work.place_names(action), defaultdict(list)
         for chore in self.work.of(action):
-            is_loose = action in (BY_CLEANING, BY_HAND) and not (chore.finding.records or chore.finding.live)
-            in_store = action == BY_CLEANING or (is_loose and chore.finding.store)
-            places[holder_of(chore.finding) if in_store else names[place_of(chore.finding)]].append(chore)
+            places[names[self.work.spot_for(chore)]].append(chore)
         for place, chores in places.items():
-            store = chores[0].finding.store or ""
+            first, store = chores[0].finding, chores[0].finding.store or ""
             title = unbroken(place) + (f" ({store})" if action == BY_CLEANING and store not in place else "")
             if action in (WILL_REMOVE, MAY_REMOVE):
                 title = option_text("--remove", place)
+            elif action == IF_NAMED:
+                title = option_text("--remove", pasteable_place(*spot_of(first), first.records[0]))
             elif action == IN_ARCHIVE:
                 title = option_text("--accept", accept_option(place, EXPIRES))
             yield "", f"{title}: {self.facts(chores)}"
 
-    def advice_lines(self, action: str) -> Iterator[tuple[str, str]]:
-        """Each piece of advice and each cause once."""
-        chores, holders = self.work.of(action), defaultdict(list)
-        for chore in (chore for chore in chores if chore.advice and action != IS_ACCEPTED):
-            holders[chore.advice].append(holder_of(chore.finding))
-        for advice, names in holders.items():
-            yield "do", f"{listed(names, max(FEW, self.most))}: {advice}"
-        named = [
-            chore.finding for chore in chores if chore.finding.removal == BY_RECORD and action == BY_HAND
-        ]
-        for one in named[:1]:
-            place = pasteable_place(one.file, one.table, one.records[0])
-            yield (
-                "do",
-                f"clean takes such a record only if it is named, as in {option_text('--remove', place)}",
-            )
-        if self.detail and action in (BY_CLEANING, BY_HAND):
-            yield from {("why", CAUSES[t.finding.cause].why): None for t in chores if t.finding.cause}
+    def cause_lines(self, action: str) -> list[tuple[str, str]]:
+        findings = self.work.findings(action) if self.detail and action in (BY_CLEANING, BY_HAND) else []
+        return list({("why", CAUSES[finding.cause].why): None for finding in findings if finding.cause})
 
     def unseen_lines(self) -> Iterator[tuple[str, str]]:
-        names = self.work.unseen_names()
         places: dict[str, list[tuple[str, Problem]]] = defaultdict(list)
-        for name, problem in self.work.unseen():
-            if not problem.accepted:
-                places[names[problem.file]].append((name, problem))
+        for place, name, problem in self.work.unseen():
+            places[place].append((name, problem))
         for place, problems in places.items():
             first, files = problems[0][1], {problem.file for _, problem in problems}
             can_be_mended = first.install or first.code == UNAVAILABLE
-            title = (
-                unbroken(place) if can_be_mended else option_text("--accept", accept_option(place, CHECKED))
-            )
+            title = unbroken(place) if can_be_mended else option_text(*way_out(place, first))
             facts = [counted(len(files), "file") if files - {first.file} else "", first.reason]
             yield "", f"{title}: {'; '.join(filter(None, [*facts, self.who(name for name, _ in problems)]))}"
 
@@ -14182,11 +14244,13 @@ class WorkSections:
         most, sections = MOST_PLACES + self.most, []
         for action, heading in WORK_HEADINGS.items():
             lines = shortened(list(self.place_lines(action)), most)
-            lines += shortened(list(self.advice_lines(action)), most)
+            lines += self.cause_lines(action)
             is_left = action == BY_CLEANING and self.report.job == "clean"
             sections.append(Section(LEFT_BY_CLEAN if is_left else heading, lines))
+        if self.has_namesakes:
+            sections.append(Section("", [("", NAMESAKE)]))
         unseen = shortened(list(self.unseen_lines()), most)
-        sections.append(Section("Not read, or in doubt. Look at these yourself:", unseen))
+        sections.append(Section("Not read, or in doubt. Look at these yourself, and then add:", unseen))
         sections.append(Section("No verdict:", shortened(list(self.doubt_lines()), most)))
         for folder, sql in self.work.statements().items():
             sections.append(Section(f"Statements for {unbroken(folder)}", [], sql))
@@ -14286,8 +14350,8 @@ def text_scan(report: Report[ScanResult], taken: int) -> list[str]:
     work = WorkList(report)
     for most, detail, room in [(12, True, SCREEN), *((most, False, PAGE) for most in (6, 4, 2, 1))]:
         scope = [Section("", list(scope_lines(report.scope, most)))] if report.scope else []
-        lines = [*text_sections([*scope, *report.preface]), "", *text_verdicts(report, most, detail), ""]
-        sections = WorkSections(work, most, detail).all()
+        gap, sections = [""] if detail else [], WorkSections(work, most, detail).all()
+        lines = [*text_sections([*scope, *report.preface]), *gap, *text_verdicts(report, most, detail), ""]
         lines += [*text_sections(sections), ""]
         lines = [line for line, before in zip(lines, [None, *lines]) if line or before != ""]
         if taken + len(lines) - sum(len(section.sql.splitlines()) for section in sections) <= room:
@@ -14409,7 +14473,7 @@ def fenced(code: str, language: str) -> list[str]:
 
 def markdown_sections(sections: Iterable[Section], level: str = "###") -> Iterator[str]:
     for heading, lines, sql in sections:
-        yield from ("", f"{level} {markdown_text(heading.rstrip(':'))}", "")
+        yield from ("", f"{level} {markdown_text(heading.rstrip(':'))}", "") if heading else ("",)
         yield from (f"- {markdown_text(f'{key}: {text}' if key else text)}" for key, text in lines)
         yield from fenced(sql, "sql")[1:] if sql else ()
 
@@ -14462,7 +14526,7 @@ def markdown_scan(report: Report[ScanResult]) -> Iterator[str]:
         yield from ("", "### Verdicts", "", "| name | verdict | column | found in |", "|---|---|---|---|")
         for result in report.results:
             columns = listed(finding.column for finding in result.findings if finding.column)
-            holders = listed(map(holder_of, result.findings), MOST_FILED)
+            holders = listed((holder_of(finding).file for finding in result.findings), MOST_FILED)
             cells = [code_span(result.name), f"**{result.verdict}**", *map(markdown_text, (columns, holders))]
             yield f"| {' | '.join(cells)} |"
         yield from ("", VERDICTS_DEFINED)
@@ -14492,7 +14556,9 @@ def junit_lines(result: TrialResult | ScanResult) -> Iterator[str]:
     for finding in result.findings:
         what = f"{finding.count} {finding.where}" if finding.count else finding.where
         what = counted(len(finding.records), finding.record_kind) if finding.records else what
-        yield f"{place_of(finding)}: {what}" + (f"; accepted: {finding.accepted}" if finding.accepted else "")
+        yield f"{spot_of(finding).pattern().text}: {what}" + (
+            f"; accepted: {finding.accepted}" if finding.accepted else ""
+        )
     yield from result.problems
 
 
@@ -15231,7 +15297,7 @@ def check_instrument(
 # ==== scan/mask ===================================================================================
 # Keep the user's values out of names that are shown.
 
-WORD_OF_A_NAME = r"[^\s_.,/!:()[\]-]+"
+WORD_OF_A_NAME = rf"{UUID}|[^\s_.,/!:()[\]-]+"
 PART_OF_A_PATH = "[^/!]+"
 MOST_WORDS = 60  # a longer text is masked by the parts of its path
 
@@ -15449,7 +15515,7 @@ class Request(NamedTuple):
     label: str
     values: list[tuple[str, Value]]  # (column, value)
     unsearched: list[tuple[str, str]]  # (column, why its cell could not be searched for)
-    short_ids: list[tuple[str, str]]  # (column, id) for ids such as 42, which would be found everywhere
+    short_ids: list[tuple[str, str]]  # (column, id) for ids such as 42, which count only under a name
 
 
 class RequestTable(NamedTuple):
@@ -15625,7 +15691,7 @@ class Sheet:
             for value in cell.values:
                 if value.kind == ID and is_too_short(value.text):
                     request.short_ids.append((column, value.text))
-                    continue
+                    value = Value(f"{kind_of_person(column)}_id: {value.text}", ID)  # as in a log or JSON
                 try:
                     value = value._replace(text=checked_value(value.text, "the cell"))
                 except UsageError as error:
@@ -15633,7 +15699,7 @@ class Sheet:
                 else:
                     if value not in (known for _, known in request.values):
                         request.values.append((column, value))
-        if not request.values and not request.short_ids:
+        if not request.values:
             whys = (f"; {column!r}: {why}" for column, why in request.unsearched)
             raise UsageError(f"--requests: {row.at} has no value to search for{''.join(whys)}")
         return request
@@ -16121,7 +16187,7 @@ def question_for(pool: ScanPool, search: Search) -> Question:
         for needle, (_, value) in enumerate(person.values, first):
             if value.kind in (EMAIL, ID):
                 requested[id_text(value.text)][""], telling[needle] = needle, number
-        for column, id in person.short_ids if person.values else ():
+        for column, id in person.short_ids:
             requested[id][kind_of_person(column)] = first
         first += len(person.values)
     return Question(suspects, with_uuid, found, dict(requested), telling, pool.total > NUMPY_FROM)
@@ -16219,9 +16285,10 @@ class ScanResults:
         problems = set()
         for gap in gaps:
             problem = Problem(gap.code, gap.reason, self.show(gap.file), column, gap.needle is not None)
-            accepted = self.show(self.acceptor.reason_for(gap.file))
-            problems.add(problem._replace(install=gap.install, accepted=accepted))
-        return sorted(problems, key=lambda problem: (problem.file, problem))
+            accepted = "" if gap.code == INTERNAL else self.acceptor.reason_for(gap.file, gap.table)
+            table = self.show(gap.table) or None
+            problems.add(problem._replace(table=table, install=gap.install, accepted=self.show(accepted)))
+        return sorted(problems, key=lambda problem: (problem.file, problem.table or "", problem.reason))
 
     def shown(self, findings: Iterable[Finding]) -> Iterator[Finding]:
         """Marked where they are accepted, and with nothing personal in a name."""
@@ -16263,11 +16330,10 @@ class ScanResults:
                     doubts.add(VECTORS_LEFT)
                 elif count.nameless:
                     doubts.add(NAMELESS_LEFT)
-        return [*sorted(doubts), *self.uncounted]
+        return [*sorted(doubts, key=str), *self.uncounted]
 
     def person(self, number: int, person: Request, shared: list[Problem]) -> ScanResult:
         findings, problems = [], [Problem(NOT_SEARCHED, why, column=at) for at, why in person.unsearched]
-        problems += [Problem(NOT_SEARCHED, "the id is too short", column=at) for at, _ in person.short_ids]
         for column, _ in person.values:
             found, doubts = self.next_needle(column)
             findings += found
@@ -16377,24 +16443,23 @@ class Advisor:
         names = (f"{os.path.normpath(beside)}.clean{number or ''}" for number in itertools.count())
         return [source, next(name for name in names if not os.path.lexists(name))]
 
-    def cleaning(self, work: WorkList, actions: Sequence[str], *more: str) -> str:
-        """For the first of the paths that needs it. Its places are relative to that path."""
-        root = self.root_of(work.findings(*actions)[0].file)
+    def cleaning(self, work: WorkList, removed: str, *more: str) -> str:
+        """For the first of the paths that needs it, with the places of the action `removed`."""
+        root = self.root_of(work.findings(BY_CLEANING, removed)[0].file)
         start = f"{self.show(self.roots[root])}/" if self.roots[root] and os.path.isdir(root) else ""
-        places = (place for place in work.places(*set(actions) - {BY_CLEANING}) if place.startswith(start))
+        places = (place for place in work.places(removed) if place.startswith(start))
         removing = [word for place in places for word in ("--remove", place.removeprefix(start))]
         options = self.search.options(typed_values=False, inside=start)
         return self.command("clean", *self.folder_and_dest(root), *options, *removing, *more)
 
     def step_to_clean(self, work: WorkList) -> Step:
-        actions = [BY_CLEANING, WILL_REMOVE]
-        old = old_folder(Path(self.root_of(work.findings(*actions)[0].file)))
+        old = old_folder(Path(self.root_of(work.findings(BY_CLEANING, WILL_REMOVE)[0].file)))
         words = "stop the application, and write a clean copy"
-        if work.findings(MAY_REMOVE):
-            words = f"add the options that you chose above, {words}"
+        if work.findings(MAY_REMOVE, IF_NAMED, IN_ARCHIVE):
+            words = "stop the application, and run this, with any option that you chose above"
         if old.exists():
             words += f" ({self.show(old.name)} from an earlier swap still holds data, and rules out --swap)"
-        return Step(words, self.cleaning(work, actions))
+        return Step(words, self.cleaning(work, WILL_REMOVE))
 
     def step_to_columns(self, unsearched: set[str]) -> Step:
         others = [column for column in self.search.requests.searched if column not in unsearched]
@@ -16421,19 +16486,20 @@ class Advisor:
         if work.findings(BY_CLEANING, WILL_REMOVE):
             return self.step_to_clean(work)
         if work.findings(MAY_REMOVE):
-            return Step("see what --remove would take", self.cleaning(work, [MAY_REMOVE], "--dry-run"))
+            return Step("see what --remove would take", self.cleaning(work, MAY_REMOVE, "--dry-run"))
         if CONTROL_FAILED in verdicts:
             return Step(
                 "check the control, and whether this is the right folder", self.command("scan", *self.given)
             )
-        if work.findings(BY_HAND) or any(doubt.code == UNAVAILABLE for doubt in doubts):
+        if work.findings(BY_HAND, IF_NAMED) or any(doubt.code == UNAVAILABLE for doubt in doubts):
             return Step("deal with what is listed above, and scan again", self.scan_again())
         if report.census in report.results:
             piped = "search for the people who were erased: paste their table, and end it with Ctrl-D"
             return Step(piped, self.scan_again("--requests", "-"))
-        if accepting := [word for place in work.ways_out() for word in ("--accept", place)]:
+        if accepting := work.ways_out():
             return Step(
-                "if you have checked that these reasons are true, record them", self.scan_again(*accepting)
+                "look at those places yourself, and if what this says of them is true, run",
+                self.scan_again(*accepting),
             )
         return self.step_to_columns({doubt.column for doubt in doubts if doubt.code == NOT_SEARCHED})
 
@@ -16481,6 +16547,8 @@ def scan_notes(pool: ScanPool, search: Search, results: Sequence[ScanResult]) ->
         yield "--literal: a plain byte search; other cases, encodings and indexes were not searched"
     if any(result.name != person.label for result, person in zip(results, search.requests.people)):
         yield "a label that holds a value is not printed; `request N` is the Nth person in the file"
+    if any(person.short_ids for person in search.requests.people):
+        yield "an id as short as 42 counts only under a column or key such as user_id"
     yield from search.notes
 
 

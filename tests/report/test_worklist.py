@@ -67,8 +67,9 @@ def test_fifty_people_fit_on_a_page_with_each_thing_once(crowded):
     words = " ".join(text.split())
     assert len(text.splitlines()) <= 120
     assert all(person["ticket"] in text for person in PEOPLE)
-    assert f"  {DEEP}:" in text
-    assert "app log.txt: T-100 (by name alone: may be a namesake)" in words.replace("1 line (1); ", "")
+    assert DEEP in text
+    assert re.search(r"app log.txt'?: [^:]*T-100 \(name only\)", words)
+    assert "may be a namesake's" in words
     assert "--accept 'uploads/2025/*.7z=checked by hand': 300 files" in words
     assert "--accept 'backup.tar.gz=a backup that will expire'" in words
     assert "Outcome: 49 of 50 people PRESENT, 1 inconclusive." in words
@@ -102,7 +103,7 @@ def small(tmp_path, monkeypatch):
 def test_a_live_row_is_told_from_what_clean_removes(small):
     words = " ".join(es.scan("my data", requests="erased.csv").render().split())
     assert "clean removes this: memory.db (sqlite): leftover bytes; T-100 why: " in words
-    assert re.search("memory.db:notes: [^:]*; T-106 ", words)
+    assert re.search(r"--remove memory.db:notes: 1 row \(2\); T-106 ", words)
     assert "T-112 absent" in words
 
 

@@ -1,6 +1,8 @@
 """The last line of a report can be pasted, and gets the user further."""
 
+import json
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -80,3 +82,36 @@ def test_a_cell_that_cannot_be_searched_has_a_way_out(data):
 def test_only_the_personal_part_of_a_name_is_masked_and_the_place_still_matches(name, shown):
     assert es.Mask(["Dora Velikan", "ida.holm@example.org"]).show(name) == shown
     assert es.parse_place(es.pasteable_place(shown), "--remove").covers(name)
+
+
+def test_logs_are_proposed_by_one_glob_that_spares_a_cache_beside_them(data):
+    for name in ("logs/a.log", "logs/b.log", "var/c.log", "var/d.log"):
+        (data / name).parent.mkdir(exist_ok=True)
+        (data / name).write_text(f"start\nlogin of {MAIL}\n")
+    (data / "var/cache.json").write_text(json.dumps({"a": {"to": MAIL}, "b": {"to": "stays"}}))
+    first = scan()
+    assert first.stdout.endswith("--remove 'logs/*' --remove var/c.log --remove var/d.log\n")
+    paste(paste(first))
+    assert [path.name for path in data.rglob("*.*") if MAIL.encode() in path.read_bytes()] == ["cache.json"]
+    assert scan().stdout.endswith("--remove var/cache.json --dry-run\n")
+
+
+def test_a_table_is_not_proposed_while_remove_would_take_a_row_that_is_in_use():
+    lost = es.Finding(
+        "text", "app.db", "", "notes", records=("1",), record_kind="row", removal=es.SAFE_TO_REMOVE
+    )
+    live = replace(lost, records=("2",), removal=es.REMOVABLE)
+    work = es.WorkList(es.Report("scan", [es.ScanResult("T-1", "PRESENT", findings=[lost, live])]))
+    assert (work.places(es.WILL_REMOVE), work.places(es.MAY_REMOVE)) == ([], ["app.db:notes"])
+
+
+@pytest.mark.parametrize(
+    "line, verdict",
+    [
+        ('{"user_id": 42, "memory": "Has asthma"}', "PRESENT"),
+        ('{"user_id": 7, "took": 42}', "absent"),
+    ],
+)
+def test_a_short_id_counts_under_its_key(tmp_path, line, verdict):
+    (tmp_path / "a.log").write_text(line)
+    assert es.scan(tmp_path, requests=[{"user id": 42}]).results[0].verdict == verdict

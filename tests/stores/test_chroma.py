@@ -441,4 +441,4 @@ def test_an_index_with_an_unknown_header_has_no_census(tmp_path, at, data):
     erased(tmp_path, 3)
     (header,) = tmp_path.glob("*/header.bin")
     header.write_bytes(header.read_bytes()[:at] + data + header.read_bytes()[at + len(data) :])
-    assert "not counted" in es.scan(tmp_path, requests=[{"name": "Never Stored"}]).results[0].problems[0]
+    assert "not counted" in es.scan(tmp_path, requests=[{"name": "Never Stored"}]).results[0].problems[-1]

@@ -148,7 +148,7 @@ def test_a_live_node_gets_no_cause_and_no_export_is_advised(tmp_path):
     (result,) = es.scan(tmp_path, values="Brandvold").results
     assert (result.verdict, {finding.cause for finding in result.findings}) == ("PRESENT", {None})
     said = " ".join(run("scan", tmp_path, "--value", "Brandvold", "--value", "Quennell").stdout.split())
-    assert "delete its node or relationship; then run clean" in said
+    assert "first delete its node or relationship" in said
     assert "marks rows deleted" not in said and "EXPORT" not in said and "scan the export" not in said
 
 

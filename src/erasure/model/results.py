@@ -64,6 +64,7 @@ class Problem(NamedTuple):
     file: str = ""
     column: str = ""  # of the requests
     is_match: bool = False  # something was seen there that may be the value
+    table: str | None = None
     install: str = ""  # what pip has to install, so that the file can be read
     accepted: str = ""  # the reason that --accept gave for this place
 

@@ -62,9 +62,13 @@ def runnable(*words: str) -> str:
     if is_installed_command():
         return " ".join([program_word(sys.argv[0], "erasure-selfcheck"), *map(shell_word, words)])
     script = globals().get("__file__", "")
-    script = os.path.abspath(script) if os.path.isfile(script) else "erasure_selfcheck.py"  # it was piped
-    script = without_home(script.removeprefix(os.path.join(os.getcwd(), "")))
-    return " ".join([program_word(sys.executable, python_name()), *map(shell_word, [script, *words])])
+    if not os.path.isfile(script):  # it was piped
+        script = "erasure_selfcheck.py"
+    elif os.path.abspath(sys.argv[0]) == os.path.abspath(script):
+        script = sys.argv[0]
+    return " ".join(
+        [program_word(sys.executable, python_name()), *map(shell_word, [without_home(script), *words])]
+    )
 
 
 def pip_command(packages: Iterable[str]) -> str:

@@ -33,7 +33,7 @@ from .lines import (
 from .reproductions import reproduction
 from .sections import WorkSections, scope_lines
 from .text import render_text
-from .worklist import WorkList, holder_of, place_of
+from .worklist import WorkList, holder_of, spot_of
 
 if TYPE_CHECKING:
     from .report import Report
@@ -123,7 +123,7 @@ def fenced(code: str, language: str) -> list[str]:
 
 def markdown_sections(sections: Iterable[Section], level: str = "###") -> Iterator[str]:
     for heading, lines, sql in sections:
-        yield from ("", f"{level} {markdown_text(heading.rstrip(':'))}", "")
+        yield from ("", f"{level} {markdown_text(heading.rstrip(':'))}", "") if heading else ("",)
         yield from (f"- {markdown_text(f'{key}: {text}' if key else text)}" for key, text in lines)
         yield from fenced(sql, "sql")[1:] if sql else ()
 
@@ -176,7 +176,7 @@ def markdown_scan(report: Report[ScanResult]) -> Iterator[str]:
         yield from ("", "### Verdicts", "", "| name | verdict | column | found in |", "|---|---|---|---|")
         for result in report.results:
             columns = listed(finding.column for finding in result.findings if finding.column)
-            holders = listed(map(holder_of, result.findings), MOST_FILED)
+            holders = listed((holder_of(finding).file for finding in result.findings), MOST_FILED)
             cells = [code_span(result.name), f"**{result.verdict}**", *map(markdown_text, (columns, holders))]
             yield f"| {' | '.join(cells)} |"
         yield from ("", VERDICTS_DEFINED)
@@ -206,7 +206,9 @@ def junit_lines(result: TrialResult | ScanResult) -> Iterator[str]:
     for finding in result.findings:
         what = f"{finding.count} {finding.where}" if finding.count else finding.where
         what = counted(len(finding.records), finding.record_kind) if finding.records else what
-        yield f"{place_of(finding)}: {what}" + (f"; accepted: {finding.accepted}" if finding.accepted else "")
+        yield f"{spot_of(finding).pattern().text}: {what}" + (
+            f"; accepted: {finding.accepted}" if finding.accepted else ""
+        )
     yield from result.problems
 
 

@@ -9,16 +9,17 @@ from typing import Any
 from ..model.errors import UNAVAILABLE
 from ..model.patterns import pasteable_place
 from ..model.places import LEFTOVER
-from ..model.results import BY_RECORD, MAY_BE_THEIRS, NOT_SEARCHED, PRESENT, Finding, Problem
+from ..model.results import MAY_BE_THEIRS, NOT_SEARCHED, PRESENT, Finding, Problem
+from ..stores.records.base import WHOLE_THING
 from ..stores.table import CAUSES
 from .commands import shell_word
 from .lines import Section, counted, joined, listed, unbroken
 from .worklist import (
     BY_CLEANING,
     BY_HAND,
-    CHECKED,
     EXPIRES,
     FEW,
+    IF_NAMED,
     IN_ARCHIVE,
     IS_ACCEPTED,
     MAY_REMOVE,
@@ -26,20 +27,23 @@ from .worklist import (
     Chore,
     WorkList,
     accept_option,
-    holder_of,
-    place_of,
+    spot_of,
+    way_out,
 )
 
 WORK_HEADINGS = {
-    BY_CLEANING: "Deleted, but still in the files. clean removes this:",
-    WILL_REMOVE: "Logs, and rows whose owner is gone or that are marked deleted. These go for good:",
+    BY_CLEANING: "Left over from deletes. clean removes this:",
+    WILL_REMOVE: "Logs, and records that have no owner or are marked deleted. They go for good:",
     MAY_REMOVE: "Records that the application may still use. Delete them there, or give clean:",
-    BY_HAND: "For you to deal with:",
+    IF_NAMED: "Records of people who stay. Edit them, --accept them, or name each to clean:",
+    BY_HAND: "For you to deal with, or to --accept:",
     IN_ARCHIVE: "In archives, which clean never changes. Make them anew, or add:",
     IS_ACCEPTED: "Found in accepted places:",
 }
-LEFT_BY_CLEAN = "Deleted, and left by clean; see what it says of the store:"
-NAMESAKE = "by name alone: may be a namesake"
+LEFT_BY_CLEAN = "Left over from deletes, and not removed; see what is said of the store:"
+NAME_ONLY = " (name only)"
+NAMESAKE = "(name only): nothing but the name was found, so it may be a namesake's"
+LONG_ID = 8  # characters; of such records only one is named in a terminal
 MOST_PLACES = 12  # in a section, and as many more as a list has items
 
 
@@ -76,7 +80,7 @@ def where_in_file(finding: Finding) -> str:
     """For a line that names the store or table already."""
     if finding.live is False and finding.where.endswith(LEFTOVER):
         return LEFTOVER
-    return finding.file.rpartition("/")[2] if finding.where == "file contents" else finding.where
+    return finding.where
 
 
 class WorkSections:
@@ -85,6 +89,7 @@ class WorkSections:
     def __init__(self, work: WorkList, most: int, detail: bool) -> None:
         self.work, self.report, self.most, self.detail = work, work.report, most, detail
         self.present = [result.name for result in self.report.results if result.verdict == PRESENT]
+        self.has_namesakes = False
 
     def who(self, names: Iterable[str]) -> str:
         named = dict.fromkeys(filter(None, names))
@@ -102,80 +107,76 @@ class WorkSections:
         for kind, records in (item for item in by_kind.items() if item[1]):
             ids = [record for _, record in records]
             ids = sorted(ids, key=int) if all(map(str.isdecimal, ids)) else ids
-            in_one_file = kind != "file" and len({file for file, _ in records}) == 1
-            is_shown = in_one_file and (self.detail or max(map(len, ids)) < 8)
-            yield counted(len(ids), kind) + (
-                f" ({listed(ids, max(FEW, self.most // 2))})" if is_shown else ""
-            )
+            words, is_long = counted(len(ids), kind), max(map(len, ids)) >= LONG_ID
+            are_named = len({file for file, _ in records}) == 1 and ids != [WHOLE_THING]
+            if are_named and (self.detail or not is_long):
+                words += f" ({listed(ids, max(1, self.most // 12) if is_long else max(FEW, self.most // 2))})"
+            yield words
 
-    def facts(self, chores: Sequence[Chore]) -> str:
-        """What is in one place, and whose it is."""
+    def details(self, chores: Sequence[Chore]) -> Iterator[str]:
+        """Where in a store or archive it lies, and how it is spelled."""
         findings = [chore.finding for chore in chores]
-        facts = list(self.records(findings))
-        if self.detail:
-            files = {finding.file for finding in findings if "!" in finding.file}
-            loose = (f for f in findings if f.store and not (f.records or f.count or files))
-            facts += filter(None, [joined(map(where_in_file, loose), self.most)])
-            facts += [f"in {listed(sorted(file.partition('!')[2] for file in files), FEW)}"] if files else []
-            exact = {chore.name for chore in chores if not chore.finding.spelling}
-            facts += sorted({chore.finding.spelling or "" for chore in chores if chore.name not in exact})
+        if members := sorted(f.file.partition("!")[2] for f in findings if "!" in f.file):
+            yield f"in {listed(members, FEW)}"
+        elif loose := [f for f in findings if f.where != "file contents" and not (f.records or f.count)]:
+            yield joined(map(where_in_file, loose), self.most)
+        exact = {chore.name for chore in chores if not chore.finding.spelling}
+        yield from sorted({chore.finding.spelling or "" for chore in chores if chore.name not in exact})
+
+    def people(self, chores: Sequence[Chore]) -> Iterator[str]:
         by_more = {chore.name for chore in chores if chore.finding.column not in self.report.name_columns}
         by_name = [
-            t.name for t in chores if t.name not in by_more and t.action not in (BY_CLEANING, IS_ACCEPTED)
+            c.name for c in chores if c.name not in by_more and c.action not in (BY_CLEANING, IS_ACCEPTED)
         ]
-        facts += filter(None, [self.who(chore.name for chore in chores if chore.name not in by_name)])
-        facts += [f"{self.who(by_name)} ({NAMESAKE})"] if by_name else []
-        census = Counter[str]()
-        for finding in findings:
-            census[finding.where] += finding.count or 0
-        return "; ".join(facts + [f"{number:,} {what}" for what, number in census.items() if number])
+        yield self.who(chore.name for chore in chores if chore.name not in by_name)
+        if by_name:
+            self.has_namesakes = True
+            yield self.who(by_name) + NAME_ONLY
+
+    def census(self, findings: Sequence[Finding]) -> Iterator[str]:
+        numbers = Counter[str]()
+        for finding in (finding for finding in findings if finding.count):
+            what = finding.where if self.detail or finding.records else "deleted records"
+            numbers[what] += finding.count or 0
+        yield from (f"{what}: {number:,}" for what, number in numbers.items())
+
+    def facts(self, chores: Sequence[Chore]) -> str:
+        """What is in one place, whose it is, and what to do."""
+        findings, action = [chore.finding for chore in chores], chores[0].action
+        facts = [*self.records(findings), *(self.details(chores) if self.detail else ())]
+        facts += [*self.people(chores), *self.census(findings)]
+        # What a cause adds to `clean` is a detail.
+        needed = (c for c in chores if self.detail or action != BY_CLEANING or not c.finding.cause)
+        facts += list({chore.advice: None for chore in needed})[: max(FEW, self.most)]
+        return "; ".join(filter(None, facts))
 
     def place_lines(self, action: str) -> Iterator[tuple[str, str]]:
         names, places = self.work.place_names(action), defaultdict(list)
         for chore in self.work.of(action):
-            is_loose = action in (BY_CLEANING, BY_HAND) and not (chore.finding.records or chore.finding.live)
-            in_store = action == BY_CLEANING or (is_loose and chore.finding.store)
-            places[holder_of(chore.finding) if in_store else names[place_of(chore.finding)]].append(chore)
+            places[names[self.work.spot_for(chore)]].append(chore)
         for place, chores in places.items():
-            store = chores[0].finding.store or ""
+            first, store = chores[0].finding, chores[0].finding.store or ""
             title = unbroken(place) + (f" ({store})" if action == BY_CLEANING and store not in place else "")
             if action in (WILL_REMOVE, MAY_REMOVE):
                 title = option_text("--remove", place)
+            elif action == IF_NAMED:
+                title = option_text("--remove", pasteable_place(*spot_of(first), first.records[0]))
             elif action == IN_ARCHIVE:
                 title = option_text("--accept", accept_option(place, EXPIRES))
             yield "", f"{title}: {self.facts(chores)}"
 
-    def advice_lines(self, action: str) -> Iterator[tuple[str, str]]:
-        """Each piece of advice and each cause once."""
-        chores, holders = self.work.of(action), defaultdict(list)
-        for chore in (chore for chore in chores if chore.advice and action != IS_ACCEPTED):
-            holders[chore.advice].append(holder_of(chore.finding))
-        for advice, names in holders.items():
-            yield "do", f"{listed(names, max(FEW, self.most))}: {advice}"
-        named = [
-            chore.finding for chore in chores if chore.finding.removal == BY_RECORD and action == BY_HAND
-        ]
-        for one in named[:1]:
-            place = pasteable_place(one.file, one.table, one.records[0])
-            yield (
-                "do",
-                f"clean takes such a record only if it is named, as in {option_text('--remove', place)}",
-            )
-        if self.detail and action in (BY_CLEANING, BY_HAND):
-            yield from {("why", CAUSES[t.finding.cause].why): None for t in chores if t.finding.cause}
+    def cause_lines(self, action: str) -> list[tuple[str, str]]:
+        findings = self.work.findings(action) if self.detail and action in (BY_CLEANING, BY_HAND) else []
+        return list({("why", CAUSES[finding.cause].why): None for finding in findings if finding.cause})
 
     def unseen_lines(self) -> Iterator[tuple[str, str]]:
-        names = self.work.unseen_names()
         places: dict[str, list[tuple[str, Problem]]] = defaultdict(list)
-        for name, problem in self.work.unseen():
-            if not problem.accepted:
-                places[names[problem.file]].append((name, problem))
+        for place, name, problem in self.work.unseen():
+            places[place].append((name, problem))
         for place, problems in places.items():
             first, files = problems[0][1], {problem.file for _, problem in problems}
             can_be_mended = first.install or first.code == UNAVAILABLE
-            title = (
-                unbroken(place) if can_be_mended else option_text("--accept", accept_option(place, CHECKED))
-            )
+            title = unbroken(place) if can_be_mended else option_text(*way_out(place, first))
             facts = [counted(len(files), "file") if files - {first.file} else "", first.reason]
             yield "", f"{title}: {'; '.join(filter(None, [*facts, self.who(name for name, _ in problems)]))}"
 
@@ -194,11 +195,13 @@ class WorkSections:
         most, sections = MOST_PLACES + self.most, []
         for action, heading in WORK_HEADINGS.items():
             lines = shortened(list(self.place_lines(action)), most)
-            lines += shortened(list(self.advice_lines(action)), most)
+            lines += self.cause_lines(action)
             is_left = action == BY_CLEANING and self.report.job == "clean"
             sections.append(Section(LEFT_BY_CLEAN if is_left else heading, lines))
+        if self.has_namesakes:
+            sections.append(Section("", [("", NAMESAKE)]))
         unseen = shortened(list(self.unseen_lines()), most)
-        sections.append(Section("Not read, or in doubt. Look at these yourself:", unseen))
+        sections.append(Section("Not read, or in doubt. Look at these yourself, and then add:", unseen))
         sections.append(Section("No verdict:", shortened(list(self.doubt_lines()), most)))
         for folder, sql in self.work.statements().items():
             sections.append(Section(f"Statements for {unbroken(folder)}", [], sql))

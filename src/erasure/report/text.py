@@ -129,8 +129,8 @@ def text_scan(report: Report[ScanResult], taken: int) -> list[str]:
     work = WorkList(report)
     for most, detail, room in [(12, True, SCREEN), *((most, False, PAGE) for most in (6, 4, 2, 1))]:
         scope = [Section("", list(scope_lines(report.scope, most)))] if report.scope else []
-        lines = [*text_sections([*scope, *report.preface]), "", *text_verdicts(report, most, detail), ""]
-        sections = WorkSections(work, most, detail).all()
+        gap, sections = [""] if detail else [], WorkSections(work, most, detail).all()
+        lines = [*text_sections([*scope, *report.preface]), *gap, *text_verdicts(report, most, detail), ""]
         lines += [*text_sections(sections), ""]
         lines = [line for line, before in zip(lines, [None, *lines]) if line or before != ""]
         if taken + len(lines) - sum(len(section.sql.splitlines()) for section in sections) <= room:

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..model.patterns import pasteable_place
-from ..model.results import REMOVABLE, SAFE_TO_REMOVE, Finding, Problem, ScanResult
+from ..model.errors import INTERNAL
+from ..model.results import BY_RECORD, REMOVABLE, SAFE_TO_REMOVE, Finding, Problem, ScanResult
 from ..stores.base import Remedy, Store
 from ..stores.table import CAUSES, STORE_KINDS
+from .globs import Spot, globbed
 
 if TYPE_CHECKING:
     from .report import Report
@@ -20,9 +18,11 @@ if TYPE_CHECKING:
 BY_CLEANING = "clean removes it"
 WILL_REMOVE = "scan proposes --remove"
 MAY_REMOVE = "--remove can take it"
+IF_NAMED = "--remove takes it only by its :RECORD"
 BY_HAND = "the user has to act"
 IN_ARCHIVE = "it goes only with its archive"
 IS_ACCEPTED = "it is accepted"
+ACTION_OF_REMOVAL = {SAFE_TO_REMOVE: WILL_REMOVE, REMOVABLE: MAY_REMOVE, BY_RECORD: IF_NAMED}
 FEW = 3  # files, records or people that are named in any case
 EXPIRES, CHECKED = "a backup that will expire", "checked by hand"  # reasons that --accept is offered with
 
@@ -36,37 +36,28 @@ class Chore(NamedTuple):
     advice: str = ""
 
 
-def place_of(finding: Finding) -> str:
-    """As --remove and --accept take it. Which table a freed page belonged to makes no difference."""
-    return pasteable_place(finding.file.partition("!")[0], finding.table if has_table(finding) else None)
+def spot_of(finding: Finding) -> Spot:
+    """Which table a freed page belonged to makes no difference."""
+    file, in_archive, _ = finding.file.partition("!")
+    return Spot(file, finding.table if not in_archive and (finding.records or finding.live) else None)
 
 
-def has_table(finding: Finding) -> bool:
-    return "!" not in finding.file and bool(finding.records or finding.live)
-
-
-def holder_of(finding: Finding) -> str:
+def holder_of(finding: Finding) -> Spot:
     """The archive or store that it lies in, or else its file."""
-    in_store = finding.store_path and "!" not in finding.file and not finding.store_path.startswith("..")
-    return pasteable_place((in_store and finding.store_path) or finding.file.partition("!")[0])
-
-
-def globbed(places: Iterable[str], others: Sequence[str]) -> dict[str, str]:
-    """Place -> how it is named: many files of a folder by one glob, unless that fits one of the `others`."""
-    alike = defaultdict(list)
-    for place in dict.fromkeys(places):
-        folder, slash, name = place.rpartition("/")
-        ending = re.search(r"\.[A-Za-z]\w*$|\.7z$|$", name)
-        alike[f"{folder}/*{ending[0]}" if slash and ending and ":" not in place else place].append(place)
-    names = {}
-    for glob, group in alike.items():
-        is_short = len(group) > FEW and not any(fnmatchcase(o.partition(":")[0], glob) for o in others)
-        names.update({place: glob if is_short else place for place in group})
-    return names
+    file, in_archive, _ = finding.file.partition("!")
+    store = finding.store_path or ".."
+    return Spot(file if in_archive or store.startswith("..") else store)
 
 
 def accept_option(place: str, reason: str) -> str:
     return f"{place.replace('=', '[=]')}={reason}"
+
+
+def way_out(place: str, problem: Problem) -> tuple[str, str]:
+    """A bug of ours is never accepted. Its file can only be left out."""
+    if problem.code == INTERNAL:
+        return "--exclude", Spot(problem.file.partition("!")[0]).pattern().text
+    return "--accept", accept_option(place, CHECKED)
 
 
 class WorkList:
@@ -82,13 +73,20 @@ class WorkList:
             for name, f in found
             if f.records or f.cause or f.live or f.accepted or (name, holder_of(f)) not in recorded
         ]
+        # --remove takes all that it can in a place, so it is proposed only where all of that is safe.
+        in_use = {spot_of(finding) for finding in self.findings(MAY_REMOVE)}
+        patterns = {spot: spot.pattern() for spot in map(spot_of, self.findings(WILL_REMOVE))}
+        mixed = {spot for spot, place in patterns.items() if any(place.covers(*other) for other in in_use)}
+        for number, chore in enumerate(self.chores):
+            if chore.action == WILL_REMOVE and spot_of(chore.finding) in mixed:
+                self.chores[number] = chore._replace(action=MAY_REMOVE)
 
     def action_for(self, finding: Finding) -> tuple[str, str]:
         """And the advice that goes with it."""
         kind = STORE_KINDS.get(finding.store or "", Store)
         remedy = kind.advice(CAUSES[finding.cause], finding) if finding.cause else kind.if_live or Remedy()
         refusal = self.report.refusals.get(finding.store_path or "")
-        has_ids = self.report.has_user_ids and (finding.store or "").startswith("mem0")
+        has_ids = self.report.has_user_ids and (finding.store or "").startswith(("mem0", "qdrant-local"))
         if finding.accepted:
             return IS_ACCEPTED, finding.accepted
         if "!" in finding.file and not finding.removal:
@@ -99,16 +97,15 @@ class WorkList:
             return BY_HAND, f"clean cannot rewrite it: {refusal}"
         if remedy.by_clean and finding.cause and (has_ids or not remedy.needs_user):
             return BY_CLEANING, "" if remedy.needs_user else remedy.advice
-        if finding.removal in (SAFE_TO_REMOVE, REMOVABLE):
-            return WILL_REMOVE if finding.removal == SAFE_TO_REMOVE else MAY_REMOVE, ""
+        if finding.removal:
+            return ACTION_OF_REMOVAL[finding.removal], finding.obstacle
         if finding.cause == "llama-index.docstore" and self.report.has_user_ids:
             return MAY_REMOVE, ""
         if remedy.needs_user:
             return BY_HAND, "; ".join(filter(None, ["clean removes it only with --user", remedy.advice]))
         if remedy.by_clean:  # it may be live, and clean does no harm then
             return BY_CLEANING, remedy.advice
-        default = "delete it through its application" if finding.store else "edit or delete the file"
-        return BY_HAND, finding.obstacle or remedy.advice or default
+        return BY_HAND, finding.obstacle or remedy.advice or "delete it with the program that wrote it"
 
     def of(self, *actions: str) -> list[Chore]:
         return [chore for chore in self.chores if chore.action in actions]
@@ -116,32 +113,37 @@ class WorkList:
     def findings(self, *actions: str) -> list[Finding]:
         return [chore.finding for chore in self.of(*actions)]
 
-    def place_names(self, *actions: str) -> dict[str, str]:
-        others = {place_of(chore.finding) for chore in self.chores if chore.action not in actions}
-        return globbed(map(place_of, self.findings(*actions)), list(others))
+    def spot_for(self, chore: Chore) -> Spot:
+        """Leftover bytes are named by their store: the user never acts on one of its files."""
+        is_loose = chore.action == BY_HAND and not chore.finding.records
+        return (holder_of if is_loose or chore.action == BY_CLEANING else spot_of)(chore.finding)
 
-    def places(self, *actions: str) -> list[str]:
-        return list(dict.fromkeys(self.place_names(*actions).values()))
+    def place_names(self, action: str) -> dict[Spot, str]:
+        """--remove leaves alone what it cannot take, but --accept would settle all that a glob covers."""
+        others = [chore.finding for chore in self.chores if chore.action != action]
+        if action != IN_ARCHIVE:
+            others = [f for f in others if f.removal and action in ACTION_OF_REMOVAL.values()]
+        spots = map(self.spot_for, self.of(action))
+        return globbed(spots, set(map(spot_of, others)), widely=action in (BY_CLEANING, WILL_REMOVE))
 
-    def unseen(self) -> list[tuple[str, Problem]]:
-        """What was not read or is in doubt, with the name of the result if it concerns one alone."""
-        matches = [(r.name, doubt) for r in self.report.results for doubt in r.doubts if doubt.is_match]
-        return [("", problem) for problem in self.report.unread + self.report.uncounted] + matches
+    def places(self, action: str) -> list[str]:
+        return list(dict.fromkeys(self.place_names(action).values()))
 
-    def unseen_names(self) -> dict[str, str]:
-        """File -> its place."""
-        files = {
-            p.file: pasteable_place(p.file.partition("!")[0]) for _, p in self.unseen() if not p.accepted
-        }
-        found = {place_of(chore.finding) for chore in self.chores if chore.action != IS_ACCEPTED}
-        names = globbed(files.values(), list(found))
-        return {file: names[place] for file, place in files.items()}
+    def unseen(self) -> list[tuple[str, str, Problem]]:
+        """What was not read or is in doubt: its place, whom it concerns if not all, and why."""
+        problems = [("", problem) for problem in self.report.unread + self.report.uncounted]
+        problems += [(r.name, doubt) for r in self.report.results for doubt in r.doubts if doubt.is_match]
+        spots = [(Spot(p.file.partition("!")[0], p.table), name, p) for name, p in problems if not p.accepted]
+        found = {spot_of(chore.finding) for chore in self.chores if chore.action != IS_ACCEPTED}
+        names = globbed((spot for spot, _, _ in spots), found, widely=False)
+        return [(names[spot], name, problem) for spot, name, problem in spots]
 
     def ways_out(self) -> list[str]:
-        """Each PLACE=REASON that would settle an archive, an unread file or a doubt."""
-        reasons = dict.fromkeys(self.unseen_names().values(), CHECKED)
-        reasons.update(dict.fromkeys(self.places(IN_ARCHIVE), EXPIRES))
-        return [accept_option(place, reason) for place, reason in reasons.items()]
+        """The options that would settle the archives, the unread files and the doubts."""
+        options = {place: way_out(place, problem) for place, _, problem in self.unseen()}
+        for place in self.places(IN_ARCHIVE):
+            options[place] = "--accept", accept_option(place, EXPIRES)
+        return [word for option in options.values() for word in option]
 
     def statements(self) -> dict[str, str]:
         """For each server that was scanned, by its folder: what its operator has to run."""

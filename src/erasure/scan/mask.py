@@ -14,8 +14,9 @@ from ..match.sieve import Sieve
 from ..match.spellings import is_name, spellings_for
 from ..model.errors import Unreadable, printable
 from ..model.patterns import MASKED
+from ..stores.records.base import UUID
 
-WORD_OF_A_NAME = r"[^\s_.,/!:()[\]-]+"
+WORD_OF_A_NAME = rf"{UUID}|[^\s_.,/!:()[\]-]+"
 PART_OF_A_PATH = "[^/!]+"
 MOST_WORDS = 60  # a longer text is masked by the parts of its path
 

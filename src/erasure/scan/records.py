@@ -160,7 +160,7 @@ def question_for(pool: ScanPool, search: Search) -> Question:
         for needle, (_, value) in enumerate(person.values, first):
             if value.kind in (EMAIL, ID):
                 requested[id_text(value.text)][""], telling[needle] = needle, number
-        for column, id in person.short_ids if person.values else ():
+        for column, id in person.short_ids:
             requested[id][kind_of_person(column)] = first
         first += len(person.values)
     return Question(suspects, with_uuid, found, dict(requested), telling, pool.total > NUMPY_FROM)

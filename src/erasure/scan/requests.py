@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ..model.errors import UsageError, printable
 from ..model.values import EMAIL, ID, NAME, PHONE_NUMBER, POSTAL_ADDRESS, Value
 from ..report.commands import shell_word
+from ..stores.records.owners import kind_of_person
 from .cells import CellValues, digits_in, is_contact
 from .columns import (
     ADDRESS_PART,
@@ -46,7 +47,7 @@ class Request(NamedTuple):
     label: str
     values: list[tuple[str, Value]]  # (column, value)
     unsearched: list[tuple[str, str]]  # (column, why its cell could not be searched for)
-    short_ids: list[tuple[str, str]]  # (column, id) for ids such as 42, which would be found everywhere
+    short_ids: list[tuple[str, str]]  # (column, id) for ids such as 42, which count only under a name
 
 
 class RequestTable(NamedTuple):
@@ -222,7 +223,7 @@ class Sheet:
             for value in cell.values:
                 if value.kind == ID and is_too_short(value.text):
                     request.short_ids.append((column, value.text))
-                    continue
+                    value = Value(f"{kind_of_person(column)}_id: {value.text}", ID)  # as in a log or JSON
                 try:
                     value = value._replace(text=checked_value(value.text, "the cell"))
                 except UsageError as error:
@@ -230,7 +231,7 @@ class Sheet:
                 else:
                     if value not in (known for _, known in request.values):
                         request.values.append((column, value))
-        if not request.values and not request.short_ids:
+        if not request.values:
             whys = (f"; {column!r}: {why}" for column, why in request.unsearched)
             raise UsageError(f"--requests: {row.at} has no value to search for{''.join(whys)}")
         return request

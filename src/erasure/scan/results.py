@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from ..model.errors import PICTURE, printable
+from ..model.errors import INTERNAL, PICTURE, printable
 from ..model.places import Gap, Reading
 from ..model.results import (
     BROKEN_INSTRUMENT,
@@ -67,9 +67,10 @@ class ScanResults:
         problems = set()
         for gap in gaps:
             problem = Problem(gap.code, gap.reason, self.show(gap.file), column, gap.needle is not None)
-            accepted = self.show(self.acceptor.reason_for(gap.file))
-            problems.add(problem._replace(install=gap.install, accepted=accepted))
-        return sorted(problems, key=lambda problem: (problem.file, problem))
+            accepted = "" if gap.code == INTERNAL else self.acceptor.reason_for(gap.file, gap.table)
+            table = self.show(gap.table) or None
+            problems.add(problem._replace(table=table, install=gap.install, accepted=self.show(accepted)))
+        return sorted(problems, key=lambda problem: (problem.file, problem.table or "", problem.reason))
 
     def shown(self, findings: Iterable[Finding]) -> Iterator[Finding]:
         """Marked where they are accepted, and with nothing personal in a name."""
@@ -111,11 +112,10 @@ class ScanResults:
                     doubts.add(VECTORS_LEFT)
                 elif count.nameless:
                     doubts.add(NAMELESS_LEFT)
-        return [*sorted(doubts), *self.uncounted]
+        return [*sorted(doubts, key=str), *self.uncounted]
 
     def person(self, number: int, person: Request, shared: list[Problem]) -> ScanResult:
         findings, problems = [], [Problem(NOT_SEARCHED, why, column=at) for at, why in person.unsearched]
-        problems += [Problem(NOT_SEARCHED, "the id is too short", column=at) for at, _ in person.short_ids]
         for column, _ in person.values:
             found, doubts = self.next_needle(column)
             findings += found

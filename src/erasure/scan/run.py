@@ -61,6 +61,8 @@ def scan_notes(pool: ScanPool, search: Search, results: Sequence[ScanResult]) ->
         yield "--literal: a plain byte search; other cases, encodings and indexes were not searched"
     if any(result.name != person.label for result, person in zip(results, search.requests.people)):
         yield "a label that holds a value is not printed; `request N` is the Nth person in the file"
+    if any(person.short_ids for person in search.requests.people):
+        yield "an id as short as 42 counts only under a column or key such as user_id"
     yield from search.notes
 
 

@@ -16,7 +16,7 @@ from ..process.child import Child
 from ..process.mounts import old_folder, swap_refusal
 from ..report.commands import Step, pip_command, runnable, without_home
 from ..report.report import Report
-from ..report.worklist import BY_CLEANING, BY_HAND, MAY_REMOVE, WILL_REMOVE, WorkList
+from ..report.worklist import BY_CLEANING, BY_HAND, IF_NAMED, IN_ARCHIVE, MAY_REMOVE, WILL_REMOVE, WorkList
 from ..stores.base import CannotClean
 from ..stores.table import STORE_KINDS
 from .mask import Mask
@@ -85,24 +85,23 @@ class Advisor:
         names = (f"{os.path.normpath(beside)}.clean{number or ''}" for number in itertools.count())
         return [source, next(name for name in names if not os.path.lexists(name))]
 
-    def cleaning(self, work: WorkList, actions: Sequence[str], *more: str) -> str:
-        """For the first of the paths that needs it. Its places are relative to that path."""
-        root = self.root_of(work.findings(*actions)[0].file)
+    def cleaning(self, work: WorkList, removed: str, *more: str) -> str:
+        """For the first of the paths that needs it, with the places of the action `removed`."""
+        root = self.root_of(work.findings(BY_CLEANING, removed)[0].file)
         start = f"{self.show(self.roots[root])}/" if self.roots[root] and os.path.isdir(root) else ""
-        places = (place for place in work.places(*set(actions) - {BY_CLEANING}) if place.startswith(start))
+        places = (place for place in work.places(removed) if place.startswith(start))
         removing = [word for place in places for word in ("--remove", place.removeprefix(start))]
         options = self.search.options(typed_values=False, inside=start)
         return self.command("clean", *self.folder_and_dest(root), *options, *removing, *more)
 
     def step_to_clean(self, work: WorkList) -> Step:
-        actions = [BY_CLEANING, WILL_REMOVE]
-        old = old_folder(Path(self.root_of(work.findings(*actions)[0].file)))
+        old = old_folder(Path(self.root_of(work.findings(BY_CLEANING, WILL_REMOVE)[0].file)))
         words = "stop the application, and write a clean copy"
-        if work.findings(MAY_REMOVE):
-            words = f"add the options that you chose above, {words}"
+        if work.findings(MAY_REMOVE, IF_NAMED, IN_ARCHIVE):
+            words = "stop the application, and run this, with any option that you chose above"
         if old.exists():
             words += f" ({self.show(old.name)} from an earlier swap still holds data, and rules out --swap)"
-        return Step(words, self.cleaning(work, actions))
+        return Step(words, self.cleaning(work, WILL_REMOVE))
 
     def step_to_columns(self, unsearched: set[str]) -> Step:
         others = [column for column in self.search.requests.searched if column not in unsearched]
@@ -129,18 +128,19 @@ class Advisor:
         if work.findings(BY_CLEANING, WILL_REMOVE):
             return self.step_to_clean(work)
         if work.findings(MAY_REMOVE):
-            return Step("see what --remove would take", self.cleaning(work, [MAY_REMOVE], "--dry-run"))
+            return Step("see what --remove would take", self.cleaning(work, MAY_REMOVE, "--dry-run"))
         if CONTROL_FAILED in verdicts:
             return Step(
                 "check the control, and whether this is the right folder", self.command("scan", *self.given)
             )
-        if work.findings(BY_HAND) or any(doubt.code == UNAVAILABLE for doubt in doubts):
+        if work.findings(BY_HAND, IF_NAMED) or any(doubt.code == UNAVAILABLE for doubt in doubts):
             return Step("deal with what is listed above, and scan again", self.scan_again())
         if report.census in report.results:
             piped = "search for the people who were erased: paste their table, and end it with Ctrl-D"
             return Step(piped, self.scan_again("--requests", "-"))
-        if accepting := [word for place in work.ways_out() for word in ("--accept", place)]:
+        if accepting := work.ways_out():
             return Step(
-                "if you have checked that these reasons are true, record them", self.scan_again(*accepting)
+                "look at those places yourself, and if what this says of them is true, run",
+                self.scan_again(*accepting),
             )
         return self.step_to_columns({doubt.column for doubt in doubts if doubt.code == NOT_SEARCHED})
