@@ -13667,7 +13667,7 @@ def outcome_of(report: Report[Any]) -> str:
         return "no verdict, since the instrument is BROKEN"
     words = tally(report)
     if report.census and report.census in report.results:
-        words = f"the census finds {'deleted' if report.census.findings else 'no deleted'} records"
+        words = f"the stores show {'deleted' if report.census.findings else 'no deleted'} records"
     excluded = report.scope and report.scope["excluded"]
     return f"{words}; left out: {listed(excluded)}" if excluded else words
 
@@ -14009,7 +14009,7 @@ class WorkList:
         refusal = self.report.refusals.get(finding.store_path or "")
         has_ids = self.report.has_user_ids and (finding.store or "").startswith(("mem0", "qdrant-local"))
         if finding.accepted:
-            return IS_ACCEPTED, finding.accepted
+            return IS_ACCEPTED, ""
         if "!" in finding.file and not finding.removal:
             return IN_ARCHIVE, ""
         if (finding.store_path or "").startswith(".."):
@@ -14082,7 +14082,7 @@ class WorkList:
 
 WORK_HEADINGS = {
     BY_CLEANING: "Left over from deletes. clean removes this:",
-    WILL_REMOVE: "Logs, and records that have no owner or are marked deleted. They go for good:",
+    WILL_REMOVE: "Logs, and records without an owner or marked as deleted. To remove for good:",
     MAY_REMOVE: "Records that the application may still use. Delete them there, or give clean:",
     IF_NAMED: "Records of people who stay. Edit them, --accept them, or name each to clean:",
     BY_HAND: "For you to deal with, or to --accept:",
@@ -14151,7 +14151,7 @@ class WorkSections:
     def records(self, findings: Sequence[Finding]) -> Iterator[str]:
         """How many of each kind, and which."""
         by_kind: dict[str, dict[tuple[str, str], None]] = defaultdict(dict)
-        for finding in (finding for finding in findings if not finding.count):
+        for finding in findings:
             by_kind[finding.record_kind].update({(finding.file, one): None for one in finding.records})
         for kind, records in (item for item in by_kind.items() if item[1]):
             ids = [record for _, record in records]
@@ -14901,13 +14901,24 @@ SEVERAL_VALUES = (
 EMAIL_IN_TEXT = r"""[^\s<>()[\]{},;:|/"'`\u2018-\u201f«»][^\s<>()[\]{},;:|/"`]{0,99}@[\w-]+(?:\.[\w-]+)+"""
 # What a value is pasted with: quotes and brackets, a list's mark, and a word such as `tel:` or `Name: `.
 QUOTES = "\"'`\u2018-\u201f«»\u2039\u203a「」<>[\\]*"
-PREFIX = r"[-\u2013\u2022] |(?i:mailto|tel|sms|phone|e-?mail|name|id)[:=]|[^\W\d][\w -]{0,15}: "
+PREFIX = r"[-\u2013\u2022] |(?i:mailto|tel|sms|phone|e-?mail|name|id)[:=]"
 PADDING = rf"[\s{INVISIBLE}{QUOTES},;]"
 WRAPPING = rf"^(?:{PADDING}|{PREFIX})+|(?<!{PADDING}){PADDING}+$"
 
 
 def unwrapped(text: str) -> str:
     return re.sub(WRAPPING, "", text)
+
+
+def typed_value(value: str, name: str, literal: bool) -> str:
+    """A value of --value or --values, without what it was pasted with."""
+    text = checked_value(value, name)
+    if len(addresses := re.split(r"[\s,;]+", text)) > 1 and all(
+        re.fullmatch(EMAIL_IN_TEXT, a) for a in addresses
+    ):
+        raise UsageError(f"{name} is several e-mail addresses; give each as a value of its own")
+    bare = unwrapped(re.sub(r"^(\d+)\.0$| # .*", r"\1", text))  # a float of pandas, and a remark
+    return text if literal or is_too_short(bare) else bare
 
 
 def is_too_short(value: str) -> bool:
@@ -15027,6 +15038,7 @@ PLAIN_PHONE = r"(?:\+|\(\+?|0)\d[\d ()./-]{7,}\d|\d{3}[ .-]\d{3}[ .-]\d{4}"
 PHONE_IN_TEXT = r"\(?\+?\d[\d \xa0()./\u2010-\u2015-]*\d"
 PHONE_EXTENSION = r"(?i)(?:\bext\.?|(?<![a-z])x) ?\d{1,5}\b"
 DATE_START = r"\d\d?[./-]\d\d?[./-](?:19|20)\d\d\b"  # 02.03.2026
+CELL_CAPTION = r"(?m)^[^\W\d][\w -]{0,15}: "  # "Mobile: " or "User ID: "
 BETWEEN_VALUES = r"[;\r\n\uff1b]|\s[|/]\s"
 NAME_JOINER = r"\s(?:and|or|und|oder|et|&|aka|a\.k\.a\.|née|geb\.)\s|[/|\u3001]"
 NAME_TITLES = (
@@ -15089,7 +15101,7 @@ class CellValues:
         """With no `kind`, the content decides."""
         self.values: list[Value] = []
         self.is_unclear = False
-        cell = unwrapped(plain_cell(cell))
+        cell = unwrapped(re.sub(CELL_CAPTION, "", plain_cell(cell)))
         parts = [part for part in map(unwrapped, re.split(BETWEEN_VALUES, cell)) if part]
         if (kind or kind_by_content(cell)) == POSTAL_ADDRESS:  # whose lines are parts of one value
             parts = [", ".join(filter(None, map(unwrapped, one.splitlines()))) for one in cell.split(";")]
@@ -15821,7 +15833,7 @@ def checked_search(
     notes = []
     if isinstance(values, Mapping):
         notes.append("values is a dict: its keys were searched, and not its values")
-    texts = [checked_value(value, f"value {n}") for n, value in enumerate(as_list(values), 1)]
+    texts = [typed_value(value, f"value {n}", literal) for n, value in enumerate(as_list(values), 1)]
     paths = [number for number, text in enumerate(texts, 1) if os.path.isfile(text)]
     notes += (f"value {n} names a file: that name was searched, and not what is in it" for n in paths[:3])
     numbers = [checked_vector(vector, f"vector {n}") for n, vector in enumerate(vectors, 1)]
@@ -16248,7 +16260,7 @@ def scan_verdict(findings: Sequence[Finding], problems: Sequence[Problem]) -> st
 
 MOST_REPEATED = 3  # unread files that each result names; the report's `unread` has them all
 VECTORS_LEFT = Problem(MAY_BE_THEIRS, "deleted vectors remain; a vector has no name, so one may be theirs")
-NAMELESS_LEFT = Problem(MAY_BE_THEIRS, "records that name nobody remain of deleted data; one may be theirs")
+NAMELESS_LEFT = Problem(MAY_BE_THEIRS, "some leftover records name nobody, so one may be theirs")
 
 
 def census_finding(count: Count) -> Finding:
@@ -16408,6 +16420,7 @@ class Advisor:
     ) -> None:
         self.report, self.roots, self.given, self.search, self.show = report, roots, given, search, mask.show
         self.installs = [problem.install for problem in report.unread if not problem.accepted]
+        self.reads_input = False  # the command that was made last
 
     def root_of(self, name: str) -> str:
         named = (root for root, start in self.roots.items() if self.show(start) == name.partition("/")[0])
@@ -16425,6 +16438,7 @@ class Advisor:
                     self.report.refusals[self.show(name)] = self.show(why)
 
     def command(self, *words: str) -> str:
+        self.reads_input = "-" in words
         return runnable(*(self.show(without_home(word)) for word in words))
 
     def scan_again(self, *more: str) -> str:
@@ -16449,7 +16463,7 @@ class Advisor:
         start = f"{self.show(self.roots[root])}/" if self.roots[root] and os.path.isdir(root) else ""
         places = (place for place in work.places(removed) if place.startswith(start))
         removing = [word for place in places for word in ("--remove", place.removeprefix(start))]
-        options = self.search.options(typed_values=False, inside=start)
+        options = self.search.options(typed_values=bool(removing), inside=start)
         return self.command("clean", *self.folder_and_dest(root), *options, *removing, *more)
 
     def step_to_clean(self, work: WorkList) -> Step:
@@ -16470,6 +16484,13 @@ class Advisor:
         return Step(words, self.command("scan", *self.given, *search.options()))
 
     def next_step(self) -> Step:
+        """No value is printed, so the user has to give again those that were typed."""
+        words, command = self.first_step()
+        if self.reads_input:
+            words += f" (paste the list, and end with {'Ctrl-Z' if os.name == 'nt' else 'Ctrl-D'})"
+        return Step(f"{words} (add your --control again)" if self.search.controls else words, command)
+
+    def first_step(self) -> Step:
         """The first that applies: each has to be done before those below it."""
         report, work = self.report, WorkList(self.report)
         verdicts = {result.verdict for result in report.results}
@@ -16494,8 +16515,7 @@ class Advisor:
         if work.findings(BY_HAND, IF_NAMED) or any(doubt.code == UNAVAILABLE for doubt in doubts):
             return Step("deal with what is listed above, and scan again", self.scan_again())
         if report.census in report.results:
-            piped = "search for the people who were erased: paste their table, and end it with Ctrl-D"
-            return Step(piped, self.scan_again("--requests", "-"))
+            return Step("search for the people who were erased", self.scan_again("--requests", "-"))
         if accepting := work.ways_out():
             return Step(
                 "look at those places yourself, and if what this says of them is true, run",
@@ -16579,8 +16599,10 @@ def run_scan(
     seen = ScanResults(pool, search, mask, faults)
     results, census = seen.of_needles(), seen.of_census()
     if not results:
-        looked_at = "; ".join(census.checked) or "no store that the census knows"
-        census.notes.append(f"looked at: {looked_at}. A census never says absent")
+        looked_at = "; ".join(census.checked) or "no store of a known kind"
+        census.notes.append(
+            f"A census counts deleted records, and never says absent. It looked at: {looked_at}"
+        )
     report = Report("scan", results or [census], faults)
     report.notes += [*notes, *scan_notes(pool, search, results)]
     report.scope, report.census, report.unread = scope_of(pool, given, seen), census, seen.unread
@@ -16592,8 +16614,7 @@ def run_scan(
     advisor = Advisor(report, roots, given, search, mask)
     if (stores := stores_seen(pool)) and any(result.verdict != ABSENT for result in report.results):
         advisor.ask_stores(stores)
-    words, command = advisor.next_step()
-    report.next_step = Step(f"{words} (add your --control again)" if search.controls else words, command)
+    report.next_step = advisor.next_step()
     return report
 
 
@@ -17514,7 +17535,7 @@ class CleanReport(Report[ScanResult]):
         vars(self).update(vars(scanned), job="clean", notes=self.notes + scanned.notes, written=True)
         self.results = [result for result in self.results if result is not self.census]
         census = self.census or ScanResult()
-        self.found = f"the census finds {'' if census.findings else 'no '}deleted records"
+        self.found = f"the stores show {'' if census.findings else 'no '}deleted records"
         self.found += f"; {tally(self)}" if self.results else ""
         if census.findings or census.problems:
             self.results.append(census)
@@ -17906,7 +17927,7 @@ def run_clean(options: CleanOptions, search: Search, progress: bool) -> CleanRep
         report.fail(str(error) if isinstance(error, NotWritten) else describe(error))
     report.complete(run.show)
     where = [report.source, "--swap" if options.swap else report.dest]
-    searching = [run.show(without_home(word)) for word in search.options(typed_values=False)]
+    searching = [run.show(without_home(word)) for word in search.options(typed_values=bool(options.remove))]
     report.command = command_line("clean", *where, *map(run.show, options.flags()), *searching)
     writing = map(run.show, options._replace(dry_run=False).flags())
     report.next_step = report.step_after(runnable("clean", *where, *writing, *searching))
@@ -19022,7 +19043,9 @@ def search_from(given: argparse.Namespace) -> Search:
 
 
 def scan_command(argv: Sequence[str]) -> int:
-    parser = new_parser("scan", "Search a real store, read-only. With no value, take a census.", SCAN_HELP)
+    parser = new_parser(
+        "scan", "Search a real store, read-only. With no value, count its deleted records.", SCAN_HELP
+    )
     parser.add_argument("paths", nargs="+", metavar="PATH", help="files and folders")
     add_search_options(parser)
     given = parse_arguments(parser, argv)

@@ -4,12 +4,10 @@ import gzip
 import json
 import re
 import shlex
-import subprocess
-import sys
 from xml.etree import ElementTree
 
 import pytest
-from support import MAIL, ROOT, SCRIPT, database, run, run_json, tarred
+from support import MAIL, database, run, run_json, tarred
 
 import erasure_selfcheck as es
 
@@ -195,28 +193,3 @@ def test_nobody_is_absent_beside_a_deleted_vector(tmp_path):
     )
     assert "deleted vectors" in report.render()
     assert " clean " in report.render().splitlines()[-1]
-
-
-def test_the_walk_through_runs_and_its_signature_holds(tmp_path):
-    """Every `sh` block of the page, in order, and then the last one on a changed report."""
-    page = (ROOT / "docs/requests.md").read_text()
-    table = re.search(r"```csv\n(.*?)```", page, re.S)[1]
-    (tmp_path / "erased.csv").write_text(table)
-    (tmp_path / "data").mkdir()
-    with database(tmp_path / "data/memory.db") as db:
-        db.execute("CREATE TABLE notes(text)")
-        db.executemany("INSERT INTO notes VALUES (?)", [[table], ["control@example.org"]])
-        db.execute("DELETE FROM notes WHERE rowid = 1")
-
-    def shell(block):
-        block = block.replace("python3 erasure_selfcheck.py", shlex.join([sys.executable, SCRIPT]))
-        how = {"cwd": tmp_path, "capture_output": True, "start_new_session": True, "input": b"\n\n"}
-        return subprocess.run(["sh", "-ec", block], timeout=300, **how).returncode
-
-    blocks = re.findall(r"```sh\n(.*?)```", page, re.S)
-    assert list(map(shell, blocks)) == [1] + [0] * (len(blocks) - 1)
-    assert "ssh-keygen -Y verify" in blocks[-1]
-    assert json.loads((tmp_path / "receipts.jsonl").read_text())["complete"]
-    report = tmp_path / "report.md"
-    report.write_text(report.read_text().replace("absent", "PRESENT", 1))
-    assert shell(blocks[-1]) != 0

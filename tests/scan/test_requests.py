@@ -8,6 +8,7 @@ import pytest
 
 from erasure.model.errors import UsageError
 from erasure.scan.requests import read_requests
+from erasure.scan.search import checked_search
 
 TABLE = [
     ["ticket", "first name", "last name", "email", "phone"],
@@ -216,3 +217,11 @@ def test_a_workbook_is_read_from_the_sheet_that_lists_people(tmp_path):
 def test_a_workbook_that_could_be_misread_is_refused(tmp_path, sheets, cause):
     with pytest.raises(UsageError, match=cause):
         read_requests(workbook(tmp_path / "r.xlsx", *(("visible", rows) for rows in sheets)), None, None)
+
+
+@pytest.mark.parametrize(
+    "pasted", ["'Ida Holm',", "name: Ida Holm", "- `Ida Holm`", "Ida Holm # ticket 4411"]
+)
+def test_a_typed_value_loses_its_wrapping_too(pasted):
+    assert checked_search(values=pasted).values == ["Ida Holm"]
+    assert checked_search(values=pasted, literal=True).values == [pasted]

@@ -38,7 +38,7 @@ class CleanReport(Report[ScanResult]):
         vars(self).update(vars(scanned), job="clean", notes=self.notes + scanned.notes, written=True)
         self.results = [result for result in self.results if result is not self.census]
         census = self.census or ScanResult()
-        self.found = f"the census finds {'' if census.findings else 'no '}deleted records"
+        self.found = f"the stores show {'' if census.findings else 'no '}deleted records"
         self.found += f"; {tally(self)}" if self.results else ""
         if census.findings or census.problems:
             self.results.append(census)

@@ -74,7 +74,9 @@ def search_from(given: argparse.Namespace) -> Search:
 
 
 def scan_command(argv: Sequence[str]) -> int:
-    parser = new_parser("scan", "Search a real store, read-only. With no value, take a census.", SCAN_HELP)
+    parser = new_parser(
+        "scan", "Search a real store, read-only. With no value, count its deleted records.", SCAN_HELP
+    )
     parser.add_argument("paths", nargs="+", metavar="PATH", help="files and folders")
     add_search_options(parser)
     given = parse_arguments(parser, argv)

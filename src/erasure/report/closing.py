@@ -27,7 +27,7 @@ def outcome_of(report: Report[Any]) -> str:
         return "no verdict, since the instrument is BROKEN"
     words = tally(report)
     if report.census and report.census in report.results:
-        words = f"the census finds {'deleted' if report.census.findings else 'no deleted'} records"
+        words = f"the stores show {'deleted' if report.census.findings else 'no deleted'} records"
     excluded = report.scope and report.scope["excluded"]
     return f"{words}; left out: {listed(excluded)}" if excluded else words
 

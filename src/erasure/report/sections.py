@@ -33,7 +33,7 @@ from .worklist import (
 
 WORK_HEADINGS = {
     BY_CLEANING: "Left over from deletes. clean removes this:",
-    WILL_REMOVE: "Logs, and records that have no owner or are marked deleted. They go for good:",
+    WILL_REMOVE: "Logs, and records without an owner or marked as deleted. To remove for good:",
     MAY_REMOVE: "Records that the application may still use. Delete them there, or give clean:",
     IF_NAMED: "Records of people who stay. Edit them, --accept them, or name each to clean:",
     BY_HAND: "For you to deal with, or to --accept:",
@@ -102,7 +102,7 @@ class WorkSections:
     def records(self, findings: Sequence[Finding]) -> Iterator[str]:
         """How many of each kind, and which."""
         by_kind: dict[str, dict[tuple[str, str], None]] = defaultdict(dict)
-        for finding in (finding for finding in findings if not finding.count):
+        for finding in findings:
             by_kind[finding.record_kind].update({(finding.file, one): None for one in finding.records})
         for kind, records in (item for item in by_kind.items() if item[1]):
             ids = [record for _, record in records]

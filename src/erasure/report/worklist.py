@@ -88,7 +88,7 @@ class WorkList:
         refusal = self.report.refusals.get(finding.store_path or "")
         has_ids = self.report.has_user_ids and (finding.store or "").startswith(("mem0", "qdrant-local"))
         if finding.accepted:
-            return IS_ACCEPTED, finding.accepted
+            return IS_ACCEPTED, ""
         if "!" in finding.file and not finding.removal:
             return IN_ARCHIVE, ""
         if (finding.store_path or "").startswith(".."):

@@ -12,6 +12,7 @@ PLAIN_PHONE = r"(?:\+|\(\+?|0)\d[\d ()./-]{7,}\d|\d{3}[ .-]\d{3}[ .-]\d{4}"
 PHONE_IN_TEXT = r"\(?\+?\d[\d \xa0()./\u2010-\u2015-]*\d"
 PHONE_EXTENSION = r"(?i)(?:\bext\.?|(?<![a-z])x) ?\d{1,5}\b"
 DATE_START = r"\d\d?[./-]\d\d?[./-](?:19|20)\d\d\b"  # 02.03.2026
+CELL_CAPTION = r"(?m)^[^\W\d][\w -]{0,15}: "  # "Mobile: " or "User ID: "
 BETWEEN_VALUES = r"[;\r\n\uff1b]|\s[|/]\s"
 NAME_JOINER = r"\s(?:and|or|und|oder|et|&|aka|a\.k\.a\.|née|geb\.)\s|[/|\u3001]"
 NAME_TITLES = (
@@ -74,7 +75,7 @@ class CellValues:
         """With no `kind`, the content decides."""
         self.values: list[Value] = []
         self.is_unclear = False
-        cell = unwrapped(plain_cell(cell))
+        cell = unwrapped(re.sub(CELL_CAPTION, "", plain_cell(cell)))
         parts = [part for part in map(unwrapped, re.split(BETWEEN_VALUES, cell)) if part]
         if (kind or kind_by_content(cell)) == POSTAL_ADDRESS:  # whose lines are parts of one value
             parts = [", ".join(filter(None, map(unwrapped, one.splitlines()))) for one in cell.split(";")]

@@ -30,7 +30,7 @@ from .workers import ScanPool
 
 MOST_REPEATED = 3  # unread files that each result names; the report's `unread` has them all
 VECTORS_LEFT = Problem(MAY_BE_THEIRS, "deleted vectors remain; a vector has no name, so one may be theirs")
-NAMELESS_LEFT = Problem(MAY_BE_THEIRS, "records that name nobody remain of deleted data; one may be theirs")
+NAMELESS_LEFT = Problem(MAY_BE_THEIRS, "some leftover records name nobody, so one may be theirs")
 
 
 def census_finding(count: Count) -> Finding:

@@ -11,7 +11,7 @@ from ..model.errors import PICTURE, as_list
 from ..model.results import ABSENT, ScanResult
 from ..model.values import NAME
 from ..process.environment import temporary_folder
-from ..report.commands import Step, command_line, without_home
+from ..report.commands import command_line, without_home
 from ..report.lines import utc_now
 from ..report.report import Report
 from .records import name_records
@@ -93,8 +93,10 @@ def run_scan(
     seen = ScanResults(pool, search, mask, faults)
     results, census = seen.of_needles(), seen.of_census()
     if not results:
-        looked_at = "; ".join(census.checked) or "no store that the census knows"
-        census.notes.append(f"looked at: {looked_at}. A census never says absent")
+        looked_at = "; ".join(census.checked) or "no store of a known kind"
+        census.notes.append(
+            f"A census counts deleted records, and never says absent. It looked at: {looked_at}"
+        )
     report = Report("scan", results or [census], faults)
     report.notes += [*notes, *scan_notes(pool, search, results)]
     report.scope, report.census, report.unread = scope_of(pool, given, seen), census, seen.unread
@@ -106,8 +108,7 @@ def run_scan(
     advisor = Advisor(report, roots, given, search, mask)
     if (stores := stores_seen(pool)) and any(result.verdict != ABSENT for result in report.results):
         advisor.ask_stores(stores)
-    words, command = advisor.next_step()
-    report.next_step = Step(f"{words} (add your --control again)" if search.controls else words, command)
+    report.next_step = advisor.next_step()
     return report
 
 

@@ -16,7 +16,7 @@ from .accept import Acceptance, checked_acceptances
 from .mask import Mask
 from .requests import RequestTable, read_requests
 from .sheets import RequestSource
-from .values import checked_value, checked_vector
+from .values import checked_value, checked_vector, typed_value
 
 
 class Search(NamedTuple):
@@ -80,7 +80,7 @@ def checked_search(
     notes = []
     if isinstance(values, Mapping):
         notes.append("values is a dict: its keys were searched, and not its values")
-    texts = [checked_value(value, f"value {n}") for n, value in enumerate(as_list(values), 1)]
+    texts = [typed_value(value, f"value {n}", literal) for n, value in enumerate(as_list(values), 1)]
     paths = [number for number, text in enumerate(texts, 1) if os.path.isfile(text)]
     notes += (f"value {n} names a file: that name was searched, and not what is in it" for n in paths[:3])
     numbers = [checked_vector(vector, f"vector {n}") for n, vector in enumerate(vectors, 1)]

@@ -50,6 +50,7 @@ class Advisor:
     ) -> None:
         self.report, self.roots, self.given, self.search, self.show = report, roots, given, search, mask.show
         self.installs = [problem.install for problem in report.unread if not problem.accepted]
+        self.reads_input = False  # the command that was made last
 
     def root_of(self, name: str) -> str:
         named = (root for root, start in self.roots.items() if self.show(start) == name.partition("/")[0])
@@ -67,6 +68,7 @@ class Advisor:
                     self.report.refusals[self.show(name)] = self.show(why)
 
     def command(self, *words: str) -> str:
+        self.reads_input = "-" in words
         return runnable(*(self.show(without_home(word)) for word in words))
 
     def scan_again(self, *more: str) -> str:
@@ -91,7 +93,7 @@ class Advisor:
         start = f"{self.show(self.roots[root])}/" if self.roots[root] and os.path.isdir(root) else ""
         places = (place for place in work.places(removed) if place.startswith(start))
         removing = [word for place in places for word in ("--remove", place.removeprefix(start))]
-        options = self.search.options(typed_values=False, inside=start)
+        options = self.search.options(typed_values=bool(removing), inside=start)
         return self.command("clean", *self.folder_and_dest(root), *options, *removing, *more)
 
     def step_to_clean(self, work: WorkList) -> Step:
@@ -112,6 +114,13 @@ class Advisor:
         return Step(words, self.command("scan", *self.given, *search.options()))
 
     def next_step(self) -> Step:
+        """No value is printed, so the user has to give again those that were typed."""
+        words, command = self.first_step()
+        if self.reads_input:
+            words += f" (paste the list, and end with {'Ctrl-Z' if os.name == 'nt' else 'Ctrl-D'})"
+        return Step(f"{words} (add your --control again)" if self.search.controls else words, command)
+
+    def first_step(self) -> Step:
         """The first that applies: each has to be done before those below it."""
         report, work = self.report, WorkList(self.report)
         verdicts = {result.verdict for result in report.results}
@@ -136,8 +145,7 @@ class Advisor:
         if work.findings(BY_HAND, IF_NAMED) or any(doubt.code == UNAVAILABLE for doubt in doubts):
             return Step("deal with what is listed above, and scan again", self.scan_again())
         if report.census in report.results:
-            piped = "search for the people who were erased: paste their table, and end it with Ctrl-D"
-            return Step(piped, self.scan_again("--requests", "-"))
+            return Step("search for the people who were erased", self.scan_again("--requests", "-"))
         if accepting := work.ways_out():
             return Step(
                 "look at those places yourself, and if what this says of them is true, run",

@@ -33,13 +33,24 @@ SEVERAL_VALUES = (
 EMAIL_IN_TEXT = r"""[^\s<>()[\]{},;:|/"'`\u2018-\u201f«»][^\s<>()[\]{},;:|/"`]{0,99}@[\w-]+(?:\.[\w-]+)+"""
 # What a value is pasted with: quotes and brackets, a list's mark, and a word such as `tel:` or `Name: `.
 QUOTES = "\"'`\u2018-\u201f«»\u2039\u203a「」<>[\\]*"
-PREFIX = r"[-\u2013\u2022] |(?i:mailto|tel|sms|phone|e-?mail|name|id)[:=]|[^\W\d][\w -]{0,15}: "
+PREFIX = r"[-\u2013\u2022] |(?i:mailto|tel|sms|phone|e-?mail|name|id)[:=]"
 PADDING = rf"[\s{INVISIBLE}{QUOTES},;]"
 WRAPPING = rf"^(?:{PADDING}|{PREFIX})+|(?<!{PADDING}){PADDING}+$"
 
 
 def unwrapped(text: str) -> str:
     return re.sub(WRAPPING, "", text)
+
+
+def typed_value(value: str, name: str, literal: bool) -> str:
+    """A value of --value or --values, without what it was pasted with."""
+    text = checked_value(value, name)
+    if len(addresses := re.split(r"[\s,;]+", text)) > 1 and all(
+        re.fullmatch(EMAIL_IN_TEXT, a) for a in addresses
+    ):
+        raise UsageError(f"{name} is several e-mail addresses; give each as a value of its own")
+    bare = unwrapped(re.sub(r"^(\d+)\.0$| # .*", r"\1", text))  # a float of pandas, and a remark
+    return text if literal or is_too_short(bare) else bare
 
 
 def is_too_short(value: str) -> bool:

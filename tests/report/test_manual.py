@@ -1,0 +1,66 @@
+"""The commands of the README and of docs/requests.md run, on the folder that those pages describe."""
+
+import gzip
+import json
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+from support import ROOT, SCRIPT, database, tarred
+
+PAGE = (ROOT / "docs/requests.md").read_text("utf-8")
+USERS = [
+    (1, "Test Account", "control@example.org"),
+    (2, "Dora Velikan", "dora.velikan@example.org"),
+    (3, "Boris Tollefsen", "b.tollefsen@example.org"),
+    (4, "Hanna Baptiste", "hanna@example.org"),
+]
+
+
+def build(top):
+    """Two users were deleted. Their memories, their log lines and a backup were not."""
+    (top / "erased.csv").write_text(re.search(r"```csv\n(.*?)```", PAGE, re.S)[1])
+    for folder in ("logs", "backups"):
+        (top / "data" / folder).mkdir(parents=True)
+    with database(top / "data/app.db") as db:
+        db.execute("CREATE TABLE users(id INTEGER PRIMARY KEY, name, email)")
+        db.execute("CREATE TABLE memories(user_id REFERENCES users, text)")
+        db.executemany("INSERT INTO users VALUES (?, ?, ?)", USERS)
+        db.executemany("INSERT INTO memories VALUES (?, ?)", [(2, "Has asthma"), (4, "Likes tea")])
+        db.execute("DELETE FROM users WHERE id IN (2, 3)")
+    lines = (f"2026-03-0{id} 09:00:00 INFO login of {email}\n" for id, _, email in USERS)
+    (top / "data/logs/app.log").write_text("".join(lines))
+    (top / "data/backups/may.tar.gz").write_bytes(gzip.compress(tarred(USERS[2][2].encode(), "users.csv")))
+
+
+def shell(block, top):
+    block = block.replace("python3 erasure_selfcheck.py", shlex.join([sys.executable, SCRIPT]))
+    how = {"cwd": top, "capture_output": True, "start_new_session": True, "input": "\n\n", "text": True}
+    return subprocess.run(["sh", "-ec", block], timeout=300, **how)
+
+
+@pytest.fixture
+def top(tmp_path):
+    build(tmp_path)
+    return tmp_path
+
+
+def test_the_walk_through_runs_and_its_signature_holds(top):
+    """Every `sh` block of the page, in order, and then the last one on a changed report."""
+    blocks = re.findall(r"```sh\n(.*?)```", PAGE, re.S)
+    assert [shell(block, top).returncode for block in blocks] == [1] + [0] * (len(blocks) - 1)
+    results = json.loads((top / "receipts.jsonl").read_text().splitlines()[-1])["report"]["results"]
+    assert [result["verdict"] for result in results] == ["absent", "accepted", "absent"]
+    report = top / "report.md"
+    report.write_text(report.read_text().replace("absent", "PRESENT", 1))
+    assert shell(blocks[-1], top).returncode != 0
+
+
+def test_the_readme_shows_what_the_scan_prints(top):
+    readme = (ROOT / "README.md").read_text("utf-8")
+    command, shown = re.search(r"```sh\n([^`]* scan [^`]*)```\s*```text\n(.*?)```", readme, re.S).groups()
+    printed = " ".join(shell(command, top).stdout.split())
+    lines = [line.rpartition("erasure_selfcheck.py")[2] for line in shown.splitlines()]
+    assert [line for line in lines if " ".join(line.split()) not in printed] == []
