@@ -8326,6 +8326,26 @@ def kept_history(root: Path, *state: object) -> LanceHistory:
     return LanceHistory(root)
 
 
+# ==== stores/sqlite/owned =========================================================================
+# The names by which a schema shows that rows have an owner, or can be marked as deleted.
+
+PEOPLE = "user|account|customer|member|person|patient|employee|student|subscriber|contact|author"
+OWNER_COLUMN = rf"(?i:(?:{PEOPLE}|owner)_?id)"  # user_id, userId
+# deleted_at, isDeleted, delete_time, date_deleted, trashed
+MARK_COLUMN = (
+    r"(?i:(?:is_?|date_?)?(?:soft_?)?(?:deleted|trashed)(?:_?(?:at|on|date|time|ts))?"
+    r"|delet(?:e|ion)_?(?:time|date)|removed_?at)"
+)
+STATUS_COLUMN = "(?i:status|state)"  # which may say `deleted`
+OWNED_ROWS = "rows without an owner or marked as deleted"
+
+
+def may_have_lost_rows(db: Database) -> bool:
+    """By the schema alone, so that most databases are never opened for the census of owners."""
+    sign = rf"\b(?:(?i:REFERENCES)|{OWNER_COLUMN}|{MARK_COLUMN}|{STATUS_COLUMN})\b"
+    return any(re.search(sign, table.sql) for table in db.tables if table.type == "table")
+
+
 # ==== stores/records/base =========================================================================
 # A record, whose it is, and what holds records: a log, a JSON file, a database, a store.
 
@@ -8333,7 +8353,10 @@ WHOLE_THING = "whole"  # the RECORD of a file, a folder or a collection
 REQUESTED = "of a requested person's account"
 OF_AN_ACCOUNT = "it is or belongs to an account that stays"
 OF_MANY = "it may hold the records of many people"
+OF_ANOTHER_ID = "it is under an id or address that the request lacks; if that is theirs, add it there"
 MANY_ADDRESSES = 10
+OWNER_FIELD = rf"{OWNER_COLUMN}|(?i:e?_?mail)"
+NOBODY = r"(?i)|0+|-\d+|\W*(?:system|default|anonymous|guest|admin|root|none|null|unknown|public|shared)\W*"
 ANY_ADDRESS = rb"[\w.+-]{1,64}@[\w-]+\.[\w.-]+"  # anna@example.org
 # With or without its dashes. It cannot turn up by chance.
 UUID = r"(?i)(?<![0-9a-f])[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}(?![0-9a-f])"
@@ -8346,6 +8369,8 @@ RECORD_CAUSES = (
 )
 
 Chosen = Mapping[str, set[str]]  # table -> the ids of records
+# A requested id or e-mail address -> whose id it is (`user`, `customer`; empty for any) -> a needle
+Requested = Mapping[str, Mapping[str, int]]
 
 
 class StoredRecord(NamedTuple):
@@ -8354,6 +8379,7 @@ class StoredRecord(NamedTuple):
     data: bytes  # what is searched
     labels: str = ""  # its names and metadata, in which an id tells whose it is
     more: Any = None  # for its container
+    owners: tuple[tuple[str, str], ...] = ()
 
 
 class Standing(NamedTuple):
@@ -8392,6 +8418,28 @@ def id_text(value: Any) -> str:
     if len(text) in (32, 36) and re.fullmatch(UUID, text):
         return text.replace("-", "").lower()
     return text.lower() if "@" in text else text
+
+
+def is_nobody(id: str) -> bool:
+    """An empty id, or one like `system`."""
+    return bool(re.fullmatch(NOBODY, id))
+
+
+def kind_of_person(name: str) -> str:
+    """`customer` for a table `shop_customers`, a column `customerId` or a heading `Customer no.`"""
+    return ["user", *re.findall(PEOPLE, name.lower())][-1]
+
+
+def requested_needle(requested: Requested, id: str, named: str) -> int | None:
+    """A needle of the person whose id this is, in a table or column so named."""
+    needles = requested.get(id, {})
+    return needles.get("", needles.get(kind_of_person(named)))
+
+
+def owners_among(fields: Iterable[tuple[str, Any]]) -> tuple[tuple[str, str], ...]:
+    """(field, id) for each field such as `user_id` or `email` that names somebody."""
+    ids = ((name, id_text(value)) for name, value in fields if re.fullmatch(OWNER_FIELD, name))
+    return tuple((name, id) for name, id in ids if not is_nobody(id))
 
 
 def uuids_in(text: str) -> tuple[str, ...]:
@@ -8508,26 +8556,6 @@ def damage_in(path: Path) -> str:
     except sqlite3.DatabaseError:
         return "SQLite finds it malformed"
     return "" if is_whole else "it fails SQLite's integrity check"
-
-
-# ==== stores/sqlite/owned =========================================================================
-# The names by which a schema shows that rows have an owner, or can be marked as deleted.
-
-PEOPLE = "user|account|customer|member|person|patient|employee|student|subscriber|contact|author"
-OWNER_COLUMN = rf"(?i:(?:{PEOPLE}|owner)_?id)"  # user_id, userId
-# deleted_at, isDeleted, delete_time, date_deleted, trashed
-MARK_COLUMN = (
-    r"(?i:(?:is_?|date_?)?(?:soft_?)?(?:deleted|trashed)(?:_?(?:at|on|date|time|ts))?"
-    r"|delet(?:e|ion)_?(?:time|date)|removed_?at)"
-)
-STATUS_COLUMN = "(?i:status|state)"  # which may say `deleted`
-OWNED_ROWS = "rows without an owner or marked as deleted"
-
-
-def may_have_lost_rows(db: Database) -> bool:
-    """By the schema alone, so that most databases are never opened for the census of owners."""
-    sign = rf"\b(?:(?i:REFERENCES)|{OWNER_COLUMN}|{MARK_COLUMN}|{STATUS_COLUMN})\b"
-    return any(re.search(sign, table.sql) for table in db.tables if table.type == "table")
 
 
 # ==== stores/sqlite/store =========================================================================
@@ -11578,8 +11606,11 @@ class TrialRecords:
 
 ACCOUNT_TABLE = rf"(?i)(?:\w+_)?(?:(?:{PEOPLE})s?|people)"  # users, auth_user, Customer
 IDENTITY_COLUMN = (
-    r"(?i)(?:user_?)?(?:u?u?id|guid|e?_?mail(?:_?address)?|login)|user_?name|(?:external|public)_?id"
+    r"(?i)(?:user_?)?(?:u?u?id|guid|e?_?mail(?:_?address)?|login)"
+    r"|identifier|user_?name|(?:external|public)_?id"
 )
+WRITER_COLUMN = r"(?i)created_?by(?:_?id)?|(?:creator|sender)(?:_?id)?|owner|user"  # it leads to a user too
+PERSONAL_COLUMN = r"(?i)e?_?mail|(?:first|last|full)?_?name"
 SHADOW_TABLE = (  # what a virtual table keeps its data in
     r"_(?:data|idx|content|docsize|config|segments|segdir|stat|node|parent|rowids?|info|auxiliary|\w*chunks\d*"
     r"|metadatatext\d+)"
@@ -11601,6 +11632,15 @@ class Link(NamedTuple):
     def names_owner(self) -> bool:
         """As `user_id` does, and `approved_by` does not."""
         return bool(re.fullmatch(OWNER_COLUMN, self.columns[-1]))
+
+    @property
+    def lets_go(self) -> bool:
+        """Whether the application means the child to outlive its parent."""
+        return self.on_delete.startswith("SET")
+
+    @property
+    def is_owning(self) -> bool:
+        return (self.names_owner and not self.lets_go) or self.on_delete == CASCADE
 
 
 class SqlRow(NamedTuple):
@@ -11637,6 +11677,12 @@ class SqlTable:
 
     def named(self, pattern: str) -> list[str]:
         return [column for column in self.columns if re.fullmatch(pattern, column)]
+
+    @functools.cached_property
+    def identity(self) -> list[str]:
+        """The columns that say who a row is, and not whom it mentions, as `manager_email` does."""
+        own = [column for column in self.named(IDENTITY_COLUMN) if not re.fullmatch(OWNER_COLUMN, column)]
+        return list(dict.fromkeys([*own, *self.primary] if len(self.primary) == 1 else own))
 
     def rows(self, condition: str = "1", *values: Any) -> Iterator[SqlRow]:
         query = f"SELECT {self.id}, {', '.join(map(sql_name, self.columns))} FROM {sql_name(self.name)}"
@@ -11706,15 +11752,19 @@ class Schema:
 
     def named_link(self, child: SqlTable, column: str) -> Link | None:
         """`chat_id` leads to the table `chat` or `chats`, and `user_id` to `auth_user` as well."""
-        if not (named := re.fullmatch(r"(\w+?)(?:_id|_ID|_?Id|ID)", column)):
-            return None
+        named = re.fullmatch(r"(\w+?)(?:_id|_ID|_?Id|ID)", column)
         is_owner = re.fullmatch(OWNER_COLUMN, column)
-        stem = "user" if named[1].lower() == "owner" else re.escape(named[1])
-        name = rf"(?i)(?:\w+_)?{stem}s?" if is_owner else rf"(?i){stem}(?:e?s)?"
+        if re.fullmatch(f"{WRITER_COLUMN}|owner_?id", column):
+            name = r"(?i)(?:\w+_)?users?"
+        elif named:
+            name = rf"(?i)(?:\w+_)?{named[1]}s?" if is_owner else rf"(?i){named[1]}(?:e?s)?"
+        else:
+            return None
         for parent in sorted(self.tables.values(), key=lambda table: len(table.name)):
             key = parent.primary or tuple(filter(None, [parent.column("id") or parent.column(column)]))
             # A table such as `group_user` has a `user_id` of its own, and lists no users.
-            if re.fullmatch(name, parent.name) and len(key) == 1 and parent.column(column) in (None, *key):
+            is_beside = (parent.column(column) if named else parent.column("user_id")) not in (None, *key)
+            if re.fullmatch(name, parent.name) and len(key) == 1 and not is_beside:
                 return None if parent is child else Link(child.name, (column,), parent.name, key)
         is_own_key = child.primary == (column,) and re.fullmatch(ACCOUNT_TABLE, child.name)
         return Link(child.name, (column,), "", ()) if is_owner and not is_own_key else None
@@ -11739,48 +11789,77 @@ class Schema:
 
     @functools.cached_property
     def accounts(self) -> set[str]:
-        """The tables whose rows are people. A user's list of `contacts` is none."""
-        named = {
-            name
-            for name, table in self.tables.items()
-            if re.fullmatch(ACCOUNT_TABLE, name) and table.named("(?i)user_?id") in ([], list(table.primary))
-        }
+        """The tables whose rows are people. One such as `group_members` only lists users."""
+        named = set()
+        for table in (table for table in self.tables.values() if re.fullmatch(ACCOUNT_TABLE, table.name)):
+            if table.named("(?i)user_?id") in ([], list(table.primary)) or table.named(PERSONAL_COLUMN):
+                named.add(table.name)
         return named | {name for name in self.tables if any(link.names_owner for link in self.links_to[name])}
 
 
-# ==== stores/records/owners =======================================================================
-# Whose each row of a SQLite database is: which have lost their owner, and which are marked as deleted.
+# ==== stores/records/lost =========================================================================
+# The values in a SQLite table that show a loss: an id that leads nowhere, and a mark for `deleted`.
 
-# It stands for nobody, so nobody has vanished.
-NOBODY = (
-    r"(?i)|0+|-\d+|\W*(?:system|default|anonymous|guest|admin|root|none|null|unknown|public|global|shared)\W*"
-)
 ID_SHAPES = ("[0-9a-f]{32}", "[0-9]+")  # a vanished id looks like those that are left
-# The values of a mark: a flag, or a time as a number or a date. Some programs put a time for "never".
-MARK_SET = (
-    r"(?i)1|t|true|y|yes|(?!2147483647|2534023|92233720)\d{7,}(?:\.\d+)?|(?:19[89]\d|20\d\d)-\d\d-\d\d.*"
-)
+# A mark is a flag, or a time as a number or a date: 1, 1798701025, 2026-12-01. Some put a time for "never".
+NEVER = "2147483647|2534023|92233720"  # how the largest times begin
+MARK_SET = rf"(?i)1|t|true|y|yes|(?!{NEVER})\d{{7,}}(?:\.\d+)?|(?:19[89]\d|20\d\d)-\d\d-\d\d.*"
 MARK_UNSET = r"(?i)|0|f|false|n|no|none|null|-?\d{7,}|\d{4}-\d\d-\d\d.*"
 DELETED_STATUS = ("deleted", "Deleted", "DELETED")
+
+
+def missing_keys(schema: Schema, link: Link) -> set[str]:
+    """Those in a link's columns that its parent lacks. SQLite compares first, so few reach Python."""
+    child, parent = schema.tables[link.child], schema.tables[link.parent]
+    lacking = schema.db.execute(f"{child.select(link.columns)} EXCEPT {parent.select(link.parent_columns)}")
+    keys = {key for key in map(key_of, lacking) if key and not is_nobody(key)}
+    if not keys:
+        return keys
+    present = {key for key in parent.keys(link.parent_columns) if not is_nobody(key)}
+    for shape in ID_SHAPES:
+        if present and all(re.fullmatch(shape, key) for key in present):
+            keys = {key for key in keys if re.fullmatch(shape, key)}
+    if link.on_delete == UNDECLARED:  # it may hold the account's e-mail address, or its id elsewhere
+        for column in parent.named(f"{IDENTITY_COLUMN}|.*(?:id|mail)"):
+            present |= parent.keys([column])
+    folded = {key.casefold() for key in present}
+    return {key for key in keys if key.casefold() not in folded}
+
+
+def is_borne_out(schema: Schema, link: Link) -> bool:
+    """Whether it is declared, or any column of its name holds the id of a row that is there."""
+    if link.on_delete != UNDECLARED:
+        return True
+    present = schema.tables[link.parent].keys(link.parent_columns)
+    alike = (other for other in schema.links_to[link.parent] if other.columns == link.columns)
+    return any(present & schema.tables[other.child].keys(other.columns) for other in alike)
+
+
+def marks_in(table: SqlTable) -> dict[str, set[str]]:
+    """Column -> the values that say `deleted`. A column with a value that no mark has is a count."""
+    marks = {}
+    for column in table.named(MARK_COLUMN):
+        values = table.keys([column])
+        if all(re.fullmatch(MARK_SET, value) or re.fullmatch(MARK_UNSET, value) for value in values):
+            marks[column] = {value for value in values if re.fullmatch(MARK_SET, value)}
+    for column in table.named(STATUS_COLUMN):
+        if any(table.rows(f"{sql_name(column)} COLLATE BINARY IN (?, ?, ?) LIMIT 1", *DELETED_STATUS)):
+            marks[column] = set(DELETED_STATUS)
+    return marks
+
+
+# ==== stores/records/owners =======================================================================
+# Whose each row of a SQLite database is: an account's that stays, a requested person's, or nobody's.
+
 NOT_BORNE_OUT = "no id in its column is in the table of accounts, so it may lead elsewhere"
-
 SAME_NUMBER = "only its number matches, and a number may have gone to a new account"
-ASKED_OFTEN = (  # methods whose answers are kept
-    "missing", "marks", "is_borne_out", "identity_columns", "going_accounts", "going_by_key",
-    "parent_standing", "active_owners",
-)  # fmt: skip
-
-# A requested id or e-mail address -> whose id it is (`user`, `customer`; empty for any) -> a needle
-Requested = Mapping[str, Mapping[str, int]]
-
-
-def kind_of_person(name: str) -> str:
-    """`customer` for a table `shop_customers`, a column `customerId` or a heading `Customer no.`"""
-    return ["user", *re.findall(PEOPLE, name.lower())][-1]
 
 
 class Owners:
-    """`elsewhere` has the UUIDs that other databases have shown to be lost or requested."""
+    """`elsewhere` has the UUIDs that other databases have shown to be lost or requested.
+
+    The `spared` tables are those of a known library, which has rules of its own for what is deleted.
+    """
 
     def __init__(
         self,
@@ -11791,175 +11870,138 @@ class Owners:
         spared: Collection[str],
     ) -> None:
         self.name, self.schema, self.tables = name, schema, schema.tables
-        self.requested, self.elsewhere = requested, elsewhere
-        self.spared = spared  # the tables of a known library, which has rules of its own
+        self.requested, self.elsewhere, self.spared = requested, elsewhere, spared
         self.needles: dict[str, int] = {}  # owner -> a needle of the person whose account that is
-        for method in ASKED_OFTEN:
-            setattr(self, method, functools.cache(getattr(self, method)))
+        self.marks = {name: {} if name in spared else marks_in(table) for name, table in self.tables.items()}
+        # Each of these takes a pass over a table, or is asked for many rows.
+        self.missing = functools.cache(functools.partial(missing_keys, schema))
+        self.is_borne_out = functools.cache(functools.partial(is_borne_out, schema))
+        self.going_accounts = functools.cache(self.find_going_accounts)
+        self.going_by_key = functools.cache(self.index_going_accounts)
+        self.active_owners = functools.cache(self.find_active_owners)
+        self.inherited = functools.cache(self.parent_standing)
 
     def owner_name(self, table: str, key: str | None) -> str:
         """A UUID is the same owner everywhere."""
         return key if key and re.fullmatch(UUID, key) else f"{self.name}:{table}:{key}"
 
-    def missing(self, link: Link) -> set[str]:
-        """The keys in a link's columns that its parent lacks. SQLite compares; few reach Python."""
-        is_counted = link.on_delete != UNDECLARED or (link.names_owner and link.parent)
-        if not is_counted or link.on_delete.startswith("SET") or link.child in self.spared:
-            return set()
-        parent = self.tables[link.parent]
-        query = f"{self.tables[link.child].select(link.columns)} EXCEPT {parent.select(link.parent_columns)}"
-        keys = {
-            key for key in map(key_of, self.schema.db.execute(query)) if key and not re.fullmatch(NOBODY, key)
-        }
-        if not keys:
-            return keys
-        present = parent.keys(link.parent_columns)
-        for shape in ID_SHAPES:
-            if present and all(re.fullmatch(shape, key) or re.fullmatch(NOBODY, key) for key in present):
-                keys = {key for key in keys if re.fullmatch(shape, key)}
-        if link.on_delete == UNDECLARED:  # it may hold the account's e-mail address, or its id elsewhere
-            present = present.union(
-                *(parent.keys([c]) for c in parent.named(f"{IDENTITY_COLUMN}|.*(?:id|mail)"))
-            )
-        folded = {key.casefold() for key in present}
-        return {key for key in keys if key.casefold() not in folded}
-
-    def is_borne_out(self, parent: str, column: str) -> bool:
-        """Whether any column of this name holds the id of a row that is there."""
-        links = [link for link in self.schema.links_to[parent] if link.columns == (column,)]
-        present = self.tables[parent].keys(links[0].parent_columns)
-        return any(present & self.tables[link.child].keys(link.columns) for link in links)
-
-    def marks(self, name: str) -> dict[str, set[str]]:
-        """Column -> the values that say `deleted`. A column with a value that no mark has is a count."""
-        table, marks = self.tables[name], {}
-        for column in table.named(MARK_COLUMN) if name not in self.spared else ():
-            values = table.keys([column])
-            if all(re.fullmatch(MARK_SET, value) or re.fullmatch(MARK_UNSET, value) for value in values):
-                marks[column] = {value for value in values if re.fullmatch(MARK_SET, value)}
-        for column in table.named(STATUS_COLUMN) if name not in self.spared else ():
-            if any(table.rows(f"{sql_name(column)} COLLATE BINARY IN (?, ?, ?) LIMIT 1", *DELETED_STATUS)):
-                marks[column] = set(DELETED_STATUS)
-        return marks
-
-    def is_marked(self, row: SqlRow) -> bool:
-        return any(row.key([column]) in values for column, values in self.marks(row.table).items())
-
-    def marked_rows(self, name: str) -> Iterator[SqlRow]:
-        for column, values in self.marks(name).items():
-            yield from self.tables[name].rows_with([column], values)
-
-    def identity_columns(self, name: str) -> list[str]:
-        """What says who a row is, and not whom it mentions, as `manager_email` does."""
-        table = self.tables[name]
-        own = (column for column in table.named(IDENTITY_COLUMN) if not re.fullmatch(OWNER_COLUMN, column))
-        return list(dict.fromkeys([*own, *(table.primary if len(table.primary) == 1 else ())]))
-
-    def claim(self, owner: str, key: str | None, named: str) -> bool:
+    def claim(self, owner: str, key: str, named: str) -> bool:
         """Whether this key, in a table or column so named, is requested. If so, `owner` is theirs."""
-        needles = self.requested.get(key or "", {})
-        if (needle := needles.get("", needles.get(kind_of_person(named)))) is not None:
+        if (needle := requested_needle(self.requested, key, named)) is not None:
             self.needles[owner] = needle
         return needle is not None
 
+    def is_marked(self, row: SqlRow) -> bool:
+        return any(row.key([column]) in values for column, values in self.marks[row.table].items())
+
+    def marked_rows(self, name: str) -> Iterator[SqlRow]:
+        for column, values in self.marks[name].items():
+            yield from self.tables[name].rows_with([column], values)
+
+    def shows_loss(self, link: Link) -> bool:
+        """Whether a row is without an owner when this link leads nowhere."""
+        is_binding = link.names_owner if link.on_delete == UNDECLARED else not link.lets_go
+        return is_binding and link.child not in self.spared
+
+    def identities(self, row: SqlRow) -> list[str]:
+        return list(filter(None, (row.key([column]) for column in self.tables[row.table].identity)))
+
     def account_standing(self, row: SqlRow) -> Standing:
         owner = self.owner_name(row.table, row.key(self.tables[row.table].primary) or row.id)
-        keys = (row.key([column]) for column in self.identity_columns(row.table))
-        theirs = [key for key in keys if key and self.claim(owner, key, row.table)]
+        theirs = [key for key in self.identities(row) if self.claim(owner, key, row.table)]
         if self.is_marked(row):
             return Standing(owner, MARKED_DELETED, is_account=True, is_sure=True)
-        if theirs:
-            return Standing(
-                owner, REQUESTED, True, caution=SAME_NUMBER if all(map(str.isdigit, theirs)) else ""
-            )
-        return Standing(owner, is_account=True, caution=OF_AN_ACCOUNT)
+        if not theirs:
+            return Standing(owner, is_account=True, caution=OF_AN_ACCOUNT)
+        caution = SAME_NUMBER if all(map(str.isdigit, theirs)) else ""
+        return Standing(owner, REQUESTED, is_account=True, caution=caution)
 
-    def going_accounts(self, name: str) -> list[SqlRow]:
+    def find_going_accounts(self, name: str) -> list[SqlRow]:
         """Those that are marked as deleted, or may be a requested person's."""
         rows = list(self.marked_rows(name))
-        for column in self.identity_columns(name):
+        for column in self.tables[name].identity:
             rows += self.tables[name].rows_with([column], self.requested)
         return rows
 
-    def going_by_key(self, link: Link) -> dict[str | None, SqlRow]:
-        return {
-            key: row for row in self.going_accounts(link.parent) for key in self.keys_leading_to(row, link)
-        }
+    def index_going_accounts(self, link: Link) -> dict[str | None, SqlRow]:
+        rows = self.going_accounts(link.parent)
+        return {key: row for row in rows for key in self.keys_leading_to(row, link)}
 
     def keys_leading_to(self, row: SqlRow, link: Link) -> set[str | None]:
         """A number in another column of an account could be the id of somebody else."""
         keys = {row.key(link.parent_columns)}
         if link.on_delete == UNDECLARED and row.table in self.schema.accounts:
-            others = (row.key([column]) for column in self.identity_columns(row.table))
-            keys.update(key for key in others if key and not key.isdigit())
+            keys.update(key for key in self.identities(row) if not key.isdigit())
         return keys - {None}
+
+    def parent_row(self, link: Link, cells: tuple[Any, ...]) -> SqlRow | None:
+        condition = " AND ".join(f"{sql_name(column)} = ?" for column in link.parent_columns)
+        return next(self.tables[link.parent].rows(f"{condition} LIMIT 1", *cells), None)
 
     def parent_standing(self, link: Link, cells: tuple[Any, ...], below: frozenset[str]) -> Standing:
         """What a row takes over from the row that one of its links leads to."""
         key, is_account = key_of(cells), link.parent in self.schema.accounts
-        is_owning = link.names_owner or link.on_delete == CASCADE
-        if key is None or re.fullmatch(NOBODY, key):
+        if key is None or (is_nobody(key) and not (link.parent and self.parent_row(link, cells))):
             return Standing()
         owner = self.owner_name(link.parent or kind_of_person(link.columns[-1]), key)
-        is_gone = not link.parent or key in self.missing(link)
-        is_theirs = is_gone and link.names_owner and self.claim(owner, key, link.columns[-1])
         if not link.parent:
+            is_theirs = self.claim(owner, key, link.columns[-1])
             return self.elsewhere.get(key, Standing(owner, REQUESTED, True) if is_theirs else Standing())
-        if is_gone:
-            is_known = (
-                is_theirs or link.on_delete != UNDECLARED or self.is_borne_out(link.parent, *link.columns)
-            )
-            return Standing(owner, OWNERLESS, is_account, is_owning, "" if is_known else NOT_BORNE_OUT)
+        if key in self.missing(link):
+            return self.vanished(link, key, owner) if self.shows_loss(link) else Standing()
         if is_account:
             row = self.going_by_key(link).get(key)
             parent = self.account_standing(row) if row else Standing(owner, "", True, caution=OF_AN_ACCOUNT)
         else:
-            condition = " AND ".join(f"{sql_name(column)} = ?" for column in link.parent_columns)
-            rows = list(self.tables[link.parent].rows(f"{condition} LIMIT 1", *cells))
-            parent = self.standing(rows[0], below) if rows else Standing()
-        # An order is not lost with its product, nor a setting with whoever changed it last.
-        is_passed_on = is_owning or (
-            parent.is_account and not is_account and not link.on_delete.startswith("SET")
-        )
-        if parent.state and not is_passed_on:
+            row = self.parent_row(link, cells)
+            parent = self.standing(row, below) if row else Standing()
+        # A message goes with its author's chat. An order is not lost with its product, nor a setting with
+        # whoever changed it last.
+        is_below_owned = parent.is_account and not is_account and not link.lets_go
+        if parent.state and not (link.is_owning or is_below_owned):
             return Standing()
         state = OWNERLESS if parent.is_lost else parent.state
-        return parent._replace(state=state, is_sure=parent.is_sure and is_owning)
+        return parent._replace(state=state, is_sure=parent.is_sure and link.is_owning)
 
-    def active_owners(self, link: Link) -> set[str | None]:
+    def vanished(self, link: Link, key: str, owner: str) -> Standing:
+        is_theirs = link.names_owner and self.claim(owner, key, link.columns[-1])
+        caution = "" if is_theirs or self.is_borne_out(link) else NOT_BORNE_OUT
+        return Standing(owner, OWNERLESS, link.parent in self.schema.accounts, link.is_owning, caution)
+
+    def find_active_owners(self, link: Link) -> set[str | None]:
         return {row.key(link.columns) for row in self.tables[link.child].rows() if not self.is_marked(row)}
 
     def unlisted_owner(self, row: SqlRow, link: Link) -> Standing:
         """Without a table of users, whoever has a row that is not marked as deleted stays."""
         key = row.key(link.columns)
-        is_theirs = any(
-            "@" in (cell := row.key([c]) or "") and cell in self.requested
-            for c in self.identity_columns(row.table)
-        )
-        if key is None or is_theirs or re.fullmatch(NOBODY, key):
+        has_their_address = any("@" in one and one in self.requested for one in self.identities(row))
+        if key is None or is_nobody(key) or has_their_address:
             return Standing()
         stays = not self.is_marked(row) or key in self.active_owners(link)
-        return Standing(
-            self.owner_name(kind_of_person(link.columns[0]), key),
-            "",
-            True,
-            caution=OF_AN_ACCOUNT if stays else "",
-        )
+        owner = self.owner_name(kind_of_person(link.columns[0]), key)
+        return Standing(owner, is_account=True, caution=OF_ANOTHER_ID if stays else "")
+
+    def linked_standing(self, row: SqlRow, links: list[Link], below: frozenset[str]) -> Standing:
+        """By its owner's column if that tells anything, else by a cascading link, else by any."""
+        by_rank, below = defaultdict(list), below | {row.table}
+        for link in (link for link in links if link.parent not in below):
+            parent = self.inherited(link, tuple(row.cells[column] for column in link.columns), below)
+            if parent.owner:
+                by_rank[2 if link.names_owner else 1 if link.on_delete == CASCADE else 0].append(parent)
+        unlisted = (self.unlisted_owner(row, link) for link in links if not link.parent)
+        return joint_standing(by_rank[max(by_rank)] if by_rank else unlisted)
 
     def standing(self, row: SqlRow, below: frozenset[str] = frozenset()) -> Standing:
-        """By its owner's column if that tells anything, else by a cascading link, else by any."""
+        """`below` are the tables through which the row was reached."""
+        links = self.schema.links[row.table]
         if row.table in self.schema.accounts:
-            return self.account_standing(row)
-        below, links = below | {row.table}, self.schema.links[row.table]
-        by_rank = defaultdict(list)
-        for link in (link for link in links if link.parent not in below):
-            parent = self.parent_standing(link, tuple(row.cells[column] for column in link.columns), below)
-            if parent.owner:
-                by_rank[link.names_owner, link.on_delete == CASCADE and not link.names_owner].append(parent)
-        unlisted = (self.unlisted_owner(row, link) for link in links if not link.parent)
-        standing = joint_standing(by_rank[max(by_rank)] if by_rank else unlisted)
-        # The marked row of somebody who stays is their trash bin.
-        if self.is_marked(row) and not standing.is_lost and (standing.state or not standing.caution):
+            # A user's contact is lost with them, and a customer is not with their salesman: count, and ask.
+            own = self.account_standing(row)
+            above = self.linked_standing(row, [link for link in links if link.names_owner], below)
+            return above._replace(caution=own.caution) if above.state and not own.state else own
+        standing = self.linked_standing(row, links, below)
+        is_in_trash_bin = standing.caution and not standing.state
+        if self.is_marked(row) and not standing.is_lost and not is_in_trash_bin:
             owner = standing.owner or self.owner_name(row.table, row.id)
             return standing._replace(owner=owner, state=MARKED_DELETED, is_sure=True)
         return standing
@@ -11968,8 +12010,10 @@ class Owners:
         """Those that may be lost or requested by what they say themselves."""
         yield from self.going_accounts(name) if name in self.schema.accounts else self.marked_rows(name)
         for link in self.schema.links[name]:
-            keys = self.missing(link) if link.parent else {*self.requested, *self.elsewhere}
-            yield from self.tables[name].rows_with(link.columns, keys)
+            if not link.parent:
+                yield from self.tables[name].rows_with(link.columns, {*self.requested, *self.elsewhere})
+            elif self.shows_loss(link):
+                yield from self.tables[name].rows_with(link.columns, self.missing(link))
 
     def going_rows(self) -> Iterator[tuple[SqlRow, Standing]]:
         """Each row that is lost or of a requested account, by following the links down from the first."""
@@ -12252,38 +12296,37 @@ CHROMA_FIELDS = """SELECT e.embedding_id, m.key,
 CHROMA_DOCUMENT = "chroma:document"
 
 
+def chroma_fields(db: Any, collection: str) -> Iterator[tuple[str, list[tuple[str, Any]]]]:
+    """The id of each record, with its document and metadata. Lists have a table of their own."""
+    import heapq
+
+    tables = sorted({"embedding_metadata", "embedding_metadata_array"}.intersection(tables_of(db)))
+    queries = (db.execute(CHROMA_FIELDS.format(table), [collection]) for table in tables)
+    for id, rows in itertools.groupby(heapq.merge(*queries, key=lambda row: row[0]), lambda row: row[0]):
+        yield id, [(key, value) for _, key, value in rows if key]
+
+
 class ChromaRecords(RecordContainer):
     """Its path is that of its database. A collection is a record too, which goes once it is empty."""
 
     record_kind, store, follows_ids = "record", "chroma", True
 
     def records(self) -> Iterator[StoredRecord]:
-        import heapq
-
         with read_only(self.path) as db:
-            tables = [
-                name for name in tables_of(db) if name in ("embedding_metadata", "embedding_metadata_array")
-            ]
             for shown, collection, name, *_ in db.execute(CHROMA_COLLECTIONS).fetchall():
                 title = [("collection", name), ("collection", name.replace("-", " ").replace("_", " "))]
                 yield StoredRecord(shown, WHOLE_THING, record_text(title), name, more=True)
-                queries = (db.execute(CHROMA_FIELDS.format(table), [collection]) for table in tables)
-                for id, rows in itertools.groupby(
-                    heapq.merge(*queries, key=lambda row: row[0]), lambda row: row[0]
-                ):
-                    fields = [("id", id), *title, *((key, value) for _, key, value in rows if key)]
+                for id, own in chroma_fields(db, collection):
+                    fields = [("id", id), *title, *own]
                     labels = " ".join(str(value) for key, value in fields if key != CHROMA_DOCUMENT)
-                    yield StoredRecord(shown, id, record_text(fields), labels)
+                    yield StoredRecord(shown, id, record_text(fields), labels, owners=owners_among(own))
 
     def kind_of(self, record: StoredRecord) -> str:
         return "collection" if record.more else "record"
 
     def obstacle(self, record: StoredRecord) -> str:
-        return (
-            "its id is also the word for its collection"
-            if record.id == WHOLE_THING and not record.more
-            else ""
-        )
+        is_ambiguous = record.id == WHOLE_THING and not record.more
+        return "its id is also the word for its collection" if is_ambiguous else ""
 
     def explains(self, place: Place, tables: set[str]) -> bool:
         """A collection's metadata and a tenant's name are no record's."""
@@ -12304,10 +12347,8 @@ class ChromaRecords(RecordContainer):
         return super().remove(chosen, work)
 
     def delete(self, chosen: Chosen, work: Path) -> None:
-        collections, engine = (
-            chroma_query(self.path.parent, CHROMA_COLLECTIONS),
-            chroma_engine(self.path.parent),
-        )
+        collections = chroma_query(self.path.parent, CHROMA_COLLECTIONS)
+        engine = chroma_engine(self.path.parent)
         for shown, collection, name, tenant, database in collections:
             ids = sorted(chosen.get(shown, set()) - {WHOLE_THING})
             for at in range(0, len(ids), CHROMA_BATCH):
@@ -12349,13 +12390,9 @@ class LanceRecords(RecordContainer):
         columns = [field.name for field in self.table.schema if "list<item: float" not in str(field.type)]
         for ids, batch in self.batches(columns):
             for id, row in zip(ids, batch.to_pylist()):
-                cells = ((name, row[name]) for name in columns if row[name] is not None)
-                texts = [
-                    (name, nested_text(cell) if isinstance(cell, (dict, list)) else cell)
-                    for name, cell in cells
-                ]
-                labels = " ".join(str(text) for name, text in texts if name.lower().endswith("id"))
-                yield StoredRecord("", id, record_text(texts), labels)
+                fields = [(name, cell_text(row[name])) for name in columns if row[name] is not None]
+                labels = " ".join(str(text) for name, text in fields if name.lower().endswith("id"))
+                yield StoredRecord("", id, record_text(fields), labels, owners=owners_among(fields))
 
     def explains(self, place: Place, tables: set[str]) -> bool:
         return place.role == LIVE_FRAGMENT or "/_indices/" in f"/{place.file}"
@@ -12368,15 +12405,14 @@ class LanceRecords(RecordContainer):
 
     def delete(self, chosen: Chosen, work: Path) -> None:
         """By position, since the table's history keeps the text of a condition."""
-        found = (
-            zip(ids, batch["_rowid"].to_pylist()) for ids, batch in self.batches(self.table.schema.names[:1])
-        )
-        positions = [str(position) for id, position in itertools.chain(*found) if id in chosen[""]]
+        positions = []
+        for ids, batch in self.batches(self.table.schema.names[:1]):
+            positions += [str(at) for id, at in zip(ids, batch["_rowid"].to_pylist()) if id in chosen[""]]
         self.table.delete(f"_rowid IN ({', '.join(positions)})")
 
 
-def nested_text(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)
+def cell_text(cell: Any) -> Any:
+    return json.dumps(cell, ensure_ascii=False, default=str) if isinstance(cell, (dict, list)) else cell
 
 
 # ==== stores/records/lines ========================================================================
@@ -12627,9 +12663,9 @@ class JsonFile(RecordContainer):
         for table, members in self.collections():
             keys = Counter(member.key for member in members)
             for member in members:
-                yield StoredRecord(
-                    table, member.key, self.bytes_of(member), "", (member.value, keys[member.key] > 1)
-                )
+                owners = owners_among(member.value.items()) if isinstance(member.value, dict) else ()
+                labels, more = " ".join(id for _, id in owners), (member.value, keys[member.key] > 1)
+                yield StoredRecord(table, member.key, self.bytes_of(member), labels, more, owners)
         for field in () if is_collection(self.value) else members_at(self.text, 0):
             if not (field.key and has_records(field.value)):
                 yield StoredRecord("", field.key, self.bytes_of(field), "", (None, False))
@@ -12976,8 +13012,9 @@ class Survey:
 
     def alike(self, home: Home, record: StoredRecord, hits: Hits) -> Alike:
         container = self.containers[home]
-        standing, obstacle = Standing(caution=container.caution(record)), container.obstacle(record)
-        kind = container.kind_of(record)
+        is_anothers = {requested_needle(self.requested, id, name) for name, id in record.owners} == {None}
+        standing = Standing(caution=OF_ANOTHER_ID if is_anothers else container.caution(record))
+        kind, obstacle = container.kind_of(record), container.obstacle(record)
         return Alike(home, record.table, kind, hits, standing, obstacle, uuids_in(record.labels))
 
     def records_in(self, home: Home, has_hits: bool) -> dict[Alike, list[str]]:
@@ -16135,14 +16172,11 @@ class SurveyService:
             for needle, _ in alike.hits:
                 tables[alike.home, needle].add(alike.table)
         for suspect in self.question.suspects:
-            home = self.survey.homes.get(suspect.name)
-            for needle, place in suspect.hits if home else ():
-                if (
-                    home
-                    and (held := tables[home, needle])
-                    and self.survey.containers[home].explains(place, held)
-                ):
-                    yield needle, place
+            if home := self.survey.homes.get(suspect.name):
+                explains = self.survey.containers[home].explains
+                yield from (
+                    (n, at) for n, at in suspect.hits if tables[home, n] and explains(at, tables[home, n])
+                )
 
     def answer(self) -> Answer:
         bugs = {gap for gap in self.survey.unnamed if gap.code == INTERNAL}

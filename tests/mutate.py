@@ -27,7 +27,7 @@ from _pytest.runner import runtestprotocol
 
 ROOT = Path(__file__).resolve().parents[1]
 TARGETS = """match/* read/* formats/* formats/*/* selfcheck/judge selfcheck/trial selfcheck/remedy
-    report/report scan/* clean/* stores/*/remedy"""
+    report/report scan/* clean/* stores/*/remedy stores/records/*"""
 SWITCH = "LC_MUTANT"  # a child inherits every LC_ variable. It holds a mutant's number, or a log's path
 SWITCHES = f"""
 MUTANTS_REACHED = set()

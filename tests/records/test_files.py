@@ -93,8 +93,8 @@ def test_everybody_elses_members_survive(data):
     assert {name: (copy / name).read_text("utf-8") for name in expected} == expected
 
 
-def test_the_last_member_can_go(data):
-    write(data, "cache.json", json.dumps({"a41": HER_NAME}))
+def test_the_last_member_can_go_and_one_under_her_address(data):
+    write(data, "cache.json", json.dumps({"a41": HER_NAME, "a42": {"user_id": "u7", "email": HER_MAIL}}))
     assert (removed(data, "cache.json")[0] / "cache.json").read_text() == "{}"
 
 
@@ -125,6 +125,7 @@ MAY_BE_SEVERAL = {
     "columns.json": json.dumps({"name": {"0": HER_NAME, "1": "Tobias"}, "age": {"0": 1, "1": 2}}),
     "teams.json": json.dumps([{"team": 1, "people": [{"name": HER_NAME}, {"name": "Tobias"}]}]),
     "logs/usage.json": json.dumps({"names": [HER_NAME, "Tobias"]}),
+    "colleague.json": json.dumps([{"user_id": "bo", "text": HER_NAME}]),
     "MEMORY.md": f"- {HER_NAME} has asthma\n- Tobias likes tea\n",
     "uploads/graph.graphml": f"<node>{HER_NAME}</node><node>Tobias</node>",
     "uploads/all.txt": f"{HER_MAIL} {CROWD}",

@@ -102,6 +102,12 @@ CENSUS = {
         table("users", "id PRIMARY KEY, deleted", "1, 1") + notes("changed_by REFERENCES users", "1"),
         {},
     ),
+    "set null owner": (
+        table("users", "id PRIMARY KEY, deleted", "1, 1")
+        + notes("user_id REFERENCES users ON DELETE SET NULL", "1", "9"),
+        {},
+    ),
+    "written by": (USERS + notes("created_by", "1", "9"), {}),
     "a library's": (
         table("history", "memory_id, old_memory, new_memory, event, is_deleted", "1, 2, 3, 4, 1"),
         {},
@@ -248,6 +254,19 @@ def test_a_row_that_others_depend_on_stays(data, link, accept):
     assert kept(report) == {"app.db:notes": "rows of table invoices depend on it"}
     assert column(copy / "app.db", "SELECT id FROM notes JOIN invoices ON note_id = id") == [1]
     assert column(copy / "app.db", "SELECT id FROM notes") == [1]
+
+
+def test_who_wrote_a_row_keeps_it_only_while_they_are_there(data):
+    rows = (f"{id}, '{HER_NAME}'" for id in ("'admin'", "'bo'", "'gone'", "'system'"))
+    build(data, accounts("'admin'", "'bo'") + notes("created_by, text", *rows))
+    assert column(removed(data, "app.db")[0] / "app.db", "SELECT created_by FROM notes") == ["admin", "bo"]
+
+
+def test_a_customer_is_not_removed_with_their_salesman(data):
+    members = table("group_members", "id, user_id", "1, 1", "2, 9")
+    build(data, USERS + members + table("customers", "id, user_id, name", "1, 1, 'Cy'", "2, 9, 'Di'"))
+    removals = {f.table: (f.records, f.removal) for f in scanned(data)[1]}
+    assert removals == {"customers": (("2",), BY_RECORD), "group_members": (("2",), SAFE)}
 
 
 def test_a_row_that_holds_everybody_stays(data):

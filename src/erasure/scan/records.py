@@ -20,9 +20,8 @@ from ..process.environment import scratch_folder
 from ..stores.base import Count
 from ..stores.chroma.files import CHROMA_DATABASE
 from ..stores.explain import cause_at
-from ..stores.records.base import UUID, id_text
+from ..stores.records.base import UUID, id_text, kind_of_person
 from ..stores.records.found import Alike, Home, Suspect
-from ..stores.records.owners import kind_of_person
 from ..stores.records.survey import Survey
 from ..stores.sqlite.owned import OWNED_ROWS
 from .search import Search
@@ -96,14 +95,11 @@ class SurveyService:
             for needle, _ in alike.hits:
                 tables[alike.home, needle].add(alike.table)
         for suspect in self.question.suspects:
-            home = self.survey.homes.get(suspect.name)
-            for needle, place in suspect.hits if home else ():
-                if (
-                    home
-                    and (held := tables[home, needle])
-                    and self.survey.containers[home].explains(place, held)
-                ):
-                    yield needle, place
+            if home := self.survey.homes.get(suspect.name):
+                explains = self.survey.containers[home].explains
+                yield from (
+                    (n, at) for n, at in suspect.hits if tables[home, n] and explains(at, tables[home, n])
+                )
 
     def answer(self) -> Answer:
         bugs = {gap for gap in self.survey.unnamed if gap.code == INTERNAL}

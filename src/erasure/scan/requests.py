@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..model.errors import UsageError, printable
 from ..model.values import EMAIL, ID, NAME, PHONE_NUMBER, POSTAL_ADDRESS, Value
 from ..report.commands import shell_word
-from ..stores.records.owners import kind_of_person
+from ..stores.records.base import kind_of_person
 from .cells import CellValues, digits_in, is_contact
 from .columns import (
     ADDRESS_PART,

@@ -9,12 +9,16 @@ from typing import Any, ClassVar, NamedTuple
 
 from ...model.places import FILE_NAME, MARKED_DELETED, OWNERLESS, Place
 from ..base import CannotClean, Cause, Remedy, digests
+from ..sqlite.owned import OWNER_COLUMN, PEOPLE
 
 WHOLE_THING = "whole"  # the RECORD of a file, a folder or a collection
 REQUESTED = "of a requested person's account"
 OF_AN_ACCOUNT = "it is or belongs to an account that stays"
 OF_MANY = "it may hold the records of many people"
+OF_ANOTHER_ID = "it is under an id or address that the request lacks; if that is theirs, add it there"
 MANY_ADDRESSES = 10
+OWNER_FIELD = rf"{OWNER_COLUMN}|(?i:e?_?mail)"
+NOBODY = r"(?i)|0+|-\d+|\W*(?:system|default|anonymous|guest|admin|root|none|null|unknown|public|shared)\W*"
 ANY_ADDRESS = rb"[\w.+-]{1,64}@[\w-]+\.[\w.-]+"  # anna@example.org
 # With or without its dashes. It cannot turn up by chance.
 UUID = r"(?i)(?<![0-9a-f])[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}(?![0-9a-f])"
@@ -27,6 +31,8 @@ RECORD_CAUSES = (
 )
 
 Chosen = Mapping[str, set[str]]  # table -> the ids of records
+# A requested id or e-mail address -> whose id it is (`user`, `customer`; empty for any) -> a needle
+Requested = Mapping[str, Mapping[str, int]]
 
 
 class StoredRecord(NamedTuple):
@@ -35,6 +41,7 @@ class StoredRecord(NamedTuple):
     data: bytes  # what is searched
     labels: str = ""  # its names and metadata, in which an id tells whose it is
     more: Any = None  # for its container
+    owners: tuple[tuple[str, str], ...] = ()
 
 
 class Standing(NamedTuple):
@@ -73,6 +80,28 @@ def id_text(value: Any) -> str:
     if len(text) in (32, 36) and re.fullmatch(UUID, text):
         return text.replace("-", "").lower()
     return text.lower() if "@" in text else text
+
+
+def is_nobody(id: str) -> bool:
+    """An empty id, or one like `system`."""
+    return bool(re.fullmatch(NOBODY, id))
+
+
+def kind_of_person(name: str) -> str:
+    """`customer` for a table `shop_customers`, a column `customerId` or a heading `Customer no.`"""
+    return ["user", *re.findall(PEOPLE, name.lower())][-1]
+
+
+def requested_needle(requested: Requested, id: str, named: str) -> int | None:
+    """A needle of the person whose id this is, in a table or column so named."""
+    needles = requested.get(id, {})
+    return needles.get("", needles.get(kind_of_person(named)))
+
+
+def owners_among(fields: Iterable[tuple[str, Any]]) -> tuple[tuple[str, str], ...]:
+    """(field, id) for each field such as `user_id` or `email` that names somebody."""
+    ids = ((name, id_text(value)) for name, value in fields if re.fullmatch(OWNER_FIELD, name))
+    return tuple((name, id) for name, id in ids if not is_nobody(id))
 
 
 def uuids_in(text: str) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ from ...model.places import INDEX, LIVE_FRAGMENT, LIVE_ROW, Place
 from ..chroma.remedy import CHROMA_BATCH, check_chroma_version, chroma_engine, chroma_query, live_vectors
 from ..lance.remedy import LANCE_BATCH, exact_values
 from ..sqlite.remedy import tables_of
-from .base import WHOLE_THING, Chosen, RecordContainer, StoredRecord
+from .base import WHOLE_THING, Chosen, RecordContainer, StoredRecord, owners_among
 from .database import read_only
 
 # Each collection, under the name that a PLACE gives it.
@@ -29,38 +29,37 @@ CHROMA_FIELDS = """SELECT e.embedding_id, m.key,
 CHROMA_DOCUMENT = "chroma:document"
 
 
+def chroma_fields(db: Any, collection: str) -> Iterator[tuple[str, list[tuple[str, Any]]]]:
+    """The id of each record, with its document and metadata. Lists have a table of their own."""
+    import heapq
+
+    tables = sorted({"embedding_metadata", "embedding_metadata_array"}.intersection(tables_of(db)))
+    queries = (db.execute(CHROMA_FIELDS.format(table), [collection]) for table in tables)
+    for id, rows in itertools.groupby(heapq.merge(*queries, key=lambda row: row[0]), lambda row: row[0]):
+        yield id, [(key, value) for _, key, value in rows if key]
+
+
 class ChromaRecords(RecordContainer):
     """Its path is that of its database. A collection is a record too, which goes once it is empty."""
 
     record_kind, store, follows_ids = "record", "chroma", True
 
     def records(self) -> Iterator[StoredRecord]:
-        import heapq
-
         with read_only(self.path) as db:
-            tables = [
-                name for name in tables_of(db) if name in ("embedding_metadata", "embedding_metadata_array")
-            ]
             for shown, collection, name, *_ in db.execute(CHROMA_COLLECTIONS).fetchall():
                 title = [("collection", name), ("collection", name.replace("-", " ").replace("_", " "))]
                 yield StoredRecord(shown, WHOLE_THING, record_text(title), name, more=True)
-                queries = (db.execute(CHROMA_FIELDS.format(table), [collection]) for table in tables)
-                for id, rows in itertools.groupby(
-                    heapq.merge(*queries, key=lambda row: row[0]), lambda row: row[0]
-                ):
-                    fields = [("id", id), *title, *((key, value) for _, key, value in rows if key)]
+                for id, own in chroma_fields(db, collection):
+                    fields = [("id", id), *title, *own]
                     labels = " ".join(str(value) for key, value in fields if key != CHROMA_DOCUMENT)
-                    yield StoredRecord(shown, id, record_text(fields), labels)
+                    yield StoredRecord(shown, id, record_text(fields), labels, owners=owners_among(own))
 
     def kind_of(self, record: StoredRecord) -> str:
         return "collection" if record.more else "record"
 
     def obstacle(self, record: StoredRecord) -> str:
-        return (
-            "its id is also the word for its collection"
-            if record.id == WHOLE_THING and not record.more
-            else ""
-        )
+        is_ambiguous = record.id == WHOLE_THING and not record.more
+        return "its id is also the word for its collection" if is_ambiguous else ""
 
     def explains(self, place: Place, tables: set[str]) -> bool:
         """A collection's metadata and a tenant's name are no record's."""
@@ -81,10 +80,8 @@ class ChromaRecords(RecordContainer):
         return super().remove(chosen, work)
 
     def delete(self, chosen: Chosen, work: Path) -> None:
-        collections, engine = (
-            chroma_query(self.path.parent, CHROMA_COLLECTIONS),
-            chroma_engine(self.path.parent),
-        )
+        collections = chroma_query(self.path.parent, CHROMA_COLLECTIONS)
+        engine = chroma_engine(self.path.parent)
         for shown, collection, name, tenant, database in collections:
             ids = sorted(chosen.get(shown, set()) - {WHOLE_THING})
             for at in range(0, len(ids), CHROMA_BATCH):
@@ -126,13 +123,9 @@ class LanceRecords(RecordContainer):
         columns = [field.name for field in self.table.schema if "list<item: float" not in str(field.type)]
         for ids, batch in self.batches(columns):
             for id, row in zip(ids, batch.to_pylist()):
-                cells = ((name, row[name]) for name in columns if row[name] is not None)
-                texts = [
-                    (name, nested_text(cell) if isinstance(cell, (dict, list)) else cell)
-                    for name, cell in cells
-                ]
-                labels = " ".join(str(text) for name, text in texts if name.lower().endswith("id"))
-                yield StoredRecord("", id, record_text(texts), labels)
+                fields = [(name, cell_text(row[name])) for name in columns if row[name] is not None]
+                labels = " ".join(str(text) for name, text in fields if name.lower().endswith("id"))
+                yield StoredRecord("", id, record_text(fields), labels, owners=owners_among(fields))
 
     def explains(self, place: Place, tables: set[str]) -> bool:
         return place.role == LIVE_FRAGMENT or "/_indices/" in f"/{place.file}"
@@ -145,12 +138,11 @@ class LanceRecords(RecordContainer):
 
     def delete(self, chosen: Chosen, work: Path) -> None:
         """By position, since the table's history keeps the text of a condition."""
-        found = (
-            zip(ids, batch["_rowid"].to_pylist()) for ids, batch in self.batches(self.table.schema.names[:1])
-        )
-        positions = [str(position) for id, position in itertools.chain(*found) if id in chosen[""]]
+        positions = []
+        for ids, batch in self.batches(self.table.schema.names[:1]):
+            positions += [str(at) for id, at in zip(ids, batch["_rowid"].to_pylist()) if id in chosen[""]]
         self.table.delete(f"_rowid IN ({', '.join(positions)})")
 
 
-def nested_text(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)
+def cell_text(cell: Any) -> Any:
+    return json.dumps(cell, ensure_ascii=False, default=str) if isinstance(cell, (dict, list)) else cell

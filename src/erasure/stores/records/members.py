@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ...formats.binary import file_bytes
 from ...model.errors import PAST_LIMIT, Unreadable
-from .base import OF_MANY, Chosen, RecordContainer, StoredRecord, vectors_beside
+from .base import OF_MANY, Chosen, RecordContainer, StoredRecord, owners_among, vectors_beside
 
 LARGEST_JSON = 64 << 20  # it is parsed in memory
 FIELD_NAME = r"[^\W\d]+(?:[/.-][^\W\d]+)*[0-9]?"  # `name`, `created_at`, `docstore/data`; not an id
@@ -93,9 +93,9 @@ class JsonFile(RecordContainer):
         for table, members in self.collections():
             keys = Counter(member.key for member in members)
             for member in members:
-                yield StoredRecord(
-                    table, member.key, self.bytes_of(member), "", (member.value, keys[member.key] > 1)
-                )
+                owners = owners_among(member.value.items()) if isinstance(member.value, dict) else ()
+                labels, more = " ".join(id for _, id in owners), (member.value, keys[member.key] > 1)
+                yield StoredRecord(table, member.key, self.bytes_of(member), labels, more, owners)
         for field in () if is_collection(self.value) else members_at(self.text, 0):
             if not (field.key and has_records(field.value)):
                 yield StoredRecord("", field.key, self.bytes_of(field), "", (None, False))

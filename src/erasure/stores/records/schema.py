@@ -19,8 +19,11 @@ if TYPE_CHECKING:
 
 ACCOUNT_TABLE = rf"(?i)(?:\w+_)?(?:(?:{PEOPLE})s?|people)"  # users, auth_user, Customer
 IDENTITY_COLUMN = (
-    r"(?i)(?:user_?)?(?:u?u?id|guid|e?_?mail(?:_?address)?|login)|user_?name|(?:external|public)_?id"
+    r"(?i)(?:user_?)?(?:u?u?id|guid|e?_?mail(?:_?address)?|login)"
+    r"|identifier|user_?name|(?:external|public)_?id"
 )
+WRITER_COLUMN = r"(?i)created_?by(?:_?id)?|(?:creator|sender)(?:_?id)?|owner|user"  # it leads to a user too
+PERSONAL_COLUMN = r"(?i)e?_?mail|(?:first|last|full)?_?name"
 SHADOW_TABLE = (  # what a virtual table keeps its data in
     r"_(?:data|idx|content|docsize|config|segments|segdir|stat|node|parent|rowids?|info|auxiliary|\w*chunks\d*"
     r"|metadatatext\d+)"
@@ -42,6 +45,15 @@ class Link(NamedTuple):
     def names_owner(self) -> bool:
         """As `user_id` does, and `approved_by` does not."""
         return bool(re.fullmatch(OWNER_COLUMN, self.columns[-1]))
+
+    @property
+    def lets_go(self) -> bool:
+        """Whether the application means the child to outlive its parent."""
+        return self.on_delete.startswith("SET")
+
+    @property
+    def is_owning(self) -> bool:
+        return (self.names_owner and not self.lets_go) or self.on_delete == CASCADE
 
 
 class SqlRow(NamedTuple):
@@ -78,6 +90,12 @@ class SqlTable:
 
     def named(self, pattern: str) -> list[str]:
         return [column for column in self.columns if re.fullmatch(pattern, column)]
+
+    @functools.cached_property
+    def identity(self) -> list[str]:
+        """The columns that say who a row is, and not whom it mentions, as `manager_email` does."""
+        own = [column for column in self.named(IDENTITY_COLUMN) if not re.fullmatch(OWNER_COLUMN, column)]
+        return list(dict.fromkeys([*own, *self.primary] if len(self.primary) == 1 else own))
 
     def rows(self, condition: str = "1", *values: Any) -> Iterator[SqlRow]:
         query = f"SELECT {self.id}, {', '.join(map(sql_name, self.columns))} FROM {sql_name(self.name)}"
@@ -147,15 +165,19 @@ class Schema:
 
     def named_link(self, child: SqlTable, column: str) -> Link | None:
         """`chat_id` leads to the table `chat` or `chats`, and `user_id` to `auth_user` as well."""
-        if not (named := re.fullmatch(r"(\w+?)(?:_id|_ID|_?Id|ID)", column)):
-            return None
+        named = re.fullmatch(r"(\w+?)(?:_id|_ID|_?Id|ID)", column)
         is_owner = re.fullmatch(OWNER_COLUMN, column)
-        stem = "user" if named[1].lower() == "owner" else re.escape(named[1])
-        name = rf"(?i)(?:\w+_)?{stem}s?" if is_owner else rf"(?i){stem}(?:e?s)?"
+        if re.fullmatch(f"{WRITER_COLUMN}|owner_?id", column):
+            name = r"(?i)(?:\w+_)?users?"
+        elif named:
+            name = rf"(?i)(?:\w+_)?{named[1]}s?" if is_owner else rf"(?i){named[1]}(?:e?s)?"
+        else:
+            return None
         for parent in sorted(self.tables.values(), key=lambda table: len(table.name)):
             key = parent.primary or tuple(filter(None, [parent.column("id") or parent.column(column)]))
             # A table such as `group_user` has a `user_id` of its own, and lists no users.
-            if re.fullmatch(name, parent.name) and len(key) == 1 and parent.column(column) in (None, *key):
+            is_beside = (parent.column(column) if named else parent.column("user_id")) not in (None, *key)
+            if re.fullmatch(name, parent.name) and len(key) == 1 and not is_beside:
                 return None if parent is child else Link(child.name, (column,), parent.name, key)
         is_own_key = child.primary == (column,) and re.fullmatch(ACCOUNT_TABLE, child.name)
         return Link(child.name, (column,), "", ()) if is_owner and not is_own_key else None
@@ -180,10 +202,9 @@ class Schema:
 
     @functools.cached_property
     def accounts(self) -> set[str]:
-        """The tables whose rows are people. A user's list of `contacts` is none."""
-        named = {
-            name
-            for name, table in self.tables.items()
-            if re.fullmatch(ACCOUNT_TABLE, name) and table.named("(?i)user_?id") in ([], list(table.primary))
-        }
+        """The tables whose rows are people. One such as `group_members` only lists users."""
+        named = set()
+        for table in (table for table in self.tables.values() if re.fullmatch(ACCOUNT_TABLE, table.name)):
+            if table.named("(?i)user_?id") in ([], list(table.primary)) or table.named(PERSONAL_COLUMN):
+                named.add(table.name)
         return named | {name for name in self.tables if any(link.names_owner for link in self.links_to[name])}

@@ -14,11 +14,22 @@ from ...model.errors import library_errors
 from ...model.places import FILE_NAME, LIVE_ROW, Gap, Place
 from ...model.values import INSIDE_WORD
 from ...read.reader import Reader
-from .base import UUID, WHOLE_THING, RecordContainer, Standing, StoredRecord, joint_standing, uuids_in
+from .base import (
+    OF_ANOTHER_ID,
+    UUID,
+    WHOLE_THING,
+    RecordContainer,
+    Requested,
+    Standing,
+    StoredRecord,
+    joint_standing,
+    requested_needle,
+    uuids_in,
+)
 from .database import SqlDatabase, read_only
 from .dependents import Dependents
 from .found import BY_OWNER, Alike, Hits, Home, Suspect, container_of, hits_of, home_of
-from .owners import Owners, Requested
+from .owners import Owners
 from .schema import Schema
 from .whole import WholeFile
 
@@ -136,8 +147,9 @@ class Survey:
 
     def alike(self, home: Home, record: StoredRecord, hits: Hits) -> Alike:
         container = self.containers[home]
-        standing, obstacle = Standing(caution=container.caution(record)), container.obstacle(record)
-        kind = container.kind_of(record)
+        is_anothers = {requested_needle(self.requested, id, name) for name, id in record.owners} == {None}
+        standing = Standing(caution=OF_ANOTHER_ID if is_anothers else container.caution(record))
+        kind, obstacle = container.kind_of(record), container.obstacle(record)
         return Alike(home, record.table, kind, hits, standing, obstacle, uuids_in(record.labels))
 
     def records_in(self, home: Home, has_hits: bool) -> dict[Alike, list[str]]:
