@@ -303,6 +303,7 @@ class Gap(NamedTuple):
     needle: int | None = None  # set where it concerns one needle only
     install: str = ""  # the package that would read it, as pip takes it
     table: str = ""  # set where it lies in the live rows of one table
+    freed: bool = False  # it lies in the freed space of a SQLite database
 
 
 class Reading:
@@ -389,6 +390,7 @@ class Problem(NamedTuple):
     column: str = ""  # of the requests
     is_match: bool = False  # something was seen there that may be the value
     table: str | None = None
+    freed: bool = False  # it lies in the freed space of a SQLite database, which `clean` empties
     install: str = ""  # what pip has to install, so that the file can be read
     accepted: str = ""  # the reason that --accept gave for this place
 
@@ -2722,7 +2724,8 @@ class Sink(ABC):
         install: str = "",
     ) -> None:
         table = place.table if place.table and place.live and code in (UNKNOWN_BYTES, PICTURE) else ""
-        self.reading.gaps.add(Gap(place.file, code, reason, format, needle, install, table))
+        freed = place.region in (LEFTOVER, FREED_INDEX)
+        self.reading.gaps.add(Gap(place.file, code, reason, format, needle, install, table, freed))
 
     def withdraw(self, place: Place, code: str, reason: str) -> None:
         """A gap that was waiting for a later member of the archive, which has now come."""
@@ -14031,6 +14034,12 @@ class WorkList:
             for name, f in found
             if f.records or f.cause or f.live or f.accepted or (name, holder_of(f)) not in recorded
         ]
+        for name, problem in filter(self.goes_by_cleaning, self.problems()):
+            database = re.sub(SQLITE_SIDE_FILE, "", problem.file)
+            leftover = Finding(
+                "text", problem.file, LEFTOVER, live=False, store="sqlite", store_path=database
+            )
+            self.chores.append(Chore(name, leftover, BY_CLEANING, problem.reason))
         # --remove takes all that it can in a place, so it is proposed only where all of that is safe.
         in_use = {spot_of(finding) for finding in self.findings(MAY_REMOVE)}
         patterns = {spot: spot.pattern() for spot in map(spot_of, self.findings(WILL_REMOVE))}
@@ -14087,11 +14096,20 @@ class WorkList:
     def places(self, action: str) -> list[str]:
         return list(dict.fromkeys(self.place_names(action).values()))
 
-    def unseen(self) -> list[tuple[str, str, Problem]]:
-        """What was not read or is in doubt: its place, whom it concerns if not all, and why."""
+    def problems(self) -> list[tuple[str, Problem]]:
+        """What was not read or is in doubt, and whom it concerns if not all."""
         problems = [("", problem) for problem in self.report.unread + self.report.uncounted]
         problems += [(r.name, doubt) for r in self.report.results for doubt in r.doubts if doubt.is_match]
-        spots = [(Spot(p.file.partition("!")[0], p.table), name, p) for name, p in problems if not p.accepted]
+        return [(name, problem) for name, problem in problems if not problem.accepted]
+
+    def goes_by_cleaning(self, whose: tuple[str, Problem]) -> bool:
+        problem = whose[1]
+        return problem.freed and re.sub(SQLITE_SIDE_FILE, "", problem.file) not in self.report.refusals
+
+    def unseen(self) -> list[tuple[str, str, Problem]]:
+        """The problems that `clean` does not end, each after its place."""
+        problems = itertools.filterfalse(self.goes_by_cleaning, self.problems())
+        spots = [(Spot(p.file.partition("!")[0], p.table), name, p) for name, p in problems]
         found = {spot_of(chore.finding) for chore in self.chores if chore.action != IS_ACCEPTED}
         names = globbed((spot for spot, _, _ in spots), found, widely=False)
         return [(names[spot], name, problem) for spot, name, problem in spots]
@@ -16333,7 +16351,8 @@ class ScanResults:
             problem = Problem(gap.code, gap.reason, self.show(gap.file), column, gap.needle is not None)
             accepted = "" if gap.code == INTERNAL else self.acceptor.reason_for(gap.file, gap.table)
             table = self.show(gap.table) or None
-            problems.add(problem._replace(table=table, install=gap.install, accepted=self.show(accepted)))
+            problem = problem._replace(table=table, freed=gap.freed and "!" not in gap.file)
+            problems.add(problem._replace(install=gap.install, accepted=self.show(accepted)))
         return sorted(problems, key=lambda problem: (problem.file, problem.table or "", problem.reason))
 
     def shown(self, findings: Iterable[Finding]) -> Iterator[Finding]:
@@ -16610,6 +16629,8 @@ def stores_seen(pool: ScanPool) -> list[tuple[str, str]]:
     """(kind, path) of those that hold a value or deleted records."""
     stores = {(place.store, place.root or ".") for _, place in pool.reading.hits if "!" not in place.file}
     stores |= {(count.store, count.root) for count in pool.counts if count.number and count.cause}
+    freed = (gap.file for gap in pool.reading.gaps if gap.freed and "!" not in gap.file)
+    stores |= {("sqlite", re.sub(SQLITE_SIDE_FILE, "", file)) for file in freed}
     return sorted(store for store in stores if store[0] and not store[1].startswith(".."))
 
 

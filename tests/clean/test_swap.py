@@ -36,7 +36,10 @@ def paste(report):
 def test_a_swap_and_its_last_step(data):
     before = tree(data)
     done = run("clean", "data/", "--swap", "--value", MAIL)
-    assert (done.returncode, "holds the data until you remove it" in done.stdout) == (0, True)
+    assert (done.returncode, "holds the data until you remove it" in " ".join(done.stdout.split())) == (
+        0,
+        True,
+    )
     assert_swapped(data, before)
     again = run("clean", "data", "--swap")
     assert (again.returncode, "SOURCE.old exists" in again.stderr) == (2, True)

@@ -173,7 +173,7 @@ def test_a_receipt_is_the_report_and_holds_no_value(tmp_path):
     assert [e["prev"] for e in entries] == [None, es.digest(lines[0])]
     assert not any(word.encode() in b"".join(lines) for word in (MAIL, es.digest(MAIL.encode())))
     done = run("verify", tmp_path / "log")
-    assert (done.returncode, es.digest(lines[1]) in done.stdout, "legal compliance" in done.stdout) == (
+    assert (done.returncode, es.digest(lines[1]) in done.stdout, "self-attestation" in done.stdout) == (
         0,
         1,
         1,

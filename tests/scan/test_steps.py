@@ -1,6 +1,7 @@
 """The last line of a report can be pasted, and gets the user further."""
 
 import json
+import random
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -115,3 +116,13 @@ def test_a_table_is_not_proposed_while_remove_would_take_a_row_that_is_in_use():
 def test_a_short_id_counts_under_its_key(tmp_path, line, verdict):
     (tmp_path / "a.log").write_text(line)
     assert es.scan(tmp_path, requests=[{"user id": 42}]).results[0].verdict == verdict
+
+
+def test_what_cannot_be_read_in_freed_space_is_cleaned_and_not_accepted(data):
+    Path("erased.csv").write_text("email\nnever.stored@example.org\n")
+    with database(data / "files.db") as db:
+        db.execute("CREATE TABLE files(body)")
+        db.execute("INSERT INTO files VALUES (?)", [SEVEN_ZIP[:8] + random.Random(1).randbytes(40_000)])
+        db.execute("DELETE FROM files")
+    first = scan()
+    assert (first.returncode, "--accept" in first.stdout, paste(first).returncode) == (3, False, 0)

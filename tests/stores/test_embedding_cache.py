@@ -22,7 +22,8 @@ def test_a_cache_keeps_a_person_from_absent_and_clean_keeps_the_cache(tmp_path):
         (cache / str(name)).write_bytes(data)
     assert census(cache.parent) == {"embedding-cache.entry": 3}
     report = es.scan(cache.parent, requests=[{"name": NAME}])
-    assert report.results[0].verdict == "inconclusive" and "if it is a cache, empty it" in report.render()
+    assert report.results[0].verdict == "inconclusive"
+    assert "if it is a cache, empty it" in " ".join(report.render().split())
     assert sorted(snapshot(cleaned(cache.parent, 3)).values()) == sorted(snapshot(cache).values())
 
 

@@ -146,7 +146,9 @@ def test_a_manifest_without_counts_says_at_least(folder):
     """pylance 0.7.5 wrote it: 30 rows, of which 10 were deleted."""
     with tarfile.open(ROOT / "tests/stored/lance-0.7.5.tar.xz") as archive:
         archive.extractall(folder, filter="data")
-    assert "Lance rows (at least) marked deleted: 1" in es.scan(folder, values=MAIL).render()
+    assert "Lance rows (at least) marked deleted: 1" in " ".join(
+        es.scan(folder, values=MAIL).render().split()
+    )
     with pytest.raises(es.CannotClean, match="an early Lance"):
         remedied(folder / "early.lance")
 

@@ -93,7 +93,7 @@ def test_delete_all_leaves_history_and_feeds_the_next_prompt(source):
     dest = cleaned(source, 1, values=[GONE])
     assert causes(dest, GONE) == [{"mem0.messages"}]
     assert state(dest) == state(source) | {"history": []}
-    assert "mem0 messages" in es.scan(dest).render()
+    assert "mem0 messages" in " ".join(es.scan(dest).render().split())
 
 
 def test_a_deleted_fact_that_names_nobody_may_be_anybodys(source):

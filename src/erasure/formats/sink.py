@@ -19,7 +19,7 @@ from ..model.errors import (
     Unreadable,
     describe_bug,
 )
-from ..model.places import FILE_NAME, Gap, Place, Reading
+from ..model.places import FILE_NAME, FREED_INDEX, LEFTOVER, Gap, Place, Reading
 from .base import EXPANSION_FLOOR, UNPACK, Source
 from .binary import is_uniform
 from .sqlite.tables import Database
@@ -105,7 +105,8 @@ class Sink(ABC):
         install: str = "",
     ) -> None:
         table = place.table if place.table and place.live and code in (UNKNOWN_BYTES, PICTURE) else ""
-        self.reading.gaps.add(Gap(place.file, code, reason, format, needle, install, table))
+        freed = place.region in (LEFTOVER, FREED_INDEX)
+        self.reading.gaps.add(Gap(place.file, code, reason, format, needle, install, table, freed))
 
     def withdraw(self, place: Place, code: str, reason: str) -> None:
         """A gap that was waiting for a later member of the archive, which has now come."""

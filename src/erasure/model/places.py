@@ -74,6 +74,7 @@ class Gap(NamedTuple):
     needle: int | None = None  # set where it concerns one needle only
     install: str = ""  # the package that would read it, as pip takes it
     table: str = ""  # set where it lies in the live rows of one table
+    freed: bool = False  # it lies in the freed space of a SQLite database
 
 
 class Reading:

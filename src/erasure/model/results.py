@@ -65,6 +65,7 @@ class Problem(NamedTuple):
     column: str = ""  # of the requests
     is_match: bool = False  # something was seen there that may be the value
     table: str | None = None
+    freed: bool = False  # it lies in the freed space of a SQLite database, which `clean` empties
     install: str = ""  # what pip has to install, so that the file can be read
     accepted: str = ""  # the reason that --accept gave for this place
 

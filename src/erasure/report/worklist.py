@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 from collections import defaultdict
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..model.errors import INTERNAL
+from ..model.patterns import SQLITE_SIDE_FILE
+from ..model.places import LEFTOVER
 from ..model.results import BY_RECORD, REMOVABLE, SAFE_TO_REMOVE, Finding, Problem, ScanResult
 from ..stores.base import Remedy, Store
 from ..stores.table import CAUSES, STORE_KINDS
@@ -73,6 +77,12 @@ class WorkList:
             for name, f in found
             if f.records or f.cause or f.live or f.accepted or (name, holder_of(f)) not in recorded
         ]
+        for name, problem in filter(self.goes_by_cleaning, self.problems()):
+            database = re.sub(SQLITE_SIDE_FILE, "", problem.file)
+            leftover = Finding(
+                "text", problem.file, LEFTOVER, live=False, store="sqlite", store_path=database
+            )
+            self.chores.append(Chore(name, leftover, BY_CLEANING, problem.reason))
         # --remove takes all that it can in a place, so it is proposed only where all of that is safe.
         in_use = {spot_of(finding) for finding in self.findings(MAY_REMOVE)}
         patterns = {spot: spot.pattern() for spot in map(spot_of, self.findings(WILL_REMOVE))}
@@ -129,11 +139,20 @@ class WorkList:
     def places(self, action: str) -> list[str]:
         return list(dict.fromkeys(self.place_names(action).values()))
 
-    def unseen(self) -> list[tuple[str, str, Problem]]:
-        """What was not read or is in doubt: its place, whom it concerns if not all, and why."""
+    def problems(self) -> list[tuple[str, Problem]]:
+        """What was not read or is in doubt, and whom it concerns if not all."""
         problems = [("", problem) for problem in self.report.unread + self.report.uncounted]
         problems += [(r.name, doubt) for r in self.report.results for doubt in r.doubts if doubt.is_match]
-        spots = [(Spot(p.file.partition("!")[0], p.table), name, p) for name, p in problems if not p.accepted]
+        return [(name, problem) for name, problem in problems if not problem.accepted]
+
+    def goes_by_cleaning(self, whose: tuple[str, Problem]) -> bool:
+        problem = whose[1]
+        return problem.freed and re.sub(SQLITE_SIDE_FILE, "", problem.file) not in self.report.refusals
+
+    def unseen(self) -> list[tuple[str, str, Problem]]:
+        """The problems that `clean` does not end, each after its place."""
+        problems = itertools.filterfalse(self.goes_by_cleaning, self.problems())
+        spots = [(Spot(p.file.partition("!")[0], p.table), name, p) for name, p in problems]
         found = {spot_of(chore.finding) for chore in self.chores if chore.action != IS_ACCEPTED}
         names = globbed((spot for spot, _, _ in spots), found, widely=False)
         return [(names[spot], name, problem) for spot, name, problem in spots]

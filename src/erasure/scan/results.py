@@ -69,7 +69,8 @@ class ScanResults:
             problem = Problem(gap.code, gap.reason, self.show(gap.file), column, gap.needle is not None)
             accepted = "" if gap.code == INTERNAL else self.acceptor.reason_for(gap.file, gap.table)
             table = self.show(gap.table) or None
-            problems.add(problem._replace(table=table, install=gap.install, accepted=self.show(accepted)))
+            problem = problem._replace(table=table, freed=gap.freed and "!" not in gap.file)
+            problems.add(problem._replace(install=gap.install, accepted=self.show(accepted)))
         return sorted(problems, key=lambda problem: (problem.file, problem.table or "", problem.reason))
 
     def shown(self, findings: Iterable[Finding]) -> Iterator[Finding]:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..model.errors import PICTURE, as_list
+from ..model.patterns import SQLITE_SIDE_FILE
 from ..model.results import ABSENT, ScanResult
 from ..model.values import NAME
 from ..process.environment import temporary_folder
@@ -70,6 +71,8 @@ def stores_seen(pool: ScanPool) -> list[tuple[str, str]]:
     """(kind, path) of those that hold a value or deleted records."""
     stores = {(place.store, place.root or ".") for _, place in pool.reading.hits if "!" not in place.file}
     stores |= {(count.store, count.root) for count in pool.counts if count.number and count.cause}
+    freed = (gap.file for gap in pool.reading.gaps if gap.freed and "!" not in gap.file)
+    stores |= {("sqlite", re.sub(SQLITE_SIDE_FILE, "", file)) for file in freed}
     return sorted(store for store in stores if store[0] and not store[1].startswith(".."))
 
 
