@@ -12140,22 +12140,29 @@ WRITTEN_TABLE = (
 )
 
 
+def copy_of_database(files: list[Path], folder: str) -> Path:
+    import shutil
+
+    if 2 * sum(file.stat().st_size for file in files) > shutil.disk_usage(folder).free:
+        raise Unreadable("no room for a scratch copy with its log; set TMPDIR to a larger disk", UNAVAILABLE)
+    for file in files:
+        shutil.copyfile(file, Path(folder, file.name))
+    return Path(folder, files[0].name)
+
+
 @contextmanager
 def read_only(path: Path) -> Iterator[sqlite3.Connection]:
     """Open a user's database with no lock and no write. One with a log is copied, to take that in."""
-    import shutil
     import tempfile
 
     if not (sqlite3 := optional_module("sqlite3")):
         raise Unreadable("this Python has no sqlite3", UNAVAILABLE)
-    logs = [
-        log for suffix in LOG_SUFFIXES if (log := Path(f"{path}{suffix}")).is_file() and log.stat().st_size
-    ]
+    beside = (Path(f"{path}{suffix}") for suffix in LOG_SUFFIXES)
+    logs = [log for log in beside if log.is_file() and log.stat().st_size]
     try:
         with ExitStack() as stack:
             if logs:
-                folder = stack.enter_context(tempfile.TemporaryDirectory())
-                path, *_ = [Path(shutil.copyfile(file, Path(folder, file.name))) for file in (path, *logs)]
+                path = copy_of_database([path, *logs], stack.enter_context(tempfile.TemporaryDirectory()))
             yield stack.enter_context(connect(path, "" if logs else "?mode=ro&immutable=1"))
     except (sqlite3.Error, CannotClean):
         raise Unreadable("SQLite cannot read it") from None
@@ -13133,15 +13140,8 @@ class Choice:
         if is_left:
             self.left.append(alike)
 
-    def hold(self, alike: Alike, reason_for: Callable[[str], str | None]) -> None:
-        by_reason = defaultdict(list)
-        for id in self.going.pop(alike):
-            by_reason[reason_for(id) or ""].append(id)
-        for reason, ids in by_reason.items():
-            if reason:
-                self.held.append(Batch(alike.home, alike.table, alike.kind, ids, reason))
-            else:
-                self.going[alike] = ids
+    def hold(self, alike: Alike, reason: str) -> None:
+        self.held.append(Batch(alike.home, alike.table, alike.kind, self.going.pop(alike), reason))
 
     def names(self, home: Home) -> set[tuple[str, str]]:
         return {(alike.table, id) for alike, ids in self.going.items() if alike.home == home for id in ids}
@@ -13153,25 +13153,30 @@ class Choice:
         }
         for alike in list(self.going):
             if alike.home == home and alike.kind == "collection" and alike.table in filled:
-                self.hold(alike, lambda _: "other records are in it")
+                self.hold(alike, "other records are in it")
 
     def keep_links(self) -> None:
         """A row may be all that shows whose an upload is. Without it, the next scan would not find that."""
-        nameless = (alike for alike in self.left if all(spelling == BY_OWNER for _, spelling in alike.hits))
-        by_owner = defaultdict(list)
-        for alike in (alike for alike in nameless if alike.standing.state):
-            by_owner[alike.standing.owner].append(alike.home)
-        for alike in [alike for alike in self.going if alike.kind == "row"]:
-            for home in [home for home in by_owner[alike.standing.owner] if home != alike.home][:1]:
-                reason = f"only it shows whose some records in {home.name} are; remove or accept those too"
-                self.hold(alike, lambda _: reason)  # noqa: B023
+        carriers = defaultdict(list)  # owner -> the files in which records of theirs stay that name nobody
+        for alike in self.left:
+            if alike.standing.state and all(spelling == BY_OWNER for _, spelling in alike.hits):
+                carriers[alike.standing.owner].append(alike.home.name)
+        gaps = sorted(self.survey.uncounted) if self.survey.followed else []
+        unread = [gap.file for gap in gaps if not any(place.covers(gap.file) for place in self.accept)]
+        for alike in [alike for alike in self.going if alike.kind == "row" and alike.standing.state]:
+            if files := [file for file in carriers[alike.standing.owner] + unread if file != alike.home.name]:
+                self.hold(alike, f"only it shows whose records in {files[0]} are; remove or accept those too")
 
     def follow_cascades(self, home: Home) -> None:
         chosen = self.names(home)
         with self.survey.owners_in(home) as owners:
             going, held = Dependents(owners, chosen, lambda *name: self.is_accepted(home, *name)).decide()
         for alike in [alike for alike in self.going if alike.home == home]:
-            self.hold(alike, lambda id: held.get((alike.table, id)))  # noqa: B023
+            for id in self.going.pop(alike):
+                if reason := held.get((alike.table, id)):
+                    self.held.append(Batch(home, alike.table, alike.kind, [id], reason))
+                else:
+                    self.going[alike].append(id)
         for table, id in sorted(going - chosen):
             self.going[Alike(home, table, "row")].append(id)
         for batch in (batch for batch in self.held if batch.home == home):
@@ -13181,7 +13186,7 @@ class Choice:
         gone = {alike.home.path for alike in self.going if alike.kind in ("file", "folder")}
         for alike in [alike for alike in self.going if alike.kind == "folder"]:
             if not gone.issuperset(alike.home.path.rglob("*")):
-                self.hold(alike, lambda _: "other files are in it")
+                self.hold(alike, "other files are in it")
 
     def batches(self) -> Iterator[Batch]:
         """One for each place and reason."""
@@ -16187,14 +16192,15 @@ class SurveyService:
     def explained(self) -> Iterator[Hit]:
         tables: dict[tuple[Home, int], set[str]] = defaultdict(set)
         for alike in self.survey.found:
-            for needle, _ in alike.hits:
+            for needle in (needle for needle, spelling in alike.hits if spelling != BY_OWNER):
                 tables[alike.home, needle].add(alike.table)
-        for suspect in self.question.suspects:
-            if home := self.survey.homes.get(suspect.name):
-                explains = self.survey.containers[home].explains
-                yield from (
-                    (n, at) for n, at in suspect.hits if tables[home, n] and explains(at, tables[home, n])
-                )
+        for suspect in (suspect for suspect in self.question.suspects if suspect.name in self.survey.homes):
+            home = self.survey.homes[suspect.name]
+            for needle, place in suspect.hits:
+                if tables[home, needle] and self.survey.containers[home].explains(
+                    place, tables[home, needle]
+                ):
+                    yield needle, place
 
     def answer(self) -> Answer:
         bugs = {gap for gap in self.survey.unnamed if gap.code == INTERNAL}
@@ -17459,8 +17465,8 @@ class ChoiceService(SurveyService):
                 return "it lies outside SOURCE, behind a link"
             if home.container == WholeFile.__name__ and home.path != source / home.name:
                 return "it is reached through a link, and may have other names"
-            roots = (str(path) for path in (home.path, home.path.parent) if str(path) in refused)
-            return next((f"its store is left unchanged: {refused[root]}" for root in roots), "")
+            root = str(home.path.parent if home.path.name == CHROMA_DATABASE else home.path)
+            return f"its store is left unchanged: {refused[root]}" if root in refused else ""
 
         gaps = sorted(self.survey.unnamed | self.survey.uncounted)
         unread = [gap for gap in gaps if any(place.reaches(gap.file) for place in remove)]

@@ -100,10 +100,10 @@ def plant(package, globs):
                 Planter(module, mutants).generic_visit(node)
         dots = "." * (module.count("/") + 1)
         tree.body.insert(
-            2, ast.parse(f"from {dots}version import mutant, mutant_never, mutant_always").body[0]
+            2, ast.parse(f"from {dots}model.version import mutant, mutant_never, mutant_always").body[0]
         )
         path.write_text(ast.unparse(ast.fix_missing_locations(tree)))
-    with (package / "version.py").open("a") as version:
+    with (package / "model/version.py").open("a") as version:
         version.write(SWITCHES)
     return mutants
 

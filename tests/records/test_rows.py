@@ -379,6 +379,13 @@ def test_the_row_that_shows_whose_a_file_is_outlasts_it(data):
     assert len(column(copy / "app.db", "SELECT 1 FROM files")) == 1
 
 
+def test_no_such_row_goes_while_a_database_is_not_counted(data):
+    uploads(data)
+    write(data, "a_second.db", (data / "a_second.db").read_bytes()[:-4096] + b"\xff" * 4096)
+    assert "a_second.db" in kept(removed(data, "app.db", "uploads")[1])["app.db:files"]
+    assert "app.db:files" not in kept(removed(data, "app.db", "uploads", accept="a_second.db=lost")[1])
+
+
 def test_an_id_that_another_database_has_is_not_lost(data):
     uploads(data)
     write(data, f"avatars/{uid(2)}.bin", "x")

@@ -17,6 +17,7 @@ from ..process.environment import temporary_folder
 from ..scan.records import SurveyService, question_for, surveying
 from ..scan.search import Search
 from ..scan.workers import read_roots
+from ..stores.chroma.files import CHROMA_DATABASE
 from ..stores.records.base import WHOLE_THING
 from ..stores.records.choice import Batch, Choice
 from ..stores.records.found import Home
@@ -40,8 +41,8 @@ class ChoiceService(SurveyService):
                 return "it lies outside SOURCE, behind a link"
             if home.container == WholeFile.__name__ and home.path != source / home.name:
                 return "it is reached through a link, and may have other names"
-            roots = (str(path) for path in (home.path, home.path.parent) if str(path) in refused)
-            return next((f"its store is left unchanged: {refused[root]}" for root in roots), "")
+            root = str(home.path.parent if home.path.name == CHROMA_DATABASE else home.path)
+            return f"its store is left unchanged: {refused[root]}" if root in refused else ""
 
         gaps = sorted(self.survey.unnamed | self.survey.uncounted)
         unread = [gap for gap in gaps if any(place.reaches(gap.file) for place in remove)]

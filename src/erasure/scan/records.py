@@ -21,7 +21,7 @@ from ..stores.base import Count
 from ..stores.chroma.files import CHROMA_DATABASE
 from ..stores.explain import cause_at
 from ..stores.records.base import UUID, id_text, kind_of_person
-from ..stores.records.found import Alike, Home, Suspect
+from ..stores.records.found import BY_OWNER, Alike, Home, Suspect
 from ..stores.records.survey import Survey
 from ..stores.sqlite.owned import OWNED_ROWS
 from .search import Search
@@ -92,14 +92,15 @@ class SurveyService:
     def explained(self) -> Iterator[Hit]:
         tables: dict[tuple[Home, int], set[str]] = defaultdict(set)
         for alike in self.survey.found:
-            for needle, _ in alike.hits:
+            for needle in (needle for needle, spelling in alike.hits if spelling != BY_OWNER):
                 tables[alike.home, needle].add(alike.table)
-        for suspect in self.question.suspects:
-            if home := self.survey.homes.get(suspect.name):
-                explains = self.survey.containers[home].explains
-                yield from (
-                    (n, at) for n, at in suspect.hits if tables[home, n] and explains(at, tables[home, n])
-                )
+        for suspect in (suspect for suspect in self.question.suspects if suspect.name in self.survey.homes):
+            home = self.survey.homes[suspect.name]
+            for needle, place in suspect.hits:
+                if tables[home, needle] and self.survey.containers[home].explains(
+                    place, tables[home, needle]
+                ):
+                    yield needle, place
 
     def answer(self) -> Answer:
         bugs = {gap for gap in self.survey.unnamed if gap.code == INTERNAL}

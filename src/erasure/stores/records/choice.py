@@ -66,15 +66,8 @@ class Choice:
         if is_left:
             self.left.append(alike)
 
-    def hold(self, alike: Alike, reason_for: Callable[[str], str | None]) -> None:
-        by_reason = defaultdict(list)
-        for id in self.going.pop(alike):
-            by_reason[reason_for(id) or ""].append(id)
-        for reason, ids in by_reason.items():
-            if reason:
-                self.held.append(Batch(alike.home, alike.table, alike.kind, ids, reason))
-            else:
-                self.going[alike] = ids
+    def hold(self, alike: Alike, reason: str) -> None:
+        self.held.append(Batch(alike.home, alike.table, alike.kind, self.going.pop(alike), reason))
 
     def names(self, home: Home) -> set[tuple[str, str]]:
         return {(alike.table, id) for alike, ids in self.going.items() if alike.home == home for id in ids}
@@ -86,25 +79,30 @@ class Choice:
         }
         for alike in list(self.going):
             if alike.home == home and alike.kind == "collection" and alike.table in filled:
-                self.hold(alike, lambda _: "other records are in it")
+                self.hold(alike, "other records are in it")
 
     def keep_links(self) -> None:
         """A row may be all that shows whose an upload is. Without it, the next scan would not find that."""
-        nameless = (alike for alike in self.left if all(spelling == BY_OWNER for _, spelling in alike.hits))
-        by_owner = defaultdict(list)
-        for alike in (alike for alike in nameless if alike.standing.state):
-            by_owner[alike.standing.owner].append(alike.home)
-        for alike in [alike for alike in self.going if alike.kind == "row"]:
-            for home in [home for home in by_owner[alike.standing.owner] if home != alike.home][:1]:
-                reason = f"only it shows whose some records in {home.name} are; remove or accept those too"
-                self.hold(alike, lambda _: reason)  # noqa: B023
+        carriers = defaultdict(list)  # owner -> the files in which records of theirs stay that name nobody
+        for alike in self.left:
+            if alike.standing.state and all(spelling == BY_OWNER for _, spelling in alike.hits):
+                carriers[alike.standing.owner].append(alike.home.name)
+        gaps = sorted(self.survey.uncounted) if self.survey.followed else []
+        unread = [gap.file for gap in gaps if not any(place.covers(gap.file) for place in self.accept)]
+        for alike in [alike for alike in self.going if alike.kind == "row" and alike.standing.state]:
+            if files := [file for file in carriers[alike.standing.owner] + unread if file != alike.home.name]:
+                self.hold(alike, f"only it shows whose records in {files[0]} are; remove or accept those too")
 
     def follow_cascades(self, home: Home) -> None:
         chosen = self.names(home)
         with self.survey.owners_in(home) as owners:
             going, held = Dependents(owners, chosen, lambda *name: self.is_accepted(home, *name)).decide()
         for alike in [alike for alike in self.going if alike.home == home]:
-            self.hold(alike, lambda id: held.get((alike.table, id)))  # noqa: B023
+            for id in self.going.pop(alike):
+                if reason := held.get((alike.table, id)):
+                    self.held.append(Batch(home, alike.table, alike.kind, [id], reason))
+                else:
+                    self.going[alike].append(id)
         for table, id in sorted(going - chosen):
             self.going[Alike(home, table, "row")].append(id)
         for batch in (batch for batch in self.held if batch.home == home):
@@ -114,7 +112,7 @@ class Choice:
         gone = {alike.home.path for alike in self.going if alike.kind in ("file", "folder")}
         for alike in [alike for alike in self.going if alike.kind == "folder"]:
             if not gone.issuperset(alike.home.path.rglob("*")):
-                self.hold(alike, lambda _: "other files are in it")
+                self.hold(alike, "other files are in it")
 
     def batches(self) -> Iterator[Batch]:
         """One for each place and reason."""

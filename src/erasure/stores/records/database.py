@@ -27,22 +27,29 @@ WRITTEN_TABLE = (
 )
 
 
+def copy_of_database(files: list[Path], folder: str) -> Path:
+    import shutil
+
+    if 2 * sum(file.stat().st_size for file in files) > shutil.disk_usage(folder).free:
+        raise Unreadable("no room for a scratch copy with its log; set TMPDIR to a larger disk", UNAVAILABLE)
+    for file in files:
+        shutil.copyfile(file, Path(folder, file.name))
+    return Path(folder, files[0].name)
+
+
 @contextmanager
 def read_only(path: Path) -> Iterator[sqlite3.Connection]:
     """Open a user's database with no lock and no write. One with a log is copied, to take that in."""
-    import shutil
     import tempfile
 
     if not (sqlite3 := optional_module("sqlite3")):
         raise Unreadable("this Python has no sqlite3", UNAVAILABLE)
-    logs = [
-        log for suffix in LOG_SUFFIXES if (log := Path(f"{path}{suffix}")).is_file() and log.stat().st_size
-    ]
+    beside = (Path(f"{path}{suffix}") for suffix in LOG_SUFFIXES)
+    logs = [log for log in beside if log.is_file() and log.stat().st_size]
     try:
         with ExitStack() as stack:
             if logs:
-                folder = stack.enter_context(tempfile.TemporaryDirectory())
-                path, *_ = [Path(shutil.copyfile(file, Path(folder, file.name))) for file in (path, *logs)]
+                path = copy_of_database([path, *logs], stack.enter_context(tempfile.TemporaryDirectory()))
             yield stack.enter_context(connect(path, "" if logs else "?mode=ro&immutable=1"))
     except (sqlite3.Error, CannotClean):
         raise Unreadable("SQLite cannot read it") from None
