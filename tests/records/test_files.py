@@ -125,6 +125,11 @@ MAY_BE_SEVERAL = {
     "columns.json": json.dumps({"name": {"0": HER_NAME, "1": "Tobias"}, "age": {"0": 1, "1": 2}}),
     "teams.json": json.dumps([{"team": 1, "people": [{"name": HER_NAME}, {"name": "Tobias"}]}]),
     "logs/usage.json": json.dumps({"names": [HER_NAME, "Tobias"]}),
+    "pages.json": json.dumps([[{"by": HER_NAME}, {"by": "Tobias"}]]),
+    "lists.json": json.dumps({"2026-12-01": [HER_NAME, "Tobias"]}),
+    "parts.json": json.dumps({"staff": {"boss": HER_NAME, "cook": "Bo"}, "rooms": {"hall": 1}}),
+    "one.json": json.dumps({"staff": {"boss": HER_NAME, "cook": "Bo"}}),
+    "logs/a.xml": f'<a at="10:00:00" to="{HER_NAME}"\nb="10:00:01"/>',
     "colleague.json": json.dumps([{"user_id": "bo", "text": HER_NAME}]),
     "MEMORY.md": f"- {HER_NAME} has asthma\n- Tobias likes tea\n",
     "uploads/graph.graphml": f"<node>{HER_NAME}</node><node>Tobias</node>",
@@ -171,7 +176,7 @@ def test_what_is_aligned_damaged_or_an_archive_never_goes(data):
     assert not [f for f in scanned(data)[0].findings if f.removal]
     copy, report = removed(data, "*", "*:*:*", "*::*")
     assert all((copy / name).read_bytes() == (data / name).read_bytes() for name in NEVER)
-    assert {"nano.json:data", "broken.json", "mixed.log"} <= kept(report).keys()
+    assert {"nano.json:data", "field.json", "broken.json", "mixed.log"} <= kept(report).keys()
     assert report.results[0].verdict == "PRESENT"
 
 
@@ -240,6 +245,7 @@ def test_a_dry_run_lists_each_record_and_a_receipt_counts_them(data):
         entry["place"]: entry["count"] for entry in json.loads(receipts.read_text())["report"]["removed"]
     }
     assert counts == {"a.log": 12, "uploads": 1}
+    assert "records" not in json.loads(receipts.read_text())["report"]["removed"][0]
     assert "Oksendal" not in said + receipts.read_text()
 
 
@@ -262,3 +268,41 @@ def test_a_removal_that_goes_wrong_writes_no_copy(data, owner, fault):
     )
     assert (status, report["written"], (data.parent / "new").exists()) == (3, False, False)
     assert "changed" in report["results"][0]["problems"][0]
+
+
+PLAIN_MEMBERS = [
+    ({"marit": {"text": HER_NAME}, "bo": {"text": "tea"}}, {"bo": {"text": "tea"}}),
+    ([[HER_NAME, 41], ["Bo", 42]], [["Bo", 42]]),
+    ({"s1a": [{"text": HER_NAME}], "s2a": []}, {"s2a": []}),
+    ({"data": ROWS, "tags": ["a"], "none": {}}, {"data": ROWS[1:], "tags": ["a"], "none": {}}),
+]
+
+
+def test_the_shapes_of_a_collection(data):
+    for number, (before, _) in enumerate(PLAIN_MEMBERS):
+        write(data, f"{number}.json", json.dumps(before))
+    copy, _ = removed(data, "*")
+    for number, (_, after) in enumerate(PLAIN_MEMBERS):
+        assert json.loads((copy / f"{number}.json").read_text()) == after
+
+
+def test_a_long_cell_goes_and_an_endless_line_stays(data):
+    write(data, "a.csv", f"n,text\n1,{'tea ' * 40_000}{HER_NAME}\n2,tea\n")
+    write(data, "b.log", f"{HER_NAME}\n" + " " * es.IN_MEMORY)
+    copy, report = removed(data, "*")
+    assert ((copy / "a.csv").read_text(), list(kept(report))) == ("n,text\n2,tea\n", ["b.log"])
+
+
+def test_a_log_is_reached_through_its_link(data):
+    write(data, "z.log", f"10:00:00 {HER_NAME}\n10:00:01 tea\n")
+    (data / "current.log").symlink_to("z.log")
+    assert (removed(data, "current.log")[0] / "z.log").read_text() == "10:00:01 tea\n"
+
+
+def test_a_broken_instrument_chooses_no_record(data):
+    write(data, "a.log", HER_NAME)
+    code = "check_instrument = lambda *_: ['it missed a marker']"
+    _, report = run_patched(
+        data.parent, code, data, data.parent / "new", "--value", HER_NAME, "--remove", "*"
+    )
+    assert not report["written"]

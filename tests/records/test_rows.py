@@ -393,3 +393,37 @@ def test_an_id_that_another_database_has_is_not_lost(data):
     build(data, accounts(f"'{uid(2)}'") + notes("user_id", f"'{uid(2)}'"), "main.db")
     removals = {f.file[-3:]: f.removal for f in scanned(data)[1] if f.file.startswith("avatars")}
     assert removals == {"bin": BY_RECORD, ".db": ""}
+
+
+def test_a_cascade_is_followed_to_its_end(data):
+    hers = notes("id INTEGER PRIMARY KEY, text", f"1, '{HER_NAME}'", f"2, '{HER_NAME}'", "3, 'tea'")
+    cascade = "id INTEGER PRIMARY KEY, up REFERENCES {} ON DELETE CASCADE"
+    pages = table("pages", cascade.format("notes"), "1, 1", "2, 2", "3, 3")
+    lines = table("lines", cascade.format("pages") + ", next REFERENCES lines ON DELETE CASCADE", "1, 1, 4")
+    more = "INSERT INTO lines VALUES (2, 2, NULL), (3, 3, NULL), (4, NULL, 1);"
+    build(data, hers + pages + lines + more + table("quotes", "line REFERENCES lines", "2"))
+    copy, report = removed(data, "app.db:notes")
+    for name in ("notes", "pages", "lines"):
+        assert column(copy / "app.db", f"SELECT id FROM {name}") == [2, 3]
+    counts = {entry["place"]: entry["count"] for entry in report.removed if "records" not in entry}
+    assert counts == {"app.db:notes": 1, "app.db:pages": 1, "app.db:lines": 2}
+
+
+def test_indexes_of_other_tables_and_their_own_rows(data):
+    others = table("others", "text", "'tea'") + "CREATE VIRTUAL TABLE o USING fts5(text, content=others);"
+    bare = "CREATE VIRTUAL TABLE bare USING fts5(text, content=notes, columnsize=0);"
+    own = f"CREATE VIRTUAL TABLE own USING fts5(text); INSERT INTO own VALUES ('{HER_NAME}'), ('tea');"
+    fill = "INSERT INTO o(o) VALUES ('rebuild'); INSERT INTO bare(bare) VALUES ('rebuild');"
+    guard = "CREATE TRIGGER g BEFORE DELETE ON notes BEGIN SELECT RAISE(IGNORE); END"
+    build(data, INDEXED + others + bare + own + fill + guard)
+    assert named(scanned(data)[0].findings) == {"app.db:notes": {"1"}, "app.db:own": {"1"}}
+    copy, report = removed(data, "app.db")
+    for name, left in {"o": [1], "bare": [3], "own": [2]}.items():
+        assert column(copy / "app.db", f"SELECT rowid FROM {name}('tea OR marit OR asthma')") == left
+    assert not [note for note in report.notes if "trigger" in note]
+
+
+def test_a_trigger_that_changes_the_index_fails_the_proof(data):
+    trigger = INDEXES["own"].replace("old.rowid;", "old.rowid; UPDATE words SET text = 'x';")
+    build(data, INDEXED + trigger + FILL)
+    assert not es.clean(data, data.parent / "new", remove="app.db:notes").written
