@@ -3386,6 +3386,193 @@ def read_git_pack(sink: Sink, stream: Stream, place: Place) -> None:
         raise Unreadable(f"it has a file of over {limit} MiB, or changes to one that it lacks", OPAQUE)
 
 
+# ==== formats/kuzu/graph ==========================================================================
+# A database of Kuzu, or of its fork Ladybug, as its own library opens it.
+
+KUZU_LIBRARIES = {b"KUZU": "kuzu", b"LBUG": "ladybug"}  # by a file's first bytes
+KUZU_PAGE = 4096
+# The types that are bit-packed, and wide enough for a phone number, an id or a date of birth.
+PACKED_TYPE = re.compile(r"INT(?:32|64|128)|UUID|DECIMAL|DATE|FLOAT|DOUBLE")
+VECTOR_TYPE = re.compile(r"(?:FLOAT|DOUBLE)\[")
+PROBE = "erasure_selfcheck_probe"
+
+
+def cypher_text(text: str) -> str:
+    return "'{}'".format(re.sub(r"(['\\])", r"\\\1", text))
+
+
+def kuzu_library(path: Path) -> Any:
+    """The two cannot be loaded into one process. Cognee gives Ladybug the name `kuzu` too."""
+    name = KUZU_LIBRARIES[file_bytes(path, 0, 4)]
+    if ("ladybug._lbug" if name == "kuzu" else "kuzu._kuzu") in sys.modules:
+        raise Unreadable("Kuzu and Ladybug cannot be read in one run; scan this file alone", OPAQUE)
+    if not (library := optional_module(name)):
+        raise needs_package(name, "numbers and vectors are packed; to read them")
+    return library
+
+
+class KuzuGraph:
+    """An open database. Kuzu can crash if it is closed while a result is still open."""
+
+    def __init__(self, path: Path, library: Any = None) -> None:
+        """With a `library`, the file may be new."""
+        self.path, self.library = path, library or kuzu_library(path)
+        self.connection = self.library.Connection(self.library.Database(path))
+        self.tables = self.run("CALL show_tables() RETURN name, type, comment ORDER BY type, name")
+
+    def close(self) -> None:
+        self.connection.close()
+        self.connection.database.close()
+
+    def rows(self, cypher: str) -> Iterator[Any]:
+        with closing(self.connection.execute(cypher)) as result:
+            yield from result
+
+    def run(self, cypher: str) -> list[Any]:
+        return list(self.rows(cypher))
+
+    def columns(self, table: str) -> list[Any]:
+        return self.run(f"CALL table_info({cypher_text(table)}) RETURN name, type, `default expression`")
+
+    def ends(self, table: str) -> list[Any]:
+        """For each pair of tables that a table of relationships joins: their names, and their keys."""
+        return self.run(f"CALL show_connection({cypher_text(table)}) RETURN *")
+
+    def free_pages(self) -> list[int]:
+        """Those that it lists as free, and those past its end."""
+        ((end,),) = self.run("CALL file_info() RETURN *")
+        spans = [range(start, start + count) for start, count in self.rows("CALL fsm_info() RETURN *")]
+        return [page for span in (*spans, range(end, self.path.stat().st_size // KUZU_PAGE)) for page in span]
+
+    def deleted_nodes(self) -> int:
+        """A deleted node keeps its row. A deleted relationship does not, and its page is freed."""
+        deleted = 0
+        for table in (name for name, kind, _ in self.tables if kind == "NODE"):
+            column = cypher_text(self.columns(table)[0][0])
+            chunks = f"CALL storage_info({cypher_text(table)}) WHERE column_name = {column} RETURN num_values"
+            ((live,),) = self.run(f"MATCH (x:`{table}`) RETURN count(x)")
+            deleted += max(0, sum(number for (number,) in self.rows(chunks)) - live)
+        return deleted
+
+    def has_dropped_any(self) -> bool:
+        """No number of a table or column is used twice, so a new one shows it. This writes to the file."""
+        numbers = sum(1 if kind == "NODE" else 1 + len(self.ends(name)) for name, kind, _ in self.tables)
+        self.run(f"CREATE NODE TABLE {PROBE}(id BOOL, key STRING PRIMARY KEY)")
+        if self.run(f"CALL show_tables() WHERE name = '{PROBE}' RETURN id") != [[numbers]]:
+            return True
+        for table, kind, _ in self.tables:
+            self.run(f"ALTER TABLE `{table}` ADD {PROBE} BOOL")
+            ids = [id for id, *_ in self.rows(f"CALL table_info({cypher_text(table)}) RETURN *")]
+            if max(ids) >= len(ids) + (kind != "NODE"):  # a relationship's own id is not listed
+                return True
+        return False
+
+
+class KuzuLeftovers(NamedTuple):
+    """What a file still holds of earlier states, and what may be in that besides plain text."""
+
+    nodes: int
+    pages: int
+    has_vectors: bool
+    hides_numbers: bool
+    hides_words: bool  # an index has cut them into stems or prefixes
+
+
+def kuzu_leftovers(graph: KuzuGraph) -> KuzuLeftovers:
+    """Of a scratch copy, which it changes."""
+    with open_file(graph.path) as file:
+        pages = sum(any(read_at(file, page * KUZU_PAGE, KUZU_PAGE)) for page in graph.free_pages())
+        had_full_text = any(b"_appears_in" in piece for piece in pieces_of(file))  # a table of such an index
+    nodes, types = graph.deleted_nodes(), " ".join(c[1] for t, *_ in graph.tables for c in graph.columns(t))
+    indexes = {kind for (kind,) in graph.rows("CALL show_indexes() RETURN index_type")}
+    has_any = bool(nodes or pages)
+    return KuzuLeftovers(
+        nodes,
+        pages,
+        has_vectors=bool(VECTOR_TYPE.search(types)),
+        hides_numbers=has_any and (bool(PACKED_TYPE.search(types)) or graph.has_dropped_any()),
+        hides_words=has_any and (had_full_text or bool(indexes - {"HASH", "HNSW"})),
+    )
+
+
+@contextmanager
+def scratch_graph(file: IO[bytes]) -> Iterator[KuzuGraph]:
+    """The library locks and writes what it opens. It never gets the log, which can make it load code."""
+    import tempfile
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "graph")
+        with open(path, "wb") as copy:
+            copy.writelines(pieces_of(file))
+        try:
+            with library_errors(RuntimeError, IndexError), closing(KuzuGraph(path)) as graph:
+                yield graph
+        except Unreadable as error:
+            if error.code == OPAQUE:
+                raise
+            raise Unreadable("it is damaged, or needs the version of its library that wrote it") from None
+
+
+# ==== formats/kuzu/reader =========================================================================
+# Search a file of Kuzu or Ladybug.
+#
+# Neither compresses text: see src/storage/table/dictionary_chunk.cpp. They do bit-pack integers, UUIDs and
+# floats, with parameters that only the live columns keep. So the library reads the live ones, and those
+# that were deleted cannot be read at all. `clean` writes a file that has none.
+
+# A value that a column may hold as a number: +49 30 901820, 1984-03-07, or a UUID.
+MAY_BE_PACKED = re.compile(r"[\d\s()+./-]+|[\da-f]{8}(?:-?[\da-f]{4}){3}-?[\da-f]{12}", re.I)
+NEXT_PAGE_AT, SEAM = KUZU_PAGE - 4, 512
+
+
+def key_seams(file: IO[bytes]) -> Iterator[bytes]:
+    """The index of primary keys has them in a chain of pages, each of which ends in the next one's number."""
+    pages = file.seek(0, 2) // KUZU_PAGE
+    for page in range(pages):
+        end = read_at(file, page * KUZU_PAGE + NEXT_PAGE_AT - SEAM, SEAM + 4)
+        if end[SEAM - 1] and 0 < (following := int.from_bytes(end[SEAM:], "little")) < pages:
+            yield end[:SEAM] + read_at(file, following * KUZU_PAGE, SEAM) + SEPARATOR
+
+
+def unpacked(value: Any) -> bytes:
+    if isinstance(value, list) and value and all(isinstance(item, float) for item in value):
+        return array.array("f", value).tobytes()
+    return str(value).encode()
+
+
+def packed_values(graph: KuzuGraph) -> Iterator[bytes]:
+    for table, kind, _ in graph.tables:
+        match = f"MATCH (x:`{table}`)" if kind == "NODE" else f"MATCH ()-[x:`{table}`]->()"
+        for name, of_type, _ in graph.columns(table):
+            if PACKED_TYPE.search(of_type):
+                rows = graph.rows(f"{match} WHERE x.`{name}` IS NOT NULL RETURN x.`{name}`")
+                yield from (unpacked(value) + SEPARATOR for (value,) in rows)
+
+
+def read_kuzu(sink: Sink, source: Source, place: Place) -> bool:
+    place = place._replace(format="Kuzu")
+    sink.search_and_open(pieces_of(source.file), place)
+    sink.search_raw(key_seams(source.file), place)
+    with sink.guard(place, place.format):
+        read_what_is_packed(sink, source.file, place)
+    return True
+
+
+def read_what_is_packed(sink: Sink, file: IO[bytes], place: Place) -> None:
+    if not sink.libraries:
+        raise Unreadable("numbers and vectors are packed", OPAQUE)
+    texts = sink.sought.texts
+    numbers = [*sink.sought.vectors, *(n for n, text in texts.items() if MAY_BE_PACKED.fullmatch(text))]
+    with scratch_graph(file) as graph:
+        if numbers:
+            sink.search_raw(sink.metered(packed_values(graph)), place)
+        left = kuzu_leftovers(graph)
+    if left.hides_words:
+        sink.gap(place, OPAQUE, "its index may keep deleted words in pieces, until clean has run", "Kuzu")
+    for needle in numbers if left.hides_numbers and not left.hides_words else ():
+        sink.gap(place, OPAQUE, "it may keep deleted numbers packed, until clean has run", "Kuzu", needle)
+
+
 # ==== formats/lance/manifest ======================================================================
 # What a Lance manifest or index file says of itself.
 #
@@ -5601,7 +5788,8 @@ FORMATS = (
     Format("SQLite log", head=b"\0{512}\0*[^\0]|\0{4096}", path="[^/]*-journal", open=read_lone_log),
     Format("DuckDB", b".{8}DUCK", {b"DUCK": b"[^\0]\0{7}"},
            help="it keeps deleted rows until it is copied to a new file, with COPY FROM DATABASE"),
-    Format("Kuzu", b"KUZU.\0|LBUG.\0", dict.fromkeys([b"KUZU", b"LBUG"], b"[^\0]\0{7}")),
+    Format("Kuzu", b"KUZU.\0|LBUG.\0", open=read_kuzu, whole=True),
+    Format("Kuzu", anywhere=dict.fromkeys([b"KUZU", b"LBUG"], b"(?<=.{5})[^\0]\0{7}"), help=UNPACK),
     Format("Redis", b"REDIS0[0-9]{3}|VALKEY[0-9]{3}", open=read_snapshot, covers=True,
            anywhere=dict.fromkeys([b"REDIS0", b"VALKEY"], b"[0-9]{3}[\xfa\xfe]")),
     Format("a key that Redis restored", anywhere={b"\nRESTORE\r": rb"\n\$", b"\nrestore\r": rb"\n\$"},
@@ -9045,7 +9233,7 @@ class Graphiti(Backend):
 
 
 # ==== stores/kuzu/store ===========================================================================
-# Any Kuzu database. Its remedy writes the graph to a new file.
+# Any database of Kuzu, or of its fork Ladybug. Its remedy writes the graph to a new file.
 #
 # Kuzu's own EXPORT and IMPORT lose defaults and comments, round some types, and advance an unused
 # sequence. So they give only the outline of the schema here.
@@ -9054,29 +9242,8 @@ NOT_IN_PARQUET = re.compile("DECIMAL|INT128|INTERVAL|TIMESTAMP_|UNION")  # such 
 FTS_MACRO = re.compile(r"(?<=^CREATE MACRO `)\d+_(?=.*_TOKENIZE`)")  # an index's own, by its table's number
 
 
-def cypher_text(text: str) -> str:
-    return "'{}'".format(re.sub(r"(['\\])", r"\\\1", text))
-
-
-class KuzuGraph:
-    """An open database. Kuzu can crash if it is closed while a result is still open."""
-
-    def __init__(self, path: Path) -> None:
-        import kuzu
-
-        self.connection = kuzu.Connection(kuzu.Database(path))
-        self.tables = self.run("CALL show_tables() RETURN name, type, comment ORDER BY type, name")
-
-    def close(self) -> None:
-        self.connection.close()
-        self.connection.database.close()
-
-    def rows(self, cypher: str) -> Iterator[Any]:
-        with closing(self.connection.execute(cypher)) as result:
-            yield from result
-
-    def run(self, cypher: str) -> list[Any]:
-        return list(self.rows(cypher))
+class KuzuExport(KuzuGraph):
+    """The statements that write a database again."""
 
     def answers(self, cypher: str) -> bool:
         """Some things show only in that a query is refused."""
@@ -9084,14 +9251,18 @@ class KuzuGraph:
             return bool(self.run(cypher))
         return False
 
-    def columns(self, table: str) -> list[Any]:
-        return self.run(f"CALL table_info({cypher_text(table)}) RETURN name, type, `default expression`")
+    def has_named_graphs(self) -> bool:
+        names = ", ".join(cypher_text(name) for name, *_ in [[""], *self.tables])  # tables count as graphs
+        return self.answers(f"CALL show_graphs() WHERE NOT name IN [{names}] RETURN name")
 
     def schema(self, folder: Path) -> Iterator[str]:
         """The statements that make all but the indexes."""
         outline = folder / os.urandom(8).hex() / "schema.cypher"
         self.run(f"EXPORT DATABASE {cypher_text(str(outline.parent))} (schema_only=true)")
-        for statement in re.split(r";\n(?=CREATE |DROP |RETURN |$)", outline.read_bytes().decode())[:-1]:
+        # Newer versions of Ladybug declare each table as lying in the export.
+        in_export = rf" WITH \(storage = '[^\n]*{outline.parent.name}'[^)]*\)"
+        text = re.sub(in_export, "", outline.read_bytes().decode())
+        for statement in re.split(r";\n(?=CREATE |DROP |RETURN |$)", text)[:-1]:
             if table := re.match(r"CREATE (\w+) TABLE `(.*?)` ", statement):
                 for name, kind, default in self.columns(table[2]):
                     clause = f" DEFAULT {default}" if default not in ("", "NULL") else ""
@@ -9103,7 +9274,11 @@ class KuzuGraph:
         yield from (f"COMMENT ON TABLE `{name}` IS {cypher_text(text)}" for name, _, text in self.tables)
 
     def indexes(self) -> list[str]:
-        return [row[-1] for row in self.rows("CALL show_indexes() RETURN *")]
+        """Ladybug also lists the index of each primary key, which comes with its table."""
+        indexes = self.run("CALL show_indexes() RETURN index_type, index_definition")
+        if any(kind != "HASH" and not statement for kind, statement in indexes):
+            raise CannotClean("an index needs an extension; drop it, run clean, and create it again")
+        return [statement for _, statement in indexes if statement]
 
     def parts(self) -> Iterator[tuple[str, str, list[str], list[str]]]:
         """For each table and pair of ends: how to copy into it, its MATCH, its values, and tests of those."""
@@ -9119,7 +9294,7 @@ class KuzuGraph:
             if kind == "NODE":
                 yield copy, f"MATCH (x:`{table}`)", values, tests
                 continue
-            for a, b, a_key, b_key in self.run(f"CALL show_connection({cypher_text(table)}) RETURN *"):
+            for a, b, a_key, b_key in self.ends(table):
                 ends, keys = f"(from={cypher_text(a)}, to={cypher_text(b)})", [f"a.`{a_key}`", f"b.`{b_key}`"]
                 yield f"{copy} {ends}", f"MATCH (a:`{a}`)-[x:`{table}`]->(b:`{b}`)", keys + values, tests
 
@@ -9136,16 +9311,40 @@ class KuzuStore(Store):
     leaks_memory = True
     cost = "writes the graph to a new file; internal ids, row order and CREATE TYPE names are not kept"
 
+    def census(self) -> Iterator[Count]:
+        with open_file(self.root) as file, scratch_graph(file) as graph:
+            left = kuzu_leftovers(graph)
+        count = Count("", "", 0, "kuzu.pages", with_vectors=left.has_vectors)
+        yield count._replace(what="deleted graph nodes", number=left.nodes, nameless=True)
+        cause = count.cause if left.hides_numbers or left.hides_words else None
+        yield count._replace(what="freed graph pages that are not zeroed", number=left.pages, cause=cause)
+        log = Path(f"{self.root}.wal")
+        has_log = log.is_file() and log.stat().st_size > 0
+        yield count._replace(what="graph logs that may hold deletes", number=int(has_log), nameless=True)
+
     def check_cleanable(self) -> None:
-        if not (kuzu := optional_module("kuzu")):
-            raise CannotClean("its library is missing: pip install kuzu")
-        if file_bytes(self.root, 0, 12) != b"KUZU" + struct.pack("<Q", kuzu.storage_version):
-            raise CannotClean("it was written by another version of Kuzu, or by a fork")
-        if Path(f"{self.root}.tmp").exists():
-            raise CannotClean("Kuzu would delete the .tmp file beside it; open and close it once first")
+        from importlib.util import find_spec
+
+        magic = file_bytes(self.root, 0, 4)
+        if not find_spec(name := KUZU_LIBRARIES[magic]):
+            raise CannotClean(f"its library is missing: pip install {name}", name)
+        for suffix in (".tmp", ".wal.checkpoint"):
+            if Path(f"{self.root}{suffix}").exists():
+                raise CannotClean(f"its library would delete the {suffix} beside it; open and close it first")
+        stem, _, rest = self.root.name.partition(".")  # the graph `sales` of main.lbug is main.sales.lbug
+        main = self.root.with_name(".".join([stem, *rest.split(".")[1:]]))
+        if magic == b"LBUG" and rest and main.is_file() and file_bytes(main, 0, 4) == magic:
+            raise CannotClean("it may be a named graph of the database beside it")
+
+    def opened(self) -> closing[KuzuExport]:
+        """Ladybug would open an older file, and write one that its application cannot read."""
+        library = kuzu_library(self.root)
+        if file_bytes(self.root, 4, 8) != struct.pack("<Q", library.storage_version):
+            raise CannotClean(f"another version of {library.__name__} wrote it; run clean with that")
+        return closing(KuzuExport(self.root, library))
 
     def survivors(self, job: Cleaning) -> Iterator[tuple[str, Any]]:
-        with closing(KuzuGraph(self.root)) as graph:
+        with self.opened() as graph:
             yield from (("schema", FTS_MACRO.sub("", statement)) for statement in graph.schema(job.work))
             yield from (("schema", (table, graph.columns(table))) for table, _, _ in graph.tables)
             yield "indexes", sorted(graph.indexes())
@@ -9158,7 +9357,9 @@ class KuzuStore(Store):
 
     def unload(self, job: Cleaning) -> None:
         os.chdir(job.work)  # Kuzu takes a path as a glob
-        with closing(KuzuGraph(self.root)) as graph:
+        with self.opened() as graph:
+            if graph.has_named_graphs():
+                raise CannotClean("it has named graphs, which lie in other files")
             statements = [one for one in graph.schema(job.work) if not FTS_MACRO.search(one)]
             for number, (copy, match, values, _) in enumerate(graph.parts()):
                 graph.run(f"COPY ({returning(match, values)}) TO '{number}.parquet'")
@@ -9170,9 +9371,15 @@ class KuzuStore(Store):
         os.chdir(job.work)
         statements, before = read_json(Path("plan.json"))
         fresh = KuzuStore(job.work / "new.kuzu")
-        with closing(KuzuGraph(fresh.root)) as graph:
+        with closing(KuzuGraph(fresh.root, kuzu_library(self.root))) as graph:
             for statement in (*statements, "CHECKPOINT"):
                 graph.run(statement)
+        with fresh.opened() as graph:
+            free = graph.free_pages()
+        with open(fresh.root, "r+b") as file:  # so that a scan sees that nothing is left in them
+            for page in free:
+                file.seek(page * KUZU_PAGE)
+                file.write(bytes(KUZU_PAGE))
         require_same(before, fresh.survivors(job))
         fresh.root.replace(self.root)
 
@@ -10951,6 +11158,11 @@ SHARD_FOLDERS = ("segments", "temp_segments", "wal")  # the engine's own; all el
 SHARD_FILE = re.compile(
     r"segments/[0-9a-f-]{36}(?:\.deleted)?|wal/(?:(?:open|closed)-[\d-]+|first-index|\.wal)"
 )
+# A file of data -> the one beside it that says how much of it counts
+SEGMENT_LISTINGS = {
+    "mutable_id_tracker.mappings": "mutable_id_tracker.versions",
+    "chunk_0.mmap": "status.dat",
+}
 SERVER_FILES = ("shard_config.json", "replica_state.json", "newest_clocks.json")
 ON_A_SERVER = (
     "copy the points to a new collection, and delete the old one and its snapshots. deleted_threshold=0.0001 "
@@ -11040,6 +11252,9 @@ class QdrantShard(Store):
         for segment in (path for path in self.root.glob("segments/*") if not path.suffix):
             if lost := [name for name in ("version.info", "segment.json") if not (segment / name).exists()]:
                 raise CannotClean(f"a segment has no {lost[0]}, so its library would delete it")
+        for data, listing in SEGMENT_LISTINGS.items():
+            if not all(path.with_name(listing).exists() for path in self.root.glob(f"segments/**/{data}")):
+                raise CannotClean(f"a segment has lost its {listing}, so its library would take it as empty")
 
     def survivors(self, job: Cleaning) -> Iterator[tuple[str, Any]]:
         listed = 0

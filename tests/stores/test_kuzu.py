@@ -111,11 +111,10 @@ def test_what_kuzu_cannot_write_back_is_copied_unchanged(tmp_path, statement, pa
     assert (tmp_path / "new/graph.kuzu").read_bytes() == (tmp_path / "old/graph.kuzu").read_bytes()
 
 
-@pytest.mark.parametrize("head", [b"LBUG", b"KUZU\x20"])
-def test_a_fork_or_another_version_is_not_opened(tmp_path, head):
+def test_another_version_is_not_opened(tmp_path):
     make(tmp_path / "old", [TABLE])
     with open(tmp_path / "old/graph.kuzu", "r+b") as file:
-        file.write(head)
+        file.write(b"KUZU\x20")
     report = es.clean(tmp_path / "old", tmp_path / "new")
     assert (report.stores[0].state, "another version" in report.stores[0].notes[0]) == ("unchanged", True)
 

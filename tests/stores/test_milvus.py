@@ -143,3 +143,12 @@ def test_a_segment_that_lost_every_row_goes_with_its_index(tmp_path):
         client.load_collection("notes")
         assert sorted(row["id"] for row in client.query("notes", "id >= 0")) == [1, 2]
     assert not list(tmp_path.glob("old.clean/**/delta/*"))  # a key may be an e-mail address
+
+
+def test_a_collection_that_lost_its_manifest_keeps_its_rows(tmp_path):
+    root = notes_in(tmp_path / "old")
+    for manifest in root.glob("manifest.json*"):
+        manifest.unlink()
+    assert (
+        len(list(cleaned(tmp_path / "old", 3).rglob("*.parquet"))) == len(list(root.rglob("*.parquet"))) > 0
+    )

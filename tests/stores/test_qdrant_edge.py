@@ -252,10 +252,11 @@ def test_a_shard_that_is_not_for_us_to_rewrite_is_copied_unchanged(tmp_path, fil
     assert ("copy the points to a new collection" in advice) == ("server" in reason)
 
 
-def test_a_segment_that_the_library_would_delete_is_not_lost(tmp_path):
+@pytest.mark.parametrize("lost", ["version.info", "*.versions", "vector_storage*/vectors/status.dat"])
+def test_a_segment_that_the_library_would_delete_is_not_lost(tmp_path, lost):
     with Shard(tmp_path / "old") as shard:
         people = shard.add(random.Random(7), range(3))
-    next(tmp_path.glob("old/segments/*/version.info")).unlink()
+    next(tmp_path.glob(f"old/segments/*/{lost}")).unlink()
     report, _ = cleaned(tmp_path / "old", values=people[0][1])
     assert (report.stores[0].state, report.results[0].verdict) == ("unchanged", "PRESENT")
 

@@ -3,7 +3,7 @@
 from datetime import datetime, timezone
 
 import pytest
-from small_stores import causes, cleaned, outcomes, trials
+from small_stores import as_if_killed, causes, cleaned, outcomes, trials
 from support import need
 
 import erasure_selfcheck as es
@@ -35,7 +35,7 @@ def test_clean_keeps_superseded_and_expired_entries_and_the_ranking(tmp_path):
     store.add(Scope("south", subject="u2"), "tea tea", expires_at=datetime(2001, 1, 1, tzinfo=timezone.utc))
     store.forget(scope, [gone.id])
     assert causes(source, "Ottilie Brandvold")[0] == {"sqlite.wal", "sqlite.fts"}
-    copy = SQLiteStore(cleaned(source, values=["Ottilie Brandvold"]) / "agent.memory")  # with its -wal
+    copy = SQLiteStore(cleaned(as_if_killed(source), values=["Ottilie Brandvold"]) / "agent.memory")
     assert state(copy) == state(store)
     assert list(map(len, state(copy)[1])) == [2, 1]
     new = copy.add(scope, "likes coffee")

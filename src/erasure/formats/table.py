@@ -10,6 +10,7 @@ from .base import DECRYPT, UNPACK, Format, ending_in
 from .columnar import check_arrow_end, read_lance, read_parquet, read_row_numbers
 from .compressed import check_signature, read_compressed, read_if_proven, read_zlib
 from .git import read_git_pack
+from .kuzu.reader import read_kuzu
 from .lance.terms import LANCE_TERMS, read_lance_terms
 from .pdf import read_pdf
 from .postgres.names import PG_CONTROL_SIGN, PG_FIRST_PAGE, PG_PATH, read_pg_apart
@@ -105,7 +106,8 @@ FORMATS = (
     Format("SQLite log", head=b"\0{512}\0*[^\0]|\0{4096}", path="[^/]*-journal", open=read_lone_log),
     Format("DuckDB", b".{8}DUCK", {b"DUCK": b"[^\0]\0{7}"},
            help="it keeps deleted rows until it is copied to a new file, with COPY FROM DATABASE"),
-    Format("Kuzu", b"KUZU.\0|LBUG.\0", dict.fromkeys([b"KUZU", b"LBUG"], b"[^\0]\0{7}")),
+    Format("Kuzu", b"KUZU.\0|LBUG.\0", open=read_kuzu, whole=True),
+    Format("Kuzu", anywhere=dict.fromkeys([b"KUZU", b"LBUG"], b"(?<=.{5})[^\0]\0{7}"), help=UNPACK),
     Format("Redis", b"REDIS0[0-9]{3}|VALKEY[0-9]{3}", open=read_snapshot, covers=True,
            anywhere=dict.fromkeys([b"REDIS0", b"VALKEY"], b"[0-9]{3}[\xfa\xfe]")),
     Format("a key that Redis restored", anywhere={b"\nRESTORE\r": rb"\n\$", b"\nrestore\r": rb"\n\$"},

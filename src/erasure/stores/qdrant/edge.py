@@ -107,6 +107,11 @@ SHARD_FOLDERS = ("segments", "temp_segments", "wal")  # the engine's own; all el
 SHARD_FILE = re.compile(
     r"segments/[0-9a-f-]{36}(?:\.deleted)?|wal/(?:(?:open|closed)-[\d-]+|first-index|\.wal)"
 )
+# A file of data -> the one beside it that says how much of it counts
+SEGMENT_LISTINGS = {
+    "mutable_id_tracker.mappings": "mutable_id_tracker.versions",
+    "chunk_0.mmap": "status.dat",
+}
 SERVER_FILES = ("shard_config.json", "replica_state.json", "newest_clocks.json")
 ON_A_SERVER = (
     "copy the points to a new collection, and delete the old one and its snapshots. deleted_threshold=0.0001 "
@@ -196,6 +201,9 @@ class QdrantShard(Store):
         for segment in (path for path in self.root.glob("segments/*") if not path.suffix):
             if lost := [name for name in ("version.info", "segment.json") if not (segment / name).exists()]:
                 raise CannotClean(f"a segment has no {lost[0]}, so its library would delete it")
+        for data, listing in SEGMENT_LISTINGS.items():
+            if not all(path.with_name(listing).exists() for path in self.root.glob(f"segments/**/{data}")):
+                raise CannotClean(f"a segment has lost its {listing}, so its library would take it as empty")
 
     def survivors(self, job: Cleaning) -> Iterator[tuple[str, Any]]:
         listed = 0
