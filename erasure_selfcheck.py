@@ -3560,7 +3560,7 @@ def read_kuzu(sink: Sink, source: Source, place: Place) -> bool:
 
 def read_what_is_packed(sink: Sink, file: IO[bytes], place: Place) -> None:
     if not sink.libraries:
-        raise Unreadable("numbers and vectors are packed", OPAQUE)
+        return sink.gap(place, OPAQUE, "Kuzu packs numbers and vectors", "Kuzu")
     texts = sink.sought.texts
     numbers = [*sink.sought.vectors, *(n for n, text in texts.items() if MAY_BE_PACKED.fullmatch(text))]
     with scratch_graph(file) as graph:
@@ -9258,7 +9258,12 @@ class KuzuExport(KuzuGraph):
     def schema(self, folder: Path) -> Iterator[str]:
         """The statements that make all but the indexes."""
         outline = folder / os.urandom(8).hex() / "schema.cypher"
-        self.run(f"EXPORT DATABASE {cypher_text(str(outline.parent))} (schema_only=true)")
+        try:
+            self.run(f"EXPORT DATABASE {cypher_text(str(outline.parent))} (schema_only=true)")
+        except RuntimeError as error:
+            if "multiple node pairs" not in str(error):
+                raise
+            raise CannotClean("this Ladybug cannot export a relationship with several FROM and TO") from None
         # Newer versions of Ladybug declare each table as lying in the export.
         in_export = rf" WITH \(storage = '[^\n]*{outline.parent.name}'[^)]*\)"
         text = re.sub(in_export, "", outline.read_bytes().decode())

@@ -79,6 +79,7 @@ SAMPLES = [
     Sample("a SQLite log inside other data", b"row " + sqlite_file("WAL", "m.db-wal")[:32]),
     Sample("DuckDB", NOISE[:8] + b"DUCK" + struct.pack("<QQ", 64, 0)),
     Sample("Kuzu", b"KUZU" + struct.pack("<Q", 39)),
+    Sample("Kuzu", b"row LBUG" + struct.pack("<Q", 43)),
     Sample("Redis", b"REDIS0011\xfa\x09redis-ver"),
     Sample("a key that Redis restored", b"\nRESTORE\r\n$1\r\nk\r\n"),
     Sample("Avro", b"Obj\1\4\x14avro.codec"),

@@ -19,7 +19,7 @@ def test_the_self_check_and_its_remedy(scenario):
 
 
 @pytest.mark.libraries
-def test_kuzu_hides_a_vector_of_short_decimals(tmp_path):
+def test_only_its_library_shows_a_vector_of_short_decimals(tmp_path):
     """It packs those as integers, as it often does with real embeddings."""
     need("graphiti")
     record = es.RecordMaker(64).record()
@@ -29,7 +29,8 @@ def test_kuzu_hides_a_vector_of_short_decimals(tmp_path):
     for part in (episode, person, fact):
         es.finished(part.save(store.driver))
     store.compact()
-    reading = read(tmp_path, record.marker, record.vector)
+    assert {needle for needle, _ in read(tmp_path, record.marker, record.vector).hits} == {0, 1}
+    reading = read(tmp_path, record.marker, record.vector, libraries=False)
     assert {needle for needle, _ in reading.hits} == {0}
     assert {spot.format for spot in reading.gaps} == {"Kuzu"}
 
@@ -40,7 +41,7 @@ def test_the_probe_keeps_even_such_a_vector_visible(tmp_path):
     record = es.RecordMaker(64).record()
     record.vector = [round(x, 4) for x in record.vector]
     es.Graphiti(tmp_path, {}).write([record])
-    assert read(tmp_path, record.vector).hits
+    assert read(tmp_path, record.vector, libraries=False).hits
 
 
 def test_a_version_without_the_kuzu_driver_is_not_installed(tmp_path):

@@ -86,7 +86,8 @@ def test_a_graph_of_texts_stays_clear_in_use_unless_it_dropped_something(tmp_pat
 )
 def test_an_index_may_keep_a_replaced_text_in_pieces(tmp_path, library, index):
     data, table = tmp_path / "data", "CREATE NODE TABLE T(id STRING PRIMARY KEY, s STRING)"
-    ask(library, data, table, f"CREATE (:T {{id: 'a', s: '{MAIL}'}})", index, "MATCH (t:T) SET t.s = 'gone'")
+    ask(library, data, table, f"CREATE (:T {{id: 'a', s: '{MAIL}'}})", index)
+    ask(library, data, "MATCH (t:T) SET t.s = 'gone'")
     assert verdicts(data, values=NAME) == ["inconclusive"]
     query = "CALL show_indexes() RETURN *"
     assert ask(library, cleaned(data, values=[NAME, MAIL]), query) == ask(library, data, query)
@@ -102,7 +103,7 @@ RICH = r"""
 CREATE SEQUENCE ticket START 5 INCREMENT 2
 CREATE NODE TABLE P(id SERIAL PRIMARY KEY, s STRING DEFAULT 'nobody', n INT64 DEFAULT nextval('ticket'), at TIMESTAMP)
 CREATE NODE TABLE `Odd one's`(k STRING PRIMARY KEY, b BLOB, d DECIMAL(10, 2), l STRING[], j JSON)
-CREATE REL TABLE K(FROM P TO P, FROM P TO `Odd one's`, weight DOUBLE DEFAULT 0.5, MANY_ONE)
+CREATE REL TABLE K(FROM P TO P, weight DOUBLE DEFAULT 0.5, MANY_ONE)
 COMMENT ON TABLE P IS 'people'
 CREATE MACRO greet(a) AS concat(a, '!')
 UNWIND ['ann', 'bo', 'Ottilie Brandvold', 'cy'] AS s CREATE (:P {s: s, at: timestamp('2026-01-02 03:04:05.678')})
@@ -135,3 +136,19 @@ def test_named_graphs_are_copied_unchanged(tmp_path):
     assert [(unit.state, "named graph" in unit.notes[0]) for unit in report.stores] == [
         ("unchanged", True)
     ] * 2
+
+
+@both
+def test_after_any_change_to_a_clean_file_its_old_numbers_are_not_cleared(tmp_path, library):
+    """A deleted relationship and an overwritten number leave no row, so only freed pages tell of them."""
+    schema = "CREATE NODE TABLE T(id INT64 PRIMARY KEY, n INT64)", "CREATE REL TABLE R(FROM T TO T, n INT64)"
+    ask(
+        library,
+        tmp_path / "data",
+        *schema,
+        f"CREATE (:T {{id: 1, n: 5}})-[:R {{n: {PHONE}}}]->(:T {{id: 2}})",
+    )
+    new = cleaned(tmp_path / "data", values=OTHER_PHONE)
+    for change in ("MATCH ()-[r:R]->() DELETE r", "MATCH (t:T) SET t.n = 6", "CREATE (:T {id: 3})"):
+        ask(library, new, change)
+        assert verdicts(new, values=PHONE) != ["absent"]

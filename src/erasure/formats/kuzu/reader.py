@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING, Any
 
 from ...match.sieve import SEPARATOR
-from ...model.errors import OPAQUE, Unreadable
+from ...model.errors import OPAQUE
 from ...model.places import Place
 from ..base import Source
 from ..binary import pieces_of, read_at
@@ -62,7 +62,7 @@ def read_kuzu(sink: Sink, source: Source, place: Place) -> bool:
 
 def read_what_is_packed(sink: Sink, file: IO[bytes], place: Place) -> None:
     if not sink.libraries:
-        raise Unreadable("numbers and vectors are packed", OPAQUE)
+        return sink.gap(place, OPAQUE, "Kuzu packs numbers and vectors", "Kuzu")
     texts = sink.sought.texts
     numbers = [*sink.sought.vectors, *(n for n, text in texts.items() if MAY_BE_PACKED.fullmatch(text))]
     with scratch_graph(file) as graph:

@@ -59,7 +59,12 @@ class KuzuExport(KuzuGraph):
     def schema(self, folder: Path) -> Iterator[str]:
         """The statements that make all but the indexes."""
         outline = folder / os.urandom(8).hex() / "schema.cypher"
-        self.run(f"EXPORT DATABASE {cypher_text(str(outline.parent))} (schema_only=true)")
+        try:
+            self.run(f"EXPORT DATABASE {cypher_text(str(outline.parent))} (schema_only=true)")
+        except RuntimeError as error:
+            if "multiple node pairs" not in str(error):
+                raise
+            raise CannotClean("this Ladybug cannot export a relationship with several FROM and TO") from None
         # Newer versions of Ladybug declare each table as lying in the export.
         in_export = rf" WITH \(storage = '[^\n]*{outline.parent.name}'[^)]*\)"
         text = re.sub(in_export, "", outline.read_bytes().decode())
