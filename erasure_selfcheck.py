@@ -14454,9 +14454,8 @@ class WorkSections:
 
     def people(self, chores: Sequence[Chore]) -> Iterator[str]:
         by_more = {chore.name for chore in chores if chore.finding.column not in self.report.name_columns}
-        by_name = [
-            c.name for c in chores if c.name not in by_more and c.action not in (BY_CLEANING, IS_ACCEPTED)
-        ]
+        at_risk = (chore for chore in chores if chore.action not in (BY_CLEANING, IS_ACCEPTED))
+        by_name = {chore.name: None for chore in at_risk if chore.name not in by_more}
         yield self.who(chore.name for chore in chores if chore.name not in by_name)
         if by_name:
             self.has_namesakes = True
@@ -15454,24 +15453,27 @@ HEADER_WORDS = {
     USER_ID: "user-id uid user-uuid benutzer-id nutzer-id id-utilisateur identifiant-utilisateur "
     "id-usuario id-de-usuario id-do-usuário id-utente gebruikers-id id-użytkownika kullanıcı-id "
     "id-пользователя 用户id ユーザーid 사용자id",
-    ID: "username login handle benutzername nom-d'utilisateur nombre-de-usuario gebruikersnaam логин "
-    "имя-пользователя 用户名 ユーザー名 아이디 iban ip-address",
+    ID: "account-id account-number login username handle benutzername nom-d'utilisateur nombre-de-usuario "
+    "gebruikersnaam логин имя-пользователя 用户名 ユーザー名 아이디 iban ip-address",
     FIRST_NAME: "first first-name given-name forename vorname prénom primeiro-nome voornaam imię förnamn "
     "fornavn etunimi ad adı 名",
     SECOND_NAME: "middle middle-name tussenvoegsel segundo-nombre отчество",
     LAST_NAME: "last last-name family-name surname maiden-name nachname familienname geburtsname "
-    "nom-de-famille apellido sobrenome apelido cognome achternaam nazwisko efternamn etternavn efternavn "
+    "nom-de-famille apellido apellido-paterno "
+    "sobrenome apelido cognome achternaam nazwisko efternamn etternavn efternavn "
     "sukunimi soyad soyadı фамилия 姓 성",
-    NAME: "name alias nom nombre nome naam namn navn nimi isim имя фио الاسم नाम 姓名 名字 氏名 名前 お名前 "
+    NAME: "name subject-name betroffene-person "
+    "alias nom nombre nome naam namn navn nimi isim имя фио الاسم नाम 姓名 名字 氏名 名前 お名前 "
     "이름 성명 first-and-last-name vor-und-nachname nom-et-prénom nom-prénom nombre-y-apellidos "
     "nome-e-cognome imię-i-nazwisko ad-soyad adı-soyadı",
     EMAIL: "email mail email-address mail-address email-adresse adresse-email courriel correo "
-    "correo-electrónico e-post e-posta почта 邮箱 电子邮件 メール メールアドレス 이메일",
+    "correo-electrónico e-post e-posta почта 邮箱 电子邮件 电子邮箱 メール メールアドレス 이메일",
     PHONE_NUMBER: "phone telephone tel mobile cell fax whatsapp telefon handy mobil rufnummer portable "
     "teléfono móvil celular telefone cellulare telefoon telefonu "
     "телефон телефона الهاتف 电话 手机 電話 携帯 전화 휴대폰",
     ADDRESS_PART: "address-2 address-3 address-line-2 address-line-3 street-2 apartment adresszusatz city "
-    "town postcode postal-code zip zip-code plz postleitzahl ort wohnort stadt ville code-postal ciudad "
+    "town postcode postal-code zip zip-code "
+    "zip-postal-code plz postleitzahl ort wohnort stadt ville code-postal ciudad "
     "localidad código-postal cp cidade cep città comune cap plaats woonplaats miasto kod-pocztowy "
     "postnummer şehir город индекс 城市 邮编 市区町村 郵便番号 우편번호",
     HOUSE_NUMBER: "house-number house-no street-number hausnummer hausnr huisnummer civico дом",
@@ -15485,18 +15487,20 @@ HEADER_WORDS = {
 }
 # What may stand before or after those words: whose it is, which of several, and "number".
 PERSON_WORDS = (
-    "customer user client contact member account requester requestor data-subject person patient employee "
-    "kunde kunden benutzer nutzer mitglieds antragsteller betroffene utilisateur demandeur cliente usuario "
-    "solicitante utente klant gebruiker klienta müşteri клиента пользователя 客户 用户 顧客 会員 고객 회원"
+    "customer user client member person patient employee kunde kunden benutzer nutzer mitglieds "
+    "utilisateur cliente usuario utente klant gebruiker klienta müşteri клиента пользователя 客户 用户 顧客 "
+    "会員 고객 회원"
 )
+# A "requester id" is the help desk's own number, and the application may have given it to somebody else.
+REQUESTER_WORDS = "requester requestor contact data-subject antragsteller betroffene demandeur solicitante"
 WHICH_WORDS = (
     "full display legal former previous old new other home work private personal primary secondary "
     "alternate alternative postal mailing billing shipping delivery mobile cell of the s vollständiger "
     "voller privat liefer rechnungs complet completo volledige полное de du del do des der"
 )
-NUMBER_WORDS = "id uuid number no nr n nummer numéro identifiant код номер 编号 号码 号 番号 번호"
+NUMBER_WORDS = "id uuid key number no nr n nummer numéro identifiant код номер 编号 号码 号 番号 번호"
 STAFF_WORDS = (
-    "agent assignee assigned owner handler handled-by processed-by created-by updated-by closed-by "
+    "agent assignee assigned owner handler handled-by processed-by created-by updated-by closed-by submitter "
     "approved-by approver reviewer operator staff manager dpo bearbeiter zuständig responsable behandelaar "
     "исполнитель 处理人 担当 담당"
 )
@@ -15515,13 +15519,13 @@ def any_of(*lists: str) -> str:
 def header_patterns() -> list[tuple[str, re.Pattern[str]]]:
     """Role, and the headers that have it. The first that fits wins."""
     person, number = any_of(PERSON_WORDS), any_of(NUMBER_WORDS)
-    around = any_of(PERSON_WORDS, WHICH_WORDS) + "{0,4}"
+    around = any_of(PERSON_WORDS, REQUESTER_WORDS, WHICH_WORDS) + "{0,4}"
     patterns = {STAFF: f".*{any_of(STAFF_WORDS)}.*|cc", BARE_ID: number}
     for role, words in HEADER_WORDS.items():
         beside = any_of(WHICH_WORDS, NUMBER_WORDS) + "{0,3}" if role in (TICKET, PHONE_NUMBER) else ""
         patterns[role] = rf"{beside}{around}{any_of(words)}{around}{beside}\d?"
     patterns[ID] += f"|{around}{person}{around}{number}|{number}{around}{person}"  # customer no, id du client
-    patterns[NAME] += f"|{person}"
+    patterns[NAME] += f"|{any_of(PERSON_WORDS, REQUESTER_WORDS)}"
     return [(role, re.compile(pattern)) for role, pattern in patterns.items()]
 
 
@@ -15632,6 +15636,11 @@ class Mask:
             return True  # in a code page, perhaps
         decoded = [part for view in set(views) for part in Decoder(8).decodings(view, set())]
         return any(map(self.shows_value, {*views, *decoded}))
+
+    def show_all(self, names: Sequence[str]) -> tuple[str, ...]:
+        """Thousands of ids seldom hold a value, and one look at them all shows that."""
+        is_plain = len(names) > MOST_WORDS and not self.holds_value("\n".join(names))
+        return tuple(map(printable if is_plain else self.show, names))
 
     def personal_words(self, name: str, words: Sequence[re.Match[str]]) -> set[int]:
         """The numbers of the words in each shortest run of them that holds a value."""
@@ -15879,7 +15888,7 @@ class Sheet:
             role = TICKET if self.mostly(column, re.compile(TICKET_NUMBER).fullmatch) else ID
         if role == TICKET:  # a label is printed, so it must not be what somebody wrote
             return role if self.mostly(column, lambda cell: digits_in(cell) and len(cell.split()) < 3) else ""
-        if role == STATE and not self.having(ADDRESS_PART, among=range(len(self.roles))[column - 1 :][:3]):
+        if role == STATE and ADDRESS_PART not in self.roles[max(0, column - 1) : column + 2]:
             return ""  # of the ticket
         if role == POSTAL_ADDRESS and self.mostly(column, is_contact):
             return EMAIL
@@ -15900,7 +15909,8 @@ class Sheet:
         unknown = [n for n in self.having("") if n not in labels and not self.is_shared(n)]
         names = [n for n in unknown if self.mostly(n, re.compile(LIKE_A_NAME).fullmatch)]
         names = [n for n in names if self.mostly(n, lambda cell: " " in cell or not cell.islower())]
-        if names and not self.having(*NAME_ROLES, among=chosen):
+        named = [group for group in groups if self.having(*NAME_ROLES, among=group)]
+        if names and not any(group[1:] or self.mostly(group[0], is_whole_name) for group in named):
             raise UsageError(self.which_columns(groups, names))
         if not groups:
             raise UsageError(
@@ -15916,12 +15926,14 @@ class Sheet:
             words = ("+".join(re.sub("[,+]", " ", self.header[n]) for n in group) for group in groups)
             return f"--columns {shell_word(','.join(words))}"
 
-        are_halves = len(names) == 2 and not any(self.mostly(n, lambda cell: " " in cell) for n in names)
-        guessed = [tuple(names)] if are_halves else [(n,) for n in names]
+        half_known = self.having(*NAME_ROLES, among=(group[0] for group in known))
+        parts, others = sorted(names + half_known), [group for group in known if group[0] not in half_known]
+        are_halves = len(parts) == 2 and not any(self.mostly(n, lambda cell: " " in cell) for n in parts)
+        guessed = [tuple(parts)] if are_halves else [(n,) for n in parts]
         unknown = " or ".join(repr(self.header[n]) for n in names)
-        choice = f"If so, add {option(sorted(guessed + known))}"
+        choice = f"If so, add {option(sorted(guessed + others))}"
         choice += f" and if not, {option(known)}" if known else ""
-        return f"--requests: no column is known to hold names, and {unknown} might. {choice}"
+        return f"--requests: no column is known to hold whole names, and {unknown} might. {choice}"
 
     def chosen_columns(self, names: Iterable[str]) -> list[tuple[int, ...]]:
         """The columns of each value, from --columns, in which A+B joins two."""
@@ -15972,6 +15984,11 @@ class Sheet:
         whole = (cells[n] for n in self.having(NAME, among=cells) if len(cells) > 1)
         return next((name for name in whole if set(text.split()) == set(name.split())), text)
 
+    def says_whose(self, column: int, id: str) -> bool:
+        """Number 42 of an unknown kind need not be user 42."""
+        is_named = self.roles[column] == USER_ID or re.search(PEOPLE, self.header[column].lower())
+        return bool(is_named) or not id.isdigit()
+
     def request_on(self, row: SheetRow, label: str, groups: Sequence[tuple[int, ...]]) -> Request:
         request = Request(label, [], [], [])
         for group in groups:
@@ -15981,7 +15998,7 @@ class Sheet:
             if cell.is_unclear:
                 request.unsearched.append((column, "the cell may hold several values; put ; between them"))
             for value in cell.values:
-                if value.kind == ID and is_too_short(value.text):
+                if value.kind == ID and is_too_short(value.text) and self.says_whose(group[0], value.text):
                     request.short_ids.append((column, value.text))
                     value = Value(f"{kind_of_person(column)}_id: {value.text}", ID)  # as in a log or JSON
                 try:
@@ -16075,15 +16092,15 @@ class Search(NamedTuple):
     def mask(self) -> Mask:
         return Mask(list(texts_among(self.needles()).values()))
 
-    def options(self, typed_values: bool = True, inside: str = "") -> list[str]:
+    def options(self, show: Callable[[str], str], typed_values: bool = True, inside: str = "") -> list[str]:
         """Those that ask for the same again. No value is printed, so typed ones are read from the terminal.
 
         `inside` is taken off the accepted places, for a command on that one of several paths.
         """
         pairs = [s for s in self.sources if typed_values or s[1] != "-" or s[0] == "--requests"]
         pairs += [pair for pair in (("--columns", self.columns), ("--label", self.label)) if pair[1]]
-        pairs += [("--exclude", glob) for glob in self.exclude]
-        show = self.mask().show
+        pairs = [(flag, show(without_home(word))) for flag, word in pairs]
+        pairs += [("--exclude", show(glob).replace(MASKED, "*")) for glob in self.exclude]
         for place, reason in self.accepted:
             glob = show(place.text).replace(MASKED, "*").replace("[=]", "=").removeprefix(inside)
             pairs.append(("--accept", accept_option(glob, show(reason).replace(MASKED, "..."))))
@@ -16552,7 +16569,8 @@ class ScanResults:
     """Names are compared with --accept as they are, and masked after that."""
 
     def __init__(self, pool: ScanPool, search: Search, mask: Mask, faults: Sequence[str]) -> None:
-        self.search, self.show, self.acceptor = search, mask.show, Acceptor(search.accepted)
+        self.search, self.acceptor = search, Acceptor(search.accepted)
+        self.mask, self.show = mask, mask.show
         self.readings: dict[int | None, Reading] = defaultdict(Reading)  # None: what concerns every needle
         for hit in pool.reading.hits:
             self.readings[hit[0]].hits.add(hit)
@@ -16586,7 +16604,7 @@ class ScanResults:
         for finding in (part for whole in findings for part in self.acceptor.marked(whole)):
             names = ("file", "where", "table", "store_path", "obstacle", "accepted")
             masked = {name: self.show(text) for name in names if (text := getattr(finding, name))}
-            yield replace(finding, records=tuple(map(self.show, finding.records)), **masked)  # type: ignore[arg-type]
+            yield replace(finding, records=self.mask.show_all(finding.records), **masked)  # type: ignore[arg-type]
 
     def next_needle(self, column: str = "") -> tuple[list[Finding], list[Problem]]:
         """In the order of `Search.needles`. A doubtful match says nothing more beside a certain one."""
@@ -16721,7 +16739,7 @@ class Advisor:
         return runnable(*(self.show(without_home(word)) for word in words))
 
     def scan_again(self, *more: str) -> str:
-        return self.command("scan", *self.given, *self.search.options(), *more)
+        return self.command("scan", *self.given, *self.search.options(self.show), *more)
 
     def folder_and_dest(self, root: str) -> list[str]:
         """A folder that was not scanned whole is never swapped, and neither is the home folder."""
@@ -16742,7 +16760,7 @@ class Advisor:
         start = f"{self.show(self.roots[root])}/" if self.roots[root] and os.path.isdir(root) else ""
         places = (place for place in work.places(removed) if place.startswith(start))
         removing = [word for place in places for word in ("--remove", place.removeprefix(start))]
-        options = self.search.options(typed_values=bool(removing), inside=start)
+        options = self.search.options(self.show, typed_values=bool(removing), inside=start)
         return self.command("clean", *self.folder_and_dest(root), *options, *removing, *more)
 
     def step_to_clean(self, work: WorkList) -> Step:
@@ -16760,7 +16778,7 @@ class Advisor:
             return Step("correct those cells of the requests, and scan again", self.scan_again())
         search = self.search._replace(columns=",".join(column.replace(",", " ") for column in others))
         words = "correct those cells of the requests and scan again; or leave their columns out"
-        return Step(words, self.command("scan", *self.given, *search.options()))
+        return Step(words, self.command("scan", *self.given, *search.options(self.show)))
 
     def next_step(self) -> Step:
         """No value is printed, so the user has to give again those that were typed."""
@@ -16891,7 +16909,7 @@ def run_scan(
     values = (pair for person in search.requests.people for pair in person.values)
     report.name_columns = {column for column, value in values if value.kind == NAME}
     report.has_user_ids = bool(search.requests.user_ids)
-    report.command = command_line("scan", *(mask.show(without_home(w)) for w in given + search.options()))
+    report.command = command_line("scan", *report.scope["paths"], *search.options(mask.show))
     advisor = Advisor(report, roots, given, search, mask)
     if (stores := stores_seen(pool)) and any(result.verdict != ABSENT for result in report.results):
         advisor.ask_stores(stores)
@@ -18208,7 +18226,7 @@ def run_clean(options: CleanOptions, search: Search, progress: bool) -> CleanRep
         report.fail(str(error) if isinstance(error, NotWritten) else describe(error))
     report.complete(run.show)
     where = [report.source, "--swap" if options.swap else report.dest]
-    searching = [run.show(without_home(word)) for word in search.options(typed_values=bool(options.remove))]
+    searching = search.options(run.show, typed_values=bool(options.remove))
     report.command = command_line("clean", *where, *map(run.show, options.flags()), *searching)
     writing = map(run.show, options._replace(dry_run=False).flags())
     report.next_step = report.step_after(runnable("clean", *where, *writing, *searching))

@@ -1,8 +1,10 @@
 """A table of erasure requests, as people and spreadsheets save it."""
 
+import random
 import re
 import shlex
 import zipfile
+from contextlib import suppress
 
 import pytest
 
@@ -128,8 +130,9 @@ def test_a_help_desks_export_is_searched_for_its_requesters_only(tmp_path):
     assert (table.user_ids, table.people[1].short_ids) == (["user_41", "u7"], [("User ID", "u7")])
 
 
-def test_the_columns_of_a_refusal_can_be_pasted(tmp_path):
-    text = 'ticket,Keresztnév,"Vezetéknév, teljes",email\nT-1,Dora,Velikan,dora@example.org\n'
+@pytest.mark.parametrize("first", ["Keresztnév", "First name"])
+def test_the_columns_of_a_refusal_can_be_pasted(tmp_path, first):
+    text = f'ticket,{first},"Vezetéknév, teljes",email\nT-1,Dora,Velikan,dora@example.org\n'
     with pytest.raises(UsageError) as refusal:
         people(tmp_path, text)
     (columns,) = shlex.split(re.search("add --columns (.*) and if not", str(refusal.value))[1])
@@ -225,3 +228,34 @@ def test_a_workbook_that_could_be_misread_is_refused(tmp_path, sheets, cause):
 def test_a_typed_value_loses_its_wrapping_too(pasted):
     assert checked_search(values=pasted).values == ["Ida Holm"]
     assert checked_search(values=pasted, literal=True).values == [pasted]
+
+
+def test_a_number_of_another_kind_is_not_taken_for_a_users():
+    row = {"Name": "Ida Holm", "Requester ID": "42", "Kundennummer": "43", "Customer no.": "44"}
+    (person,) = read_requests([row], None, None).people
+    assert (person.short_ids, person.unsearched[0][0]) == ([("Customer no.", "44")], "Kundennummer")
+
+
+def test_any_table_is_read_or_refused(tmp_path):
+    rng = random.Random(1)
+    cells = [
+        *TABLE[0],
+        *TABLE[1],
+        "",
+        "",
+        "id",
+        "State",
+        "City",
+        "Street",
+        "42",
+        "<",
+        ";",
+        '"',
+        "()",
+        "a@",
+        "+",
+    ]
+    for _ in range(1500):
+        rows = (",".join(rng.choices(cells, k=rng.randint(1, 4))) for _ in range(rng.randint(1, 4)))
+        with suppress(UsageError):
+            assert all(values for _, values in people(tmp_path, "\n".join(rows), label=None))

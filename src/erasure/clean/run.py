@@ -273,7 +273,7 @@ def run_clean(options: CleanOptions, search: Search, progress: bool) -> CleanRep
         report.fail(str(error) if isinstance(error, NotWritten) else describe(error))
     report.complete(run.show)
     where = [report.source, "--swap" if options.swap else report.dest]
-    searching = [run.show(without_home(word)) for word in search.options(typed_values=bool(options.remove))]
+    searching = search.options(run.show, typed_values=bool(options.remove))
     report.command = command_line("clean", *where, *map(run.show, options.flags()), *searching)
     writing = map(run.show, options._replace(dry_run=False).flags())
     report.next_step = report.step_after(runnable("clean", *where, *writing, *searching))

@@ -125,9 +125,8 @@ class WorkSections:
 
     def people(self, chores: Sequence[Chore]) -> Iterator[str]:
         by_more = {chore.name for chore in chores if chore.finding.column not in self.report.name_columns}
-        by_name = [
-            c.name for c in chores if c.name not in by_more and c.action not in (BY_CLEANING, IS_ACCEPTED)
-        ]
+        at_risk = (chore for chore in chores if chore.action not in (BY_CLEANING, IS_ACCEPTED))
+        by_name = {chore.name: None for chore in at_risk if chore.name not in by_more}
         yield self.who(chore.name for chore in chores if chore.name not in by_name)
         if by_name:
             self.has_namesakes = True

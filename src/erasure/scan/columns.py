@@ -27,24 +27,27 @@ HEADER_WORDS = {
     USER_ID: "user-id uid user-uuid benutzer-id nutzer-id id-utilisateur identifiant-utilisateur "
     "id-usuario id-de-usuario id-do-usuário id-utente gebruikers-id id-użytkownika kullanıcı-id "
     "id-пользователя 用户id ユーザーid 사용자id",
-    ID: "username login handle benutzername nom-d'utilisateur nombre-de-usuario gebruikersnaam логин "
-    "имя-пользователя 用户名 ユーザー名 아이디 iban ip-address",
+    ID: "account-id account-number login username handle benutzername nom-d'utilisateur nombre-de-usuario "
+    "gebruikersnaam логин имя-пользователя 用户名 ユーザー名 아이디 iban ip-address",
     FIRST_NAME: "first first-name given-name forename vorname prénom primeiro-nome voornaam imię förnamn "
     "fornavn etunimi ad adı 名",
     SECOND_NAME: "middle middle-name tussenvoegsel segundo-nombre отчество",
     LAST_NAME: "last last-name family-name surname maiden-name nachname familienname geburtsname "
-    "nom-de-famille apellido sobrenome apelido cognome achternaam nazwisko efternamn etternavn efternavn "
+    "nom-de-famille apellido apellido-paterno "
+    "sobrenome apelido cognome achternaam nazwisko efternamn etternavn efternavn "
     "sukunimi soyad soyadı фамилия 姓 성",
-    NAME: "name alias nom nombre nome naam namn navn nimi isim имя фио الاسم नाम 姓名 名字 氏名 名前 お名前 "
+    NAME: "name subject-name betroffene-person "
+    "alias nom nombre nome naam namn navn nimi isim имя фио الاسم नाम 姓名 名字 氏名 名前 お名前 "
     "이름 성명 first-and-last-name vor-und-nachname nom-et-prénom nom-prénom nombre-y-apellidos "
     "nome-e-cognome imię-i-nazwisko ad-soyad adı-soyadı",
     EMAIL: "email mail email-address mail-address email-adresse adresse-email courriel correo "
-    "correo-electrónico e-post e-posta почта 邮箱 电子邮件 メール メールアドレス 이메일",
+    "correo-electrónico e-post e-posta почта 邮箱 电子邮件 电子邮箱 メール メールアドレス 이메일",
     PHONE_NUMBER: "phone telephone tel mobile cell fax whatsapp telefon handy mobil rufnummer portable "
     "teléfono móvil celular telefone cellulare telefoon telefonu "
     "телефон телефона الهاتف 电话 手机 電話 携帯 전화 휴대폰",
     ADDRESS_PART: "address-2 address-3 address-line-2 address-line-3 street-2 apartment adresszusatz city "
-    "town postcode postal-code zip zip-code plz postleitzahl ort wohnort stadt ville code-postal ciudad "
+    "town postcode postal-code zip zip-code "
+    "zip-postal-code plz postleitzahl ort wohnort stadt ville code-postal ciudad "
     "localidad código-postal cp cidade cep città comune cap plaats woonplaats miasto kod-pocztowy "
     "postnummer şehir город индекс 城市 邮编 市区町村 郵便番号 우편번호",
     HOUSE_NUMBER: "house-number house-no street-number hausnummer hausnr huisnummer civico дом",
@@ -58,18 +61,20 @@ HEADER_WORDS = {
 }
 # What may stand before or after those words: whose it is, which of several, and "number".
 PERSON_WORDS = (
-    "customer user client contact member account requester requestor data-subject person patient employee "
-    "kunde kunden benutzer nutzer mitglieds antragsteller betroffene utilisateur demandeur cliente usuario "
-    "solicitante utente klant gebruiker klienta müşteri клиента пользователя 客户 用户 顧客 会員 고객 회원"
+    "customer user client member person patient employee kunde kunden benutzer nutzer mitglieds "
+    "utilisateur cliente usuario utente klant gebruiker klienta müşteri клиента пользователя 客户 用户 顧客 "
+    "会員 고객 회원"
 )
+# A "requester id" is the help desk's own number, and the application may have given it to somebody else.
+REQUESTER_WORDS = "requester requestor contact data-subject antragsteller betroffene demandeur solicitante"
 WHICH_WORDS = (
     "full display legal former previous old new other home work private personal primary secondary "
     "alternate alternative postal mailing billing shipping delivery mobile cell of the s vollständiger "
     "voller privat liefer rechnungs complet completo volledige полное de du del do des der"
 )
-NUMBER_WORDS = "id uuid number no nr n nummer numéro identifiant код номер 编号 号码 号 番号 번호"
+NUMBER_WORDS = "id uuid key number no nr n nummer numéro identifiant код номер 编号 号码 号 番号 번호"
 STAFF_WORDS = (
-    "agent assignee assigned owner handler handled-by processed-by created-by updated-by closed-by "
+    "agent assignee assigned owner handler handled-by processed-by created-by updated-by closed-by submitter "
     "approved-by approver reviewer operator staff manager dpo bearbeiter zuständig responsable behandelaar "
     "исполнитель 处理人 担当 담당"
 )
@@ -88,13 +93,13 @@ def any_of(*lists: str) -> str:
 def header_patterns() -> list[tuple[str, re.Pattern[str]]]:
     """Role, and the headers that have it. The first that fits wins."""
     person, number = any_of(PERSON_WORDS), any_of(NUMBER_WORDS)
-    around = any_of(PERSON_WORDS, WHICH_WORDS) + "{0,4}"
+    around = any_of(PERSON_WORDS, REQUESTER_WORDS, WHICH_WORDS) + "{0,4}"
     patterns = {STAFF: f".*{any_of(STAFF_WORDS)}.*|cc", BARE_ID: number}
     for role, words in HEADER_WORDS.items():
         beside = any_of(WHICH_WORDS, NUMBER_WORDS) + "{0,3}" if role in (TICKET, PHONE_NUMBER) else ""
         patterns[role] = rf"{beside}{around}{any_of(words)}{around}{beside}\d?"
     patterns[ID] += f"|{around}{person}{around}{number}|{number}{around}{person}"  # customer no, id du client
-    patterns[NAME] += f"|{person}"
+    patterns[NAME] += f"|{any_of(PERSON_WORDS, REQUESTER_WORDS)}"
     return [(role, re.compile(pattern)) for role, pattern in patterns.items()]
 
 

@@ -60,6 +60,11 @@ class Mask:
         decoded = [part for view in set(views) for part in Decoder(8).decodings(view, set())]
         return any(map(self.shows_value, {*views, *decoded}))
 
+    def show_all(self, names: Sequence[str]) -> tuple[str, ...]:
+        """Thousands of ids seldom hold a value, and one look at them all shows that."""
+        is_plain = len(names) > MOST_WORDS and not self.holds_value("\n".join(names))
+        return tuple(map(printable if is_plain else self.show, names))
+
     def personal_words(self, name: str, words: Sequence[re.Match[str]]) -> set[int]:
         """The numbers of the words in each shortest run of them that holds a value."""
         personal, first = set[int](), 0

@@ -11,7 +11,8 @@ from ..model.errors import UsageError, printable
 from ..model.values import EMAIL, ID, NAME, PHONE_NUMBER, POSTAL_ADDRESS, Value
 from ..report.commands import shell_word
 from ..stores.records.base import kind_of_person
-from .cells import CellValues, digits_in, is_contact
+from ..stores.sqlite.owned import PEOPLE
+from .cells import CellValues, digits_in, is_contact, is_whole_name
 from .columns import (
     ADDRESS_PART,
     BARE_ID,
@@ -119,7 +120,7 @@ class Sheet:
             role = TICKET if self.mostly(column, re.compile(TICKET_NUMBER).fullmatch) else ID
         if role == TICKET:  # a label is printed, so it must not be what somebody wrote
             return role if self.mostly(column, lambda cell: digits_in(cell) and len(cell.split()) < 3) else ""
-        if role == STATE and not self.having(ADDRESS_PART, among=range(len(self.roles))[column - 1 :][:3]):
+        if role == STATE and ADDRESS_PART not in self.roles[max(0, column - 1) : column + 2]:
             return ""  # of the ticket
         if role == POSTAL_ADDRESS and self.mostly(column, is_contact):
             return EMAIL
@@ -140,7 +141,8 @@ class Sheet:
         unknown = [n for n in self.having("") if n not in labels and not self.is_shared(n)]
         names = [n for n in unknown if self.mostly(n, re.compile(LIKE_A_NAME).fullmatch)]
         names = [n for n in names if self.mostly(n, lambda cell: " " in cell or not cell.islower())]
-        if names and not self.having(*NAME_ROLES, among=chosen):
+        named = [group for group in groups if self.having(*NAME_ROLES, among=group)]
+        if names and not any(group[1:] or self.mostly(group[0], is_whole_name) for group in named):
             raise UsageError(self.which_columns(groups, names))
         if not groups:
             raise UsageError(
@@ -156,12 +158,14 @@ class Sheet:
             words = ("+".join(re.sub("[,+]", " ", self.header[n]) for n in group) for group in groups)
             return f"--columns {shell_word(','.join(words))}"
 
-        are_halves = len(names) == 2 and not any(self.mostly(n, lambda cell: " " in cell) for n in names)
-        guessed = [tuple(names)] if are_halves else [(n,) for n in names]
+        half_known = self.having(*NAME_ROLES, among=(group[0] for group in known))
+        parts, others = sorted(names + half_known), [group for group in known if group[0] not in half_known]
+        are_halves = len(parts) == 2 and not any(self.mostly(n, lambda cell: " " in cell) for n in parts)
+        guessed = [tuple(parts)] if are_halves else [(n,) for n in parts]
         unknown = " or ".join(repr(self.header[n]) for n in names)
-        choice = f"If so, add {option(sorted(guessed + known))}"
+        choice = f"If so, add {option(sorted(guessed + others))}"
         choice += f" and if not, {option(known)}" if known else ""
-        return f"--requests: no column is known to hold names, and {unknown} might. {choice}"
+        return f"--requests: no column is known to hold whole names, and {unknown} might. {choice}"
 
     def chosen_columns(self, names: Iterable[str]) -> list[tuple[int, ...]]:
         """The columns of each value, from --columns, in which A+B joins two."""
@@ -212,6 +216,11 @@ class Sheet:
         whole = (cells[n] for n in self.having(NAME, among=cells) if len(cells) > 1)
         return next((name for name in whole if set(text.split()) == set(name.split())), text)
 
+    def says_whose(self, column: int, id: str) -> bool:
+        """Number 42 of an unknown kind need not be user 42."""
+        is_named = self.roles[column] == USER_ID or re.search(PEOPLE, self.header[column].lower())
+        return bool(is_named) or not id.isdigit()
+
     def request_on(self, row: SheetRow, label: str, groups: Sequence[tuple[int, ...]]) -> Request:
         request = Request(label, [], [], [])
         for group in groups:
@@ -221,7 +230,7 @@ class Sheet:
             if cell.is_unclear:
                 request.unsearched.append((column, "the cell may hold several values; put ; between them"))
             for value in cell.values:
-                if value.kind == ID and is_too_short(value.text):
+                if value.kind == ID and is_too_short(value.text) and self.says_whose(group[0], value.text):
                     request.short_ids.append((column, value.text))
                     value = Value(f"{kind_of_person(column)}_id: {value.text}", ID)  # as in a log or JSON
                 try:

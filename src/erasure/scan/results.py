@@ -44,7 +44,8 @@ class ScanResults:
     """Names are compared with --accept as they are, and masked after that."""
 
     def __init__(self, pool: ScanPool, search: Search, mask: Mask, faults: Sequence[str]) -> None:
-        self.search, self.show, self.acceptor = search, mask.show, Acceptor(search.accepted)
+        self.search, self.acceptor = search, Acceptor(search.accepted)
+        self.mask, self.show = mask, mask.show
         self.readings: dict[int | None, Reading] = defaultdict(Reading)  # None: what concerns every needle
         for hit in pool.reading.hits:
             self.readings[hit[0]].hits.add(hit)
@@ -78,7 +79,7 @@ class ScanResults:
         for finding in (part for whole in findings for part in self.acceptor.marked(whole)):
             names = ("file", "where", "table", "store_path", "obstacle", "accepted")
             masked = {name: self.show(text) for name in names if (text := getattr(finding, name))}
-            yield replace(finding, records=tuple(map(self.show, finding.records)), **masked)  # type: ignore[arg-type]
+            yield replace(finding, records=self.mask.show_all(finding.records), **masked)  # type: ignore[arg-type]
 
     def next_needle(self, column: str = "") -> tuple[list[Finding], list[Problem]]:
         """In the order of `Search.needles`. A doubtful match says nothing more beside a certain one."""

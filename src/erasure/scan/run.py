@@ -107,7 +107,7 @@ def run_scan(
     values = (pair for person in search.requests.people for pair in person.values)
     report.name_columns = {column for column, value in values if value.kind == NAME}
     report.has_user_ids = bool(search.requests.user_ids)
-    report.command = command_line("scan", *(mask.show(without_home(w)) for w in given + search.options()))
+    report.command = command_line("scan", *report.scope["paths"], *search.options(mask.show))
     advisor = Advisor(report, roots, given, search, mask)
     if (stores := stores_seen(pool)) and any(result.verdict != ABSENT for result in report.results):
         advisor.ask_stores(stores)

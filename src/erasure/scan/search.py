@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..match.matcher import texts_among
 from ..model.errors import UsageError, as_list
 from ..model.patterns import MASKED
+from ..report.commands import without_home
 from ..report.worklist import accept_option
 from .accept import Acceptance, checked_acceptances
 from .mask import Mask
@@ -42,15 +43,15 @@ class Search(NamedTuple):
     def mask(self) -> Mask:
         return Mask(list(texts_among(self.needles()).values()))
 
-    def options(self, typed_values: bool = True, inside: str = "") -> list[str]:
+    def options(self, show: Callable[[str], str], typed_values: bool = True, inside: str = "") -> list[str]:
         """Those that ask for the same again. No value is printed, so typed ones are read from the terminal.
 
         `inside` is taken off the accepted places, for a command on that one of several paths.
         """
         pairs = [s for s in self.sources if typed_values or s[1] != "-" or s[0] == "--requests"]
         pairs += [pair for pair in (("--columns", self.columns), ("--label", self.label)) if pair[1]]
-        pairs += [("--exclude", glob) for glob in self.exclude]
-        show = self.mask().show
+        pairs = [(flag, show(without_home(word))) for flag, word in pairs]
+        pairs += [("--exclude", show(glob).replace(MASKED, "*")) for glob in self.exclude]
         for place, reason in self.accepted:
             glob = show(place.text).replace(MASKED, "*").replace("[=]", "=").removeprefix(inside)
             pairs.append(("--accept", accept_option(glob, show(reason).replace(MASKED, "..."))))

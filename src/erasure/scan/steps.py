@@ -72,7 +72,7 @@ class Advisor:
         return runnable(*(self.show(without_home(word)) for word in words))
 
     def scan_again(self, *more: str) -> str:
-        return self.command("scan", *self.given, *self.search.options(), *more)
+        return self.command("scan", *self.given, *self.search.options(self.show), *more)
 
     def folder_and_dest(self, root: str) -> list[str]:
         """A folder that was not scanned whole is never swapped, and neither is the home folder."""
@@ -93,7 +93,7 @@ class Advisor:
         start = f"{self.show(self.roots[root])}/" if self.roots[root] and os.path.isdir(root) else ""
         places = (place for place in work.places(removed) if place.startswith(start))
         removing = [word for place in places for word in ("--remove", place.removeprefix(start))]
-        options = self.search.options(typed_values=bool(removing), inside=start)
+        options = self.search.options(self.show, typed_values=bool(removing), inside=start)
         return self.command("clean", *self.folder_and_dest(root), *options, *removing, *more)
 
     def step_to_clean(self, work: WorkList) -> Step:
@@ -111,7 +111,7 @@ class Advisor:
             return Step("correct those cells of the requests, and scan again", self.scan_again())
         search = self.search._replace(columns=",".join(column.replace(",", " ") for column in others))
         words = "correct those cells of the requests and scan again; or leave their columns out"
-        return Step(words, self.command("scan", *self.given, *search.options()))
+        return Step(words, self.command("scan", *self.given, *search.options(self.show)))
 
     def next_step(self) -> Step:
         """No value is printed, so the user has to give again those that were typed."""
