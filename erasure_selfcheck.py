@@ -22,6 +22,7 @@ from __future__ import annotations
 import array
 import binascii
 import bisect
+import codecs
 import dataclasses
 import errno
 import functools
@@ -52,7 +53,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from types import FrameType, ModuleType, SimpleNamespace
-from typing import Any, ClassVar, Generic, IO, NamedTuple, NoReturn, TYPE_CHECKING, TypeVar, Union, cast
+from typing import Any, AnyStr, ClassVar, Generic, IO, NamedTuple, NoReturn, TYPE_CHECKING, TypeVar, Union, cast
 
 if TYPE_CHECKING:
     import argparse
@@ -232,6 +233,22 @@ def pasteable_place(file: str, table: str | None = None, record: str | None = No
     return ":".join(parts)
 
 
+# ==== model/values ================================================================================
+# A text that is searched for, and what kind of thing it is.
+
+ANY_TEXT = ""  # from --value: a string, wherever it stands
+NAME, EMAIL, PHONE_NUMBER, POSTAL_ADDRESS, ID = "name", "e-mail", "phone", "address", "id"
+# The `spelling` of a hit that may be a part of somebody else's value. No record is removed for one.
+INSIDE_WORD = "inside a longer word"
+
+
+class Value(NamedTuple):
+    """A request's column says what kind its values are, and those count only as whole words."""
+
+    text: str
+    kind: str = ANY_TEXT
+
+
 # ==== model/places ================================================================================
 # Where the reader saw something, and where it could not see. These are data; words come last.
 
@@ -316,7 +333,9 @@ class Reading:
     def places(self, needle: int) -> list[Place]:
         """A bare file is left out where a table or member in it is named."""
         seen = sorted(
-            (p for found, p in self.hits if found == needle), key=lambda p: p.spelling, reverse=True
+            (p for found, p in self.hits if found == needle),
+            key=lambda p: (p.spelling == INSIDE_WORD, p.spelling),
+            reverse=True,
         )
         places = {p._replace(depth=0, spelling=""): p._replace(depth=0) for p in seen}.values()  # the closest
         detailed = {(p.file, p.kind == "vector") for p in places if p.where and p.region != FILE_NAME}
@@ -464,22 +483,6 @@ def without_stale_copies(findings: Sequence[Finding]) -> list[Finding]:
     return [f for f in findings if f.live is not False or (f.file, f.kind) not in live]
 
 
-# ==== model/values ================================================================================
-# A text that is searched for, and what kind of thing it is.
-
-ANY_TEXT = ""  # from --value: a string, wherever it stands
-NAME, EMAIL, PHONE_NUMBER, POSTAL_ADDRESS, ID = "name", "e-mail", "phone", "address", "id"
-# The `spelling` of a hit that may be a part of somebody else's value. No record is removed for one.
-INSIDE_WORD = "inside a longer word"
-
-
-class Value(NamedTuple):
-    """A request's column says what kind its values are, and those count only as whole words."""
-
-    text: str
-    kind: str = ANY_TEXT
-
-
 # ==== model/version ===============================================================================
 # The release that this is.
 
@@ -490,18 +493,21 @@ __version__ = "0.2.0"
 # Find many byte strings at once.
 
 MAX_VALUE = 4096  # bytes
-SEPARATOR = b"\x1e\x1f"  # between pieces that must not match as one
+SEPARATOR = b"\x1e\x1f"  # ends a record, or any other piece that must not match as one with the next
+FIELD_END = b"\x1f"  # ends a field of a record that a format has parsed
 PRINTABLE = bytes(range(32, 127)) + b"\t\n\r"
 BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/-_\r\n"
 HEX = b"0123456789abcdefABCDEF"
 DECIMALS = b"0123456789.+-eE,;) \t\r\n\"'Fa"  # pickle protocol 0 wraps a float in F and a
+COMPILED: dict[Any, re.Pattern[Any]] = {}
 NUMBER = re.compile(rb"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 
 
-@functools.cache
-def compiled(pattern: bytes) -> re.Pattern[bytes]:
+def compiled(pattern: AnyStr) -> re.Pattern[AnyStr]:
     """Compiled on first use: most runs need few of the patterns in the tables."""
-    return re.compile(pattern, re.S)
+    if (known := COMPILED.get(pattern)) is None:
+        known = COMPILED[pattern] = re.compile(pattern, re.S)
+    return known
 
 
 def base64_end(text: bytes, at: int) -> int:
@@ -662,6 +668,122 @@ def anchors_of(options: Sequence[Sequence[bytes]], most: int, size: int) -> tupl
     return best[0], set(map(b"".join, itertools.product(*options[best[0] : best[1]])))
 
 
+# ==== match/letters ===============================================================================
+# Text reduced to what decides a match.
+
+# Plain text is UTF-8 in which an accent is one of these bytes, which UTF-8 never uses.
+ACCENTS = bytes(range(0xF8, 0x100))
+CAPITAL = b"\xc1"  # nor this one, which follows a capital letter of a script other than Latin
+MARKS = ACCENTS + CAPITAL
+CONTINUATIONS = bytes(range(0x80, 0xC0))  # of a character in UTF-8
+LOWER = bytes(range(256)).lower()
+NO_LETTERS = bytes(byte for byte in range(128) if not chr(byte).isalnum()) + MARKS
+ACCENT = re.compile("[\u0300-\u036f\u0591-\u05bd\u064b-\u065f\ufe00-\ufe0f]")
+# What Unicode does not take apart. A stroke counts as an accent.
+TAKEN_APART = str.maketrans(
+    {"\u2019": "'", "\u02bc": "'", "\u2122": "~", "\xe6": "ae", "\u0153": "oe"}
+    | {char: base + "\u0338" for char, base in zip("\xf8\u0142\u0111\xf0\u0127", "olddh")}
+)
+INVISIBLE = "\ufeff\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069"  # copy and paste picks these up
+NOT_ASCII = re.compile(b"([\x80-\xff][\x80-\xff]*)")
+
+
+def is_plain_text(data: bytes) -> bool:
+    """UTF-8 without binary bytes. Its ends may be cut inside a character."""
+    if any(byte in data for byte in b"\0\1\2\3\4\5\6\7"):  # each is a quick pass, and binary data has one
+        return False
+    with suppress(UnicodeError):
+        return data.isascii() or bool(codecs.utf_8_decode(data.lstrip(CONTINUATIONS))[0])
+    return False
+
+
+def looks_like_text(head: bytes) -> bool:
+    """Whether a file that starts so is text, in any encoding."""
+    return head.startswith((b"\xff\xfe", b"\xfe\xff")) or not compiled(rb"[\0-\x08\x0e-\x1a]").search(head)
+
+
+def canonical(text: str) -> str:
+    """One spelling for all letter cases and Unicode forms, the Turkish i included."""
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    return unicodedata.normalize("NFKC", folded.replace("\u0131", "i").replace("i\u0307", "i"))
+
+
+class PlainLetters(dict[int, str]):
+    """A table for `str.translate` that fills itself. It gives bytes, as Latin-1."""
+
+    def __missing__(self, point: int) -> str:
+        char, stray = chr(point), point - 0xDC00
+        if 0x80 <= stray <= 0xFF:  # no UTF-8: a letter or sign of Windows-1252, or else binary
+            char = bytes([stray]).decode("cp1252") if stray >= 0xC0 or stray in b"\x92\x96\xa0" else "\1"
+        if point > 0x1FFFF:  # noise would fill the table with these
+            return char.encode().decode("latin-1")
+        if "\u3400" <= char <= "\u9fff":
+            char = char.encode().decode("latin-1")
+        elif not char.isascii():
+            parts = unicodedata.normalize("NFKD", canonical(char.translate(TAKEN_APART)))
+            plain = "".join(map(self.plain, parts.translate(TAKEN_APART)))
+            if char.isupper():
+                plain = plain[0].upper() + plain[1:] if plain[0].isascii() else plain + chr(CAPITAL[0])
+            char = plain
+        self[point] = char
+        return char
+
+    @staticmethod
+    def plain(char: str) -> str:
+        kind = unicodedata.category(char)
+        if ACCENT.match(char):
+            return chr(ACCENTS[ord(char) % len(ACCENTS)])
+        if char.isascii() or kind[0] in "LMN" or ord(char) > 0xFFFF:
+            return char.encode().decode("latin-1")
+        return {"Cf": "", "Pd": "-", "Zs": " ", "Zl": "\n", "Zp": "\n"}.get(kind, "~")
+
+
+PLAIN_LETTERS = PlainLetters()
+
+
+def plain_of(text: bytes, numpy: Any = None) -> bytes:
+    """Accents and ligatures taken apart, other scripts in lower case, and all punctuation as ASCII."""
+    if text.isascii():
+        return text
+    if numpy and len(text) > NUMPY_PAYS:
+        parts = split_by(text, numpy.frombuffer(text, "u1") > 127)
+    else:
+        parts = NOT_ASCII.split(text)
+    others = b"\0".join(parts[1::2]).decode("utf-8", "surrogateescape")
+    parts[1::2] = others.translate(PLAIN_LETTERS).encode("latin-1").split(b"\0")
+    return b"".join(parts)
+
+
+def readable(plain: bytes) -> str:
+    """Plain text as the judge reads it: without accents, and with its capitals."""
+    if plain.isascii():
+        return plain.decode()
+    text = plain.translate(None, ACCENTS).replace(CAPITAL, "\ue000".encode()).decode("utf-8", "ignore")
+    return unicodedata.normalize("NFC", re.sub("(.?)\ue000", lambda match: match[1].upper(), text))
+
+
+def skeleton_of(plain: bytes) -> bytes:
+    """The letters and digits alone."""
+    return plain.translate(LOWER, NO_LETTERS)
+
+
+def letters_in(text: str) -> bytes:
+    return skeleton_of(plain_of(text.encode("utf-8", "surrogateescape")))
+
+
+@functools.cache
+def script_of(char: str) -> str:
+    """LATIN, CYRILLIC, CJK and so on; DIGIT; or nothing for what is neither letter nor digit."""
+    if not char or unicodedata.category(char)[0] not in "LMN":
+        return ""
+    return "DIGIT" if char.isdigit() else re.split("[ -]", unicodedata.name(char, "CJK"))[0]
+
+
+def is_unspaced(text: str) -> bool:
+    """Whether it starts in a script that puts no space after a name."""
+    return script_of(text[:1]) in ("CJK", "HIRAGANA", "KATAKANA", "HANGUL", "THAI", "LAO", "KHMER", "MYANMAR")
+
+
 # ==== match/escapes ===============================================================================
 # Undo escapes in the haystack, so that they may be nested in any order.
 
@@ -705,7 +827,9 @@ def narrow(text: bytes) -> bytes:
     decoded = (text[shift:].decode("utf-16-le", "replace") for shift in (0, 1))
     # The wrong alignment reads as Chinese, with hardly a letter of ASCII.
     readable = [part.encode().replace(b"\0", b"\1") for part in decoded if re.search("[ -~]{6}", part)]
-    return SEPARATOR.join([*readable, text.replace(bytes(4), SEPARATOR).replace(b"\0", b"")])
+    if not readable or compiled(rb"(?:[ -~]\0\0\0){4}").search(text):  # UTF-32
+        readable.append(text.replace(bytes(4), SEPARATOR).replace(b"\0", b""))
+    return SEPARATOR.join(readable)
 
 
 # (a byte that every match has, what its second byte can be if that tells, a pattern whose first is literal).
@@ -730,8 +854,23 @@ MOST_ROUNDS = 24  # of one kind of escape
 ESCAPED_BASE64 = re.compile(rb"\\(?:[nr/]|u002[bBfF])[\w\\+/]|%2[bBfF]|%0[aAdD]")
 
 
-class Guess(bytes):
-    """Bytes as they would be if some escapes were plain text. Where they were not, this garbles base64."""
+# What a view of a text is. One that takes some escapes for plain text garbles base64 where they were not.
+WHOLE_TEXT, MADE_NARROW, EXCERPTS, PARTLY_UNDONE = "whole", "narrowed", "excerpts", "partly undone"
+RTF_CONTROL = rb"\\'([0-9a-f]{2})|\\u(-?\d{1,5}) ?(?:\\'[0-9a-f]{2}|\?)?|\\([a-z]+)-?\d* ?|[{}]|\r?\n"
+
+
+def rtf_text(text: bytes) -> bytes:
+    """Its bytes stay in their code page."""
+
+    def meaning(control: re.Match[bytes]) -> bytes:
+        byte, point, word = control.groups()
+        if point:
+            return chr(int(point) % 0x10000).encode("utf-8", "replace")
+        return (
+            binascii.unhexlify(byte) if byte else b"\n" if word in (b"par", b"line", b"cell", b"tab") else b""
+        )
+
+    return compiled(RTF_CONTROL).sub(meaning, text)
 
 
 def around(text: bytes, pattern: re.Pattern[bytes], starts: Iterable[int] | None, reach: int) -> bytes:
@@ -741,7 +880,10 @@ def around(text: bytes, pattern: re.Pattern[bytes], starts: Iterable[int] | None
     searched = iter(lambda: pattern.search(text, at), None)
     for match in searched if starts is None else matches_at(pattern, text, starts):
         if not spans or match.start() - reach > spans[-1][1]:
-            spans.append([max(0, match.start() - reach), 0])
+            start = max(0, match.start() - reach)
+            spans.append(
+                [max(0, start - 64, text.rfind(b" ", max(0, start - 64), start)), 0]
+            )  # not in a word
         at = match.start() + reach
         spans[-1][1] = base64_end(text, max(at + reach, spans[-1][1]))
     return SEPARATOR.join(text[start:end] for start, end in spans)
@@ -826,8 +968,8 @@ def views_of(
     false: Mapping[bytes, re.Pattern[bytes]] = {},
     wide: bool = True,
     numpy: Any = None,
-) -> Iterator[tuple[bytes, bool]]:
-    """(view, whether it is of the whole text): the text with all escapes undone, and what that would eat.
+) -> Iterator[tuple[bytes, str]]:
+    """(view, what it is): the text with all escapes undone, and what that would eat.
 
     One kind is undone at a time, and a kind is looked for again only if its sign has come to light.
     """
@@ -852,96 +994,21 @@ def views_of(
         if rounds[sign] > MOST_ROUNDS:
             raise Unreadable("escapes are nested past the limit", PAST_LIMIT)
         if sign == b"<":  # attributes are text too
-            yield SEPARATOR.join(undone), False
+            yield SEPARATOR.join(undone), EXCERPTS
         elif sign in false and (near := around(before, false[sign], starts, reach)):  # C:\tom%40example.org
-            yield near, False
             guesses = views_of(false[sign].sub(b" ", near), reach, wide=False)
-            yield from ((Guess(view), False) for view, _ in guesses)
+            yield from ((view, PARTLY_UNDONE) for view, _ in guesses)
         signs = b"".join(revealed)
         waiting |= {one for one, *_ in ESCAPES if one in signs or b"" in revealed}
         new_nul = new_nul or b"\0" in signs
         waiting |= {b"?", b"\n"} if b"=" in signs else set()
-    yield text, True
+    yield text, WHOLE_TEXT
+    if (b"{\\" in given and b"\\'" in given) or b"{\\rtf" in given[:64]:
+        yield rtf_text(given), EXCERPTS
     for source in [given, *[text] * new_nul] if wide else ():
         if b"\0" in source and (stretches := around(source, compiled(WIDE_TEXT), None, 4 * reach)):
-            yield from views_of(narrow(stretches), reach, false, wide=False)
-
-
-# ==== match/letters ===============================================================================
-# Text reduced to what decides a match.
-
-# Plain text is UTF-8 in which an accent is one of these bytes, which UTF-8 never uses.
-ACCENTS = bytes(range(0xF8, 0x100))
-CONTROLS = bytes(byte for byte in range(32) if byte not in b"\t\n\r")
-LOWER = bytes(range(256)).lower()
-NO_LETTERS = bytes(byte for byte in range(128) if not chr(byte).isalnum()) + ACCENTS
-ACCENT = re.compile("[\u0300-\u036f\u0591-\u05bd\u064b-\u065f\ufe00-\ufe0f]")
-# What Unicode does not take apart. A stroke counts as an accent.
-TAKEN_APART = str.maketrans(
-    {"\u2019": "'", "\u02bc": "'", "\u2122": "~", "\xe6": "ae", "\u0153": "oe"}
-    | {char: base + "\u0338" for char, base in zip("\xf8\u0142\u0111\xf0\u0127", "olddh")}
-)
-INVISIBLE = "\ufeff\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069"  # copy and paste picks these up
-NOT_ASCII = re.compile(b"([\x80-\xff][\x80-\xff]*)")
-
-
-def canonical(text: str) -> str:
-    """One spelling for all letter cases and Unicode forms, the Turkish i included."""
-    folded = unicodedata.normalize("NFKC", text).casefold()
-    return unicodedata.normalize("NFKC", folded.replace("\u0131", "i").replace("i\u0307", "i"))
-
-
-class PlainLetters(dict[int, str]):
-    """A table for `str.translate` that fills itself. It gives bytes, as Latin-1."""
-
-    def __missing__(self, point: int) -> str:
-        char, stray = chr(point), point - 0xDC00
-        if 0x80 <= stray <= 0xFF:  # no UTF-8: a letter or sign of Windows-1252, or else binary
-            char = bytes([stray]).decode("cp1252") if stray >= 0xC0 or stray in b"\x92\x96\xa0" else "\x1f"
-        if point > 0x1FFFF:  # noise would fill the table with these
-            return char.encode().decode("latin-1")
-        if "\u3400" <= char <= "\u9fff":
-            char = char.encode().decode("latin-1")
-        elif not char.isascii():
-            parts = unicodedata.normalize("NFKD", canonical(char.translate(TAKEN_APART)))
-            plain = "".join(map(self.plain, parts.translate(TAKEN_APART)))
-            char = plain[0].upper() + plain[1:] if char.isupper() and plain[0].isascii() else plain
-        self[point] = char
-        return char
-
-    @staticmethod
-    def plain(char: str) -> str:
-        kind = unicodedata.category(char)
-        if ACCENT.match(char):
-            return chr(ACCENTS[ord(char) % len(ACCENTS)])
-        if char.isascii() or kind[0] in "LMN" or ord(char) > 0xFFFF:
-            return char.encode().decode("latin-1")
-        return {"Cf": "", "Pd": "-", "Zs": " ", "Zl": "\n", "Zp": "\n"}.get(kind, "~")
-
-
-PLAIN_LETTERS = PlainLetters()
-
-
-def plain_of(text: bytes, numpy: Any = None) -> bytes:
-    """Accents and ligatures taken apart, other scripts in lower case, and all punctuation as ASCII."""
-    if text.isascii():
-        return text
-    if numpy and len(text) > NUMPY_PAYS:
-        parts = split_by(text, numpy.frombuffer(text, "u1") > 127)
-    else:
-        parts = NOT_ASCII.split(text)
-    others = b"\0".join(parts[1::2]).decode("utf-8", "surrogateescape")
-    parts[1::2] = others.translate(PLAIN_LETTERS).encode("latin-1").split(b"\0")
-    return b"".join(parts)
-
-
-def skeleton_of(plain: bytes) -> bytes:
-    """The letters and digits alone."""
-    return plain.translate(LOWER, NO_LETTERS)
-
-
-def letters_in(text: str) -> bytes:
-    return skeleton_of(plain_of(text.encode("utf-8", "surrogateescape")))
+            views = views_of(narrow(stretches), reach, false, wide=False)
+            yield from ((view, MADE_NARROW if extent == WHOLE_TEXT else extent) for view, extent in views)
 
 
 # ==== match/spellings =============================================================================
@@ -949,13 +1016,14 @@ def letters_in(text: str) -> bytes:
 
 AS_GIVEN, RESPACED, REACCENTED = "", "other spacing or punctuation", "other accents"
 REORDERED, RENUMBERED, MISDECODED = "other word order", "other form of the number", "doubly encoded"
-ONE_OF_SEVERAL = "one of several things in the value is there; give each as a value of its own"
-MIDDLE_NAME = "the name is there but for a middle name; if that is the person, search for it as it is stored"
-DOUBTFUL = ONE_OF_SEVERAL, MIDDLE_NAME
+BY_STREET = "street, number and postcode"
+ONE_OF_SEVERAL = "one of several things in the value"
+NO_MIDDLE_NAME, NO_SECOND_SURNAME = SHORTER_NAMES = "without the middle name", "without the last word"
+DOUBTFUL = ONE_OF_SEVERAL, *SHORTER_NAMES
 TITLE = r"(?i)\b\w{1,4}\.(?:\s|$)|^(?:mrs?|ms|miss|dr|prof|herr|frau|mme)\s"
 LONGEST_NUMBER = 15  # digits of one phone number
 COUNTRY_CODE = r"[17]|2[07]|3[0-469]|4[013-9]|5[1-8]|6[0-6]|8[1246]|9[0-58]|[2-9]\d\d"
-ADDRESS, PHONE = r"[\w.%+'-]+@[\w-]+(?:\.[\w-]+)+", r"\+?\d(?:[ ()/.-]{0,3}\d){7,}"
+MAILBOX, PHONE = r"[\w.%+'-]+@[\w-]+(?:\.[\w-]+)+", r"\+?\d(?:[ ()/.-]{0,3}\d){7,}"
 SPELLED_OUT = {"\xe4": "ae", "\xf6": "oe", "\xfc": "ue", "\xe5": "aa", "\xf8": "oe"}
 
 
@@ -970,6 +1038,19 @@ class Spelling(NamedTuple):
 
 def is_name(text: str) -> bool:
     return 2 <= len(text.split()) <= 5 and not re.search(r"[\d@:]", text)
+
+
+def kind_by_shape(text: str) -> str:
+    """For a value that no column names."""
+    letters = letters_in(text)
+    if re.fullmatch(r"\S+@\S+", text):
+        return EMAIL
+    if letters.isdigit():
+        return PHONE_NUMBER if len(letters) >= 8 else ID
+    if is_name(text) or (is_unspaced(text) and text.isalpha() and len(text) <= 5):
+        return NAME
+    is_address = re.search(r"\d", text) and 3 <= len(text.split()) <= 20 and not re.search("[@:]", text)
+    return POSTAL_ADDRESS if is_address else ID
 
 
 def number_readings(value: str) -> Iterator[tuple[str, str]]:
@@ -1016,23 +1097,32 @@ def pieces_in(value: str) -> set[str]:
     marks = r"[\t;|:#=<>()\[\]{}\uff1b]|\s(?:[-\u2013/&]|and|or)\s|\s{3}"
     cells = [cell.strip() for cell in re.split(marks + r"|[\r\n]", value)]
     listed = [cell.strip() for cell in re.split(marks + "|[\r\n,\uff0c]", value) if cell.strip()]
-    pieces = set(listed if not re.search(r"\d", re.sub(f"{ADDRESS}|{PHONE}", "", value)) else cells)
+    pieces = set(listed if not re.search(r"\d", re.sub(f"{MAILBOX}|{PHONE}", "", value)) else cells)
     pieces.add(re.sub(TITLE, "", value).strip(" ,") if is_name(value) else "")
     whole = len(letters_in(value))
     pieces = {p for p in pieces if (is_name(p) and p == p.title()) or (not p.isascii() and " " not in p)}
     pieces |= {cell for cell in cells if 2 * len(letters_in(cell)) > whole}
     pieces |= {line for line in value.splitlines() if not re.match(r"\d{4,5} \D+$", line)}  # no mere town
-    pieces |= set(re.findall(f"{ADDRESS}|{PHONE}", f"{value};{value.replace('/', ';')}"))
+    pieces |= set(re.findall(f"{MAILBOX}|{PHONE}", f"{value};{value.replace('/', ';')}"))
     return {piece for piece in pieces if 6 <= len(letters_in(piece)) < whole}
+
+
+def name_words(value: str) -> list[str]:
+    """In the order of speech. In a script without spaces, the first letter is taken for the surname."""
+    words = " ".join(reversed(value.split(",", 1))).split()
+    return [value[0], value[1:]] if len(words) == 1 and is_unspaced(value) and value[1:] else words
 
 
 def in_doubt(value: str) -> Iterator[Spelling]:
     """What is not the whole value, and yet may be the person."""
     for piece in sorted(pieces_in(value)):
         yield from (one._replace(how=ONE_OF_SEVERAL) for one in [Spelling(piece), *number_spellings(piece)])
-    names = " ".join(reversed(value.split(",", 1))).split()
-    if is_name(value) and names[2:] and all(name[0].isupper() for name in names):
-        yield Spelling(f"{names[0]} {names[-1]}", MIDDLE_NAME)
+    without_title = value[title.end() :] if (title := re.match(TITLE, value)) else value
+    words = name_words(without_title if is_name(value) else "")
+    if words[2:] and not any(word.islower() for word in words):
+        for pair, how in (([words[0], words[-1]], NO_MIDDLE_NAME), (words[:2], NO_SECOND_SURNAME)):
+            if not any(re.fullmatch(r"\w\.?", word) and word.isascii() for word in pair):
+                yield from (Spelling(" ".join(order), how) for order in (pair, pair[::-1]))
 
 
 def spellings_for(value: str) -> list[Spelling]:
@@ -1045,7 +1135,9 @@ def spellings_for(value: str) -> list[Spelling]:
     spellings = [Spelling(value), *with_umlauts(composed)]
     for cased in {value, value.lower(), value.upper()} if re.search(r"[\\%&=<]", value) else ():
         with suppress(Unreadable):  # what looks like an escape in it is undone with the store's own
-            undone = (view for view, whole in views_of(cased.encode(), 0, wide=False) if whole)
+            undone = (
+                view for view, extent in views_of(cased.encode(), 0, wide=False) if extent == WHOLE_TEXT
+            )
             spellings += (Spelling(view.decode("utf-8", "surrogateescape")) for view in undone)
     for text, _, needs_accents, _ in list(spellings) if is_name(value) else ():
         words = text.split()
@@ -1057,169 +1149,988 @@ def spellings_for(value: str) -> list[Spelling]:
     return [*spellings, *in_doubt(value)]
 
 
-def groupings(value: str, national: str) -> Iterator[str]:
-    """The usual ways to write a national number: in the value's own groups, or as North America does."""
-    own = re.findall(r"\d+", "".join(re.findall(r"\D*".join(national) + r"\D*$", value)))
-    for groups in [own, *[[national[:3], national[3:6], national[6:]]] * (len(national) == 10)]:
-        if groups[1:]:
-            yield from (*(gap.join(groups) for gap in " -."), f"{groups[0]}) {'-'.join(groups[1:])}")
-    yield from ["0" + national, letters_in(value).decode(), *[national] * (len(national) >= 10)]
+# ==== match/candidates ============================================================================
+# What a finder hands to the judge: some stored text that resembles a value, and what stands around it.
+
+# The shapes of a candidate. Each has its own rules.
+WHOLE_VALUE = "all letters of the value, in order"
+NEAR_NAME = "a first and a last name with other endings, or with a word between them"
+NAME_IN_FIELDS = "the two halves of a name as whole fields of one record"
+STREET = "a word of an address's street"
+PART = "a part of the value that ends where its field does"
+TWO_PARTS = "a part that ends one field, and the rest at the start of another"
+PACKED_NUMBER = "the bytes of a number"
+INDEXED_WORDS = "the words of the value in a word index"
+
+CONTEXT = 160  # bytes on either side of a candidate that the judge gets
+EDGE_CONTEXT = 40  # letters on either side in which a binary byte shows that the edges are not known
+BINARY = r"[\0-\x08\x0e-\x1a\x1c\x1d]"
+NO_TEXT = rf"{BINARY}|\np\d+\n"  # the oldest pickles look like text, and put a letter before each string
+WORD = r"[^\0-/:-@\[-`{-\x7f]+"  # in plain text all punctuation is ASCII, and \w lacks the vowels of Hindi
+# What stands before and after a field: in JSON, CSV, YAML, key=value, XML and parsed records.
+FIELD_START = r"""(?:\A|[\0-\x1f"',;|=:>\[(]) *\Z"""
+FIELD_STOP = r"""(?: *(?:\Z|[\0-\x1f",;|<\])&]|'(?!\w))| [\w.]+=)"""
+FIELD_KEY = r"""(\w[\w .-]{0,40})["']? ?[:=] ?["'#]?\Z"""  # "user_id": or user_id=
 
 
-def word_spellings(value: str) -> set[str]:
-    """For an index of words, which has only its tokenizer's idea of letters."""
-    spellings = {value}
-    for one in spellings_for(value):
-        if one.how not in DOUBTFUL and not one.needs_accents and one.text.isprintable():
-            spellings.update(groupings(value, one.text) if one.lead else [one.text])
-    if not value.isascii():
-        spellings |= {unicodedata.normalize(form, value.casefold()) for form in ("NFC", "NFD", "NFKC")}
-        spellings.add(plain_of(value.encode()).translate(None, ACCENTS).decode())
-    return spellings
+class Form:
+    """One spelling of one value."""
 
+    def __init__(self, needle: int, value: Value, spelling: Spelling) -> None:
+        self.needle, self.spelling, self.how = needle, spelling, spelling.how
+        self.is_any_text = value.kind == ANY_TEXT
+        is_named = not self.is_any_text and self.how != ONE_OF_SEVERAL
+        self.kind = value.kind if is_named else kind_by_shape(spelling.text)
+        self.plain = plain_of(spelling.text.encode("utf-8", "surrogateescape"))
+        self.skeleton = skeleton_of(self.plain)
 
-# ==== match/words =================================================================================
-# Letters and digits decide: find a value whatever stands between them.
+    @functools.cached_property
+    def text(self) -> str:
+        return readable(self.plain)
 
-IS_LETTER = bytes(byte not in NO_LETTERS for byte in range(256))
-GAP = rb"[^0-9A-Za-z\x80-\xff]"
-LONG_ENOUGH, TOO_FEW = 12, 8  # so many letters never line up by chance, and fewer than these often do
-BETWEEN_NAMES = rb"""\n|[.!?;] |["']"""  # the end of one name and the start of the next
-ODD_CASE = rb"[A-Z]{2}[a-z]|[a-z][A-Z](?![a-z])"
-CONTEXT = 40  # bytes on either side of a match that show what it stands in
+    @functools.cached_property
+    def letters(self) -> int:
+        return len(self.skeleton.decode("utf-8", "ignore"))
 
-
-class Match(NamedTuple):
-    """How a needle was seen. The best sorts first."""
-
-    doubtful: bool = False
-    note: str = AS_GIVEN  # the kind of spelling, or the reason for doubt
-
-
-EXACT = Match()
-
-
-class Found(dict[int, Match]):
-    """The best match of each needle."""
-
-    def add(self, needle: int, match: Match | None) -> None:
-        if match:
-            self[needle] = min(match, self.get(needle, match))
+    @functools.cached_property
+    def typed(self) -> bytes:
+        return as_typed(self.plain)
 
 
 def as_typed(plain: bytes) -> bytes:
     """Lines are wrapped at spaces, forms write them as +, and CSV and SQL double their quotes."""
-    spaced = compiled(rb"[\s+]+").sub(b" ", plain.lower())
-    return compiled(rb"""(["'])\1+""").sub(rb"\1", spaced).strip(NO_LETTERS[: -len(ACCENTS)])
+    spaced = compiled(rb"[\s+]+").sub(b" ", plain.lower().translate(None, MARKS[len(ACCENTS) :]))
+    return compiled(rb"""(["'])\1+""").sub(rb"\1", spaced).strip(NO_LETTERS[: -len(MARKS)])
 
 
-def is_binary(plain: bytes) -> bool:
-    return len(plain.translate(None, CONTROLS)) < len(plain)
+def words_in(text: str) -> list[str]:
+    return compiled(WORD).findall(text)
 
 
-def is_break(left: bytes, right: bytes) -> bool:
-    """Whether a word may end between two bytes. Only ASCII letters show that it does not."""
-    return not (left + right).isalpha() or not (left and right) or (left.islower() and right.isupper())
+def key_before(before: str) -> str:
+    """The name of the field that starts behind this text, if it has one."""
+    key = compiled(FIELD_KEY).search(before[-48:])
+    return key[1] if key else ""
 
 
-def word_lengths(bare: bytes) -> list[int]:
-    return [len(word) for word in compiled(GAP + b"+|(?<=[a-z])(?=[A-Z])").split(bare) if word]
+def is_field(before: str, after: str) -> bool:
+    return bool(compiled(FIELD_START).search(before[-8:]) and compiled(FIELD_STOP).match(after))
 
 
-class WordForm:
-    """One spelling of one value."""
+def joins(left: str, right: str, kind: str) -> bool:
+    """Whether two characters side by side belong to one word. A digit does not go on a name."""
+    scripts = {script_of(left), script_of(right)}
+    if scripts == {"DIGIT", "LATIN"}:
+        return kind in (ID, EMAIL) and not (left.isdigit() and right.isupper() and kind == EMAIL)
+    if len(scripts) > 1 or "" in scripts or is_unspaced(left):
+        return False
+    return not (left.islower() and right.isupper())  # as in customerAnna
 
-    def __init__(self, needle: int, spelling: Spelling) -> None:
-        self.needle, self.spelling = needle, spelling
-        self.plain = plain_of(spelling.text.encode("utf-8", "surrogateescape"))
-        self.skeleton = skeleton_of(self.plain)
 
-    def judge(self, before: bytes, stored: bytes, after: bytes) -> Match | None:
-        """`stored` has this form's letters. Is it the value, or do they only happen to line up?"""
-        if b"\0" in stored and not compiled(rb"[ -~]{3}").search(stored):  # UTF-16 or UTF-32
-            before, stored, after = (part.replace(b"\0", b"") for part in (before, stored, after))
-        if is_binary(stored) or compiled(GAP + b"{400}").search(stored):
+@dataclass
+class Candidate:
+    form: Form
+    shape: str
+    before: str = ""
+    stored: str = ""
+    after: str = ""
+    has_edges: bool = False  # whether a word ends where it seems to: in text, but not in freed or binary data
+    typed: bytes = b""  # `stored` with its accents, to compare with the form's
+    in_noise: bool = False  # among bytes that look random
+    span: tuple[int, int] = (0, 0)  # of a part, in the form's skeleton
+    order: str = ""  # of the words in an index
+
+    @property
+    def is_as_given(self) -> bool:
+        return self.form.how == AS_GIVEN and self.typed == self.form.typed
+
+    @property
+    def is_name(self) -> bool:
+        return self.form.kind == NAME
+
+    @property
+    def is_number(self) -> bool:
+        return self.form.skeleton.isdigit()
+
+    @property
+    def is_whole_field(self) -> bool:
+        return is_field(self.before, self.after)
+
+    @functools.cached_property
+    def joined_before(self) -> bool:
+        is_escape = self.before[-2:-1] == "\\"  # one that is not undone, such as \f
+        return joins(self.before[-1:], self.stored[:1], self.form.kind) and not is_escape
+
+    @functools.cached_property
+    def joined_after(self) -> bool:
+        return joins(self.stored[-1:], self.after[:1], self.form.kind)
+
+    @functools.cached_property
+    def gaps(self) -> str:
+        """What stands between its letters and not between the form's, but for spaces."""
+        return "".join(gap for gap in re.split(WORD, self.stored) if gap.strip(" ") not in self.form.text)
+
+    def follows(self, pattern: str) -> bool:
+        return bool(compiled(rf"(?:{pattern})\Z").search(self.before[-EDGE_CONTEXT:]))
+
+    def precedes(self, pattern: str) -> bool:
+        return bool(compiled(pattern).match(self.after))
+
+    def holds(self, pattern: str) -> bool:
+        return bool(compiled(pattern).search(self.stored))
+
+
+class Stretch(NamedTuple):
+    """A stretch of plain text that has some of a form's letters."""
+
+    plain: bytes
+    start: int
+    end: int
+    has_edges: bool
+    skipped: int = 0  # letters of the form before these
+
+    def candidate(self, form: Form, shape: str) -> Candidate:
+        plain, start, end = self[:3]
+        parts = [plain[max(0, start - CONTEXT) : start], plain[start:end], plain[end : end + CONTEXT]]
+        if b"\0" in parts[1] and not compiled(rb"[ -~]{3}").search(parts[1]):  # UTF-16 or UTF-32
+            parts = [part.replace(b"\0", b"") for part in parts]
+            if self.has_edges:  # what is left of letters in other alphabets
+                parts[::2] = (compiled(BINARY.encode()).sub(b"~", part) for part in parts[::2])
+        before, stored, after = map(readable, parts)
+        is_text = not compiled(NO_TEXT).search(before[-EDGE_CONTEXT:] + after[:EDGE_CONTEXT])
+        return Candidate(form, shape, before, stored, after, self.has_edges and is_text, as_typed(parts[1]))
+
+    def letters_around(self, reach: int) -> bytes:
+        return skeleton_of(self.plain[max(0, self.start - reach) : self.end + reach])
+
+    @property
+    def is_inside_a_word(self) -> bool:
+        pair = self.plain[self.start - 1 : self.start + 1]
+        return self.has_edges and pair.isalpha() and pair[1:].islower()
+
+
+# ==== match/surroundings ==========================================================================
+# Find the record around a place in plain text: a parsed row, a JSON object, a line, or a form's lines.
+
+LONGEST_RECORD = 1 << 16  # bytes on either side
+UNPARSED_RECORD = 80  # bytes on either side, where nothing shows how far a record goes
+FORM_LINES = 40  # on either side, if each has a key
+BARE_LINES = 6  # on either side, if a line is only a value
+OPENING, CLOSING = b"{[(", b"}])"
+TABLE_LINE = rb"""[^\s"',][ "']*[,;|\t][ "']*[^\s"',]|=.* [\w.]+="""  # has several fields
+LINE_KEY = rb"""[\s-]*["']?(\w[\w .-]*)["']?\s*[:=]"""
+WRAPPED_VALUE = rb"""[^,\x1f]*|.*["']value["']\s*:.*"""  # {"S": "Lopez"} or {"key": "last", "value": "Lopez"}
+NEXT_RECIPIENT = rb"; (?=[^\s,;]+, )"  # Lopez, Carlos; Santos, Maria
+
+
+def record_around(spot: Stretch) -> tuple[int, int]:
+    plain, start, end, has_edges, _ = spot
+    reach = LONGEST_RECORD if has_edges else UNPARSED_RECORD
+    low = max(0, start - reach, plain.rfind(SEPARATOR, max(0, start - reach), start))
+    high = plain.find(SEPARATOR, end, end + reach)
+    high = min(len(plain), end + reach) if high < 0 else high
+    before, after = plain[low:start][::-1], plain[end:high]  # both read away from the place
+    back, forth = (
+        enclosing_brackets(before, after)
+        or parsed_row(before.removesuffix(SEPARATOR[::-1]), after)
+        or lines_around(before, plain[start:end], after)
+    )
+    low, high = start - back, end + forth
+    for divide in compiled(NEXT_RECIPIENT).finditer(plain, low, high):
+        low, high = (divide.end(), high) if divide.end() <= start else (low, min(high, divide.start()))
+    return low, high
+
+
+def unmatched(text: bytes, inward: bytes) -> Iterator[int]:
+    """How far it is to each bracket that leads out."""
+    depth = 0
+    for bracket in compiled(rb"[][{}()]").finditer(text):
+        depth += 1 if bracket[0] in inward else -1
+        if depth < 0:
+            depth = 0
+            yield bracket.start()
+
+
+def enclosing_brackets(before: bytes, after: bytes) -> tuple[int, int] | None:
+    """A JSON object, a list or a row of an SQL dump."""
+    for back, forth in itertools.islice(zip(unmatched(before, CLOSING), unmatched(after, OPENING)), 3):
+        inside = before[:back][::-1] + after[:forth]
+        if not compiled(rb"""\s*["'\d\x1f]|\w+=""").match(inside):  # a bracket in prose
             return None
-        typed, own, how = as_typed(stored), as_typed(self.plain), self.spelling.how
-        accents = [len(text) - len(text.translate(None, ACCENTS)) for text in (typed, own)]
-        if self.spelling.needs_accents and accents[0] < accents[1]:
-            return None
-        if self.skeleton.isdigit():
-            is_own = how != RENUMBERED and not self.spelling.lead
-            fits = self.is_number(before, stored, after, typed == own and is_own)
-        else:
-            fits = self.is_wording(before, stored, after, typed == own and how == AS_GIVEN)
-        if how == AS_GIVEN and typed != own:
-            how = REACCENTED if typed.translate(None, ACCENTS) == own.translate(None, ACCENTS) else RESPACED
-        return Match(how in DOUBTFUL, how) if fits else None
+        if not compiled(WRAPPED_VALUE).fullmatch(inside):
+            return back, forth
+    return None
 
-    def is_wording(self, before: bytes, stored: bytes, after: bytes, as_given: bool) -> bool:
-        """The shorter a spelling is, the more it has to look like words of its own."""
-        bare, own = stored.translate(None, ACCENTS), self.plain.translate(None, ACCENTS)
-        if self.spelling.how == REORDERED and set(compiled(BETWEEN_NAMES).findall(bare)) - set(
-            compiled(BETWEEN_NAMES).findall(own)
+
+def parsed_row(before: bytes, after: bytes) -> tuple[int, int] | None:
+    return (len(before), len(after)) if FIELD_END in before or FIELD_END in after else None
+
+
+def lines_around(before: bytes, middle: bytes, after: bytes) -> tuple[int, int]:
+    """One line of a table, or the lines of a form up to an empty one or the next item."""
+    start, *above = before.split(b"\n", FORM_LINES + 1)[: FORM_LINES + 1]
+    rest, *below = after.split(b"\n", FORM_LINES + 1)[: FORM_LINES + 1]
+    line = start[::-1] + middle + rest
+    if compiled(TABLE_LINE).search(line):
+        return len(start), len(rest)
+    upward = [] if starts_item(line) else lines_of_form(line, (other[::-1] for other in above), True)
+    downward = lines_of_form(line, below, False)
+    return len(b"\n".join([start, *upward])), len(b"\n".join([rest, *downward]))
+
+
+def starts_item(line: bytes) -> bool:
+    return line.lstrip().startswith(b"- ")
+
+
+def lines_of_form(own: bytes, lines: Iterable[bytes], upward: bool) -> list[bytes]:
+    """A key that comes again belongs to the next record."""
+    key, taken = compiled(LINE_KEY).match(own), []
+    for line in itertools.islice(lines, FORM_LINES if key else BARE_LINES):
+        other = compiled(LINE_KEY).match(line)
+        if not line.strip() or (key and other and key[1] == other[1]) or (starts_item(line) and not upward):
+            break
+        taken.append(line)
+        if starts_item(line):
+            break
+    return taken
+
+
+# ==== match/addresses =============================================================================
+# Postal addresses: find the street, and compare what its record has of the rest.
+
+# A number with its letter, or a word. In scripts without spaces, a number ends a word.
+TOKEN = r"[a-z]{0,2}\d[a-z\d]{0,2}(?![a-z\d])|\d+|[^\0-@\[-`{-\x7f]+"
+UNIT_WORDS = set("apt apartment flat suite studio unit floor piso puerta кв".split())
+# These are in many addresses, and are often shortened or left out.
+COMMON_WORDS = UNIT_WORDS | set(
+    """street road lane avenue drive boulevard place court way north south east west the box rue chemin
+    calle avenida rua via viale ulica aleja plac del las los des dos das улица дом проспект""".split()
+)
+ABBREVIATION = r"(?<![\w.])([^\W\d]{1,4})\."  # Av. or бул.
+ANCHOR_LETTERS = 7  # so many are left of Hauptstraße in Hauptstr.
+NEAR_TOKENS = 8
+STREET_CONTEXT = 1024  # bytes of a record on either side of a street
+FIELD_BREAK = r"""[\t\x1e\x1f"|]"""
+
+
+def tokens_in(text: str) -> list[str]:
+    return compiled(TOKEN).findall(text.lower())
+
+
+def has_digit(token: str) -> bool:
+    return any(map(str.isdigit, token))
+
+
+def is_telling_word(token: str) -> bool:
+    return not has_digit(token) and token not in COMMON_WORDS and len(letters_in(token)) > 2
+
+
+def is_same_token(stored: str, sought: str) -> bool:
+    """A long word may be cut short, and one in a script without spaces may run on."""
+    if is_unspaced(sought):
+        return sought in stored or (len(stored) > 1 and stored in sought)
+    short, long = sorted((stored, sought), key=len)
+    is_shortened = len(short) >= ANCHOR_LETTERS and long.startswith(short) and not has_digit(long)
+    return short == long or (is_shortened and short.endswith(("str", "pl", "g", "v", "kt")))
+
+
+class Address:
+    """A street's own words, its house number, and the rest: the flat, the postcode and the town."""
+
+    def __init__(self, text: str) -> None:
+        text = re.sub(ABBREVIATION, lambda short: short[0] if short[1].lower() in UNIT_WORDS else "", text)
+        pieces = [tokens for piece in re.split("[,;\n]", text) if (tokens := tokens_in(piece))]
+        self.number, self.number_first, self.street = "", False, list[str]()
+        for n, piece in enumerate(pieces):
+            if not self.street:
+                self.find_street(piece, pieces[n - 1] if n else [], pieces[n + 1 :])
+        if not self.street:
+            self.number, self.street = "", list(filter(is_telling_word, pieces[0] if pieces[1:] else []))
+        self.rest = [token for token in tokens_in(text) if has_digit(token) or is_telling_word(token)]
+        for token in filter(None, [self.number, *self.street]):
+            self.rest.remove(token)
+        self.town = [
+            token for token in self.rest if len(token) > 3 or is_unspaced(token)
+        ]  # with its postcode
+
+    def find_street(self, piece: list[str], earlier: list[str], later: list[list[str]]) -> None:
+        """Take the first number that is no flat's and no postcode, and the words that go with it."""
+        for at, token in enumerate(piece):
+            before = piece[:at] if any(map(is_telling_word, piece[:at])) else []
+            starts_town = len(token) >= 4 and earlier and not before and piece[at + 1 :] and not later
+            is_postcode = (len(token) > 4 and (at or not piece[1:])) or starts_town
+            if not token[0].isdigit() or is_postcode or (at and piece[at - 1] in UNIT_WORDS):
+                continue
+            after = piece[at + 1 :] or (later[0] if later and not earlier else [])
+            ahead = list(filter(is_telling_word, words_until_number(after)))[:2]
+            behind = list(filter(is_telling_word, words_until_number((before or earlier)[::-1])))[:3]
+            self.number, self.number_first = token, bool(ahead and not before)
+            self.street = ahead if self.number_first else behind[::-1]
+            if self.street:
+                return
+
+    @property
+    def key(self) -> str:
+        longest = max(self.street, key=len)
+        return longest[-3:] if is_unspaced(longest) else longest[:ANCHOR_LETTERS]
+
+
+def words_until_number(tokens: list[str]) -> list[str]:
+    """A word such as "Lane" ends the street's name too."""
+    ends = (
+        n
+        for n, token in enumerate(tokens)
+        if has_digit(token)
+        or token in UNIT_WORDS
+        or (token in COMMON_WORDS and any(map(is_telling_word, tokens[:n])))
+    )
+    return tokens[: next(ends, len(tokens))]
+
+
+address_in = functools.cache(Address)
+
+
+def streets_at(spot: Stretch, forms: Sequence[Form]) -> Iterator[Candidate]:
+    """Where the house number is near. The judge gets the whole record, and no more."""
+    letters = spot.letters_around(CONTEXT)
+    forms = (
+        [] if spot.is_inside_a_word else [f for f in forms if address_in(f.text).number.encode() in letters]
+    )
+    low, high = record_around(spot) if forms else (0, 0)
+    for found in (spot.candidate(form, STREET) for form in forms):
+        if found.has_edges:
+            found.before = readable(spot.plain[max(low, spot.start - STREET_CONTEXT) : spot.start])
+            found.after = readable(spot.plain[spot.end : min(high, spot.end + STREET_CONTEXT)])
+        yield found
+
+
+def record_tokens(found: Candidate) -> list[str]:
+    return tokens_in(found.before + found.stored + found.after)
+
+
+def among(stored: list[str], sought: list[str]) -> list[str]:
+    return [token for token in sought if any(is_same_token(other, token) for other in stored)]
+
+
+def street_ends(found: Candidate) -> tuple[list[str], list[str]]:
+    """The tokens of the street's own field, on either side of the word that was found, and with it."""
+    left = compiled(FIELD_BREAK).split(found.before)[-1]
+    right = compiled(FIELD_BREAK).split(found.after)[0]
+    tokens, at = tokens_in(left + found.stored + right), len(tokens_in(left + found.stored)) - 1
+    return tokens[max(0, at - NEAR_TOKENS) : at + 1][::-1], tokens[at : at + NEAR_TOKENS]
+
+
+def number_beside(tokens: list[str], address: Address) -> str:
+    """The first number that only the street's own words, or short and common ones, part from it."""
+    for token in tokens:
+        if token in UNIT_WORDS:
+            break
+        if has_digit(token):
+            return token
+        if (
+            is_telling_word(token)
+            and len(token) > 4
+            and not among([token], tokens_in(" ".join(address.street)))
         ):
-            return False
-        letters = len(self.skeleton.decode("utf-8", "ignore"))
-        if len(self.skeleton) < TOO_FEW:
-            encoded = compiled(rb"[A-Za-z\d+/]{%d}" % CONTEXT).search(before + stored + after)
-            odd = compiled(ODD_CASE).search(bare) and bare != own
-            weak = odd or (not as_given and (encoded or len(self.skeleton) < 6))
-            if weak and (encoded or is_binary(before + after)):
-                return False
-        if as_given or letters >= LONG_ENOUGH:
-            return True
-        ends = is_break(before.rstrip(ACCENTS)[-1:], bare[:1]) + is_break(bare[-1:], after[:1])
-        same_words = word_lengths(bare) == word_lengths(own)
-        if letters >= TOO_FEW:
-            return ends + (same_words and len(word_lengths(own)) > 1) >= 2
-        spaced = not bare.isascii() and bare.lower().replace(b" ", b"") == self.skeleton
-        return ends == 2 and (same_words or spaced or bare.istitle())
-
-    def is_number(self, before: bytes, stored: bytes, after: bytes, as_given: bool) -> bool:
-        """Digits inside a longer number are no phone number: stores hold millions of decimals."""
-        if as_given and not stored.isdigit():
-            return True
-        if compiled(rb"(?<![\w.])\d{1,3}\.\d*$").search(before):
-            return False
-        if not as_given and compiled(rb"\d[,;:]|\A\d+\.\d+\Z").search(stored):
-            return False
-        if self.spelling.lead:
-            lead = rf"(?:{self.spelling.lead})?[ ().-]*0?[ ()]*\Z"
-            rest = compiled(lead.encode()).sub(b"", before, 1)
-            if compiled(rb"\+\d{1,3}\Z").search(rest):  # another country
-                return False
-            before = rest + b" " * (not before[len(rest) :][:1].isdigit() and rest != before)
-        if not before.rstrip(b"0")[-1:].isdigit() and not after[:1].isdigit():
-            return True
-        # In a binary record or a column of strings, the next field follows without a gap.
-        glued = is_binary(before + after) or compiled(rb"[\d+]{32}").search(before + stored + after)
-        return bool(glued) and (as_given or not stored.isdigit() or before.endswith(b"+"))
+            break
+    return ""
 
 
-class WordMatcher:
-    """Finds the letters of all spellings in the letters of a text, and then looks at each place."""
+def is_another_house(found: Candidate) -> bool:
+    address, (left, right) = address_in(found.form.text), street_ends(found)
+    touching = "" if found.has_edges else " ".join(left + right)  # another field may be joined to a word
+    if not all(among(left + right, [word]) or word in touching for word in address.street):
+        return True
+    if not address.number:
+        return not among(record_tokens(found), address.town)
+    usual, other = (left, right) if address.number_first else (right, left)
+    number = number_beside(usual, address)
+    if number == address.number or (not found.has_edges and address.number in number):
+        return False
+    if number and number not in address.rest:
+        return True
+    own_field = rf"""{FIELD_BREAK}[^\w]*(?:\w+\W+)?{address.number}{FIELD_BREAK}|[,;]{address.number}[,;]"""
+    return number_beside(other, address) != address.number and not re.search(
+        own_field, found.before + found.after
+    )
 
-    def __init__(self, texts: dict[int, str], numpy: Any) -> None:
-        self.forms: dict[bytes, list[WordForm]] = defaultdict(list)
-        for needle, value in texts.items():
-            for spelling in dict.fromkeys(spellings_for(value)):
-                if (form := WordForm(needle, spelling)).skeleton:
-                    self.forms[form.skeleton].append(form)
-        self.sieves = Sieve.by_length(self.forms, numpy)
 
-    def search(self, plain: bytes, found: Found) -> None:
-        skeleton = skeleton_of(plain)
-        hits = sorted((at, letters) for sieve in self.sieves for letters, at in sieve.find(skeleton))
-        mask, start, passed = plain.translate(IS_LETTER) if hits else b"", 0, 0
-        for at, letters in hits:
-            if forms := [form for form in self.forms[letters] if found.get(form.needle) != EXACT]:
-                start, passed = mask.find(1, after_letters(mask, start, at - passed)), at
-                end = after_letters(mask, start, len(letters))
-                end += 3 - len(plain[end : end + 3].ljust(3).lstrip(ACCENTS))
-                parts = plain[max(0, start - CONTEXT) : start], plain[start:end], plain[end : end + CONTEXT]
-                for form in forms:
-                    found.add(form.needle, form.judge(*parts))
+def is_in_another_town(found: Candidate) -> bool:
+    """Nothing of the rest is there, and another postcode of the same shape is."""
+    address = address_in(found.form.text)
+    postcode = max(filter(has_digit, address.rest), key=len, default="")
+    shapes = {re.sub(r"\d", "0", token) for token in tokens_in(found.after[:160])[: 2 * NEAR_TOKENS]}
+    return (
+        len(postcode) > 2
+        and re.sub(r"\d", "0", postcode) in shapes
+        and not among(record_tokens(found), address.town)
+    )
+
+
+def has_the_whole_address(found: Candidate) -> bool:
+    """Every number of it, such as the flat and the postcode; or else most of its words."""
+    address = address_in(found.form.text)
+    there, numbers = among(record_tokens(found), address.rest), list(filter(has_digit, address.rest))
+    return set(numbers) <= set(there) if numbers else 2 * len(there) > len(address.rest) or not address.rest
+
+
+# ==== match/decoder ===============================================================================
+# Decode the base64 and hex in a text.
+
+LONG_RUN = 16  # characters of base64. Shorter runs are mostly words, so each of those is decoded once
+TO_BASE64 = bytes.maketrans(b"-_", b"+/")
+BASE64_WORDS = bytes(byte if byte in BASE64 and byte > 32 else 32 for byte in range(256))
+
+
+class Decoded(NamedTuple):
+    data: bytes
+    has_edges: bool = False  # it is text, and no run was joined to the next
+    may_be_garbled: bool = False  # by taking an escape for plain text
+
+
+class Decoder:
+    """Finds the base64 and hex that could hide so many bytes."""
+
+    def __init__(self, shortest: int, numpy: Any = None) -> None:
+        self.least, self.numpy = shortest * 4 // 3, numpy
+        self.base64_runs, self.hex_runs = Runs(BASE64, max(LONG_RUN, self.least)), Runs(HEX, shortest * 2)
+
+    def short_runs(self, text: bytes) -> list[bytes]:
+        words = text.translate(BASE64_WORDS, b"\r\n") + b" "
+        if self.numpy and len(words) > NUMPY_PAYS:  # most words are too short, and need no object each
+            data = self.numpy.frombuffer(words, "u1")
+            sizes = self.numpy.diff((data == ord(" ")).nonzero()[0], prepend=-1)  # each with its space
+            words = data[((sizes > self.least) & (sizes <= LONG_RUN)).repeat(sizes)].tobytes()
+        return [word for word in dict.fromkeys(words.split()) if self.least <= len(word) < LONG_RUN]
+
+    def long_runs(self, text: bytes) -> Iterator[tuple[bytes, bool]]:
+        """Each with whether it is all of its base64: a string, or a block of lines."""
+        done = 0
+        for start, end in self.base64_runs.spans(text):
+            if start < done or (end - start == 36 and text[start + 8 : start + 24 : 5] == b"----"):  # a UUID
+                continue
+            end = base64_end(text, start) if b"\n" in text[start:end] else end
+            # Base64 that is broken up by escapes is whole in the view that undoes them.
+            if not (end - start < 256 and ESCAPED_BASE64.match(text, end)):
+                is_string = text[start - 1 : start] == b'"' and text[end : end + 3].lstrip(b"=")[:1] == b'"'
+                yield text[start:end], is_string or b"\n" in text[start:end].strip()
+                done = end
+
+    def decodings(self, text: bytes, seen: set[bytes]) -> Iterator[Decoded]:
+        """`seen` has the runs that need no decoding again, and gets these."""
+        runs = dict(self.long_runs(text))
+        if self.least < LONG_RUN:
+            runs.update(dict.fromkeys(self.short_runs(text), False))
+        fresh = [run for run in runs if run not in seen]
+        seen.update(fresh)
+        texts = {run: text for run in fresh if runs[run] and (text := text_in_base64(run))}
+        if texts:
+            yield Decoded(SEPARATOR.join(texts.values()), has_edges=True)
+        yield from map(Decoded, self.at_every_alignment(b"".join(run for run in fresh if run not in texts)))
+
+    def at_every_alignment(self, runs: bytes) -> Iterator[bytes]:
+        """Where a run really starts is not known."""
+        symbols = runs.translate(TO_BASE64, b" \t\r\n")
+        aligned = [symbols[at:] + b"A" * ((at - len(symbols)) % 4) for at in range(min(4, len(symbols)))]
+        yield from map(binascii.a2b_base64, aligned[:1])  # alone, as it may be a whole file
+        yield from filter(None, [SEPARATOR.join(map(binascii.a2b_base64, aligned[1:]))])
+        digits = b"".join(self.hex_runs.cut(symbols))
+        for shift in range(2) if digits else ():
+            yield binascii.unhexlify(digits[shift:] + b"0" * ((shift - len(digits)) % 2))
+
+
+def text_in_base64(run: bytes) -> bytes:
+    """Nothing, unless all of it is text."""
+    with suppress(binascii.Error):
+        for symbols in (run[:32], run):
+            text = binascii.a2b_base64(symbols.translate(TO_BASE64, b" \t\r\n") + b"==")
+            if not is_plain_text(b"." + text + (b"." if symbols is run else b"")):
+                return b""
+        return text
+    return b""
+
+
+# ==== match/deltas ================================================================================
+# Join the pieces of a streamed reply, which a log keeps as one event for each token.
+
+# A token carries the space before its word, as in "content": " Mar". In Chinese the key shows it.
+STREAM_SIGNS = (b'": " ', b'":" ', b"=' ", b"delta")
+SHORT_FIELD = rb"""(\w+)["']?[:=] ?(?:"([^"]{0,48})"|'([^']{0,48})')"""
+TOKEN_KEYS = (b"content", b"text", b"delta")
+FEWEST_PIECES = 2
+
+
+def joined_deltas(text: bytes) -> bytes:
+    """The values of each field that holds tokens: all together, and for each id, as streams may mingle."""
+    if not any(sign in text for sign in STREAM_SIGNS):
+        return b""
+    fields = [(key, one or other) for key, one, other in compiled(SHORT_FIELD).findall(text)]
+    keys = {key for key, value in fields if value.startswith(b" ")}
+    keys.update(TOKEN_KEYS if b"delta" in text else ())
+    streams, id = defaultdict[tuple[bytes, object], list[bytes]](list), b""
+    for key, value in fields:
+        if key in keys:
+            streams[key, None].append(value)
+            streams[key, id].append(value)
+        elif key == b"id" or key.endswith(b"_id"):
+            id = value
+    texts = (b"".join(pieces) for pieces in streams.values() if len(pieces) >= FEWEST_PIECES)
+    return SEPARATOR.join(dict.fromkeys(texts))
+
+
+# ==== match/names =================================================================================
+# Names: find their words apart or inflected, and tell them from other people's.
+
+SPACE = r"(?: |\r?\n)"
+NAME_REACH = 64  # bytes between a name's first and last word
+GOES_ON_AS_PROSE = rb"[A-Za-z\x80-\xff]*[ .@_-][a-z]+\b(?!\w*=)"  # behind the stem of a word
+LINKING_WORDS = ("de", "del", "la", "van", "von", "der", "den", "da", "do", "dos", "di", "y", "bin", "al")
+# What grammar adds to a name in Latin letters, without accents: Germanic, Slavic, Finnish and Hungarian.
+LATIN_ENDING = (
+    "s|es|e?ns?|[aeiouy]|ie|[eioy]m|ou|o[vw]i|i?ego|i?emu|i?ej|i?(?:ll[ae]|lta|s[st]a|n)"
+    "|n[ae][kl]|v[ae]l|[aeo]?t|[rt]ol|h[eo]z|ne"
+)
+OTHER_FIRST_NAME = "[aeinos]?"  # Daniel and Daniela, Mario and Maria
+LONGEST_SUFFIX = 3  # letters, in other alphabets
+PREFIXES = "وبلفكובלהמשכ"  # Arabic and Hebrew join "and", "to" and the like to a name
+PARTICLES = (
+    "的说是在和与及了呢吗啊吧好来去到君様氏殿씨님은는이가을를의에와과도"  # after a name, and no part of one
+)
+TITLES = r"(?i:dr|mr|mrs|ms|miss|prof|herr|frau|dear|hi|hello|customer|client|patient|user|name|contact)"
+NAME_PART_KEY = (
+    r"(?i)(?:first|given|fore|vor|last|family|sur|nach|[fl](?=name))(?:[ _-]?names?)?"
+    r"|prenom|\bnom\b|nombre|apellidos?|(?:co|sobre)?g?nome|imie|nazwisko|имя|фамилия"
+)
+NAME_KEY = rf"{NAME_PART_KEY}|name\Z"
+
+
+def stem_of(word: str) -> str:
+    """An ending may take the place of a last vowel: Kowalska, Kowalskiej."""
+    return re.sub("(?<=...)(?:[aeiouyаеиоуыья]и?|[αεηιου]?σ)$", "", word.lower())
+
+
+def is_inflected(stored: str, word: str) -> bool:
+    stored, word = stored.lower().replace("ς", "σ"), word.lower()
+    endings = {stored.removeprefix(start) for start in (word, stem_of(word)) if stored.startswith(start)}
+    if stored == word or not endings:
+        return False
+    if word.isascii():
+        return any(compiled(LATIN_ENDING).fullmatch(ending) for ending in endings)
+    return min(map(len, endings)) <= LONGEST_SUFFIX
+
+
+def loose_pattern(text: str) -> str:
+    return r"[\s.'-]*".join(map(re.escape, "".join(words_in(text))))
+
+
+class Name:
+    """It is found by the longer of its first and last word."""
+
+    def __init__(self, text: str) -> None:
+        self.words = name_words(text)
+        partner, key = sorted([self.words[0], self.words[-1]], key=len)
+        self.anchor = letters_in(key[-2:] if is_unspaced(key) else stem_of(key) if len(key) > 4 else key)
+        self.partner = letters_in(stem_of(partner))
+        words = list(text) if is_unspaced(key) and " " not in text else self.words
+        self.halves = [(" ".join(words[:n]), " ".join(words[n:])) for n in range(1, len(words))]
+
+    @functools.cached_property
+    def nearby(self) -> re.Pattern[str]:
+        """Its first and last word with any endings, and up to three words between them."""
+        first, last = (
+            f"{loose_pattern(stem_of(word))}(?:{WORD})?" for word in (self.words[0], self.words[-1])
+        )
+        middle = rf"""(?:["(]?{WORD}[.")]?{SPACE}){{0,3}}?"""
+        return re.compile(rf"(?i){first}{SPACE}{middle}{last}|{last}(?: {WORD},|,)?{SPACE}{first}")
+
+
+name_in = functools.cache(Name)
+
+
+def names_at(spot: Stretch, forms: Sequence[Form]) -> Iterator[Candidate]:
+    """Many people share a word of their name, so what surrounds it is worked out once."""
+    if spot.is_inside_a_word:
+        return
+    letters = spot.letters_around(NAME_REACH)
+    for form in (form for form in forms if name_in(form.text).partner in letters):
+        yield from names_nearby(spot.candidate(form, NEAR_NAME))
+    if not compiled(GOES_ON_AS_PROSE).match(spot.plain, spot.end):
+        record = spot.plain[slice(*record_around(spot))]
+        letters = skeleton_of(record)
+        for form in (form for form in forms if name_in(form.text).partner in letters):
+            yield from names_in_fields(form, readable(record), spot.has_edges)
+
+
+def names_nearby(word: Candidate) -> Iterator[Candidate]:
+    text = word.before + word.stored + word.after
+    for match in name_in(word.form.text).nearby.finditer(text):
+        if match.start() <= len(word.before) < match.end():
+            yield Candidate(
+                word.form, NEAR_NAME, text[: match.start()], match[0], text[match.end() :], word.has_edges
+            )
+
+
+def names_in_fields(form: Form, record: str, has_edges: bool) -> Iterator[Candidate]:
+    for halves in name_in(form.text).halves:
+        spans = {next(fields_holding(half, record, has_edges), None) for half in halves}
+        if len(found := sorted(filter(None, spans))) == 2:
+            start, end = found[0][0], found[1][1]
+            yield Candidate(form, NAME_IN_FIELDS, record[:start], record[start:end], record[end:], has_edges)
+
+
+def fields_holding(half: str, record: str, has_edges: bool) -> Iterator[tuple[int, int]]:
+    """Without edges the next field may follow at once, so only further words show that it is no field."""
+    for match in compiled("(?i)" + loose_pattern(half)).finditer(record):
+        before, after = (
+            record[max(0, match.start() - 8) : match.start()],
+            record[match.end() : match.end() + 48],
+        )
+        goes_on = re.search(r"\w[ .@_-]\Z", before) or re.match(r"[ .@_-]\w", after)
+        starts_word = match[0].istitle() or not joins(before[-1:], match[0][:1], NAME)
+        if is_field(before, after) if has_edges else starts_word and not goes_on:
+            yield match.span()
+
+
+def is_capitalised(word: str) -> bool:
+    return word[:1].isupper() and not re.fullmatch(TITLES, word)
+
+
+def other_names_beside(found: Candidate) -> int:
+    """On how many sides a capitalised word goes on, as in "Carlos Lopez, Maria Santos"."""
+    left = compiled(rf"({WORD}),? \Z").search(found.before[-32:])
+    right = compiled(rf",? ({WORD})").match(found.after)
+    return sum(is_capitalised(word[1]) for word in (left, right) if word)
+
+
+def is_parted(found: Candidate) -> bool:
+    """Whether something stands in it that may also stand between two names."""
+    return found.is_name and bool(re.search(r"[\n\t\x1f,;|/&\"]|[.!?] ", found.gaps))
+
+
+def spans_two_names(found: Candidate) -> bool:
+    if not is_parted(found):
+        return False
+    is_turned, is_wrapped = found.form.how == REORDERED, not found.gaps.strip("\r\n >#│~")
+    if other_names_beside(found) == 2 and (is_turned or not is_wrapped):
+        return True
+    return is_turned and bool(re.search(r"[.!?] ", found.gaps))
+
+
+def may_span_two_names(found: Candidate) -> bool:
+    is_turned = found.is_name and found.form.how == REORDERED
+    if (is_turned or is_parted(found)) and other_names_beside(found) == 2:
+        return True
+    in_two_fields = found.is_name and bool(re.search(r'[\x1f"]|[,;|](?! )', found.gaps))
+    return in_two_fields and other_names_beside(found) == 1
+
+
+def is_half_in_an_address(found: Candidate) -> bool:
+    """As the surname and the mailbox of another person are, in "Smith,james83@example.org"."""
+    return is_parted(found) and (found.precedes(r"[\w.+-]*@\w") or found.follows(r"\w@[\w.-]*|\w[._]"))
+
+
+def goes_on_as_another_name(found: Candidate) -> bool:
+    """Two words of a longer name, which here have another word with them, or are only a first name."""
+    if found.form.how not in SHORTER_NAMES:
+        return False
+    if " " not in found.stored:  # in a mailbox or a login
+        return (
+            found.form.how == NO_SECOND_SURNAME
+            or found.precedes(r"[._-][a-z]+\d*@")
+            or found.follows("[a-z][._-]")
+        )
+    is_parted_otherwise = is_parted(found) and "," not in found.gaps
+    return is_parted_otherwise or other_names_beside(found) > 0 or is_part_key(found.before)
+
+
+def is_part_key(before: str) -> bool:
+    return bool(compiled(NAME_PART_KEY).search(key_before(before)))
+
+
+def is_in_a_longer_name(found: Candidate) -> bool:
+    """Joined by a hyphen that the name does not use, or in a field for names that has another word."""
+    if not found.is_name or "-" in found.gaps or "_" in found.gaps:
+        return False
+    if found.follows(r"[^\W\d_]-") or found.precedes(r"-[^\W\d_a-z]"):
+        return True
+    left = compiled(rf"(?:{WORD} )?\Z").search(found.before[-32:])
+    start = found.before[: len(found.before) - len(left[0])] if left else found.before
+    return other_names_beside(found) > 0 and bool(compiled(NAME_KEY).search(key_before(start)))
+
+
+def has_grammar_attached(found: Candidate) -> bool:
+    """In a field of its own, John Williams is not a form of John William."""
+    if not found.is_name or found.is_number or re.search("[._-]", found.gaps):
+        return False
+    if found.joined_before:
+        return not found.joined_after and found.follows(f"(?<!\\w)[{PREFIXES}]{{1,2}}")
+    ending = compiled(WORD).match(found.after)
+    if not (found.joined_after and ending) or is_field(found.before, found.after[ending.end() :]):
+        return False
+    last = words_in(found.stored)[-1]
+    goes_on = found.has_edges or found.precedes(WORD + "[ .,]")  # or else those letters are the next field
+    return goes_on and is_inflected(last + ending[0], last)
+
+
+def is_longer_unspaced_name(found: Candidate) -> bool:
+    """Where a field or a space ends it, one more letter makes another name: 王建 and 王建华."""
+    if not (found.is_name and found.has_edges and is_unspaced(found.stored)):
+        return False
+    script, extra, rest = script_of(found.stored[-1]), found.after[:1], found.after[1:]
+    if " " in found.stored and script_of(found.before[-1:]) == script_of(found.stored[0]):
+        return is_field(found.before[:-1], found.after) or found.follows(r"[\w,] \w")
+    if (
+        script_of(extra) != script
+        or extra in PARTICLES
+        or is_unspaced(rest)
+        or is_unspaced(found.before[-1:])
+    ):
+        return False
+    return is_field(found.before, rest) or found.follows(r"[A-Za-z,:] ")
+
+
+def name_parts_in(found: Candidate) -> tuple[tuple[str, str], tuple[str, str], list[str]]:
+    """(stored, sought) for the first and the last name, and the words between them."""
+    sought, stored = name_words(found.form.text), found.stored.replace(",", " ").split()
+    if not letters_in(stored[0]).startswith(letters_in(stem_of(sought[0]))):
+        stored.reverse()
+    return (stored[0], sought[0]), (stored[-1], sought[-1]), stored[1:-1]
+
+
+def is_same_word(stored: str, sought: str) -> bool:
+    return letters_in(stored) == letters_in(sought)
+
+
+def is_same_middle_name(stored: str, own: bytes) -> bool:
+    """It may be inflected, or be an initial in the value."""
+    return letters_in(stored).startswith(letters_in(stem_of(own.decode())))
+
+
+def has_other_words_between(found: Candidate, between: list[str]) -> bool:
+    """More than one middle name, a word of prose, or another middle name than the value has."""
+    words = [word for word in between if len(word.strip(".")) > 1]
+    names = [word for word in words if word not in LINKING_WORDS]
+    if names[1:] or any(word.islower() for word in names):
+        return True
+    own = [word for word in name_words(found.form.text)[1:-1] if not names or word not in LINKING_WORDS]
+    if not words or set(own) <= set(LINKING_WORDS):
+        return False
+    return not any(is_same_middle_name((names or words)[0], letters_in(word)) for word in own)
+
+
+def is_other_wording(found: Candidate) -> bool:
+    """Neither the same words with a middle name, nor their grammatical forms."""
+    first, last, between = name_parts_in(found)
+    if has_other_words_between(found, between):
+        return True
+    if found.joined_before or not all(is_same_word(*pair) or is_inflected(*pair) for pair in (first, last)):
+        return True
+    if is_same_word(*first):
+        return not between if is_same_word(*last) else found.is_whole_field
+    ending = first[0].lower().removeprefix(stem_of(first[1]))
+    return is_same_word(*last) and first[0].isascii() and bool(re.fullmatch(OTHER_FIRST_NAME, ending))
+
+
+def half_keys(found: Candidate) -> tuple[str, str]:
+    """The names of the two fields."""
+    last_field = compiled(r"[^\0-\x1f\"=:]*\Z").search(found.stored)
+    return key_before(found.before), key_before(found.stored[: last_field.start()] if last_field else "")
+
+
+def is_keyed_as_one_name(found: Candidate) -> bool:
+    """The keys are those of a first and a last name, and of the same person: not agent_first and last."""
+    keys, pattern = half_keys(found), compiled(NAME_PART_KEY)
+    return all(map(pattern.search, keys)) and len({pattern.sub("", key) for key in keys}) == 1 < len(
+        set(keys)
+    )
+
+
+def has_another_half(found: Candidate) -> bool:
+    """One field is for a part of a name and the other is not, while the record has a second such field."""
+    record, pattern = found.before + found.stored + found.after, compiled(NAME_PART_KEY)
+    keys = {key for key in compiled(r"""([\w .-]+)["']? ?[:=]""").findall(record) if pattern.search(key)}
+    return (
+        any(map(pattern.search, half_keys(found)))
+        and len(keys) >= 2
+        and not all(map(pattern.search, half_keys(found)))
+    )
+
+
+# ==== match/parts =================================================================================
+# Parts of a value: what a text splitter, a preview or a later write has left of it.
+
+SHORTEST_ANCHOR, LONGEST_ANCHOR = 5, 16  # letters
+TELLING, SURELY_TELLING = 8, 40  # letters: the least of half a value, and enough of any
+LONGEST_OTHER_NAME = 13  # letters; a longer field that the value starts with has been cut short
+SHORTEST_CUT_ID = 16  # letters; the start of a shorter id is the start of many others
+NEXT_CHUNK = 8192  # bytes
+CUT = rb"""[\0-\x09\x0e-\x1f"]|'(?![A-Za-z])|(?<![A-Za-z])'"""  # what ends a field
+# In a binary record a few bytes of the next header, which may look like letters, come before one.
+CUT_AFTER = rb"[^0-9A-Za-z\x80-\xff]{0,5}?(?:%s|\Z)|(?:[^ ].{0,2})?[\0-\x08\x0e-\x1d]" % CUT
+ENDS_LINE = rb"[ ,]*\r?\n"
+PROSE = r"""(?:[^"'\0-\x09\x0e-\x1f]|(?<=\w)'(?=\w)){20}"""
+
+
+def own_letters(form: Form) -> int:
+    """How much of its skeleton is the person's own: a domain is shared by many."""
+    return len(skeleton_of(form.plain.rpartition(b"@")[0])) if form.kind == EMAIL else len(form.skeleton)
+
+
+def part_anchors(form: Form) -> Iterator[tuple[bytes, int]]:
+    """(anchor, offset). One of two parts has half of the value, and a long part has any stretch."""
+    skeleton, own = form.skeleton, own_letters(form)
+    if form.plain.lstrip(b"+").isdigit() or (form.kind == ID and own < SHORTEST_CUT_ID):
+        return
+    half = (own + 1) // 2
+    spans = [(0, half), (own - half, own), *((at, at + LONGEST_ANCHOR) for at in range(24, own - 24, 24))]
+    if form.kind == EMAIL:
+        spans[:2] = (0, max(half, TELLING)), (own - half, own + 4)
+    elif half < SHORTEST_ANCHOR and len(words := form.plain.split()) > 1:  # it is cut between its words
+        first, last = (len(skeleton_of(word)) for word in (words[0], words[-1]))
+        spans = [(0, first) if first > last else (own - last, own)]
+    for start, end in spans:
+        anchor = skeleton[start:end][:LONGEST_ANCHOR]
+        is_prefix = form.kind == ID and anchor.isalpha() and re.fullmatch(rb"\S*[_:-]\d\S*", form.plain)
+        if len(anchor) >= 3 and not is_prefix:
+            yield anchor, start
+
+
+def shared_length(one: bytes, other: bytes) -> int:
+    """Of their common start."""
+    size = min(len(one), len(other))
+    difference = int.from_bytes(one[:size], "big") ^ int.from_bytes(other[:size], "big")
+    return size - (difference.bit_length() + 7) // 8
+
+
+def part_around(form: Form, offset: int, skeleton: bytes, at: int) -> tuple[int, int]:
+    """The span of the form's skeleton that stands around its anchor, which is at `at` in a text's."""
+    back = shared_length(form.skeleton[:offset][::-1], skeleton[max(0, at - offset) : at][::-1])
+    return offset - back, offset + shared_length(
+        form.skeleton[offset:], skeleton[at : at + len(form.skeleton)]
+    )
+
+
+def parts_at(spot: Stretch, forms: Sequence[Form]) -> Iterator[Candidate]:
+    """The letters may run on into the next field by chance, so those of the fullest field count."""
+    (form,), plain = forms, spot.plain
+    longest = max(
+        compiled(CUT).split(plain[spot.start : spot.end]), key=lambda piece: len(skeleton_of(piece))
+    )
+    start = plain.index(longest.strip(b" ,"), spot.start)
+    first = spot.skipped + len(skeleton_of(plain[spot.start : start]))
+    spot, last = (
+        spot._replace(start=start, end=start + len(longest.strip(b" ,"))),
+        first + len(skeleton_of(longest)),
+    )
+    is_head, is_tail = first == 0, last == len(form.skeleton)
+    if is_head and is_tail:
+        return
+    may_have_a_tag = is_head and form.kind == EMAIL and plain.startswith(b"+", spot.end)
+    if may_have_a_tag or ((is_head or starts_field(spot)) and (is_tail or ends_field(spot))):
+        found = spot.candidate(form, PART)
+        found.span = first, last
+        yield found
+    if is_head and (ends_field(spot) or compiled(ENDS_LINE).match(plain, spot.end)):
+        yield from two_parts(form, ((spot, tail) for tail in spots_near(spot, form.skeleton[last:][:24])))
+    elif is_tail and (starts_field(spot) or b"\n" in plain[max(0, start - 40) : start]):
+        yield from two_parts(form, ((head, spot) for head in spots_near(spot, form.skeleton[:first][-24:])))
+
+
+def ends_field(spot: Stretch) -> bool:
+    return bool(compiled(CUT_AFTER).match(spot.plain, spot.end))
+
+
+def starts_field(spot: Stretch) -> bool:
+    return bool(compiled(CUT_AFTER).match(spot.plain[max(0, spot.start - 8) : spot.start][::-1]))
+
+
+def spots_near(spot: Stretch, letters: bytes) -> Iterator[Stretch]:
+    if letters in spot.letters_around(NEXT_CHUNK):
+        pattern = (rb"[ ,.@/+()%s-]{0,3}" % MARKS).join(re.escape(bytes([byte])) for byte in letters)
+        low, high = max(0, spot.start - NEXT_CHUNK), spot.end + NEXT_CHUNK
+        for match in compiled(b"(?i)" + pattern).finditer(spot.plain, low, high):
+            if not spot.start <= match.start() < spot.end:
+                yield spot._replace(start=match.start(), end=match.end())
+
+
+def is_wrapped(head: Stretch, tail: Stretch) -> bool:
+    """Whether a line was wrapped between two parts, and both lines start alike, as with a time."""
+    wrapped = compiled(ENDS_LINE + rb"([^\n]{1,120})").fullmatch(
+        head.plain, head.end, max(head.end, tail.start)
+    )
+    line = (
+        compiled(rb"[\n\x1f]").split(head.plain[max(0, head.start - 512) : head.start])[-1]
+        if wrapped
+        else b""
+    )
+    return bool(wrapped and re.sub(rb"\d", b"0", line).startswith(re.sub(rb"\d", b"0", wrapped[1])))
+
+
+def two_parts(form: Form, pairs: Iterable[tuple[Stretch, Stretch]]) -> Iterator[Candidate]:
+    """Without what lies between them, but for a line break or the end of a field."""
+    for head, tail in pairs:
+        if (wrapped := is_wrapped(head, tail)) or (ends_field(head) and starts_field(tail)):
+            first, second = head.candidate(form, TWO_PARTS), tail.candidate(form, TWO_PARTS)
+            stored = first.stored + ("\n" if wrapped else "\x1f") + second.stored
+            yield Candidate(
+                form, TWO_PARTS, first.before, stored, second.after, first.has_edges and second.has_edges
+            )
+
+
+def is_not_telling(found: Candidate) -> bool:
+    """It takes over half, the value's own punctuation, and more than a word that others have too."""
+    form, (start, end), own = found.form, found.span, own_letters(found.form)
+    letters = len(form.skeleton[start:end].decode("utf-8", "ignore"))
+    if found.typed.translate(None, ACCENTS) not in form.typed.translate(None, ACCENTS):
+        return True
+    if form.kind == EMAIL:
+        has_sign = "@" in found.stored or found.precedes("@")
+        return not (has_sign and letters >= TELLING and 2 * (min(end, own) - start) > own)
+    words = sorted(map(len, map(letters_in, words_in(found.stored))))
+    is_varied = len(words_in(form.text)) < 2 or sum(words[:-1]) >= 2
+    return letters < SURELY_TELLING and not (letters >= TELLING and 2 * (end - start) > own and is_varied)
+
+
+def is_a_shorter_value(found: Candidate) -> bool:
+    """Anna is not what is left of Hanna, unless something was written over it or says that it is cut."""
+    (start, end), size = found.span, len(found.form.skeleton)
+    if end - start >= SURELY_TELLING or found.precedes(r"\.\.\.|\0\0") or found.follows(r"\.\.\.|\0\0"):
+        return False
+    if (not start and found.joined_before) or (end == size and found.joined_after):
+        return found.has_edges
+    if found.has_edges and found.is_whole_field:
+        return (
+            bool(start)
+            or end <= LONGEST_OTHER_NAME
+            or size - end <= 3
+            or (found.form.kind == ID and size - end < 8)
+        )
+    return max(start, size - end) <= 2
+
+
+def has_a_plus_tag(found: Candidate) -> bool:
+    domain = re.escape(found.form.text.rpartition("@")[2])
+    is_mailbox = found.span == (0, own_letters(found.form)) and not found.follows(r"[\w.]")
+    return is_mailbox and bool(re.match(rf"(?i)\+[\w.-]+@{domain}(?![\w-])", found.after))
+
+
+def is_wrapped_in_a_log(found: Candidate) -> bool:
+    return found.holds(r"\n") and not (found.joined_before or found.joined_after)
+
+
+def is_not_cut_prose(found: Candidate) -> bool:
+    """A splitter cuts running text. Two short fields of two records are two people's."""
+    if found.has_edges and (found.joined_before or (found.joined_after and len(found.form.skeleton) <= 24)):
+        return True
+    if found.has_edges and found.is_name and (found.follows(r"[A-Z][a-z]+ ") and found.precedes('"')):
+        return True
+    return not (found.follows(PROSE) or (found.precedes(PROSE) and found.follows(rf"\w |{BINARY}")))
+
+
+# ==== match/finder ================================================================================
+# Propose candidates in plain text. Letters and digits lead to them, whatever stands between those.
+
+IS_LETTER = bytes(byte not in NO_LETTERS for byte in range(256))
 
 
 def after_letters(mask: bytes, at: int, count: int) -> int:
@@ -1230,39 +2141,167 @@ def after_letters(mask: bytes, at: int, count: int) -> int:
     return at
 
 
-# ==== match/legacy ================================================================================
-# A value in bytes that are not UTF-8: code pages, wide encodings and integers.
+def whole_values_at(spot: Stretch, forms: Sequence[Form]) -> Iterator[Candidate]:
+    return (spot.candidate(form, WHOLE_VALUE) for form in forms)
+
+
+class Lead(NamedTuple):
+    """Some letters of a text's skeleton, the forms that have them, and how to make candidates of that."""
+
+    at: int
+    length: int
+    follow: Callable[[Stretch, Sequence[Form]], Iterator[Candidate]]
+    forms: Sequence[Form]
+    skipped: int = 0  # letters of the form before these
+
+
+class TextFinder:
+    """One pass over a skeleton finds whole values, a word of a name or street, and halves of values."""
+
+    def __init__(self, forms: Iterable[Form], numpy: Any, with_parts: bool) -> None:
+        self.whole: dict[bytes, list[Form]] = defaultdict(list)
+        self.names: dict[bytes, list[Form]] = defaultdict(list)
+        self.streets: dict[bytes, list[Form]] = defaultdict(list)
+        self.parts: dict[bytes, list[tuple[Form, int]]] = defaultdict(list)
+        for form in forms:
+            self.whole[form.skeleton].append(form)
+            if with_parts and form.how in (AS_GIVEN, REACCENTED) and not form.spelling.needs_accents:
+                self.add_parts(form)
+        self.tables = ((whole_values_at, self.whole), (names_at, self.names), (streets_at, self.streets))
+        self.sieves = Sieve.by_length({*self.whole, *self.names, *self.streets, *self.parts} - {b""}, numpy)
+
+    def add_parts(self, form: Form) -> None:
+        for anchor, offset in part_anchors(form):
+            self.parts[anchor].append((form, offset))
+        if form.kind == NAME and name_words(form.text)[1:]:
+            self.names[name_in(form.text).anchor].append(form)
+        if form.kind == POSTAL_ADDRESS and address_in(form.text).street:
+            self.streets[letters_in(address_in(form.text).key)].append(form)
+
+    def leads(self, skeleton: bytes) -> Iterator[Lead]:
+        for anchor, at in (hit for sieve in self.sieves for hit in sieve.find(skeleton)):
+            for follow, table in self.tables:
+                if anchor in table:
+                    yield Lead(at, len(anchor), follow, table[anchor])
+            for form, offset in self.parts.get(anchor, ()):
+                first, last = part_around(form, offset, skeleton, at)
+                yield Lead(at - offset + first, last - first, parts_at, [form], first)
+
+    def candidates(self, plain: bytes, has_edges: bool, settled: Container[int] = ()) -> Iterator[Candidate]:
+        """`settled` has the needles that need no more candidates, and may grow meanwhile."""
+        leads = sorted(self.leads(skeleton_of(plain)), key=lambda lead: lead.at)
+        mask, start, passed = plain.translate(IS_LETTER) if leads else b"", 0, 0
+        for lead in leads:
+            if forms := [form for form in lead.forms if form.needle not in settled]:
+                start, passed = mask.find(1, after_letters(mask, start, lead.at - passed)), lead.at
+                end = after_letters(mask, start, lead.length)
+                end += 3 - len(plain[end : end + 3].ljust(3).lstrip(MARKS))  # those of its last letter
+                yield from lead.follow(Stretch(plain, start, end, has_edges, lead.skipped), forms)
+
+
+# ==== match/integers ==============================================================================
+# An id or a phone number that binary data holds as a number, and not as text.
+
+SURE_SIZE = 6  # bytes that chance hardly makes
+NOISE_REACH, NOISE_VARIETY = 48, 30  # so many bytes of noise have more than so many different values
+TEXT_RUN = r"[\t\r\n -~]+"
+# The byte that announces four bytes of a number in pickle, msgpack and CBOR.
+NUMBER_TAG = "[J\xce\xd2\x1a]"
+
+
+def packed_forms(form: Form) -> Iterator[bytes]:
+    """A shorter number is read only from a parsed record: its two or three bytes are everywhere."""
+    if re.fullmatch(r"(?i)[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", form.spelling.text):
+        yield bytes.fromhex(form.skeleton.decode())
+    digits = form.skeleton.lstrip(b"0")
+    if not (digits.isdigit() and 9 <= len(digits) <= 18):
+        return
+    number = int(digits)
+    sqlite_width = next(width for width in (4, 6, 8) if number < 1 << 8 * width - 1)
+    yield from (number.to_bytes(sqlite_width, "big"), struct.pack("<d", number), struct.pack("<q", number))
+    if number < 1 << 32:
+        yield from (struct.pack("<I", number), struct.pack(">I", number))
+    if number >= 1 << 31:  # pickle gives it as many bytes as it needs
+        yield bytes([0x8A, size := number.bit_length() // 8 + 1]) + number.to_bytes(size, "little")
+    sevens = [number >> shift & 0x7F for shift in range(0, number.bit_length(), 7)]
+    yield bytes([*(seven | 0x80 for seven in sevens[:0:-1]), sevens[0]])  # a rowid of SQLite
+    yield bytes([*(seven | 0x80 for seven in sevens[:-1]), sevens[-1]])  # Protocol Buffers
+
+
+def is_amid_noise(data: bytes, start: int, end: int) -> bool:
+    sides = data[max(0, start - NOISE_REACH) : start], data[end : end + NOISE_REACH]
+    return any(len(set(side)) > NOISE_VARIETY for side in sides)
+
+
+class IntegerFinder:
+    def __init__(self, forms: Iterable[Form], numpy: Any) -> None:
+        self.forms: dict[bytes, list[Form]] = defaultdict(list)
+        for form in (form for form in forms if form.how not in DOUBTFUL):
+            for packed in set(packed_forms(form)):
+                self.forms[packed].append(form)
+        self.sieves = Sieve.by_length(self.forms, numpy)
+
+    def candidates(self, data: bytes) -> Iterator[Candidate]:
+        """The bytes are handed on as Latin-1."""
+        for packed, start in (hit for sieve in self.sieves for hit in sieve.find(data)):
+            end = start + len(packed)
+            parts = (
+                part.decode("latin-1")
+                for part in (data[max(0, start - 16) : start], packed, data[end : end + 16])
+            )
+            before, stored, after = parts
+            for form in self.forms[packed]:
+                yield Candidate(
+                    form, PACKED_NUMBER, before, stored, after, in_noise=is_amid_noise(data, start, end)
+                )
+
+
+def is_text_not_a_number(found: Candidate) -> bool:
+    """Its first byte may be the length with which a text starts."""
+    is_text = compiled(TEXT_RUN).fullmatch
+    goes_on = is_text(found.stored[1:] + found.after[:4]) and len(found.after) >= 4
+    return bool(goes_on or (is_text(found.before[-4:] + found.stored) and not is_surely_a_number(found)))
+
+
+def is_surely_a_number(found: Candidate) -> bool:
+    return len(found.stored) >= SURE_SIZE or (not found.in_noise and found.follows(NUMBER_TAG))
+
+
+def is_noise(found: Candidate) -> bool:
+    """Unless it follows the header of a freed SQLite row, where a vector may be the next column."""
+    return found.in_noise and not found.follows(r"[\x03-\x08]\0?\x04.{0,6}")
+
+
+# ==== match/encodings =============================================================================
+# Find where a value may stand in a code page, UTF-16 or UTF-32, and decode the text around it.
 #
-# These cannot be told from noise by looking, so encodings and letter case are spelled out in the
-# needle. A lossy "anchor" finds candidates quickly, and an exact test decides.
+# Decoding whole files in every code page would take a hundred times as long. So each encoding and letter
+# case is spelled out in a lossy "anchor", and only the surroundings of a match are decoded.
 
 WIDE_CODECS = ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
 CODE_PAGES = (
-    *("cp850", "cp852", "cp866", "cp874", "koi8-r", "mac-roman"),
+    *("cp850", "cp852", "cp857", "cp862", "cp866", "cp874", "koi8-r", "koi8-u", "mac-roman", "mac-cyrillic"),
     *(f"cp{number}" for number in range(1250, 1259)),
-    *(f"iso8859-{number}" for number in (2, 5, 7, 15)),
+    *(f"iso8859-{number}" for number in (2, 5, 6, 7, 13, 15)),
 )
-EAST_ASIAN_CODE_PAGES = ("cp932", "cp936", "cp949", "cp950", "euc-jp")
+EAST_ASIAN_CODE_PAGES = ("cp932", "gb18030", "cp949", "cp950", "euc-jp")
 MIXED = "mixed"  # Latin-1 beside UTF-8: what unescaping leaves of pickle protocol 0 or ascii()
-INTEGER = "integer"
-CHANCE_BITS = 46  # a form that says less turns up in a gigabyte of noise
-EAST_ASIAN_TEXT = "[\\s -~\u2000-\u206f\u3000-\u30ff\u4e00-\u9fff\uac00-\ud7a3\uff00-\uffef]*"
-MAYBE_CHANCE = Match(True, "a match among random-looking bytes may be chance; try a longer value")
+SURE_SIZE_IN_NOISE = 6  # bytes of a value that a gigabyte of noise does not have
+SHORTEST_WORD = 5  # bytes of a name's word that is sought alone
+DECODED_REACH = 1024  # bytes on either side of an anchor
+ANCHOR_SIZE = 24
+ONLY_ASCII = rb"[\s -~]{40}"  # any two of its letters are also a Chinese one in UTF-16
+MOST_SCRIPTS = 3  # Japanese has so many
 
 # A fold is (table, bytes to drop). In most scripts and encodings the two cases of a letter differ
-# only outside the bits 0x0E, so those are kept. Spacing and quoting vary, so they are dropped.
-SPACING = b"\0 \t\r\n+\"'"
+# only outside the bits 0x0E, so those are kept. Spacing and punctuation vary, so they are dropped.
+SPACING = b"\0 \t\r\n+\"'_-.,;"
 NO_SPACING = bytes(byte not in SPACING for byte in range(256))
 NARROW_FOLD = (bytes(range(128)).lower() + bytes(0x80 | byte & 0x0E for byte in range(128)), SPACING)
 WIDE_FOLD = (bytes(byte & 0x0E for byte in range(256)), SPACING)
 CASELESS_FOLD = (bytes(range(256)), SPACING)
-
-
-class Letter(NamedTuple):
-    """The byte strings that one character can be in one encoding."""
-
-    choices: tuple[bytes, ...]
-    repeats: int = 1
+Fold = tuple[bytes, bytes]
+Letter = tuple[bytes, ...]  # the byte strings that one character can be in one encoding
 
 
 @functools.cache
@@ -1271,8 +2310,6 @@ def letter_of(char: str, codec: str) -> Letter:
     variants |= {"\u03c3": {"\u03c2"}, "\xdf": {"\u1e9e"}}.get(char.lower(), set())
     if char in "'\u2019":
         variants = set("'\u2019")
-    if char.isspace():
-        variants |= set(" \t\r\n+")
     if codec == "cp1258":  # Vietnamese keeps the tone as a separate mark
         parts = [unicodedata.normalize("NFD", variant) for variant in variants]
         variants |= {
@@ -1283,12 +2320,10 @@ def letter_of(char: str, codec: str) -> Letter:
         with suppress(UnicodeEncodeError):  # this code page has no such letter
             latin = "latin-1" if max(variant) <= "\xff" else "utf-8"
             choices.add(variant.encode(latin if codec == MIXED else codec))
-    # Lines are wrapped and indented at spaces; CSV and SQL double their quotes.
-    return Letter(tuple(sorted(choices)), 200 if char.isspace() else 8 if char in "\"'\u2019" else 1)
+    return tuple(sorted(choices))
 
 
 def unicode_forms(value: str) -> set[str]:
-    value = re.sub(r"(\s)\s+", r"\1", value)
     forms = {value, re.sub(f"[{INVISIBLE}]", "", value)}
     if canonical(value) != value.lower():
         forms.add(canonical(value))
@@ -1297,293 +2332,695 @@ def unicode_forms(value: str) -> set[str]:
     return {unicodedata.normalize(f, text) for text in forms for f in ("NFC", "NFD") if not text.isascii()}
 
 
-def packed_forms(value: str) -> Iterator[bytes]:
-    """An id or a phone number in a column that is not text."""
-    if re.fullmatch(r"(?i)[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", value):
-        yield bytes.fromhex(value.replace("-", ""))
-    spelled = (letters_in(one.text).lstrip(b"0") for one in spellings_for(value) if one.how not in DOUBTFUL)
-    for number in sorted({int(digits) for digits in spelled if 9 <= len(digits) <= 18 and digits.isdigit()}):
-        sqlite_width = next(width for width in (4, 6, 8) if number < 1 << 8 * width - 1)
-        yield number.to_bytes(sqlite_width, "big")
-        yield from (struct.pack(code, number) for code in ["<d", "<q", *["<I", ">I"] * (number < 1 << 32)])
-        if number >= 1 << 31:  # pickle gives it as many bytes as it needs
-            yield bytes([0x8A, size := number.bit_length() // 8 + 1]) + number.to_bytes(size, "little")
-        sevens = [number >> shift & 0x7F for shift in range(0, number.bit_length(), 7)]
-        yield bytes([*(seven | 0x80 for seven in sevens[:0:-1]), sevens[0]])  # a rowid of SQLite
-
-
 def encodings_of(value: str) -> Iterator[tuple[tuple[Letter, ...], str]]:
     for text in unicode_forms(value):
-        for codec in (*WIDE_CODECS, MIXED, *CODE_PAGES, *EAST_ASIAN_CODE_PAGES * (max(text) >= "\u2e80")):
-            if codec == MIXED and not re.search("[\x80-\xff]", text):
-                continue
-            if all(letter_of(char, codec).choices for char in sorted(set(text), reverse=True)):
+        codecs = [*WIDE_CODECS, *CODE_PAGES, *(EAST_ASIAN_CODE_PAGES if max(text) >= "\u2e80" else ())]
+        for codec in [*codecs, MIXED] if re.search("[\x80-\xff]", text) else codecs:
+            if all(letter_of(char, codec) for char in sorted(set(text), reverse=True)):
                 yield tuple(letter_of(char, codec) for char in text), codec
-    for raw in packed_forms(value):
-        yield tuple(Letter((bytes([byte]),)) for byte in raw), INTEGER
+
+
+def fold_for(letters: tuple[Letter, ...], codec: str) -> Fold:
+    if all(len(letter) == 1 or b"'" in b"".join(letter) for letter in letters):
+        return CASELESS_FOLD
+    # Without its NUL bytes, wide Latin text is narrow.
+    is_wide = codec in WIDE_CODECS and sum(len(letter[0].strip(b"\0")) == 1 for letter in letters) < 9
+    return WIDE_FOLD if is_wide else NARROW_FOLD
 
 
 @functools.cache
-def folded_letter(letter: Letter, fold: tuple[bytes, bytes]) -> tuple[bytes, ...]:
-    return tuple(sorted({choice.translate(*fold) for choice in letter.choices}, key=len))
+def folded_letter(letter: Letter, fold: Fold) -> Letter:
+    return tuple(sorted({choice.translate(*fold) for choice in letter}, key=len))
 
 
 @functools.lru_cache(64)
-def legacy_anchors(options: tuple[tuple[bytes, ...], ...]) -> set[bytes]:
+def folded_anchors(options: tuple[Letter, ...]) -> set[bytes]:
     """Many encodings of a value fold to the same."""
-    few = anchors_of(options, 2, 24)[1]
-    return few if len(min(few)) >= 14 else anchors_of(options, 16, 24)[1]
+    few = anchors_of(options, 2, ANCHOR_SIZE)[1]
+    return few if len(min(few)) >= 14 else anchors_of(options, 16, ANCHOR_SIZE)[1]
 
 
-class LegacyForm:
-    """One value in one encoding, in any mix of letter cases."""
-
-    def __init__(self, needle: int, letters: tuple[Letter, ...], codec: str, match: Match) -> None:
-        self.needle, self.letters, self.codec, self.match = needle, letters, codec, match
-        self.shortest = sum(len(letter.choices[0]) for letter in letters)
-        cased = any(len(letter.choices) > 1 and letter.repeats == 1 for letter in letters)
-        # Without its NUL bytes, wide Latin text is narrow.
-        wide = codec in WIDE_CODECS and sum(len(one.choices[0].strip(b"\0")) == 1 for one in letters) < 9
-        self.fold = CASELESS_FOLD if not cased else WIDE_FOLD if wide else NARROW_FOLD
-
-    def anchors(self) -> set[bytes]:
-        return legacy_anchors(tuple(folded_letter(letter, self.fold) for letter in self.letters[:24]))
-
-    @functools.cached_property
-    def pattern(self) -> re.Pattern[bytes]:
-        source = b""
-        for letter, same in itertools.groupby(self.letters):
-            group, count = b"(?:%s)" % b"|".join(map(re.escape, letter.choices)), len(list(same))
-            repeated = group + b"{%d,%d}" % (count, count * letter.repeats)
-            source += repeated if letter.repeats > 1 else group * count
-        return re.compile(source)
-
-    def judge(self, data: bytes, start: int, end: int) -> Match | None:
-        """A form that is short enough to turn up by chance counts only where it is not among noise."""
-        if 8 * self.shortest - sum(math.log2(len(letter.choices)) for letter in self.letters) >= CHANCE_BITS:
-            return self.match
-        before, after = data[max(0, start - 48) : start], data[end : end + 48]
-        around = before + data[start:end] + after
-        if self.codec in (*WIDE_CODECS, INTEGER) and compiled(rb"[\s -~]{32,}").fullmatch(around):
-            return None
-        if len(set(before)) <= 30 >= len(set(after)):
-            return self.match
-        if self.codec == INTEGER:  # beside a vector, perhaps: after the header of a row of SQLite
-            return MAYBE_CHANCE if compiled(rb"[\x03-\x08]\0?\x04.{0,6}\Z").search(before) else None
-        text = around.decode("utf-8" if self.codec == MIXED else self.codec, "ignore")
-        return self.match if re.fullmatch(EAST_ASIAN_TEXT, text) else None
+def texts_to_encode(form: Form) -> Iterator[tuple[str, bool]]:
+    """(text, whether it is whole). A name's longest word leads to it inflected, or in another field."""
+    text = form.spelling.text
+    if form.how == AS_GIVEN or (form.how == REORDERED and max(text) > "\xff"):  # plain text covers Latin-1
+        yield text, True
+    words = [word for word in text.split() if max(word) > "\xff"]
+    if form.how == AS_GIVEN and form.kind == NAME and words:
+        yield stem_of(max(words, key=len)), False
 
 
-class LegacyMatcher:
-    def __init__(self, texts: dict[int, str], numpy: Any) -> None:
-        self.owners: dict[tuple[bytes, bytes], dict[bytes, list[LegacyForm]]] = defaultdict(dict)
-        self.forms = [
-            LegacyForm(needle, letters, codec, Match(False, how))
-            for needle, value in texts.items()
-            for text, how in self.spellings(value)
-            for letters, codec in dict(encodings_of(text)).items()
-        ]
-        for form in self.forms:
-            for anchor in form.anchors():
-                self.owners[form.fold].setdefault(anchor, []).append(form)
-        self.sieves = {fold: Sieve.by_length(owners, numpy) for fold, owners in self.owners.items()}
+def decoded_text(data: bytes, codec: str) -> str:
+    if codec != MIXED:
+        return data.decode(codec, "replace")
+    text = data.decode("utf-8", "surrogateescape")
+    return re.sub("[\udc80-\udcff]", lambda stray: chr(ord(stray[0]) - 0xDC00), text)
 
-    @staticmethod
-    def spellings(value: str) -> list[tuple[str, str]]:
-        """Latin-1 in another order is left to the search of plain text."""
-        first, _, last = value.rpartition(" ")
-        turned = [f"{last} {first}", f"{last}, {first}"] if is_name(value) and max(value) > "\xff" else []
-        return [(value, AS_GIVEN), *((text, REORDERED) for text in turned)]
 
-    def search(self, data: bytes, found: Found) -> None:
+class Encoded(NamedTuple):
+    """A value or a word, in one encoding."""
+
+    codec: str
+    letters: bytes  # its skeleton
+    size: int
+
+
+class Decoding(NamedTuple):
+    text: bytes  # as UTF-8
+    in_noise: bool  # what was found is so short that the noise around it could have made it
+
+
+class EncodingFinder:
+    def __init__(self, forms: Iterable[Form], numpy: Any) -> None:
+        self.owners: dict[Fold, dict[bytes, set[Encoded]]] = defaultdict(lambda: defaultdict(set))
+        self.shortest, used = 40, set[Letter]()  # bytes of a whole value
+        for text, is_whole in {pair for form in forms for pair in texts_to_encode(form)}:
+            skeleton = letters_in(text)
+            for letters, codec in dict(encodings_of(text)).items():
+                size, fold = sum(len(letter[0]) for letter in letters), fold_for(letters, codec)
+                if is_whole or size >= SHORTEST_WORD:
+                    self.shortest = min(self.shortest, size if is_whole else 40)
+                    used.update(letters)
+                    for anchor in folded_anchors(
+                        tuple(folded_letter(one, fold) for one in letters[:ANCHOR_SIZE])
+                    ):
+                        self.owners[fold][anchor].add(Encoded(codec, skeleton, size))
+        self.alphabet = b"".join(choice for letter in used for choice in letter)
+        self.sieves = {
+            fold: Sieve.by_length(filter(None, owners), numpy) for fold, owners in self.owners.items()
+        }
+
+    def decodings(self, data: bytes) -> Iterator[Decoding]:
         for fold, sieves in self.sieves.items():
             folded = data.translate(*fold)
             hits = sorted((at, anchor) for sieve in sieves for anchor, at in sieve.find(folded))
-            mask = data.translate(NO_SPACING) if hits else b""
-            start = passed = 0
+            mask, start, passed = data.translate(NO_SPACING) if hits else b"", 0, 0
             for at, anchor in hits:
                 start, passed = mask.find(1, after_letters(mask, start, at - passed)), at
-                for form in (form for form in self.owners[fold][anchor] if found.get(form.needle) != EXACT):
-                    reach = form.shortest + 800 * any(letter.repeats > 1 for letter in form.letters)
-                    for match in form.pattern.finditer(data, max(0, start - reach), start + 2 * reach + 64):
-                        found.add(form.needle, form.judge(data, *match.span()))
+                for encoded in self.owners[fold][anchor]:
+                    yield from decodings_at(data, start, encoded)
 
 
-def looks_random(data: bytes) -> bool:
-    return len(data) >= 1000 and len(zlib.compress(data, 1)) > 0.9 * len(data)
+def text_around(data: bytes, at: int, reach: int, codec: str) -> str:
+    """Each side is decoded alone, so that a stray byte cannot take the first of the value."""
+    before, after = data[max(at % 4, at - reach // 4 * 4) : at], data[at : at + reach]
+    return decoded_text(before, codec) + decoded_text(after, codec)
 
 
-# ==== match/parts =================================================================================
-# A cut-off part is not an all-clear. A part that goes on as other text is somebody else.
-
-CUT_OFF = Match(True, "a telling part of the value is there, cut off or partly overwritten")
-IN_TWO = Match(True, "two parts that add up to the value are in neighbouring fields")
-FIELD_ENDS = CONTROLS + b"\t\"'"
-FLAT = bytes.maketrans(FIELD_ENDS, bytes(len(FIELD_ENDS))).lower()
-SHORT, ANCHOR = 5, 16  # bytes: a shorter anchor has to end its field, and a longer one is not needed
-TELLING, SURELY_TELLING = 8, 40  # letters: the least of half a value, and enough of any
-NEAR, NEXT_COLUMN, LINE = 8192, 64, 512  # bytes between two chunks, between two columns, and in a line
-
-# These read away from a part, so what stands before it is reversed. BINARY is a byte that is no text.
-# In a binary record a few bytes of the next header, which may look like letters, come before one.
-BINARY = rb"[\0-\x08\x0e-\x1f]"
-FIELD_END = rb"""[ \r\n]{0,3}(?:\.\.\.)?(?:["'\t]|%s)""" % BINARY
-HEADER = rb"(?:[^ ].{0,2})?%s" % BINARY
-PROSE = rb"""[^"\0-\x08\x0e-\x1f]{20}"""
-GOES_ON = rb",? +(?![\w.]+=)[\w\x80-\xff]|[.@_-]\w|[a-z]{4}"
-WENT_ON = rb" +[\w,.\x80-\xff]|[.@_-]\w"
-WITH_MIDDLE_NAME = rb"(?<![A-Za-z])(?i:%s) [A-Z\x80-\xff][A-Za-z\x80-\xff]*\.? (?i:%s)(?![a-z])"
-REDIS_FIELD = rb"\r\n\$\d+\r\n"  # in its log, this starts the next word of one command
-NEXT_RECORD = rb"[{}]|- |\A[^:=\0-\x08\x0e-\x1f]*\n[^:=\0-\x08\x0e-\x1f]*\Z"
+def decodings_at(data: bytes, at: int, encoded: Encoded) -> Iterator[Decoding]:
+    """Where a character starts is not known, so each offset is tried on a few bytes first."""
+    codec, near = encoded.codec, 2 * encoded.size + 64
+    unit = 4 if "32" in codec else 2 if codec in (*WIDE_CODECS, *EAST_ASIAN_CODE_PAGES) else 1
+    for start in range(at, max(at - unit, -1), -1):
+        if encoded.letters in letters_in(text := text_around(data, start, near, codec)):
+            is_noise = is_amid_noise(data, at, at + encoded.size) and not is_ordinary_text(text)
+            is_ascii = codec in WIDE_CODECS and compiled(ONLY_ASCII).match(data, max(0, at - 16))
+            by_chance = (is_noise and encoded.size < SURE_SIZE_IN_NOISE) or (is_ascii and encoded.size < 8)
+            wide = text_around(data, start, DECODED_REACH + 4 * near, codec)
+            yield Decoding(wide.replace("\ufffd", "\1").encode(), bool(by_chance))
+            return
 
 
-def shared_length(one: bytes, other: bytes) -> int:
-    """Of their common start."""
-    size = min(len(one), len(other))
-    difference = int.from_bytes(one[:size], "big") ^ int.from_bytes(other[:size], "big")
-    return size - (difference.bit_length() + 7) // 8
+def is_ordinary_text(text: str) -> bool:
+    """Its two ends may be cut inside a character."""
+    has_junk = compiled(rf"{BINARY}|[\ufffd\ue000-\uf8ff]").search(text[2:-2])
+    return not has_junk and len(set(map(script_of, text[2:-2])) - {"", "DIGIT", "LATIN"}) <= MOST_SCRIPTS
 
 
-class Written:
-    """A value with its own punctuation, which a part has to share."""
+# ==== match/indexes ===============================================================================
+# Word indexes: which words to look up for a value, and what it means that an index has them.
 
-    def __init__(self, form: WordForm) -> None:
-        self.needle = form.needle
-        self.text = form.plain.translate(FLAT, ACCENTS).strip(NO_LETTERS.replace(b"+", b""))
-        address = re.fullmatch(rb"(\S+)@\S+", self.text)
-        self.own = address.end(1) if address else len(self.text)  # a domain is shared by many
-
-    def anchors(self) -> Iterator[tuple[bytes, int]]:
-        """(anchor, offset). One of two parts has half of the value, and a long part has any stretch."""
-        half = (self.own + 1) // 2
-        if self.own >= 2 * SHORT:
-            yield self.text[: min(half, ANCHOR)], 0
-            # A splitter drops the space at which it cuts, and that may be the very middle.
-            start = len(self.text) - len(self.text[self.own - min(half, ANCHOR) :].lstrip(NO_LETTERS))
-            yield self.text[start : start + ANCHOR], start
-            yield from ((self.text[at : at + ANCHOR], at) for at in range(24, self.own - 24, 24))
-        elif self.own < len(self.text):
-            yield self.text[: self.own + 2], 0
-        elif (space := self.text.rfind(b" ")) > 0:
-            yield (self.text[:space] + b"\0", 0) if space >= half else (b"\0" + self.text[space + 1 :], space)
-
-    def has_middle_name(self, near: bytes) -> bool:
-        first, _, last = self.text.partition(b" ")
-        has_both = last and first in (lower := near.lower()) and last in lower  # which spares the pattern
-        return bool(has_both and re.search(WITH_MIDDLE_NAME % (re.escape(first), re.escape(last)), near))
-
-    def splits_word(self, at: int) -> bool:
-        return 0 < at < len(self.text) and len(skeleton_of(self.text[at - 1 : at + 1])) == 2
-
-    def is_telling(self, start: int, end: int) -> bool:
-        """Over half of it, and more than one word: others have the same first or last name."""
-        own = self.text[start : min(end, self.own)]
-        letters = len(skeleton_of(self.text[start:end]).decode("utf-8", "ignore"))
-        words, all_words = (re.findall(rb"[\w\x80-\xff]+", text) for text in (own, self.text[: self.own]))
-        varied = len(all_words) < 2 or sum(sorted(map(len, words))[:-1]) >= 2
-        return letters >= SURELY_TELLING or (letters >= TELLING and 2 * len(own) > self.own and varied)
+# How closely an index ties a value's words together.
+IN_ORDER, IN_ONE_ROW, ANYWHERE = "in order", "in one row", "anywhere"
+LAST_DIGITS = 8  # of a phone number, which tell it from others however it starts
+SHORTEST_STEM = 3
+MAY_BE_LEFT_OUT = 3  # letters; an index may drop so short a word, or a stop word such as "will"
+STOP_WORDS = {b"will", b"there", b"more", b"most", b"over", b"under", b"down", b"very", b"same", b"such"}
 
 
-class Part:
-    """As much of a value as stands at one place in a text."""
-
-    def __init__(self, value: Written, text: bytes, origin: int, start: int, end: int) -> None:
-        """The whole value would start at `origin`, and `start` and `end` are offsets into it."""
-        self.value, self.start, self.end = value, start, end
-        self.first, self.last = origin + start, origin + end
-        self.before, self.after = (
-            text[max(0, self.first - 32) : self.first][::-1],
-            text[self.last : self.last + 32],
-        )
-
-    def is_cut(self, at: int, beyond: bytes) -> bool:
-        """Whether its field ends on the side where the value would go on at `at`."""
-        if at in (0, len(self.value.text)):
-            return True
-        if not self.value.splits_word(at):
-            longer_number = beyond[:1].isdigit() and self.value.text[at - (at == self.end)] in b"0123456789"
-            return bool(compiled(FIELD_END if longer_number else FIELD_END + b"|" + HEADER).match(beyond))
-        # Anna is not what is left of Hanna, unless something was written over it.
-        missing = at if at == self.start else len(self.value.text) - at
-        return bool(compiled(FIELD_END).match(beyond)) and (missing > 2 or beyond.count(0, 0, 4) > 1)
-
-    def stands_alone(self) -> bool:
-        return not (compiled(WENT_ON).match(self.before) or compiled(GOES_ON).match(self.after))
+def groupings(value: str, national: str) -> Iterator[str]:
+    """The ways to write a national number: whole, in the value's own groups, or as North America does."""
+    own = re.findall(r"\d+", "".join(re.findall(r"\D*".join(national) + r"\D*$", value)))
+    american = [national[:3], national[3:6], national[6:]] if len(national) == 10 else []
+    for groups in (groups for groups in (own, american) if groups[1:]):
+        yield from (gap.join(groups) for gap in " -.")
+        yield f"{groups[0]}) {'-'.join(groups[1:])}"
+    yield from ["0" + national, letters_in(value).decode()]
+    if len(national) >= 10:
+        yield national
 
 
-def adds_up(head: Part, tail: Part, text: bytes) -> Match | None:
-    """Whether two parts are one value: in two lines, two columns or two chunks of a longer text."""
-    between = text[min(head.last, tail.last) : max(head.first, tail.first)]
-    in_word = head.value.splits_word(head.end) and head.value.splits_word(tail.start)
-    if head.last < tail.first and (wrapped := compiled(rb"\W*\n([^\n]{1,120})").fullmatch(between)):
-        line = text[max(0, head.first - LINE) : head.first].rpartition(b"\n")[2].rpartition(b"\x1f")[2]
-        shapes = [compiled(rb"\d").sub(b"0", part) for part in (line, wrapped[1])]
-        if shapes[0].startswith(shapes[1]):  # both lines have the same prefix, such as a time
-            return Match(False, RESPACED)
-    between = compiled(REDIS_FIELD).sub(b"\t", between)
-    columns = len(between) <= NEXT_COLUMN and not in_word and not compiled(NEXT_RECORD).search(between)
-    if columns and head.stands_alone() and tail.stands_alone():
-        return IN_TWO
-    ends = compiled(FIELD_END + b"|" + HEADER).match(head.after) and compiled(PROSE).match(head.before)
-    starts = compiled(rb"%s|[^ ]?%s%s" % (FIELD_END, BINARY, b"" if in_word else rb"|\w")).match(tail.before)
-    return IN_TWO if ends and starts and not compiled(rb"[a-z]{4}").match(tail.after) else None
+def last_digit_groupings(value: str) -> Iterator[str]:
+    """The end of a phone number, in groups of any usual size."""
+    national = next((one.text for one in spellings_for(value) if one.lead and one.how not in DOUBTFUL), "")
+    digits = national[-LAST_DIGITS:]
+    for count in range(1, 4) if national else ():
+        for sizes in itertools.product(range(2, 8), repeat=count):
+            if sum(sizes) < len(digits):
+                cuts = [0, *(len(digits) - size for size in itertools.accumulate(sizes))]
+                edges = [*sorted(cuts), len(digits)]
+                yield from (gap.join(digits[a:b] for a, b in zip(edges, edges[1:])) for gap in " -")
 
 
-class PartMatcher:
-    """Finds half of a value, follows it as far as it goes, and looks at how it ends."""
+def word_spellings(value: str) -> set[str]:
+    """For an index of words, which has only its tokenizer's idea of letters."""
+    spellings = {value}
+    for one in spellings_for(value):
+        if one.how not in DOUBTFUL and not one.needs_accents and one.text.isprintable():
+            spellings.update(groupings(value, one.text) if one.lead else [one.text])
+    if not value.isascii():
+        spellings |= {unicodedata.normalize(form, value.casefold()) for form in ("NFC", "NFD", "NFKC")}
+        spellings.add(plain_of(value.encode()).translate(None, MARKS).decode())
+    return spellings
 
-    def __init__(self, forms: list[WordForm], numpy: Any) -> None:
-        self.owners: dict[bytes, list[tuple[Written, int]]] = defaultdict(list)
-        for form in forms:
-            if form.spelling.how in (AS_GIVEN, REACCENTED) and not form.plain.lstrip(b"+").isdigit():
-                value = Written(form)
-                for anchor, offset in value.anchors():
-                    self.owners[anchor].append((value, offset))
-        self.sieves = Sieve.by_length(self.owners, numpy)
 
-    def search(self, plain: bytes, found: Found) -> None:
-        text = plain
-        for accent in ACCENTS if self.sieves else ():  # quicker than `translate`, as they are few
-            text = text.replace(bytes([accent]), b"")
-        flat = text.translate(FLAT)
-        for anchor, at in (hit for sieve in self.sieves for hit in sieve.find(flat)):
-            for value, offset in self.owners[anchor]:
-                if value.needle not in found:
-                    origin, size = at - offset, len(value.text)
-                    middle = offset + 1  # an anchor may start with the end of a field
-                    start = middle - shared_length(
-                        value.text[:middle][::-1], flat[max(0, origin) : at + 1][::-1]
-                    )
-                    end = middle + shared_length(value.text[middle:], flat[at + 1 : origin + size])
-                    if end - start < size:
-                        found.add(value.needle, self.judge(Part(value, text, origin, start, end), text, flat))
+def stemmer_letters(text: str) -> bytes:
+    """The English stemmer writes Andy as andi."""
+    return letters_in(text).replace(b"y", b"i")
 
-    def judge(self, part: Part, text: bytes, flat: bytes) -> Match | None:
-        value, is_head = part.value, part.start == 0
-        if value.has_middle_name(text[max(0, part.first - NEXT_COLUMN) : part.last + NEXT_COLUMN]):
-            return Match(True, MIDDLE_NAME)
-        if compiled(rb"[ ,.]*[a-z]{4}|(?:[ ,.]+\w+){2} ").match(part.after if is_head else b""):
-            return None
-        cut = part.is_cut(part.start, part.before) and part.is_cut(part.end, part.after)
-        if cut and value.is_telling(part.start, part.end):
-            return CUT_OFF
-        if not is_head and part.end < len(value.text):
-            return None
-        rest = (value.text[part.end :] if is_head else value.text[: part.start]).strip(NO_LETTERS)
-        start = value.text.rfind(rest) if is_head else value.text.find(rest)
-        low = max(0, part.first - NEAR)
-        for at in positions(flat[low : part.last + NEAR], rest) if rest else ():
-            other = Part(value, text, low + at - start, start, start + len(rest))
-            if match := adds_up(part, other, text) if is_head else adds_up(other, part, text):
-                return match
-        return None
+
+def stems_of(word: bytes) -> set[bytes]:
+    """Harding may be kept as hard, and Waring as ware."""
+    shortest = max(SHORTEST_STEM, len(word) // 2) if word.isalpha() else len(word)
+    return {word, *(word[:size] + ending for size in range(shortest, len(word)) for ending in (b"", b"e"))}
+
+
+class Vocabulary:
+    """Collects which words of the values an index has. It serves every index that keeps no word order."""
+
+    def __init__(self, texts: Mapping[int, str]) -> None:
+        self.spellings = [
+            (needle, {stemmer_letters(word) for word in re.findall(r"[^\W_]+", spelling)})
+            for needle, text in texts.items()
+            for spelling in word_spellings(text)
+        ]
+        self.words_of_stem: dict[bytes, set[bytes]] = defaultdict(set)
+        for word in {word for _, words in self.spellings for word in words}:
+            for stem in stems_of(word):
+                self.words_of_stem[stem].add(word)
+        self.seen: set[bytes] = set()
+
+    def add(self, terms: Iterable[str]) -> None:
+        for term in terms:
+            self.seen.update(self.words_of_stem.get(stemmer_letters(term), ()))
+
+    def needles(self, fewest: int = 2) -> set[int]:
+        """Those of which it has every word that an index would keep. One word alone is found as text."""
+
+        def is_covered(words: set[bytes]) -> bool:
+            missing = words - self.seen - STOP_WORDS
+            is_kept = (len(word) > MAY_BE_LEFT_OUT or word.isdigit() for word in missing)
+            return len(words) >= fewest and 2 * len(words & self.seen) >= len(words) and not any(is_kept)
+
+        return {needle for needle, words in self.spellings if is_covered(words)}
+
+
+def has_an_ending_in_the_index(found: Candidate) -> bool:
+    last = words_in(found.stored)[-1]
+    return (
+        is_in_a_longer_term(found)
+        and found.is_name
+        and not found.joined_before
+        and is_inflected(last + found.after, last)
+    )
+
+
+def is_in_a_longer_term(found: Candidate) -> bool:
+    if found.is_number:
+        return found.after[:1].isdigit() or (found.before[-1:] in set("123456789") and found.form.kind == ID)
+    return not found.form.is_any_text and (found.joined_before or found.joined_after)
+
+
+def is_tied_together(found: Candidate) -> bool:
+    """One row may name two people, so a name needs its words in order."""
+    is_request_for_a_name = found.is_name and not found.form.is_any_text and " " in found.form.text
+    return found.order == IN_ORDER or (found.order == IN_ONE_ROW and not is_request_for_a_name)
+
+
+# ==== match/numbers ===============================================================================
+# Phone numbers and ids: tell them from the many other numbers in a store.
+
+SHORT_NUMBER = 8  # digits; so few are also a size, a time or a counter
+PERSON_KEY = "(?i)user|customer|client|member|account|contact|person|owner|subject|phone|author|sender|uid"
+MEASURE_KEY = (
+    "(?i)size|bytes|length|count|tokens|total|amount|price|duration|elapsed|latency|offset|seq|time|version"
+    r"|(?<![a-z])(?:ms|us|ns|pid|port|line|row|pos|start|end)(?![a-z])"
+)
+INTEGER_SIGN = "#"  # a parsed record writes an integer as key=#481516
+
+
+def without_lead(found: Candidate) -> str:
+    """What stands before a national number, without the country code and zero that belong to it."""
+    before = found.before[-24:]
+    if not found.form.spelling.lead:
+        return before
+    rest = compiled(rf"(?:{found.form.spelling.lead})?[ ().-]*0?[ ()]*\Z").sub("", before, 1)
+    return rest if rest == before or before[len(rest)].isdigit() else rest + " "
+
+
+def is_own_wording(found: Candidate) -> bool:
+    return found.typed == found.form.typed and found.form.how != RENUMBERED and not found.form.spelling.lead
+
+
+def is_in_a_decimal(found: Candidate) -> bool:
+    if not found.is_number or (is_own_wording(found) and not found.stored.isdigit()):
+        return False
+    if found.follows(r"(?<![\w.])\d{1,3}\.\d*|:\d\d,") or (
+        found.stored.isdigit() and found.follows(r"\d{9}\.")
+    ):
+        return not found.follows(r"\+\d{1,3}\.") and not (found.holds(r"\..*\.") and found.follows(r"\d\."))
+    return found.holds(r"\A\d+\.\d+\Z") or (found.stored.isdigit() and found.precedes(r"\.0*[1-9]"))
+
+
+def is_several_numbers(found: Candidate) -> bool:
+    """A list or a row has other separators than a phone number, and a short id has none."""
+    if found.form.kind not in (ID, EMAIL) and not found.is_number:
+        return False
+    if not found.is_number:
+        same_digits = re.findall(r"\d+", found.stored) == re.findall(r"\d+", found.form.text)
+        return bool(re.search(r"[\x1f,;|]", found.gaps)) if same_digits else found.form.letters < 12
+    if len(found.form.skeleton) < SHORT_NUMBER and not found.stored.isdigit() and not is_own_wording(found):
+        return not found.holds(r"\A\d{1,3}(?:[ ,.-]\d{3})+\Z") or found.precedes(r"\w") or "," in found.gaps
+    return bool(re.search(r'[\x1e\x1f,;:"]', found.gaps))
+
+
+def is_of_another_country(found: Candidate) -> bool:
+    return bool(found.form.spelling.lead and re.search(r"\+\d{1,3}\Z", without_lead(found).rstrip()))
+
+
+def is_in_a_longer_number(found: Candidate) -> bool:
+    if not found.is_number or (
+        found.form.is_any_text and is_own_wording(found) and not found.stored.isdigit()
+    ):
+        return False
+    if not without_lead(found).rstrip("0")[-1:].isdigit() and not found.after[:1].isdigit():
+        return False
+    # In a binary record or a column of strings, the next field follows without a gap.
+    around = found.before[-40:] + found.stored + found.after[:40]
+    may_touch = not found.has_edges and compiled(rf"{BINARY}|[\d+]{{32}}").search(around)
+    return not (may_touch and (is_own_wording(found) or not found.stored.isdigit() or found.follows(r"\+")))
+
+
+def is_in_a_hash(found: Candidate) -> bool:
+    """Or in a UUID, or in base64."""
+    if not found.is_number or (found.form.is_any_text and found.is_as_given):
+        return False
+    left, right = re.split(r"[^\w-]", found.before)[-1], re.split(r"[^\w-]", found.after)[0]
+    token = left + found.stored + right
+    if re.search(r"(?i)[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}", token) and not re.search("[g-z_]", token):
+        return True
+    touches = left[-1:].isalpha() or right[:1].isalpha()
+    is_random = re.fullmatch(r"(?i)[\da-f]{12,}", token) or len(re.findall(r"\d+", token)) > 3
+    return found.has_edges and touches and found.stored.isdigit() and bool(is_random)
+
+
+def is_short_number(found: Candidate) -> bool:
+    return found.is_number and len(found.form.skeleton) <= SHORT_NUMBER
+
+
+def is_a_measure(found: Candidate) -> bool:
+    if not is_short_number(found) or (found.form.is_any_text and not found.follows("=" + INTEGER_SIGN)):
+        return False
+    key = key_before(found.before).split(" ")[-1]
+    has_unit = found.precedes(r" ?(?:[mnu]?s|[kKMG]?i?B|bytes|tokens)\b")
+    return has_unit or bool(compiled(MEASURE_KEY).search(key) and not compiled(PERSON_KEY).search(key))
+
+
+def is_an_unnamed_integer(found: Candidate) -> bool:
+    is_integer = is_short_number(found) and found.follows("=" + INTEGER_SIGN)
+    return is_integer and not compiled(PERSON_KEY).search(key_before(found.before))
+
+
+def is_a_regrouped_id(found: Candidate) -> bool:
+    """CUST481516, 481 516 or "user": 41."""
+    if found.form.kind != ID:
+        return False
+    if not found.is_number:
+        return len(found.gaps) > 1 and found.form.letters < 12
+    has_prefix = found.joined_before and not found.before[-1].isdigit() and not found.joined_after
+    return has_prefix or (is_short_number(found) and not found.stored.isdigit() and not is_own_wording(found))
+
+
+# ==== match/words =================================================================================
+# Whether a value's letters stand as words of their own, in one record.
+
+LONG_ENOUGH, TOO_FEW = 12, 8  # so many letters never line up by chance, and fewer than these often do
+RECORD_END = r"\x1e|[}\])]\s*,?\s*[{\[(]\s*[\"'\w]|[}\])]\s*,?\s*[{\[(]\s*\Z"  # as in "},{" or "),("
+ODD_CASE = r"[A-Z]{2}[a-z]|[a-z][A-Z](?![a-z])"  # as in ANn
+BASE64_RUN = r"[A-Za-z\d+/]{40}"
+COUNTRY_DOMAIN = r"\.(?!gz|db|md|xz|py|js)[a-z]{2}(?![\w-])"  # as in example.com.br, and no file's ending
+SOFT_BREAK = r"\t+|\r?\n[ \t]"  # markup, or a folded line: either may stand inside a word
+
+
+def crosses_binary(found: Candidate) -> bool:
+    has_field_end = "\x1f" in found.stored.replace("\x1e\x1f", "")
+    return found.holds(BINARY) or found.holds(r"\W{400}") or (has_field_end and not found.has_edges)
+
+
+def lacks_its_accents(found: Candidate) -> bool:
+    stored, own = (sum(map(text.count, ACCENTS)) for text in (found.typed, found.form.typed))
+    return found.form.spelling.needs_accents and stored < own
+
+
+def is_chance(found: Candidate) -> bool:
+    """A few letters turn up in any noise, and in base64."""
+    if found.in_noise:
+        return True
+    if len(found.form.skeleton) >= TOO_FEW or found.is_number:
+        return False
+    around = found.before[-40:] + found.stored + found.after[:40]
+    is_encoded = bool(re.search(BASE64_RUN, around))
+    is_odd = found.holds(ODD_CASE) and found.stored != found.form.text
+    is_weak = is_odd or (not found.is_as_given and (is_encoded or len(found.form.skeleton) < 6))
+    return is_weak and (is_encoded or bool(re.search(BINARY, around)))
+
+
+def ends_inside_a_letter(found: Candidate) -> bool:
+    """Plain text has a Korean syllable, or a voiced kana, in pieces."""
+    return found.precedes("[\u1160-\u11ff\u3099\u309a]")
+
+
+def is_the_very_string(found: Candidate) -> bool:
+    return found.form.is_any_text and found.is_as_given
+
+
+def spans_two_records(found: Candidate) -> bool:
+    """Two rows of a table have separators around them, where a wrapped line has spaces."""
+    in_two_rows = "\n" in found.gaps and found.follows(r'\w"?[,;\t|]"?') and found.precedes(r'"?[,;\t|]"?\w')
+    return (in_two_rows or found.holds(RECORD_END)) and not is_in_pieces(found)
+
+
+def is_in_pieces(found: Candidate) -> bool:
+    """As a streamed reply is, with a record for each token."""
+    pieces = len(re.findall(RECORD_END, found.stored))
+    is_cut_in_a_word = pieces > 0 and len(words_in(found.stored)) > len(words_in(found.form.text))
+    return is_cut_in_a_word and not (found.joined_before or found.joined_after or found.is_number)
+
+
+def is_long_string(found: Candidate) -> bool:
+    is_parted_alike = found.form.letters >= TOO_FEW and " " in found.form.text and has_own_word_breaks(found)
+    is_long = found.form.letters >= LONG_ENOUGH or is_parted_alike
+    return found.form.is_any_text and is_long and found.form.how not in DOUBTFUL
+
+
+def is_in_a_longer_word(found: Candidate) -> bool:
+    if not found.has_edges or (found.is_number and found.form.kind != ID):
+        return False
+    has_zeros = found.is_number and found.follows("0")  # which the rule on longer numbers allowed
+    return (found.joined_before and not has_zeros) or found.joined_after
+
+
+def is_another_mailbox(found: Candidate) -> bool:
+    if found.form.kind != EMAIL or not found.has_edges or "@" not in found.stored:
+        return False
+    return found.follows(r"[A-Za-z\d]\.") or found.precedes(COUNTRY_DOMAIN) or found.precedes(r"-\w+\.\w")
+
+
+def may_be_another_mailbox(found: Candidate) -> bool:
+    """j_smith@ may be another person than smith@, and user_smith@ a key for the same."""
+    if found.form.kind == ID and found.form.skeleton.isalpha() and not found.form.is_any_text:
+        return found.has_edges and found.follows(r"(?<![A-Za-z\d])[A-Za-z][._-]")
+    if found.form.kind != EMAIL or "@" not in found.stored:
+        return False
+    if (
+        found.has_edges
+        and found.follows(r"[A-Za-z\d][_-]")
+        and not found.follows(r"(?i:user|mail|to|from|id)[_-]")
+    ):
+        return True
+    stored, own = (re.sub(SOFT_BREAK, "", text).lower() for text in (found.stored, found.form.text))
+    return (
+        " " not in stored
+        and not re.search(r"[\r\n]", stored)
+        and re.findall(WORD, stored) != re.findall(WORD, own)
+    )
+
+
+def word_lengths(text: str) -> list[int]:
+    return list(map(len, words_in(re.sub("(?<=[a-z])(?=[A-Z])", " ", text))))
+
+
+def has_own_word_breaks(found: Candidate) -> bool:
+    own = word_lengths(found.form.text)
+    return own in (word_lengths(found.stored), word_lengths(re.sub(SOFT_BREAK, "", found.stored)))
+
+
+def are_other_words(found: Candidate) -> bool:
+    """Few letters, parted elsewhere than the value is; or, without edges, run together inside others."""
+    if found.is_number or found.form.letters >= LONG_ENOUGH or is_unspaced(found.stored) or found.is_as_given:
+        return False
+    if has_own_word_breaks(found) and word_lengths(found.form.text)[1:]:
+        return False
+    is_joined = found.joined_before or found.joined_after
+    if len(words_in(found.stored)) > 1:
+        return found.form.letters < TOO_FEW or is_joined
+    return is_joined and found.form.letters < TOO_FEW
+
+
+def is_run_together(found: Candidate) -> bool:
+    """Tom Berg as tomberg, which may also be a word of its own."""
+    if found.is_number or is_unspaced(found.stored) or found.form.letters >= LONG_ENOUGH or found.is_as_given:
+        return False
+    if has_own_word_breaks(found):
+        return False
+    is_joined = found.joined_before or found.joined_after
+    return is_joined or (len(found.form.skeleton) < TOO_FEW and not found.stored.istitle())
+
+
+def is_only_a_piece(found: Candidate) -> bool:
+    return found.form.how in DOUBTFUL
+
+
+def stands_as_whole_words(found: Candidate) -> bool:
+    return found.has_edges
+
+
+def has_unknown_neighbours(found: Candidate) -> bool:
+    return not found.has_edges
+
+
+# ==== match/judge =================================================================================
+# The one judge of every candidate: the first rule that applies gives the answer.
+#
+# To add a rule, write a function that says whether it applies to a `Candidate`, and give it a row in
+# `RULES` above the rows that it has to overrule. The tests run each row's example through the finders,
+# and fail unless that row decides it.
+
+THE_VALUE, SOMEBODY_ELSE, DOUBTED = "the value", "somebody else", "in doubt"
+
+
+class Rule(NamedTuple):
+    applies: Callable[[Candidate], bool]  # its name is the rule's
+    answer: str
+    reason: str  # reports show that of a doubt
+    value: str  # an example, sought as a request has it. With * in front, as --value has it
+    stored: str
+
+
+# fmt: off
+RULES: dict[str, tuple[Rule, ...]] = {
+    WHOLE_VALUE: (
+        # Letters that only happen to line up.
+        Rule(crosses_binary, SOMEBODY_ELSE, "binary bytes stand between its letters",
+             "Dora Velikan", "Do\3ra Velikan"),
+        Rule(lacks_its_accents, SOMEBODY_ELSE, "only with the umlaut would it be the same name",
+             "Michael Roth", "Michal Roth"),
+        Rule(is_chance, SOMEBODY_ELSE, "a few letters among noise",
+             "Ann Lee", "\1ANn Lee\2"),
+        Rule(ends_inside_a_letter, SOMEBODY_ELSE, "its last letter goes on as another",
+             "김민주", "김민준"),
+        # Digits that belong to another number.
+        Rule(is_in_a_decimal, SOMEBODY_ELSE, "a fraction, as of a vector or a second",
+             "481516", "at 12:03:04.481516"),
+        Rule(is_several_numbers, SOMEBODY_ELSE, "several numbers in a row",
+             "200173", "POST /events 200 173ms"),
+        Rule(is_of_another_country, SOMEBODY_ELSE, "another country code",
+             "+44 20 7946 0958", "+33 20 7946 0958"),
+        Rule(is_in_a_longer_number, SOMEBODY_ELSE, "a longer number",
+             "+49 30 205557", "+49 30 2055578"),
+        Rule(is_in_a_hash, SOMEBODY_ELSE, "digits of a hash or a UUID",
+             "481516", "0b9f6c1e-55a7-4f0e-9d3b-7a481516fa88"),
+        Rule(is_a_measure, SOMEBODY_ELSE, "a size, a time or a counter",
+             "481516", '{"total_tokens": 481516}'),
+        Rule(is_an_unnamed_integer, DOUBTED, "the number is in a column that may not be for people",
+             "481516", "ref=#481516"),
+        Rule(is_the_very_string, THE_VALUE, "--value finds a string wherever it stands",
+             "*user_41", "user_410"),
+        # Words of two people.
+        Rule(spans_two_records, SOMEBODY_ELSE, "its words are in two records",
+             "Maria Lopez", "Carlos,Lopez\nMaria,Santos"),
+        Rule(spans_two_names, SOMEBODY_ELSE, "its words are in two other names",
+             "Maria Lopez", "Carlos Lopez, Maria Santos"),
+        Rule(is_half_in_an_address, SOMEBODY_ELSE, "one of its words starts or ends an e-mail address",
+             "James Smith", "Ida,Smith,james83@example.org"),
+        Rule(goes_on_as_another_name, SOMEBODY_ELSE, "two of its words are in another name",
+             "Mary Ann Smith", "Mary Ann Jones"),
+        Rule(is_long_string, THE_VALUE, "--value finds a long string in any spelling, wherever it stands",
+             "*Ottilie Brandvold", "mailtoottiliebrandvoldnow"),
+        # Where a word ends.
+        Rule(has_grammar_attached, DOUBTED, "the name is there with a grammatical ending",
+             "Jörg Krüger", "wegen Jörg Krügers Bestellung"),
+        Rule(is_a_regrouped_id, DOUBTED, "the id is there with other punctuation, or behind a prefix",
+             "481516", "account CUST481516"),
+        Rule(is_in_a_longer_word, SOMEBODY_ELSE, "a longer word",
+             "Anna Baptiste", "Hanna Baptiste"),
+        Rule(is_longer_unspaced_name, SOMEBODY_ELSE, "a longer name",
+             "王建", '{"name": "王建华"}'),
+        Rule(is_another_mailbox, SOMEBODY_ELSE, "a longer e-mail address",
+             "j.silva@example.com", "j.silva@example.com.br"),
+        Rule(are_other_words, SOMEBODY_ELSE, "other words with the same letters",
+             "Ann Lee", "a an nle e"),
+        # Perhaps.
+        Rule(is_only_a_piece, DOUBTED, "a part of the value is there, such as the name without a middle name",
+             "Dora Maria Velikan", "to Dora Velikan"),
+        Rule(is_in_pieces, DOUBTED, "the value is there in pieces, one in each record",
+             "Dora Velikan", "Dora\x1e\x1f Veli\x1e\x1fkan"),
+        Rule(is_run_together, DOUBTED, "its letters are there as one word",
+             "Tom Berg", "tomberg@example.org"),
+        Rule(may_be_another_mailbox, DOUBTED, "the address is there with other punctuation or a prefix",
+             "j.silva@example.com", "jsilva@example.com"),
+        Rule(is_in_a_longer_name, DOUBTED, "the name is there as a part of a longer one",
+             "Maria Lopez", "Maria Lopez-Ortega"),
+        Rule(may_span_two_names, DOUBTED, "the name's words are there, perhaps in two other names",
+             "Maria Lopez", "Ana Maria;Lopez"),
+        # What is left.
+        Rule(stands_as_whole_words, THE_VALUE, "whole words",
+             "Dora Velikan", "Velikan, Dora"),
+        Rule(has_unknown_neighbours, THE_VALUE, "a neighbour may be a length byte, or another field",
+             "Anna Baptiste", "\x8channa baptiste\0"),
+    ),
+    NEAR_NAME: (
+        Rule(is_other_wording, SOMEBODY_ELSE, "other words, or another name",
+             "Daniel Roth", "to Daniela Roth"),
+    ),
+    NAME_IN_FIELDS: (
+        Rule(is_keyed_as_one_name, THE_VALUE, "the fields are a first and a last name",
+             "Dora Velikan", '{"first_name": "Dora", "id": 7, "last_name": "Velikan"}'),
+        Rule(has_another_half, SOMEBODY_ELSE, "the record has another name",
+             "James Jackson", '{"first": "James", "last": "Smith", "city": "Jackson"}'),
+    ),
+    STREET: (
+        Rule(is_another_house, SOMEBODY_ELSE, "another street or house",
+             "Ulmenweg 9, 50667 Köln", "Ulmenweg 8, 50667 Köln, floor 9"),
+        Rule(is_in_another_town, SOMEBODY_ELSE, "another town",
+             "Ulmenweg 9, 50667 Köln", "Ulmenweg 9, 10115 Berlin"),
+        Rule(has_the_whole_address, THE_VALUE, "the record has the street, the number and the postcode",
+             "14 Larkspur Lane, Dayton, OH 45402", '{"zip": "45402", "street": "14 Larkspur Ln"}'),
+    ),
+    PART: (
+        Rule(has_a_plus_tag, DOUBTED, "the address is there with a tag",
+             "dora.velikan@example.org", "dora.velikan+shop@example.org"),
+        Rule(is_not_telling, SOMEBODY_ELSE, "others have that part too",
+             "stephanie83@example.net", '{"first": "Stephanie"}'),
+        Rule(is_a_shorter_value, SOMEBODY_ELSE, "a shorter value, which nothing has cut",
+             "Daniel Peterson", '{"name": "Daniel Peters"}'),
+    ),
+    TWO_PARTS: (
+        Rule(is_wrapped_in_a_log, THE_VALUE, "a wrapped line, whose prefix is repeated",
+             "Dora Velikan", "10:00:01 INFO met Dora\n10:00:02 INFO Velikan there"),
+        Rule(is_not_cut_prose, SOMEBODY_ELSE, "short fields of two records",
+             "Maria Lopez", '{"first": "Maria"}\n{"last": "Lopez", "first": "Carlos"}'),
+    ),
+    PACKED_NUMBER: (
+        Rule(is_text_not_a_number, SOMEBODY_ELSE, "text is never read as a number",
+             "+34 943 009 081", "\0Hofgasse 89-58 in Linz"),
+        Rule(is_surely_a_number, THE_VALUE, "many bytes, or four behind the tag of a number",
+             "482139771", "\0J{\xde\xbc\x1c"),
+        Rule(is_noise, SOMEBODY_ELSE, "four bytes among noise",
+             "482139771", "{\xde\xbc\x1c" + bytes(range(200, 240)).decode("latin-1")),
+    ),
+    INDEXED_WORDS: (
+        Rule(has_an_ending_in_the_index, DOUBTED, "a word index has the name with a grammatical ending",
+             "Jörg Krüger", "Jörg Krügers"),
+        Rule(is_in_a_longer_term, SOMEBODY_ELSE, "a longer word",
+             "Anna Baptiste", "Hanna Baptiste"),
+        Rule(is_tied_together, THE_VALUE, "one row of the index has its words",
+             "Anna Baptiste", "Anna Baptiste"),
+    ),
+}
+# fmt: on
+
+# Where no rule applies, there is doubt.
+DOUBTS = {
+    WHOLE_VALUE: "something is there that may be the value",
+    NEAR_NAME: "the name is there with a middle name, or with grammatical endings",
+    NAME_IN_FIELDS: "the words of the name are fields of one record",
+    STREET: "the street and number are there, without the rest of the address",
+    PART: "a telling part of the value is there, cut off or partly overwritten",
+    TWO_PARTS: "two parts that add up to the value are in neighbouring fields",
+    PACKED_NUMBER: "four or five bytes could be the number, or chance",
+    INDEXED_WORDS: "a word index has its words, perhaps from several people",
+}
+
+
+class Match(NamedTuple):
+    """How a needle was seen."""
+
+    doubtful: bool = False
+    note: str = AS_GIVEN  # the kind of spelling, or the reason for doubt
+
+
+EXACT = Match()
+
+
+def rule_for(found: Candidate) -> Rule | None:
+    return next((rule for rule in RULES[found.shape] if rule.applies(found)), None)
+
+
+def judge(found: Candidate) -> Match | None:
+    """None for somebody else."""
+    rule = rule_for(found)
+    if not rule or rule.answer == DOUBTED:
+        return Match(True, rule.reason if rule else DOUBTS[found.shape])
+    return Match(False, spelling_of(found)) if rule.answer == THE_VALUE else None
+
+
+def spelling_of(found: Candidate) -> str:
+    """How the value differs there from the value as given."""
+    is_joined = found.joined_after or (found.joined_before and not found.follows("0"))
+    if found.shape in (WHOLE_VALUE, INDEXED_WORDS) and is_joined and found.form.kind != PHONE_NUMBER:
+        return INSIDE_WORD
+    if found.shape == STREET:
+        return BY_STREET
+    if found.shape in (PACKED_NUMBER, INDEXED_WORDS):
+        return AS_GIVEN
+    if found.form.how != AS_GIVEN or found.typed == found.form.typed:
+        return found.form.how
+    is_same_but_accents = found.typed.translate(None, ACCENTS) == found.form.typed.translate(None, ACCENTS)
+    return REACCENTED if is_same_but_accents else RESPACED
+
+
+class Found(dict[int, Match]):
+    """The best match of each needle."""
+
+    def __init__(self, only_probing: bool = False) -> None:
+        """When `only_probing`, it notes whether there is anything to judge, and no more."""
+        self.only_probing, self.has_leads = only_probing, False
+        self.exact: set[int] = set()
+        self.judged: set[int] = set()  # the needles that had a candidate, whatever the answer
+
+    def add(self, needle: int, match: Match | None) -> None:
+        if match:
+            known = self.get(needle, match)
+            self[needle] = min(
+                match, known, key=lambda one: (one.doubtful, one.note == INSIDE_WORD, one.note)
+            )
+        if match == EXACT:
+            self.exact.add(needle)
+
+    def judge(self, found: Candidate) -> None:
+        self.has_leads = True
+        if found.shape in (WHOLE_VALUE, STREET):
+            self.judged.add(found.form.needle)
+        if found.form.needle not in self.exact:
+            self.add(found.form.needle, judge(found))
 
 
 # ==== match/prefilter =============================================================================
 # The pass that every byte takes: where may text be? Noise is never text, whatever is sought.
 
 # Each bit of a byte's flags says whether it is in one of these sets.
-TEXT_BYTES = PRINTABLE + b"\0\1\x1b\xa0\xdf"  # with wide text, colours, and two signs of Latin-1
+TEXT_BYTES = PRINTABLE + SEPARATOR + b"\0\1\x1b\xa0\xdf"  # with wide text, colours and two Latin-1 signs
 BYTE_SETS = (
     TEXT_BYTES,
     bytes(byte for byte in range(128) if chr(byte).isalpha()),
@@ -1593,11 +3030,11 @@ BYTE_SETS = (
     b"\0",
     bytes(range(1, 256)),
 )
-WORD, MARGIN = 5, 32  # so many letters in a row are a word, and so many bytes around it are kept
+WORD_LENGTH, MARGIN = 5, 32  # so many letters in a row are a word, and so many bytes around it are kept
 BLOCK = 256  # bytes. Less is kept whole
 SURE_RUN = 12  # bytes of text that are always kept
-RARE = 1e-4  # how often noise may pass for legacy text
-NOISE_WAS_HERE = b"\x1f"
+RARE = 1e-4  # how often noise may pass for text in a code page
+NOISE_WAS_HERE = b"\1"
 
 
 def shifted(number: int, places: int) -> int:
@@ -1605,17 +3042,17 @@ def shifted(number: int, places: int) -> int:
 
 
 class Prefilter:
-    """Keeps runs of UTF-8, the surroundings of words, and runs of the values' legacy bytes.
+    """Keeps runs of UTF-8, the surroundings of words, and runs of the values' bytes in code pages.
 
     It works on all bytes at once, as one array of numpy or else as one long integer.
     """
 
-    def __init__(self, shortest: int, legacy: bytes, numpy: Any) -> None:
+    def __init__(self, shortest: int, coded: bytes, numpy: Any) -> None:
         self.shortest, self.numpy = min(shortest, SURE_RUN), numpy
-        sets = (*BYTE_SETS, TEXT_BYTES + legacy)
+        sets = (*BYTE_SETS, TEXT_BYTES + coded)
         self.flags = bytes(sum((byte in one) << bit for bit, one in enumerate(sets)) for byte in range(256))
         share = len(set(sets[-1])) / 257
-        self.legacy_run = math.ceil(math.log(RARE) / math.log(share)) if legacy else 0
+        self.coded_run = math.ceil(math.log(RARE) / math.log(share)) if coded else 0
 
     def of(self, data: bytes) -> bytes:
         """The data with one byte that is no text in place of each stretch of noise."""
@@ -1670,13 +3107,13 @@ class Prefilter:
                 bits, done = bits | shift(bits, -min(done, length - done)), min(2 * done, length)
             return bits
 
-        text, letter, lead, short, rest, empty, filled, legacy = (flags >> bit for bit in range(8))
+        text, letter, lead, short, rest, empty, filled, coded = (flags >> bit for bit in range(8))
         starts = lead & shift(rest, -1) & (short | shift(rest, -2))
         text = text | starts | rest & spread(shift(starts, 3), 3) | shift(empty, -1)  # wide Latin-1
         kept = spread(runs(text, self.shortest), self.shortest)
-        kept |= spread(shift(runs(letter, WORD), MARGIN), 2 * MARGIN + WORD)
-        if 0 < self.legacy_run < 256:
-            kept |= spread(runs(legacy, self.legacy_run), self.legacy_run)
+        kept |= spread(shift(runs(letter, WORD_LENGTH), MARGIN), 2 * MARGIN + WORD_LENGTH)
+        if 0 < self.coded_run < 256:
+            kept |= spread(runs(coded, self.coded_run), self.coded_run)
         return kept & spread(shift(filled, 7), 15) if zeros else kept
 
 
@@ -1856,70 +3293,40 @@ class VectorMatcher:
 
 
 # ==== match/matcher ===============================================================================
-# All needles against one piece of data.
+# All needles against one piece of data: decode it, have the finders propose, and the judge decide.
 
-LONG_RUN = 16  # characters of base64. Shorter runs are mostly words, so each of those is decoded once
-TO_BASE64 = bytes.maketrans(b"-_", b"+/")
-BASE64_WORDS = bytes(byte if byte in BASE64 and byte > 32 else 32 for byte in range(256))
-
-
-def texts_among(needles: Sequence[Any]) -> dict[int, str]:
-    texts = (needle.text if isinstance(needle, Value) else needle for needle in needles)
-    return {number: text for number, text in enumerate(texts) if isinstance(text, str)}
+CUT_LINE = rb'[^\0-\x1f]{0,256}[^\0- "]{0,64}'
+MORE_WORDS = b" x x "  # stands for text that goes on
 
 
-class Decoder:
-    """Finds the base64 and hex that could hide so many bytes."""
+def values_among(needles: Sequence[Any]) -> dict[int, Value]:
+    values = (Value(needle) if isinstance(needle, str) else needle for needle in needles)
+    return {number: value for number, value in enumerate(values) if isinstance(value, Value)}
 
-    def __init__(self, shortest: int, numpy: Any = None) -> None:
-        self.least, self.numpy = shortest * 4 // 3, numpy
-        self.base64_runs, self.hex_runs = Runs(BASE64, max(LONG_RUN, self.least)), Runs(HEX, shortest * 2)
 
-    def short_runs(self, text: bytes) -> list[bytes]:
-        words = text.translate(BASE64_WORDS, b"\r\n") + b" "
-        if self.numpy and len(words) > NUMPY_PAYS:  # most words are too short, and need no object each
-            data = self.numpy.frombuffer(words, "u1")
-            sizes = self.numpy.diff((data == ord(" ")).nonzero()[0], prepend=-1)  # each with its space
-            words = data[((sizes > self.least) & (sizes <= LONG_RUN)).repeat(sizes)].tobytes()
-        return [word for word in dict.fromkeys(words.split()) if self.least <= len(word) < LONG_RUN]
-
-    def decodings(self, text: bytes, decoded: set[bytes]) -> Iterator[bytes]:
-        """Decode base64 and hex at every alignment: where a run really starts is not known."""
-        runs, done = [], 0
-        for start, end in self.base64_runs.spans(text):
-            if start < done or (end - start == 36 and text[start + 8 : start + 24 : 5] == b"----"):  # a UUID
-                continue
-            end = base64_end(text, start) if b"\n" in text[start:end] else end
-            # Base64 that is broken up by escapes is whole in the view that undoes them.
-            if not (end - start < 256 and ESCAPED_BASE64.match(text, end)):
-                runs.append(text[start:end])
-                done = end
-        if self.least < LONG_RUN:
-            runs += self.short_runs(text)
-        fresh = [run for run in runs if run not in decoded]
-        decoded.update(fresh)
-        symbols = b"".join(fresh).translate(TO_BASE64, b" \t\r\n")
-        aligned = [symbols[at:] + b"A" * ((at - len(symbols)) % 4) for at in range(min(4, len(symbols)))]
-        yield from map(binascii.a2b_base64, aligned[:1])  # alone, as it may be a whole file
-        yield from filter(None, [SEPARATOR.join(map(binascii.a2b_base64, aligned[1:]))])
-        digits = b"".join(self.hex_runs.cut(symbols))
-        for shift in range(2) if digits else ():
-            yield binascii.unhexlify(digits[shift:] + b"0" * ((shift - len(digits)) % 2))
+def without_cut_ends(plain: bytes, cut: tuple[bool, bool]) -> bytes:
+    """A window of a longer text may start or end inside a word. Its neighbour has that part whole."""
+    if cut[0]:
+        plain = MORE_WORDS + compiled(CUT_LINE).sub(b"", plain, 1)
+    if cut[1]:
+        plain = plain[:-512] + compiled(CUT_LINE).sub(b"", plain[-512:][::-1], 1)[::-1] + MORE_WORDS
+    return plain
 
 
 class LiteralMatcher:
     """Looks for the very bytes of each text, as --literal asks. Needles are known by their index."""
 
-    literal, vectors, overlap = True, None, 8192
+    literal, vectors, names, overlap, needs_parsing = True, None, (), 8192, False
 
-    def __init__(self, texts: dict[int, str], numpy: Any = None) -> None:
-        self.texts, self.numpy, self.needles = texts, numpy, dict[bytes, list[int]]()
-        for needle, text in texts.items():
+    def __init__(self, values: dict[int, Value], numpy: Any = None) -> None:
+        self.values, self.numpy, self.needles = values, numpy, dict[bytes, list[int]]()
+        self.texts = {needle: value.text for needle, value in values.items()}
+        for needle, text in self.texts.items():
             self.needles.setdefault(text.encode(), []).append(needle)
         self.sieves = Sieve.by_length(self.needles, numpy)
         self.shortest, self.plain = min(map(len, self.needles), default=40), self
 
-    def search(self, data: bytes, found: Found) -> Iterator[bytes]:
+    def search(self, data: bytes, found: Found, *_: object) -> Iterator[Decoded]:
         for text in {text for sieve in self.sieves for text, _ in sieve.find(data)}:
             found.update(dict.fromkeys(self.needles[text], EXACT))
         return iter(())
@@ -1934,67 +3341,108 @@ class Matcher:
         self, needles: Sequence[str | Value | Sequence[float]], numpy: Any = None, parts: bool = True
     ) -> None:
         """`numpy` is that module, if the job is large enough. `parts` says that a cut-off part counts."""
-        self.numpy = numpy
-        self.texts = texts_among(needles)
+        self.numpy, self.values = numpy, values_among(needles)
+        self.texts = {needle: value.text for needle, value in self.values.items()}
         vectors: dict[int, Any] = {i: needle for i, needle in enumerate(needles) if i not in self.texts}
         self.vectors = VectorMatcher(vectors, numpy) if vectors else None
-        self.words, self.legacy = WordMatcher(self.texts, numpy), LegacyMatcher(self.texts, numpy)
-        forms = [form for forms in self.words.forms.values() for form in forms]
-        self.parts = PartMatcher(forms if parts else [], numpy)
-        longest = max((len(text.encode()) for text in self.texts.values()), default=0)
-        self.reach = 128 + 3 * longest
-        # A character may become a dozen bytes, and those hex.
-        self.overlap = 8192 + 48 * longest + (8192 if vectors else 0)
-        # In bytes. A code page has one for a letter, even for a sharp s.
-        sizes = [len(f.skeleton) - f.skeleton.count(b"ss") for f in forms if f.spelling.how not in DOUBTFUL]
-        sizes += [len(text.encode()) for text in self.texts.values()]
-        shortest_text = max(4, min([*sizes, self.vectors.shortest if self.vectors else 40]))
-        shortest_legacy = min((form.shortest for form in self.legacy.forms), default=40)
-        texts = (form.shortest for form in self.legacy.forms if form.codec != INTEGER)
-        integers = any(form.codec == INTEGER for form in self.legacy.forms)
-        self.shortest = min(shortest_text, *texts, 8 if integers else 40)  # none is encoded alone in less
-        used = {
-            choice for form in self.legacy.forms for letter in set(form.letters) for choice in letter.choices
-        }
-        self.prefilter = Prefilter(shortest_text, b"".join(used), numpy)
-        # Short forms get lost among noise, and the bytes of Chinese may look like escapes.
-        self.legacy_in_noise = (
-            shortest_legacy < self.prefilter.legacy_run or CASELESS_FOLD in self.legacy.sieves
-        )
-        self.decoder = Decoder(self.shortest, numpy)
+        forms = [
+            Form(needle, value, spelling)
+            for needle, value in self.values.items()
+            for spelling in dict.fromkeys(spellings_for(value.text))
+            if value.kind != POSTAL_ADDRESS or spelling.how not in DOUBTFUL  # its street is sought instead
+        ]
+        self.names = list({form.needle: None for form in forms if form.kind == NAME})
+        self.in_text = TextFinder(forms, numpy, parts)
+        self.in_encodings, self.in_integers = EncodingFinder(forms, numpy), IntegerFinder(forms, numpy)
+        self.plan_sizes([form for form in forms if form.how not in DOUBTFUL])
         self.false_escapes = false_escapes((form.spelling.text for form in forms), self.decoder.least)
+
+    def plan_sizes(self, forms: Sequence[Form]) -> None:
+        """How much or little data a value can take, in bytes."""
+        sizes = [len(text.encode()) for text in self.texts.values()]
+        self.reach = 128 + 3 * max(sizes, default=0)
+        # A character may become a dozen bytes, and those hex.
+        self.overlap = 8192 + 48 * max(sizes, default=0) + (8192 if self.vectors else 0)
+        # A code page has one byte for a letter, even for a sharp s.
+        sizes += [len(form.skeleton) - form.skeleton.count(b"ss") for form in forms]
+        as_text = max(4, min([*sizes, self.vectors.shortest if self.vectors else 40]))
+        self.shortest = min(as_text, self.in_encodings.shortest, 8 if self.in_integers.forms else 40)
+        self.prefilter = Prefilter(as_text, self.in_encodings.alphabet, self.numpy)
+        self.decoder = Decoder(self.shortest, self.numpy)
+        # Short forms get lost among noise, and the bytes of Chinese may look like escapes.
+        self.encoded_in_noise = (
+            self.in_encodings.shortest < self.prefilter.coded_run or CASELESS_FOLD in self.in_encodings.sieves
+        )
+        # A record's raw bytes do not show a short number, or a short word between binary fields.
+        self.needs_parsing = any(len(anchor) < WORD_LENGTH for anchor in self.in_text.names) or any(
+            form.skeleton.isdigit() and len(form.skeleton.lstrip(b"0")) <= SHORT_NUMBER for form in forms
+        )
 
     @functools.cached_property
     def plain(self) -> LiteralMatcher:
-        return LiteralMatcher(self.texts, self.numpy)
+        return LiteralMatcher(self.values, self.numpy)
 
-    def search(self, data: bytes, found: Found) -> Iterator[bytes]:
-        """Add matches to `found`, and yield what base64 and hex hide."""
+    def search(
+        self, data: bytes, found: Found, has_edges: bool = False, cut: tuple[bool, bool] = (False, False)
+    ) -> Iterator[Decoded]:
+        """Add matches to `found`, and yield what base64 and hex hide.
+
+        `has_edges` says that a word in the data ends where it seems to, and `cut` at which ends it goes on.
+        """
         if self.vectors:
             self.vectors.in_binary(data, found)
-        text, decoded = self.prefilter.of(data), set[bytes]()
-        if self.legacy_in_noise:
-            self.legacy.search(data, found)
-        for view, whole in views_of(text, self.reach, self.false_escapes, numpy=self.numpy):
+        is_text = has_edges and is_plain_text(data)
+        data = b"".join([b"" if cut[0] else SEPARATOR, data, b"" if cut[1] else SEPARATOR])
+        for candidate in () if is_text else self.in_integers.candidates(data):
+            found.judge(candidate)
+        text, seen = data if is_text else self.prefilter.of(data), set[bytes]()
+        if self.encoded_in_noise and not is_text:
+            self.search_encoded(data, found, has_edges)
+        for view, extent in views_of(text, self.reach, self.false_escapes, numpy=self.numpy):
             plain = plain_of(view, self.numpy)
-            self.words.search(plain, found)
-            if view is not text or not self.legacy_in_noise:
-                self.legacy.search(view, found)
-            if whole:
-                self.parts.search(plain, found)
-            if whole and self.vectors:
+            self.search_plain(
+                without_cut_ends(plain, cut) if has_edges and extent == WHOLE_TEXT else plain,
+                found,
+                has_edges,
+            )
+            if view is not text or not (is_text or self.encoded_in_noise):
+                self.search_encoded(view, found, has_edges)
+            if extent == WHOLE_TEXT and self.texts and (streamed := joined_deltas(view)):
+                self.search_plain(plain_of(streamed), found, True)
+            if extent in (WHOLE_TEXT, MADE_NARROW) and self.vectors:
                 self.vectors.in_decimals(view, found)
-            if isinstance(view, Guess):  # what it has decoded is still to be read from a true view
-                yield from map(Guess, self.decoder.decodings(view, set(decoded)))
+            if extent == PARTLY_UNDONE:  # what it has decoded is still to be read from a true view
+                yield from (
+                    one._replace(may_be_garbled=True) for one in self.decoder.decodings(view, set(seen))
+                )
             else:
-                yield from self.decoder.decodings(view, decoded)
+                yield from self.decoder.decodings(view, seen)
+
+    def search_plain(self, plain: bytes, found: Found, has_edges: bool, in_noise: bool = False) -> None:
+        if found.only_probing:
+            found.has_leads = found.has_leads or any(self.in_text.leads(skeleton_of(plain)))
+            return
+        for candidate in self.in_text.candidates(plain, has_edges, found.exact):
+            candidate.in_noise = in_noise
+            if candidate.shape == WHOLE_VALUE or not in_noise:  # noise has no fields, and no parts
+                found.judge(candidate)
+
+    def search_encoded(self, data: bytes, found: Found, has_edges: bool) -> None:
+        if self.in_encodings.sieves and not is_plain_text(data):
+            for text, in_noise in self.in_encodings.decodings(data):
+                self.search_plain(plain_of(text), found, has_edges, in_noise)
+
+    def indexed_candidate(self, needle: int, order: str, before: str, after: str) -> Candidate:
+        """A word index has a value's words. Its terms may have letters `before` and `after` the value's."""
+        form = Form(needle, self.values[needle], Spelling(self.texts[needle]))
+        return Candidate(form, INDEXED_WORDS, before, form.text.lower(), after, True, order=order)
 
 
 AnyMatcher = Union[Matcher, LiteralMatcher]
 
 
 def matcher_for(needles: Sequence[Any], literal: bool, numpy: Any = None) -> AnyMatcher:
-    return LiteralMatcher(texts_among(needles), numpy) if literal else Matcher(needles, numpy)
+    return LiteralMatcher(values_among(needles), numpy) if literal else Matcher(needles, numpy)
 
 
 # ==== formats/binary ==============================================================================
@@ -2265,6 +3713,184 @@ class Format(NamedTuple):
         )
 
 
+# ==== formats/objects =============================================================================
+# List the texts and numbers of a pickle or a msgpack object. Nothing in it is run.
+
+OPEN_OBJECT, CLOSE_OBJECT = object(), object()
+PICKLE_START = rb"\x80[\x02-\x05][\x95}\](c]"
+MSGPACK_START = (
+    rb"[\x81-\x8f][\xa1-\xbf][ -~]"  # a map
+    rb"|[\x91-\x9f][\x81-\x9f\xa2-\xbf\xc7\xc8\xd9]"  # a list
+    rb"|[\xc7\xc8\xde].{1,3}[\x90-\xbf]"  # an object, or a large map
+)
+DEEPEST_OBJECT = 100
+LONGEST_MEMO = 64  # letters of a text that is repeated where a pickle refers to it again
+# For a first byte of msgpack: how its size or number is packed, and what that is.
+MSGPACK_TYPES = {
+    **{0xC4 + n: (code, "bytes") for n, code in enumerate("BHI")},
+    **{0xC7 + n: (code, "extension") for n, code in enumerate("BHI")},
+    **{0xCA + n: (code, "number") for n, code in enumerate("fdBHIQbhiq")},
+    **{0xD9 + n: (code, "bytes") for n, code in enumerate("BHI")},
+    **{0xDC + n: (code, kind) for n, (code, kind) in enumerate(zip("HIHI", ["list", "list", "map", "map"]))},
+}
+
+
+def object_items(data: bytes) -> list[Any] | None:
+    """None unless all of the data is such an object."""
+    try:
+        if re.match(PICKLE_START, data) and b"c_codecs\nencode\n" not in data:  # which keeps bytes as text
+            return list(pickle_items(data))
+        if re.match(MSGPACK_START, data, re.S):
+            items: list[Any] = []
+            return items if read_msgpack(data, 0, items, 0) == len(data) else None
+    except Unreadable:
+        return None
+    return None
+
+
+def pickle_items(data: bytes) -> Iterator[Any]:
+    import pickletools
+
+    file = io.BytesIO(data)
+    while file.tell() < len(data):
+        memo, last = dict[int, Any](), None
+        with library_errors(ValueError):
+            for code, argument, _ in pickletools.genops(file):
+                if code.name.endswith(("MEMOIZE", "PUT")):
+                    is_short = isinstance(last, str) and len(last) <= LONGEST_MEMO
+                    memo[len(memo) if argument is None else argument] = last if is_short else None
+                    continue
+                last = memo.get(argument or 0) if code.name.endswith("GET") else argument
+                if code.name == "MARK":
+                    yield OPEN_OBJECT
+                elif pickletools.markobject in code.stack_before:
+                    yield CLOSE_OBJECT
+                elif last is not None and code.name not in ("FRAME", "PROTO"):
+                    yield last
+
+
+def msgpack_header(data: bytes, at: int) -> tuple[str, Any, int]:
+    """(kind, its size or number, the offset behind the header)."""
+    (first,) = unpack("B", data, at)
+    if first in MSGPACK_TYPES:
+        code, kind = MSGPACK_TYPES[first]
+        return kind, unpack(">" + code, data, at + 1)[0], at + 1 + struct.calcsize(code)
+    if 0xD4 <= first <= 0xD8:
+        return "extension", 1 << first - 0xD4, at + 1
+    if 0x80 <= first < 0xC0:
+        kind = "map" if first < 0x90 else "list" if first < 0xA0 else "bytes"
+        return kind, first & (31 if kind == "bytes" else 15), at + 1
+    return "number", None, at + 1
+
+
+def read_msgpack(data: bytes, at: int, items: list[Any], depth: int) -> int:
+    """Add one object to `items`, and return where it ends. LangGraph nests msgpack in its extensions."""
+    kind, size, at = msgpack_header(data, at)
+    if depth > DEEPEST_OBJECT:
+        raise Unreadable
+    if kind in ("map", "list"):
+        items.append(OPEN_OBJECT)
+        for _ in range(2 * size if kind == "map" else size):
+            at = read_msgpack(data, at, items, depth + 1)
+        items.append(CLOSE_OBJECT)
+    elif kind == "number":
+        items.append(size)
+    else:
+        start = at + (kind == "extension")
+        items.append(data[start : (at := start + size)])
+    return at
+
+
+# ==== formats/fields ==============================================================================
+# Write parsed records as text that shows where their fields end.
+
+Fields = Iterable[tuple[str, Any]]  # (column, value)
+SMALLEST_ID = 10_000  # a smaller integer is any count or row number
+SHORT_FIELD_SIZE = 128
+DEEPEST_BLOB = 16
+
+
+@functools.lru_cache(1024)
+def name_label(column: str) -> bytes:
+    """The judge asks whether a field is for a name. Other labels would part a value from its rest."""
+    return column.encode("utf-8", "replace") + b"=" if compiled(NAME_KEY).search(column) else b""
+
+
+def in_sequence(items: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    """For keys and values that take turns, as in a pickle: each item is named by the one before it."""
+    key = ""
+    for item in items:
+        yield key, item
+        is_key = isinstance(item, (str, bytes)) and len(item) <= 40
+        key = (item.decode("latin-1") if isinstance(item, bytes) else item) if is_key else ""
+        key = key if key.isidentifier() else ""
+
+
+class RecordWriter:
+    """Collects the text of records, and apart from it their binary values, whose edges are not known."""
+
+    def __init__(self) -> None:
+        self.texts: list[bytes] = []
+        self.blobs: list[bytes] = []
+        self.floats = array.array("d")
+        self.size = 0
+
+    def add(self, fields: Fields) -> None:
+        """Short fields come first, so that no other field's lines or brackets stand between them."""
+        short, long = list[bytes](), list[bytes]()
+        for column, value in fields:
+            if value is not None and (text := self.text_of(column, value, 0)):
+                (short if len(text) < SHORT_FIELD_SIZE and b"\n" not in text else long).append(text)
+        self.texts.append(record := FIELD_END.join(short + long))
+        self.size += len(record) + len(SEPARATOR)
+
+    def text_of(self, column: str, value: Any, depth: int) -> bytes:
+        if isinstance(value, str):
+            value = value.encode("utf-8", "replace")
+        if isinstance(value, (bytes, bytearray)):
+            return (
+                name_label(column) + value
+                if is_plain_text(b"." + value + b".")
+                else self.binary(bytes(value), depth)
+            )
+        if isinstance(value, float) and not (value.is_integer() and abs(value) >= SMALLEST_ID):
+            self.floats.append(value)
+            return b""
+        if isinstance(value, (int, float)):
+            is_id = SMALLEST_ID <= abs(value) < 1 << 64
+            return f"{column}={INTEGER_SIGN}{abs(int(value))}".encode("utf-8", "replace") if is_id else b""
+        if value is OPEN_OBJECT or value is CLOSE_OBJECT:
+            return b"{" if value is OPEN_OBJECT else b"}"
+        if isinstance(value, (dict, list, tuple)):
+            nested = json.dumps(value, ensure_ascii=False, default=lambda item: self.inner_text(item, depth))
+            return nested.encode("utf-8", "replace")
+        return b"" if value is None else str(value).encode("utf-8", "replace")
+
+    def inner_text(self, value: Any, depth: int) -> str:
+        return self.text_of("", value, depth).decode("utf-8", "replace")
+
+    def binary(self, data: bytes, depth: int) -> bytes:
+        if depth < DEEPEST_BLOB and (items := object_items(data)) is not None:
+            texts = (self.text_of(key, item, depth + 1) for key, item in in_sequence(items))
+            return FIELD_END.join(filter(None, texts))
+        self.blobs.append(data)
+        self.size += len(data)
+        return b""
+
+    def text(self) -> bytes:
+        return SEPARATOR.join(self.texts)
+
+    def rest(self) -> bytes:
+        return SEPARATOR.join(filter(None, [*self.blobs, self.floats.tobytes()]))
+
+
+def record_text(fields: Fields) -> bytes:
+    """One record as one piece, for `Reader.search_each`."""
+    writer = RecordWriter()
+    writer.add(fields)
+    return writer.text() + SEPARATOR + (b"\0" + rest + b"\0" + SEPARATOR if (rest := writer.rest()) else b"")
+
+
 # ==== formats/sqlite/pages ========================================================================
 # Every page image of a SQLite database, its -wal and its journal.
 #
@@ -2399,6 +4025,7 @@ Region = tuple[int, bool, Iterable[bytes]]  # (page image, is live, bytes)
 
 
 INDEX_INTERIOR, TABLE_INTERIOR, INDEX_LEAF, TABLE_LEAF = PAGE_TYPES = 2, 5, 10, 13
+INTERIOR_PAGES, DEEPEST_TREE = (INDEX_INTERIOR, TABLE_INTERIOR), 40
 PAGE_HEADER = Layout(">BHHHxI", "type first_free cells content last_child")  # a leaf's has no last field
 
 
@@ -2426,8 +4053,8 @@ def sql_name(*names: str) -> str:
     return ".".join('"{}"'.format(name.replace('"', '""')) for name in names)
 
 
-def record_values(payload: bytes) -> list[Any]:
-    """The columns of a row. Text stays bytes, and a float is None: no caller needs one."""
+def record_values(payload: bytes, codec: str = "utf-8") -> list[Any]:
+    """The columns of a row. Text stays bytes, and is made UTF-8 from `codec`."""
     at, header = varint(payload, 0)
     values: list[Any] = []
     header_end = at
@@ -2435,8 +4062,14 @@ def record_values(payload: bytes) -> list[Any]:
         serial, header = varint(payload, header)
         size = (serial - 12) // 2 if serial > 11 else (0, 1, 2, 3, 4, 6, 8, 8, 0, 0, 0, 0)[serial]
         raw, at = payload[at : at + size], at + size
-        number = int.from_bytes(raw, "big", signed=True) if 0 < serial < 7 else None
-        values.append(raw if serial > 11 else serial - 8 if serial in (8, 9) else number)
+        if serial > 11:
+            values.append(raw.decode(codec, "replace").encode() if codec != "utf-8" and serial & 1 else raw)
+        elif serial == 7:
+            values.append(unpack(">d", raw.ljust(8, b"\0"))[0])
+        elif size:
+            values.append(int.from_bytes(raw, "big", signed=True))
+        else:
+            values.append(serial - 8 if serial in (8, 9) else None)
     return values
 
 
@@ -2476,19 +4109,13 @@ class Database:
         while waiting:
             number = waiting.pop()
             image = self.pages.live(number)
-            page, start = self.pages.read(image), DATABASE_HEADER.size if number == 1 else 0
-            header = PAGE_HEADER.of(page, start)
-            if header.type not in PAGE_TYPES or seen[image >> 3] >> (image & 7) & 1:
+            if seen[image >> 3] >> (image & 7) & 1:
                 raise Unreadable("a table's pages do not form a tree")
             seen[image >> 3] |= 1 << (image & 7)
-            interior = header.type in (INDEX_INTERIOR, TABLE_INTERIOR)
-            first = start + PAGE_HEADER.size - (0 if interior else 4)
-            cells = unpack(f">{header.cells}H", page, first)
-            if cells and max(cells) + 4 * interior >= len(page):
-                raise Unreadable
-            if interior:
+            page, header, cells, end = self.page_at(image, number == 1)
+            if header.type in INTERIOR_PAGES:
                 waiting += [header.last_child, *(big_endian(page, at) for at in reversed(cells))]
-            yield image, page, header, cells, first + 2 * len(cells)
+            yield image, page, header, cells, end
 
     def cell(self, page: bytes, page_type: int, at: int) -> Cell:
         size, at = varint(page, at + 4 * (page_type == INDEX_INTERIOR))
@@ -2525,9 +4152,38 @@ class Database:
         for image, page, header, cells, _ in self.tree(root):
             for at in cells if header.type != TABLE_INTERIOR else ():
                 cell = self.cell(page, header.type, at)
-                chain = itertools.islice(self.overflow(page, cell), IN_MEMORY // self.pages.size)
-                rest = b"".join(part[4:end] for _, part, end in chain) if cell.spilled else b""
-                yield image, cell.rowid, page[cell.start : cell.end] + rest
+                yield image, cell.rowid, self.payload(page, cell)
+
+    def payload(self, page: bytes, cell: Cell) -> bytes:
+        if not cell.spilled:
+            return page[cell.start : cell.end]
+        chain = itertools.islice(self.overflow(page, cell), IN_MEMORY // self.pages.size)
+        return page[cell.start : cell.end] + b"".join(part[4:end] for _, part, end in chain)
+
+    def page_at(self, image: int, is_first: bool) -> tuple[bytes, Any, Sequence[int], int]:
+        """(page, its header, offsets of its cells, end of that list)."""
+        page, start = self.pages.read(image), DATABASE_HEADER.size if is_first else 0
+        header = PAGE_HEADER.of(page, start)
+        if header.type not in PAGE_TYPES:
+            raise Unreadable("a table's pages do not form a tree")
+        first = start + PAGE_HEADER.size - (0 if header.type in INTERIOR_PAGES else 4)
+        cells = unpack(f">{header.cells}H", page, first)
+        if cells and max(cells) + (4 if header.type in INTERIOR_PAGES else 0) >= len(page):
+            raise Unreadable
+        return page, header, cells, first + 2 * len(cells)
+
+    def row(self, root: int, rowid: int) -> list[Any]:
+        """Nothing if the table has no such row."""
+        number = root
+        for _ in range(DEEPEST_TREE):
+            page, header, cells, _ = self.page_at(self.pages.live(number), number == 1)
+            if header.type != TABLE_INTERIOR:
+                found = (self.cell(page, header.type, at) for at in cells if header.type == TABLE_LEAF)
+                cell = next((cell for cell in found if cell.rowid == rowid), None)
+                return record_values(self.payload(page, cell), self.codec) if cell else []
+            children = (big_endian(page, at) for at in cells if varint(page, at + 4)[0] >= rowid)
+            number = next(children, header.last_child)
+        raise Unreadable("a table's pages do not form a tree")
 
     def table_regions(self, root: int) -> Iterator[Region]:
         """Every byte of one table or index."""
@@ -2651,6 +4307,7 @@ class Sought(NamedTuple):
     vectors: Sequence[int] = ()
     shortest: int = 4  # bytes that any of them takes
     shortest_vector: int = 0
+    names: Sequence[int] = ()  # those of the texts that are people's names
 
 
 class Sink(ABC):
@@ -2660,7 +4317,7 @@ class Sink(ABC):
         self.sought, self.libraries = sought, libraries
         self.reading = Reading()
         self.allowance = EXPANSION_FLOOR  # decoded bytes that the current file may still yield
-        self.kept: deque[tuple[str, IO[bytes]]] = deque(maxlen=6)
+        self.kept: deque[tuple[str, IO[bytes]]] = deque(maxlen=12)
 
     @abstractmethod
     def search(self, data: bytes, place: Place) -> None:
@@ -2678,6 +4335,17 @@ class Sink(ABC):
     def nested(self, pieces: Iterable[bytes], place: Place, name: str = "", cost: int = 1024) -> None:
         """Decoded bytes that are a file in their own right. Only an archive member has a `name`."""
 
+    @abstractmethod
+    def records(self, records: Iterable[Fields], place: Place, raw: bytes | None = None) -> None:
+        """Parsed records, whose fields have known edges.
+
+        If the `raw` bytes that they are parsed from show nothing, a sink may leave them unparsed.
+        """
+
+    @abstractmethod
+    def indexed(self, needle: int, order: str, place: Place, before: str = "", after: str = "") -> None:
+        """A word index has a value's words. Its terms may have letters `before` and `after` the value's."""
+
     def small_members(self, members: Sequence[tuple[bytes, bytes]], archive: Place) -> None:
         """(name, contents) of members that follow each other. A sink may search them all at once."""
         for name, contents in members:
@@ -2690,7 +4358,7 @@ class Sink(ABC):
         if not name:
             return archive
         member = archive._replace(file=f"{archive.file}!{name.decode('utf-8', 'replace')}")
-        self.search(name_variants(name), member._replace(region=FILE_NAME))
+        self.search(name, member._replace(region=FILE_NAME))
         return member
 
     @abstractmethod
@@ -2700,6 +4368,10 @@ class Sink(ABC):
     @abstractmethod
     def cross_check(self, files: Sequence[tuple[IO[bytes], Place]]) -> None:
         """Files that were parsed together, to be searched as they are if the parser may have slipped."""
+
+    @abstractmethod
+    def search_parsed_bytes(self, pieces: Iterable[bytes], place: Place) -> None:
+        """Bytes whose records were searched already. Only a value that those never showed counts here."""
 
     def table_owners(self, db: Database) -> dict[str, str]:
         """Table -> its store; "" -> the store of the other bytes."""
@@ -2723,7 +4395,9 @@ class Sink(ABC):
         needle: int | None = None,
         install: str = "",
     ) -> None:
-        table = place.table if place.table and place.live and code in (UNKNOWN_BYTES, PICTURE) else ""
+        table = (
+            place.table if place.table and place.live and code in (UNKNOWN_BYTES, PICTURE, IN_DOUBT) else ""
+        )
         freed = place.region in (LEFTOVER, FREED_INDEX)
         self.reading.gaps.add(Gap(place.file, code, reason, format, needle, install, table, freed))
 
@@ -2766,11 +4440,6 @@ class Sink(ABC):
         finally:
             earlier.update(gap for gap in self.reading.gaps if gap.code == INTERNAL or not is_harmless(gap))
             self.reading.gaps = earlier
-
-
-def name_variants(name: bytes) -> bytes:
-    """A file name, and the same with spaces where names usually have _ . or -."""
-    return name + SEPARATOR + re.sub(b"[_.-]", b" ", name)
 
 
 # ==== formats/compressed ==========================================================================
@@ -2917,6 +4586,10 @@ def read_if_proven(name: str, sink: Sink, stream: Stream, place: Place) -> None:
         read_compressed(name, sink, stream, place)
 
 
+def looks_random(data: bytes) -> bool:
+    return len(data) >= 1000 and len(zlib.compress(data, 1)) > 0.9 * len(data)
+
+
 def check_signature(sink: Sink, stream: Stream, place: Place) -> None:
     """For a file whose name promises a signature that it does not have."""
     if looks_random(stream.peek(HEAD)):
@@ -3025,6 +4698,15 @@ def read_attachment(sink: Sink, stream: Stream, place: Place) -> None:
         sink.nested([cast(bytes, part.get_payload(decode=True) or b"")], member, member.file)
 
 
+def read_object(sink: Sink, source: Source, place: Place) -> bool:
+    """A larger one, or one that does not parse, is searched as it is."""
+    if source.file.seek(0, 2) > 4 * IN_MEMORY:
+        return False
+    data = read_at(source.file, 0, 4 * IN_MEMORY)
+    sink.records([[("", data)]], place, data)
+    return True
+
+
 def read_old_pickle(sink: Sink, stream: Stream, place: Place) -> None:
     """Before protocol 3, bytes are kept as text. The opcodes are only listed, and nothing is run."""
     with spooled(text.encode("latin-1", "replace") + SEPARATOR for text in pickled_texts(stream)) as strings:
@@ -3117,10 +4799,10 @@ def fsst_decode(pieces: Iterable[bytes], symbols: list[bytes]) -> Iterator[bytes
 
 
 # ==== formats/columnar ============================================================================
-# Lance and Parquet files, by way of their libraries.
+# Lance, Parquet and Arrow files, by way of their libraries.
 
-END_OF_ROW = "}" + SEPARATOR.decode()  # parts of a value are not joined across a brace
-SHORT_TEXT = 24  # bytes of a cell on average, with its offset
+NO_TEXT_TYPE = r"^(?:\w*list<\w+: )+(?:float|double|halffloat|u?int8)|^(?:time|date|duration)"
+NO_ROWS = "the words of the name are there, perhaps in several rows; to read rows, pip install {}"
 
 
 def batch_rows(rows: int, size: int) -> int:
@@ -3154,52 +4836,82 @@ def dictionary_page(file: IO[bytes], column: Any) -> Any:
     end = column.data_page_offset or column.dictionary_page_offset + column.total_compressed_size
     codec = "lz4_raw" if "LZ4" in column.compression else column.compression.lower()
     page = arrow.decompress(read_at(file, end - packed, packed), size, codec, asbytes=True)
-    return arrow.record_batch({"page": [page]})
+    return page
+
+
+def arrow_batches(library: Any, file: IO[bytes], path: str | None) -> Iterator[Any]:
+    table = library.open_file(file)
+    for batch in map(table.get_batch, range(table.num_record_batches)):
+        step = batch_rows(batch.num_rows, batch.nbytes)
+        yield from (batch.slice(at, step) for at in range(0, batch.num_rows, step))
 
 
 # format -> (module, package, how to read it)
 COLUMNAR_READERS = {
     "Lance": ("lance.file", "pylance", lance_batches),
     "Parquet": ("pyarrow.parquet", "pyarrow", parquet_batches),
+    "Arrow": ("pyarrow.ipc", "pyarrow", arrow_batches),
 }
-
-
-def short_texts_by_row(batch: Any) -> bytes:
-    """A first and a last name lie a whole column apart, so they are put side by side again."""
-    texts = (column for column in batch.columns if str(column.type).endswith("string"))
-    short = [column for column in texts if column.nbytes < SHORT_TEXT * len(column)]
-    if len(short) < 2:
-        return b""
-    join = optional_module("pyarrow.compute").binary_join_element_wise
-    rows = join(*(column.cast("string") for column in short), END_OF_ROW, "\t", null_handling="skip")
-    return SEPARATOR + bytes(rows.buffers()[2])
 
 
 def from_library(batches: Iterator[Any]) -> Iterator[Any]:
     with library_errors(BaseException):  # a panic in a library written in Rust is not an Exception
         for batch in batches:
-            batch.validate()
+            if not isinstance(batch, bytes):
+                batch.validate()
             yield batch
 
 
-def arrow_bytes(format: str, file: IO[bytes], path: str | None) -> Iterator[bytes]:
-    """The rows of a columnar file, uncompressed, by way of the library that knows it."""
-    module, package, batches = COLUMNAR_READERS[format]
-    library, arrow = optional_module(module), optional_module("pyarrow")
-    if not library or not arrow:
-        raise needs_package(package, f"{format} may be compressed; to read it")
-    file.seek(0)
-    for batch in from_library(batches(library, file, path)):
-        # Four bytes among such numbers could be chance, and eight cannot.
-        narrow = (column for column in batch.columns if str(column.type) in ("int32", "uint32"))
-        yield from (column.cast("int64").buffers()[1].to_pybytes() for column in narrow if len(column))
-        yield short_texts_by_row(batch)
-        step = batch_rows(batch.num_rows, batch.nbytes)
-        for at in range(0, batch.num_rows, step):
-            buffer = arrow.BufferOutputStream()
-            with arrow.ipc.new_stream(buffer, batch.schema) as writer:
-                writer.write_batch(batch.slice(at, step))
-            yield from pieces_of(arrow.BufferReader(buffer.getvalue()))
+def batch_bytes(batch: Any) -> bytes:
+    """Uncompressed, with its schema."""
+    arrow = optional_module("pyarrow")
+    buffer = arrow.BufferOutputStream()
+    with arrow.ipc.new_stream(buffer, batch.schema) as writer:
+        writer.write_batch(batch)
+    return bytes(buffer.getvalue())
+
+
+def batch_records(batch: Any) -> Iterator[Fields]:
+    """Its rows, and then as plain bytes the columns that are vectors or times, and its schema."""
+    is_packed = [bool(re.search(NO_TEXT_TYPE, str(field.type))) for field in batch.schema]
+    rows = batch.select([n for n, packed in enumerate(is_packed) if not packed])
+    with library_errors(BaseException):
+        columns = [column.to_pylist() for column in rows.columns]
+    yield from (zip(rows.schema.names, row) for row in zip(*columns))
+    yield [("", batch_bytes(batch.select([n for n, packed in enumerate(is_packed) if packed])))]
+
+
+def read_rows(sink: Sink, source: Source, place: Place, format: str) -> bool:
+    """By way of the library that knows the format. Returns whether that is there."""
+    module, _, batches = COLUMNAR_READERS[format]
+    if not (library := sink.libraries and optional_module("pyarrow") and optional_module(module)):
+        return False
+    source.file.seek(0)
+    for batch in from_library(batches(library, source.file, source.path)):
+        raw = batch if isinstance(batch, bytes) else batch_bytes(batch)
+        sink.spend(len(raw))
+        if raw is batch:
+            sink.search_parsed_bytes([raw], place)
+        else:
+            sink.records(batch_records(batch), place, raw)
+    sink.search_parsed_bytes(pieces_of(source.file), place)  # for what no row has, such as statistics
+    return True
+
+
+def read_without_rows(sink: Sink, pieces: Iterable[bytes], place: Place, format: str) -> None:
+    """In a plain file, a first and a last name lie a whole column apart."""
+    names = {needle: sink.sought.texts[needle] for needle in sink.sought.names}
+    words, own_words = Vocabulary(names), re.findall(r"\w+", " ".join(names.values()))
+    sieves = Sieve.by_length({form.encode() for word in own_words for form in (word, word.title())}, None)
+
+    def with_words(piece: bytes) -> bytes:
+        words.add({word.decode() for sieve in sieves for word, _ in sieve.find(piece)})
+        return piece
+
+    sink.search_and_open(map(with_words, pieces), place)
+    for needle in words.needles():
+        package = COLUMNAR_READERS[format][1]
+        sink.gap(place, IN_DOUBT, NO_ROWS.format(package), needle=needle, install=package)
 
 
 def is_plain_lance(file: IO[bytes]) -> bool:
@@ -3214,57 +4926,56 @@ def is_plain_lance(file: IO[bytes]) -> bool:
 
 def read_lance(sink: Sink, source: Source, place: Place) -> bool:
     """A blob column lies in the file as it is, and the library returns only where."""
-    size, is_plain = source.file.seek(0, 2), is_plain_lance(source.file)
-    if is_plain or b"lance-encoding:blob" in read_at(source.file, max(0, size - IN_MEMORY), IN_MEMORY):
+    size = source.file.seek(0, 2)
+    if is_plain_lance(source.file):
+        return read_plain_columns(sink, source, place, "Lance", size - len("LANC"))
+    if b"lance-encoding:blob" in read_at(source.file, max(0, size - IN_MEMORY), IN_MEMORY):
         sink.search_and_open(pieces_of(source.file, 0, size - len("LANC")), place)
-    return is_plain or read_columnar(sink, source, place._replace(format="Lance"))
+    return read_columnar(sink, source, place._replace(format="Lance"))
 
 
 def read_parquet(sink: Sink, source: Source, place: Place) -> bool:
     return read_columnar(sink, source, place._replace(format="Parquet"))
 
 
-def read_columnar(sink: Sink, source: Source, place: Place) -> bool:
-    file, path = source.file, source.path
-    sink.search_raw(pieces_of(file), place)
-    trouble = Unreadable(f"{place.format} may be compressed")
-    if sink.libraries:
-        try:
-            sink.search_and_open(sink.metered(arrow_bytes(place.format, file, path)), place)
+def read_arrow(sink: Sink, source: Source, place: Place) -> bool:
+    """An Arrow file is plain, but for zstd or LZ4 frames, and those are found anywhere."""
+    size = source.file.seek(0, 2)
+    if not ends_of(source.file, size)[1].endswith(b"ARROW1"):
+        raise Unreadable("it is cut off")
+    return read_plain_columns(sink, source, place, "Arrow", size)
+
+
+def read_plain_columns(sink: Sink, source: Source, place: Place, format: str, end: int) -> bool:
+    """Its bytes can be searched without the library, also where that fails on them."""
+    with suppress(Unreadable):
+        if read_rows(sink, source, place, format):
             return True
-        except Unreadable as error:
-            if error.code == OPAQUE:
-                trouble = error
-            else:
-                sink.gap(place, DAMAGED, f"{place.format}: it is damaged, or too new for the library")
-    sink.gap(place, OPAQUE, str(trouble), place.format, install=trouble.install)
-    if place.format == "Lance":
-        with sink.guard(place, "Lance"):
-            sink.search_raw(sink.metered(fsst_text(file)), place)
+    read_without_rows(sink, pieces_of(source.file, 0, end), place, format)
     return True
 
 
-def check_arrow_end(sink: Sink, source: Source, place: Place) -> None:
-    """An Arrow file is plain, but for zstd or LZ4 frames, and those are found anywhere."""
-    if not ends_of(source.file, source.file.seek(0, 2))[1].endswith(b"ARROW1"):
-        raise Unreadable("it is cut off")
+def read_columnar(sink: Sink, source: Source, place: Place) -> bool:
+    trouble = Unreadable(f"{place.format} may be compressed")
+    try:
+        if read_rows(sink, source, place, place.format):
+            return True
+        if sink.libraries:
+            trouble = needs_package(COLUMNAR_READERS[place.format][1], f"{trouble}; to read it")
+    except Unreadable:
+        sink.gap(place, DAMAGED, f"{place.format}: it is damaged, or too new for the library")
+    sink.gap(place, OPAQUE, str(trouble), place.format, install=trouble.install)
+    sink.search_raw(pieces_of(source.file), place)
+    if place.format == "Lance":
+        with sink.guard(place, "Lance"):  # its texts follow each other, so they must not pass for one
+            sink.search_raw(sink.metered(itertools.chain([b"\0"], fsst_text(source.file))), place)
+    return True
 
 
 def read_row_numbers(sink: Sink, source: Source, place: Place) -> bool:
     """The frames in a Lance deletion list hold only numbers, so they need no library."""
     sink.search_raw(pieces_of(source.file), place)
     return True
-
-
-# ==== formats/fields ==============================================================================
-# Write a parsed record as text that shows where its fields end.
-
-def record_text(fields: Iterable[tuple[str, Any]]) -> bytes:
-    """From (column, value) pairs."""
-    texts = (
-        value if isinstance(value, bytes) else str(value).encode("utf-8", "replace") for _, value in fields
-    )
-    return b"\t".join(texts) + SEPARATOR
 
 
 # ==== formats/git =================================================================================
@@ -3368,7 +5079,7 @@ def tree_names(tree: bytes) -> bytes:
     for id_size in GIT_HASHES:
         entry = re.compile(rb"[0-7]+ ([^\0]+)\0.{%d}" % id_size, re.S)
         if not entry.sub(b"", tree):
-            return name_variants(b"\n".join(entry.findall(tree)))
+            return b"\n".join(entry.findall(tree))
     return tree
 
 
@@ -3859,7 +5570,7 @@ def search_terms(sink: Sink, fst: bytes, partners: Sequence[str], place: Place) 
             install="pylance",
         )
         for needle in (needle for needle, text in spellings if came_together(fst, text)):
-            sink.hit(needle, place)
+            sink.indexed(needle, IN_ONE_ROW, place)
         return
     lacking = f"{LANCE_TERMS} lacks its other files"
     if len(partners) < 2:
@@ -3869,11 +5580,8 @@ def search_terms(sink: Sink, fst: bytes, partners: Sequence[str], place: Place) 
     for needle, text in spellings:
         words = {fst_value(fst, token.text.encode()) for token in tokenize(text)}
         if words and None not in words and set.intersection(*map(rows, words)):  # type: ignore[arg-type]
-            if len(words) > 1 or len(text.split()) == 1:
-                sink.hit(needle, place)
-            else:
-                reason = f"{LANCE_TERMS} has one of its words, and never keeps the others"
-                sink.gap(place, IN_DOUBT, reason, needle=needle)
+            has_lost_words = len(words) == 1 < len(text.split())  # as an index drops "will" and "an"
+            sink.indexed(needle, ANYWHERE if has_lost_words else IN_ONE_ROW, place)
     sink.withdraw(place, OPAQUE, lacking)
 
 
@@ -3962,6 +5670,7 @@ def read_pdf(sink: Sink, stream: Stream, place: Place) -> None:
 
 def pdf_contents(sink: Sink, pypdf: Any, file: IO[bytes], place: Place) -> Iterator[bytes]:
     """The text of the pages, then every object: metadata, form fields, notes and attachments."""
+    yield b"\0"  # so that no edges are trusted: pypdf may run two cells or lines together
     with pdf_guard(sink, place), pypdf_complaints(sink, place):
         document = pypdf.PdfReader(file)
         if document.is_encrypted and not document.decrypt(""):
@@ -4420,14 +6129,8 @@ class PgCluster:
 # Tell which values the keys of a PostgreSQL GIN index may add up to.
 
 GIN_LEAF = b"\2\0"  # a page's flags, where it has keys with their lists of rows
-SHORTEST_KEY = 3
 # An e-mail address that the server keeps as one word. It splits others, as at a plus sign.
 ONE_KEY = r"(?ai)[a-z][a-z\d]*(?:[._-][a-z][a-z\d]*)*(?:\.\d+)?@(?:[a-z][a-z\d]*[.-])*[a-z]+\.[a-z]{2,}"
-
-
-def stemmer_letters(data: bytes) -> bytes:
-    """The English stemmer writes Andy as andi."""
-    return data.lower().replace(b"y", b"i")
 
 
 class GinKeys:
@@ -4435,40 +6138,21 @@ class GinKeys:
 
     def __init__(self, texts: Mapping[int, str]) -> None:
         self.texts, self.emptied = texts, False
-        self.words = {
-            needle: {stemmer_letters(word.encode()) for word in re.findall(r"[^\W_]{3,}", text)}
-            for needle, text in texts.items()
-        }
-        # A dictionary may respell any other letter, so a word that has one is never ruled out.
-        self.unseen = {word for words in self.words.values() for word in words if word.isascii()}
-        self.words_of_stem: dict[bytes, set[bytes]] = defaultdict(set)
-        for word in self.unseen:
-            for length in range(SHORTEST_KEY, len(word) + 1):
-                for ending in (b"", b"e"):  # Harding is kept as hard, and Waring as ware
-                    self.words_of_stem[word[:length] + ending].add(word)
+        self.words = Vocabulary({n: text for n, text in texts.items() if not re.fullmatch(ONE_KEY, text)})
 
     def add(self, page: PgPage) -> None:
         if not self.texts:
             return
-        data = stemmer_letters(page.data)
-        keys = set(re.findall(rb"[a-z\d]{3,}", data))
-        for stem in keys & self.words_of_stem.keys():
-            self.unseen -= self.words_of_stem[stem]
-        starts = {key[:4] for key in keys}  # for a key with another ending than the word's
-        self.unseen -= {w for w in self.unseen if w[:4] in starts and w[: max(4, len(w) - 3)] in data}
-        if data[-2:] == GIN_LEAF:
-            self.emptied |= any(data.startswith(b"\0\0", (at & 0x7FFF) + 4) for at in page.pointers)
+        keys = re.findall(r"[^\W_]{2,}", page.data.decode("utf-8", "replace"))
+        self.words.add(
+            {part for key in keys for part in (key, key[:-1], key[:-2])}
+        )  # a row's number may follow
+        if page.data[-2:] == GIN_LEAF:
+            self.emptied |= any(page.data.startswith(b"\0\0", (at & 0x7FFF) + 4) for at in page.pointers)
 
     def matches(self, has_words: bool) -> list[int]:
         """Trigrams may add up to anything."""
-        return [needle for needle in self.texts if not has_words or self.has_most_words(needle)]
-
-    def has_most_words(self, needle: int) -> bool:
-        """Most, since an index leaves out stop words. A value that is one key is found as it is."""
-        if re.fullmatch(ONE_KEY, self.texts[needle]):
-            return False
-        words = self.words[needle]
-        return not words or 2 * len(words & self.unseen) < len(words)
+        return sorted(self.words.needles(fewest=1) if has_words else self.texts)
 
 
 # ==== formats/postgres/names ======================================================================
@@ -5235,7 +6919,7 @@ def read_snapshot(sink: Sink, stream: Stream, place: Place) -> None:
 
 
 # ==== formats/sqlite/fts5 =========================================================================
-# The postings of an FTS5 index, and the phrases that they spell.
+# The leaves of an FTS5 index, live or among leftover bytes.
 #
 # https://www.sqlite.org/fts5.html#fts5_data_structures
 
@@ -5245,45 +6929,11 @@ FTS_TOKENIZER = re.compile(r"""(?i)\btokenize\s*=\s*('(?:''|[^'])*'|"(?:""|[^"])
 FTS_NO_POSITIONS = re.compile(r"\bdetail\s*=\s*\W?(?:none|col)", re.I)
 # The record header of a row (NULL, blob): deleting it overwrites only the bytes before this.
 FTS_LEAF_ROW = re.compile(b"\x04\0[\x81-\xff][\0-\x7f]|\x03\0[\x20-\x7e]|\x05\0[\x81-\x88]..", re.S)
-SPACES = bytes.maketrans(b"\t\r\n", b"   ")
-OPEN = b"\0"  # on a term's open side: a value may start and end in the middle of a word
+# How many bytes a term shares with the one before, how many follow, and those. The first shares none.
+TERM_ENTRY = rb"(?:([\1-\x1f])|(?=.0[a-z\d]))([\1-\x1f])(?=((?:[ -@\[-~]|[\xc2-\xef][\x80-\xbf]{1,2})+))"
+FEWEST_HEADLESS_TERMS = 16
 MAIN_INDEX = ord("0")  # the first byte of a term, unless it belongs to a prefix index
 CARVED = -1  # the segment of a leaf that was found among leftover bytes
-
-
-def term_key(term: bytes) -> bytes:
-    lower = term.lower() if term.isascii() else term.decode("utf-8", "replace").lower().encode()
-    return lower.translate(SPACES)
-
-
-def indexed_spellings(text: str) -> set[str]:
-    """An index holds the text that it was given, escapes and all."""
-    from urllib.parse import quote
-
-    escaped = {json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1], quote(text, safe="")}
-    return {*word_spellings(text), text.upper(), text.replace(" ", "  "), *escaped}
-
-
-@functools.lru_cache(maxsize=8)
-def phrases_of(tokenizer: str, texts: tuple[tuple[int, str], ...]) -> set[tuple[int, Any]]:
-    """(needle, terms in order) for each text, as SQLite's own tokenizer splits it."""
-    import sqlite3
-
-    spellings = [(i, spelling) for i, text in texts for spelling in indexed_spellings(text)]
-    terms = defaultdict(list)
-    try:
-        with closing(sqlite3.connect(":memory:")) as db:
-            db.execute(f"CREATE VIRTUAL TABLE t USING fts5(x, tokenize={tokenizer})")
-            db.execute("CREATE VIRTUAL TABLE v USING fts5vocab(t, instance)")
-            rows = [(row, spelling) for row, (_, spelling) in enumerate(spellings)]
-            db.executemany("INSERT INTO t(rowid, x) VALUES (?, ?)", rows)
-            for row, term in db.execute("SELECT doc, term FROM v ORDER BY doc, offset"):
-                terms[row].append(term_key(term.encode()))
-    except sqlite3.Error:
-        raise Unreadable("this Python's SQLite lacks the tokenizer of a full-text index", OPAQUE) from None
-    for phrase in (phrase for phrase in terms.values() if len(phrase) > 1 and "trigram" not in tokenizer):
-        phrase[0], phrase[-1] = OPEN + phrase[0], phrase[-1] + OPEN
-    return {(spellings[row][0], tuple(phrase)) for row, phrase in terms.items()}
 
 
 def leaf_entries(leaf: bytes) -> list[tuple[bytes, int, int]]:
@@ -5340,9 +6990,91 @@ def merging_segments(structure: bytes) -> dict[int, int]:
     return merges
 
 
+def headless_terms(data: bytes) -> list[bytes]:
+    """The terms of a leaf whose header or footer is overwritten. Each shares a start with the one before."""
+    terms = [b"0"]
+    for match in compiled(TERM_ENTRY).finditer(data):
+        shared, size, text = ord(match[1] or b"\0"), ord(match[2]), match[3]
+        last, suffix = terms[-1], text[:size]
+        follows = shared <= len(last) and last[:shared] + suffix > last
+        if len(suffix) == size and (follows or (shared <= 1 < size)):
+            terms.append(last[:shared] + suffix)
+    return [term[1:] for term in terms] if len(terms) > FEWEST_HEADLESS_TERMS else []
+
+
+# ==== formats/sqlite/postings =====================================================================
+# The postings of an FTS5 index, and the phrases that they spell.
+
+SPACES = bytes.maketrans(b"\t\r\n", b"   ")
+OPEN = b"\0"  # on a term's open side: a value may start and end in the middle of a word
+STARTS_AT_ONCE = 100_000
+
+
+class Phrase(NamedTuple):
+    needle: int
+    terms: tuple[bytes, ...]
+    is_whole: bool  # or only the last digits of a phone number
+    is_trigrams: bool
+
+    def widened(self) -> Phrase:
+        """With the trigram that starts a letter earlier, and the one that ends a letter later."""
+        first, last = (term.decode("utf-8", "replace") for term in (self.terms[0], self.terms[-1]))
+        return self._replace(terms=(OPEN + first[:2].encode(), *self.terms, last[1:].encode() + OPEN))
+
+
+class Start(NamedTuple):
+    """Where a phrase begins."""
+
+    row: int
+    column: int
+    position: int
+    segment: tuple[str | None, int] | None
+
+
+def term_key(term: bytes) -> bytes:
+    lower = term.lower() if term.isascii() else term.decode("utf-8", "replace").lower().encode()
+    return lower.translate(SPACES)
+
+
+def indexed_spellings(text: str) -> set[str]:
+    """An index holds the text that it was given, escapes and all."""
+    from urllib.parse import quote
+
+    escaped = {json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1], quote(text, safe="")}
+    return {*word_spellings(text), text.upper(), text.replace(" ", "  "), *escaped}
+
+
+@functools.lru_cache(maxsize=8)
+def phrases_of(tokenizer: str, texts: tuple[tuple[int, str], ...]) -> set[Phrase]:
+    """Each spelling of each text, as SQLite's own tokenizer splits it."""
+    import sqlite3
+
+    spellings = [(needle, one, True) for needle, text in texts for one in indexed_spellings(text)]
+    spellings += [(needle, one, False) for needle, text in texts for one in last_digit_groupings(text)]
+    terms = defaultdict(list)
+    try:
+        with closing(sqlite3.connect(":memory:")) as db:
+            db.execute(f"CREATE VIRTUAL TABLE t USING fts5(x, tokenize={tokenizer})")
+            db.execute("CREATE VIRTUAL TABLE v USING fts5vocab(t, instance)")
+            rows = [(row, spelling) for row, (_, spelling, _) in enumerate(spellings)]
+            db.executemany("INSERT INTO t(rowid, x) VALUES (?, ?)", rows)
+            for row, term in db.execute("SELECT doc, term FROM v ORDER BY doc, offset"):
+                terms[row].append(term_key(term.encode()))
+    except sqlite3.Error:
+        raise Unreadable("this Python's SQLite lacks the tokenizer of a full-text index", OPAQUE) from None
+    is_trigrams = "trigram" in tokenizer
+    for phrase in (phrase for phrase in terms.values() if len(phrase) > 1 and not is_trigrams):
+        phrase[0], phrase[-1] = OPEN + phrase[0], phrase[-1] + OPEN
+    return {
+        Phrase(spellings[row][0], tuple(words), spellings[row][2], is_trigrams)
+        for row, words in terms.items()
+    }
+
+
 class Doclist(NamedTuple):
     """The rows that have one term, in one segment."""
 
+    name: bytes  # as it was sought
     term: bytes
     place: Place
     segment: tuple[str | None, int]
@@ -5352,42 +7084,39 @@ class Doclist(NamedTuple):
 class Postings:
     """Collects the postings of the sought terms, and finds them side by side in one row."""
 
-    def __init__(self, phrases: set[tuple[int, Any]], spool: IO[bytes]) -> None:
+    def __init__(self, phrases: Collection[Phrase], spool: IO[bytes]) -> None:
         self.phrases, self.spool = phrases, spool
-        self.doclists: dict[bytes, list[Doclist]] = {t: [] for _, terms in phrases for t in terms}
+        self.doclists: dict[bytes, list[Doclist]] = {t: [] for phrase in phrases for t in phrase.terms}
         self.unfinished: dict[tuple[Any, int], list[Doclist]] = {}
         self.sizes: Counter[bytes] = Counter()  # of each term's doclists
         self.sought_as = functools.lru_cache(1 << 16)(self.names_of)
-        self.ends = tuple(term[1:] for term in self.doclists if term.startswith(OPEN))
-        self.beginnings = tuple(term[:-1] for term in self.doclists if term.endswith(OPEN))
+        self.has_carved = False
 
     def names_of(self, term: bytes) -> list[bytes]:
         term = term_key(term)
-        names = [term] if term in self.doclists else []
-        if term.endswith(self.ends) or term.startswith(self.beginnings):
-            names += [OPEN + end for end in self.ends if term.endswith(end)]
-            names += [start + OPEN for start in self.beginnings if term.startswith(start)]
-        return names
+        ends = (name for cut in range(len(term)) for name in (OPEN + term[cut:], term[: cut + 1] + OPEN))
+        return [name for name in (term, *ends) if name in self.doclists]
 
     def add(self, place: Place, segment: int, number: int, leaf: bytes, group: int) -> bytes:
         """Take in the leaf `number` of a segment, and return its longer terms."""
         entries, whole_rowid, key = leaf_entries(leaf), big_endian(leaf, 0, 2), (place.table, segment)
         lists = self.unfinished.get((key, number), [])
+        self.has_carved |= segment == CARVED
         for term, start, end in entries:
             if term:
                 names = self.sought_as(term[1:]) if term[0] == MAIN_INDEX else []
-                lists = [Doclist(name, place, (place.table, group), []) for name in names]
+                lists = [Doclist(name, term[1:], place, (place.table, group), []) for name in names]
             elif segment == CARVED:  # which leaf this one continues is a guess, so try each
                 lists = [doclist._replace(parts=list(doclist.parts)) for doclist in lists]
             for doclist in lists:
                 if term or segment == CARVED:
-                    self.doclists[doclist.term].append(doclist)
+                    self.doclists[doclist.name].append(doclist)
                 doclist.parts.append((self.spool.seek(0, 2), end - start, whole_rowid - start))
                 self.spool.write(leaf[start:end])
-                self.sizes[doclist.term] += end - start
+                self.sizes[doclist.name] += end - start
         if lists:  # carved leaves can share a number, and guesses would multiply: keep the last few
             self.unfinished[key, number + 1] = (self.unfinished.get((key, number + 1), []) + lists)[-8:]
-        return SEPARATOR.join(term[1:] for term, _, _ in entries if len(term) > 5)
+        return SEPARATOR.join(term[1:] for term, _, _ in entries if len(term) > 5 and term[0] == MAIN_INDEX)
 
     def entries(self, doclist: Doclist, rows: Container[int] | None) -> Iterator[tuple[int, bool, bytes]]:
         """(rowid, whether the entry marks earlier ones as deleted, its positions)."""
@@ -5420,30 +7149,52 @@ class Postings:
                 position += step - 2
                 yield column, position
 
-    def starts(self, term: bytes, shift: int, pooled: bool, rows: Any) -> Iterator[tuple[Any, Place]]:
+    def starts(self, term: bytes, shift: int, pooled: bool, rows: Any) -> Iterator[tuple[Start, Doclist]]:
         """Where a phrase would start that has this term as its number `shift`."""
         for doclist in self.doclists[term]:
             segment = None if pooled else doclist.segment
             for row, _, positions in self.entries(doclist, rows):  # even if a later segment deletes it
                 for column, position in self.spots(positions):
-                    yield (row, column, position - shift, segment), doclist.place
+                    yield Start(row, column, position - shift, segment), doclist
 
-    def places_of(self, terms: Sequence[bytes], pooled: bool) -> set[Place]:
-        """Starts from the rarest term, a batch at a time, so that memory stays flat."""
-        rarest, *others = sorted(range(len(terms)), key=lambda number: self.sizes[terms[number]])
-        candidates, places = self.starts(terms[rarest], rarest, pooled, None), set()
-        while batch := list(itertools.islice(candidates, 100_000)):
+    def aligned(self, terms: Mapping[int, bytes], pooled: bool) -> Iterator[dict[Start, Place]]:
+        """`terms` are by their number in a phrase. The rarest leads, in batches to save memory."""
+        rarest, *others = sorted(terms, key=lambda number: self.sizes[terms[number]])
+        candidates = self.starts(terms[rarest], rarest, pooled, None)
+        while batch := list(itertools.islice(candidates, STARTS_AT_ONCE)):
             left = {start for start, _ in batch}
-            for i in others:
-                rows = {start[0] for start in left}
-                if rows:
-                    left = {s for s, _ in self.starts(terms[i], i, pooled, rows) if s in left}
-            places |= {place for start, place in batch if start in left}
-        return places
+            for number in others:
+                if rows := {start.row for start in left}:
+                    left &= {start for start, _ in self.starts(terms[number], number, pooled, rows)}
+            if left:
+                yield {start: doclist.place for start, doclist in batch if start in left}
 
-    def marked_places(self, terms: Sequence[bytes]) -> set[Place]:
+    def starts_of(self, phrase: Phrase) -> Iterator[dict[Start, Place]]:
+        """A row's old and new text share a rowid, so segments are pooled only as a last resort."""
+        terms, found = dict(enumerate(phrase.terms)), False
+        for pooled in (False, True) if self.has_carved else (False,):
+            for starts in () if found else self.aligned(terms, pooled):
+                found = True
+                yield starts
+
+    def letters_beyond(
+        self, name: bytes, shift: int, starts: Collection[Start], at_start: bool
+    ) -> dict[Start, str]:
+        """What the stored term has on the open side of the one that was sought."""
+        size, rows = len(name.strip(OPEN)), {start.row for start in starts}
+        terms = {
+            start: term_key(one.term)
+            for start, one in self.starts(name, shift, False, rows)
+            if start in starts
+        }
+        return {
+            start: (term[: len(term) - size] if at_start else term[size:]).decode("utf-8", "ignore")
+            for start, term in terms.items()
+        }
+
+    def marked_places(self, phrase: Phrase) -> set[Place]:
         """A delete writes each term of its row again, and in freed space that may outlast its positions."""
-        rarest, *others = sorted(terms, key=self.sizes.__getitem__)
+        rarest, *others = sorted(phrase.terms, key=self.sizes.__getitem__)
         lists = self.doclists
         rows = {row: d.place for d in lists[rarest] for row, is_mark, _ in self.entries(d, None) if is_mark}
         unordered = set[int]()  # where every term has its positions, those decide
@@ -5453,21 +7204,26 @@ class Postings:
             unordered |= rows.keys() - {row for row, _, positions in found if positions}
         return {place for row, place in rows.items() if row in unordered}
 
-    def matches(self) -> Iterator[tuple[int, Place]]:
-        carved = any(d.segment[1] == CARVED for lists in self.doclists.values() for d in lists)
-        for needle, terms in self.phrases:
-            # A row's old and new text share a rowid, so segments are pooled only as a last resort.
-            places = self.places_of(terms, False) or (carved and self.places_of(terms, True))
-            yield from ((needle, place) for place in places or self.marked_places(terms))
+    def partly_lost(self, headless: Mapping[bytes, Place]) -> Iterator[tuple[Phrase, Place]]:
+        """The phrases of which some terms are in a leaf that has lost its rows, while the others line up."""
+        lost = {name: place for term, place in headless.items() for name in self.names_of(term)}
+        for phrase in self.phrases:
+            if phrase.is_whole and not lost.keys().isdisjoint(phrase.terms):
+                others = {number: term for number, term in enumerate(phrase.terms) if term not in lost}
+                if not others or any(self.aligned(others, True)):
+                    yield phrase, next(lost[term] for term in phrase.terms if term in lost)
 
 
 # ==== formats/sqlite/rows =========================================================================
-# Rows that hold a value in another shape: a row for each word, an id as an integer, a vector as JSONB.
+# The live rows of a table as records, and the columns that spread a value over many rows.
 
 WORD_COLUMN = r"(?i)[(,]\s*\W?(?:term|(?:key)?word|token|lemma|stem)\b"
-PERSON = "(?i)user|customer|client|member|account|contact|person|owner|subject|phone"
-SHORT_ID = "[0-9]{6,8}"  # as an integer it is a few bytes, which turn up anywhere
-LONGEST_ENDING = 3  # letters that a stemmer may have taken off
+KEY_COLUMN = "(?i)(?:meta_?|attr(?:ibute)?_?|field_?)?key|attr(?:ibute)?(?:_?name)?|field(?:_?name)?|property"
+PRIMARY_KEY = r"(?i)PRIMARY\s+KEY\s*\(([^)]*)|[(,]\s*\W?(\w+)\W?\s[^,(]*PRIMARY\s+KEY(?!\s*\()"
+LONG_NUMBER = 10**SHORT_NUMBER  # no table has so many rows
+SAMPLED_ROWS = 32
+LONGEST_PARSED_ROW = IN_MEMORY // 2  # a longer one is searched as it streams by
+MOST_FRAGMENTS = 60  # bytes of a page that may lie between its cells
 # An integer or a float: its type and size, then its digits. https://www.sqlite.org/jsonb.html
 JSONB_NUMBER = b"|".join(
     b"%s[-+.0-9eE]{%d}" % (re.escape(bytes([size << 4 | type] if size < 12 else [0xC0 | type, size])), size)
@@ -5485,44 +7241,217 @@ def jsonb_numbers(data: bytes, shortest: int) -> bytes:
     return SEPARATOR.join(b", ".join(number[1 + (number[0] >= 0xC0) :] for number in one) for one in arrays)
 
 
-def short_ids_in(db: Database, table: Table, texts: Mapping[int, str]) -> Iterator[int]:
-    """The needles that are an integer in a column named for people, or the id in a table that is."""
-    sought = {needle: int(text) for needle, text in texts.items() if re.fullmatch(SHORT_ID, text)}
-    columns = [c for c in table.columns if re.search(PERSON, table.name if c.lower() == "id" else c)]
-    keys, numbers, seen = re.search(r"(?i)PRIMARY\s+KEY", table.sql), set(sought.values()), set()
-    for rowid, *cells in select(db, table.name, "rowid", *columns) if sought and columns else ():
-        seen |= numbers.intersection(rowid if cell is None and keys else cell for cell in cells)  # its alias
-    return (needle for needle, number in sought.items() if number in seen)
+class RowNames:
+    """Says what each value of a table's rows is called, and leaves out the integers that only count rows."""
+
+    def __init__(self, db: Database, table: Table) -> None:
+        columns = table.columns if table.type == "table" else []
+        declared = " ".join(map("".join, re.findall(PRIMARY_KEY, table.sql)))
+        primary = [name for name in re.findall(r"\w+", declared) if name in columns]
+        if re.search(r"(?i)\bWITHOUT\s+ROWID\b", table.sql):  # which stores its key first
+            columns = primary + [name for name in columns if name not in primary]
+        self.labels = [f"{table.name} id" if name.lower() == "id" else name for name in columns]
+        self.rowid_column = columns.index(primary[0]) if len(primary) == 1 else None
+        things = {
+            other.name.lower().rstrip("s") for other in db.tables if not re.search(PERSON_KEY, other.name)
+        }
+        self.counters = {label for label in self.labels if re.sub(r"s?[ _]?id$", "", label.lower()) in things}
+        keys = (number for number, name in enumerate(columns) if re.fullmatch(KEY_COLUMN, name))
+        self.key_column = next(keys, 0) if any("value" in name.lower() for name in columns) else 0
+
+    def fields(self, rowid: int, values: list[Any]) -> Iterator[tuple[str, Any]]:
+        key = values[self.key_column] if 0 < self.key_column < len(values) else None
+        for number, (label, value) in enumerate(
+            zip(itertools.chain(self.labels, itertools.repeat("")), values)
+        ):
+            if (
+                value is None
+                and number == self.rowid_column
+                and (rowid >= LONG_NUMBER or re.search(PERSON_KEY, label))
+            ):
+                value = rowid
+            if isinstance(key, bytes) and "value" in label.lower():
+                label = key[:40].decode("utf-8", "replace")
+            if isinstance(value, bytes) or (
+                value is not None and label and (label not in self.counters or value >= LONG_NUMBER)
+            ):
+                yield label, value
+
+    def owner_of(self, row: tuple[int, list[Any]]) -> Any:
+        """The column before the key. Where that is the rowid, each row is its own."""
+        owner = row[1][self.key_column - 1 : self.key_column]
+        return row[0] if owner == [None] else owner
+
+    def records(self, rows: Iterable[tuple[int, list[Any]]]) -> Iterator[Fields]:
+        """In a table of keys and values, the rows that follow each other for one owner are one record."""
+        if not self.key_column:
+            return itertools.starmap(self.fields, rows)
+        groups = itertools.groupby(rows, self.owner_of)
+        return ([field for row in group for field in self.fields(*row)] for _, group in groups)
 
 
-def word_columns(db: Database, table: Table) -> Iterator[int]:
-    """By its first rows: single words in lower case, of many kinds unless a column is named for them."""
-    is_named = re.search(WORD_COLUMN, table.sql)
-    for number, column in enumerate(zip(*(row for _, _, row in itertools.islice(db.rows(table.root), 32)))):
-        texts = [cell.decode(db.codec, "replace") if isinstance(cell, bytes) else "" for cell in column]
-        are_words = all(re.fullmatch(r"[\w.'@-]{1,32}", text) for text in texts)
-        are_varied = 3 * len(set(texts)) > len(texts) and any(t.isalpha() and t.islower() for t in texts)
-        if are_words and (is_named or are_varied):
-            yield number
+def rows_on(db: Database, images: Iterable[int]) -> Iterator[tuple[int, list[Any]]]:
+    """(rowid, values) for the rows of some pages. A page with bytes that no row has comes whole too."""
+    for image in images:
+        page, header, cells, _ = db.page_at(image, image == db.pages.live(1))
+        if header.type == TABLE_INTERIOR:
+            continue
+        unused = db.pages.usable - (header.content or 65536)
+        unused -= sum(end - start for start, end in db.free_blocks(page, header.first_free))
+        for at in cells:
+            cell = db.cell(page, header.type, at)
+            unused -= max(4, cell.end - at + (4 if cell.spilled else 0))
+            if cell.spilled <= LONGEST_PARSED_ROW:
+                yield cell.rowid, record_values(db.payload(page, cell), db.codec)
+        if unused > MOST_FRAGMENTS:
+            yield 0, [page[header.content : db.pages.usable]]
 
 
-def spread_over_rows(db: Database, table: Table, texts: Mapping[int, str]) -> Iterator[int]:
-    """The needles of which every word has a row, in one column. Such an index keeps no word order."""
-    for column in word_columns(db, table):
-        spelled = [
-            (n, re.findall(r"[^\W_]+", one.lower())) for n in texts for one in word_spellings(texts[n])
-        ]
-        stems = {word: stems_of(word) for _, words in spelled for word in words}
-        sought, seen = set().union(*stems.values()), set()
-        for _, _, row in db.rows(table.root):
-            if column < len(row) and isinstance(row[column], bytes):
-                seen |= sought & {*re.findall(r"[^\W_]+", row[column].decode(db.codec, "replace").lower())}
-        yield from (n for n, words in spelled if words[1:] and all(stems[word] & seen for word in words))
+def first_columns(db: Database, table: Table) -> list[Sequence[str]]:
+    rows = (row for _, _, row in itertools.islice(db.rows(table.root), SAMPLED_ROWS))
+    return [[text_of_cell(db, cell) for cell in column] for column in zip(*rows)]
 
 
-def stems_of(word: str) -> set[str]:
-    cuts = range(1, LONGEST_ENDING + 1) if word.isalpha() else ()
-    return {word, *(word[:-cut] for cut in cuts if len(word) - cut > LONGEST_ENDING + 1)}
+def text_of_cell(db: Database, cell: Any) -> str:
+    return cell[:256].decode(db.codec, "replace") if isinstance(cell, bytes) else ""
+
+
+def column_texts(db: Database, table: Table, column: int) -> Iterator[str]:
+    return (text_of_cell(db, row[column]) for _, _, row in db.rows(table.root) if column < len(row))
+
+
+def holds_words(texts: Sequence[str], table: Table) -> bool:
+    """Single words in lower case, of many kinds unless a column is named for them."""
+    are_words = all(re.fullmatch(r"[\w.'@-]{1,32}", text) for text in texts)
+    are_varied = 3 * len(set(texts)) > len(texts) and any(text.isalpha() and text.islower() for text in texts)
+    return are_words and (are_varied or bool(re.search(WORD_COLUMN, table.sql)))
+
+
+def holds_tokens(texts: Sequence[str]) -> bool:
+    """A streamed reply with a row for each token, which carries the space before its word."""
+    return 4 * sum(text.startswith(" ") and len(text) < 24 for text in texts) >= len(texts)
+
+
+# ==== formats/sqlite/fulltext =====================================================================
+# Search the FTS5 indexes of a database, and the leaves of any index among its leftover bytes.
+
+CONTENT_OPTION = r"""(?i)[(,]\s*content\s*=\s*['"`\[]?([^'"`\],)]*)"""
+
+
+class FullTextReader:
+    """An index has only terms. Where it still matches its row, the row shows what stands around a value."""
+
+    def __init__(self, sink: Sink, db: Database, spool: IO[bytes]) -> None:
+        self.sink, self.db, self.spool = sink, db, spool
+        self.indexes: dict[str, Postings] = {}  # by tokenizer
+        self.carved: dict[int, tuple[int, Place, int, int]] = {}  # number, place, offset in the spool, size
+        self.headless: dict[bytes, Place] = {}  # the terms of leaves whose rows can no longer be read
+        # By the name of a live index: the place of each of its pages, and the table that has its rows.
+        self.place_of: dict[str | None, Callable[[int], Place]] = {}
+        self.contents: dict[str | None, Table] = {}
+
+    def carve(self, data: bytes, place: Place) -> None:
+        place, leaves = place._replace(region=FREED_INDEX, table=None, kind="index"), list(carve_leaves(data))
+        for number, leaf in leaves:
+            if (key := hash((place.file, number, leaf))) not in self.carved:
+                self.carved[key] = (number, place, self.spool.seek(0, 2), len(leaf))
+                self.spool.write(leaf)
+        if not leaves:
+            self.headless.update(dict.fromkeys(headless_terms(data), place))
+
+    def index(self, tokenizer: str) -> Postings:
+        tokenizer = re.sub(r"^\W(\w+)\W$", r"\1", tokenizer)
+        if tokenizer not in self.indexes:
+            texts = tuple(self.sink.sought.texts.items())
+            self.indexes[tokenizer] = Postings(phrases_of(tokenizer, texts), self.spool)
+        return self.indexes[tokenizer]
+
+    def read_index(self, table: Table, place_of: Callable[[int], Place]) -> None:
+        if re.search("fts(5vocab|4aux|3tokenize)", table.sql, re.I):  # mere views
+            return
+        if not FTS5.search(table.sql) or FTS_NO_POSITIONS.search(table.sql):
+            raise Unreadable("only FTS5 with positions is decoded", OPAQUE)
+        tokenizer, option = FTS_TOKENIZER.search(table.sql), re.search(CONTENT_OPTION, table.sql)
+        self.place_of[table.name] = place_of
+        if (
+            content := self.db.table(option[1].strip() if option else f"{table.name}_content")
+        ) and content.root:
+            self.contents[table.name] = content
+        self.search_terms(self.fill(self.index(tokenizer[1] if tokenizer else "unicode61"), table.name))
+
+    def search_terms(self, leaves: Iterable[tuple[Place, bytes]]) -> None:
+        """A value may be a single term."""
+        for place, group in itertools.groupby(leaves, key=lambda leaf: leaf[0]):
+            self.sink.records(([("", terms)] for _, terms in group), place)
+
+    def add_carved(self) -> Iterator[tuple[Place, bytes]]:
+        for number, place, offset, size in sorted(self.carved.values(), key=lambda leaf: leaf[0]):
+            leaf = read_at(self.spool, offset, size)
+            for index in self.indexes.values():
+                terms = index.add(place, CARVED, number, leaf, CARVED)
+            yield place, terms
+
+    def fill(self, index: Postings, name: str | None) -> Iterator[tuple[Place, bytes]]:
+        """Hand it the leaves of a live index, and yield their longer terms."""
+        data, merges = expect(self.db.table(f"{name}_data"), Table), {}
+        for image, rowid, row in self.db.rows(data.root):
+            block = expect(row[-1] if row else None, bytes)
+            segment, number = rowid >> 37, rowid & (1 << 37) - 1
+            if rowid == 10:
+                merges = merging_segments(block)
+            elif 0 < segment < 1 << 16 and number < 1 << 31:  # the others hold no terms
+                place = self.place_of[name](image)
+                yield place, index.add(place, segment, number, block, merges.get(segment, segment))
+
+    def finish(self) -> None:
+        # A carved leaf may be of a dropped table. Stems match too much to be tried without need.
+        guesses = ("unicode61", "trigram") if self.place_of else ("unicode61", "trigram", "porter")
+        for tokenizer in guesses if self.carved or self.headless else ():
+            self.index(tokenizer)
+        self.search_terms(self.add_carved())
+        for index in self.indexes.values():
+            self.judge_phrases(index)
+            for phrase, place in index.partly_lost(self.headless):
+                self.sink.indexed(phrase.needle, ANYWHERE, place)
+
+    def judge_phrases(self, index: Postings) -> None:
+        rows, without_rows = defaultdict[Place, set[int]](set), list[tuple[Phrase, dict[Start, Place]]]()
+        for phrase in index.phrases:
+            for starts in index.starts_of(phrase):
+                for start, place in list(starts.items()):
+                    if self.row_shows(phrase, place, start.row):
+                        rows[starts.pop(start)].add(start.row)
+                without_rows += [(phrase, starts)] if starts else []
+            for place in index.marked_places(phrase):
+                self.sink.indexed(phrase.needle, IN_ORDER if phrase.is_whole else ANYWHERE, place)
+        for place, rowids in rows.items():
+            content = self.contents[place.table]
+            values = ((rowid, self.db.row(content.root, rowid)) for rowid in sorted(rowids))
+            self.sink.records(RowNames(self.db, content).records(values), place)
+        self.judge_without_rows(index, without_rows)
+
+    def row_shows(self, phrase: Phrase, place: Place, rowid: int) -> bool:
+        """A stemmer may have changed the last letter of a term."""
+        row = self.db.row(self.contents[place.table].root, rowid) if place.table in self.contents else []
+        letters = skeleton_of(plain_of(b" ".join(cell for cell in row if isinstance(cell, bytes))))
+        terms = (letters_in(term.decode("utf-8", "replace")) for term in phrase.terms)
+        return bool(row) and all(term[: max(3, len(term) - 1)] in letters for term in terms)
+
+    def judge_without_rows(self, index: Postings, found: Sequence[tuple[Phrase, dict[Start, Place]]]) -> None:
+        """The outer terms show what touches the value. Trigrams beside a phrase take a second reading."""
+        wider = Postings([phrase.widened() for phrase, _ in found if phrase.is_trigrams], self.spool)
+        for name in {place.table for _, starts in found for place in starts.values()}:
+            deque(self.fill(wider, name) if name and wider.phrases else (), maxlen=0)
+        for phrase, starts in found:
+            source, terms, shift = (
+                (wider, phrase.widened().terms, -1) if phrase.is_trigrams else (index, phrase.terms, 0)
+            )
+            first = source.letters_beyond(terms[0], shift, starts, at_start=True) if phrase.is_whole else {}
+            last = source.letters_beyond(terms[-1], len(terms) - 1 + shift, starts, at_start=False)
+            for place, before, after in {(p, first.get(s, ""), last.get(s, "")) for s, p in starts.items()}:
+                self.sink.indexed(
+                    phrase.needle, IN_ORDER if phrase.is_whole else ANYWHERE, place, before, after
+                )
 
 
 # ==== formats/sqlite/reader =======================================================================
@@ -5534,13 +7463,11 @@ class DatabaseReader:
     def __init__(self, sink: Sink, db: Database, places: Sequence[Place]) -> None:
         self.sink, self.db, self.places = sink, db, places
         self.batches: dict[Place, bytearray] = defaultdict(bytearray)
-        self.indexes: dict[str, Postings] = {}  # by tokenizer
-        self.carved: dict[int, tuple[int, Place, int, int]] = {}
         self.owners: dict[str, str] = {}
-        self.spool = spooled()  # for carved leaves and postings
+        self.full_text = FullTextReader(sink, db, spooled())
 
     def read(self) -> None:
-        with self.sink.excusing(self.is_gone_for_good):
+        with self.sink.excusing(self.is_gone_for_good), self.full_text.spool:
             self.read_all()
 
     def read_all(self) -> None:
@@ -5555,20 +7482,33 @@ class DatabaseReader:
         }
         for table in filter(lambda table: table.root, tables):
             with self.sink.guard(self.places[0], "SQLite"):
-                self.read_regions(self.db.table_regions(table.root), table.name, shadows.get(table.name))
+                self.read_table(table, shadows.get(table.name))
                 if table.type == "table" and table.sql and table.name not in shadows:
-                    self.read_cells(table)
-        self.read_regions(self.db.unused_regions(), None, None)
-        with self.sink.guard(self.places[0], "full-text index"), self.spool:
-            self.read_indexes(indexes if self.sink.sought.texts else [])
+                    self.read_columns(table)
+        for image, _, pieces in self.db.unused_regions():
+            self.read_leftovers(self.place(image, False, None, None), pieces)
+        for table in indexes if self.sink.sought.texts else ():
+            with self.sink.guard(self.places[0], "full-text index"):
+                place_of = functools.partial(
+                    self.place, live=True, table=f"{table.name}_data", index=table.name
+                )
+                self.full_text.read_index(table, place_of)
+        with self.sink.guard(self.places[0], "full-text index"):
+            self.full_text.finish()
         self.flush()
 
-    def read_cells(self, table: Table) -> None:
-        for needle in short_ids_in(self.db, table, self.sink.sought.texts):
-            self.sink.hit(needle, self.place(self.db.pages.live(table.root), True, table.name, None))
-        reason = "a keyword index has a row for each of its words, perhaps of several people"
-        for needle in spread_over_rows(self.db, table, self.sink.sought.texts):
-            self.sink.gap(self.places[0], IN_DOUBT, reason, needle=needle)
+    def read_columns(self, table: Table) -> None:
+        """Some tables have a row for each word, or for each token of a reply."""
+        place = self.place(self.db.pages.live(table.root), True, table.name, None)
+        for number, sample in enumerate(first_columns(self.db, table) if self.sink.sought.texts else ()):
+            texts = column_texts(self.db, table, number)
+            if holds_tokens(sample):
+                self.sink.search_raw(map(str.encode, texts), place)
+            elif holds_words(sample, table):
+                words = Vocabulary(self.sink.sought.texts)
+                words.add(word for text in texts for word in re.findall(r"[^\W_]+", text))
+                for needle in words.needles():
+                    self.sink.indexed(needle, ANYWHERE, place)
 
     def is_gone_for_good(self, gap: Gap) -> bool:
         """A half-overwritten stream was read up to its damage, and its rest is gone for good.
@@ -5585,18 +7525,51 @@ class DatabaseReader:
             return base._replace(region=INDEX, table=index, kind="index")
         return base._replace(region=LIVE_ROW if live else LEFTOVER, table=table)
 
-    def read_regions(self, regions: Iterable[Region], table: str | None, index: str | None) -> None:
-        for image, live, pieces in regions:
-            if live and index and table == f"{index}_data":  # `read_index` decodes these leaves
-                deque(pieces, maxlen=0)  # which claims their overflow pages
-                continue
-            place = self.place(image, live, table, index)
-            if not live:
-                pieces = iter(pieces)
-                start = b"".join(itertools.islice(pieces, 16))
-                self.carve(start, place)
-                pieces = self.sink.metered(itertools.chain([start], pieces))
-            self.add(place, pieces)
+    def read_table(self, table: Table, index: str | None) -> None:
+        """`index` names the full-text index that the table is a part of."""
+        names, pages, raw = RowNames(self.db, table), dict[int, None](), bytearray()
+        place = self.place(self.db.pages.live(table.root), True, table.name, None)
+        try:
+            for image, live, pieces in self.db.table_regions(table.root):
+                here = self.place(image, live, table.name, index)
+                if not live:
+                    self.read_leftovers(here, pieces)
+                elif table.name == f"{index}_data":  # the full-text reader decodes these leaves
+                    deque(pieces, maxlen=0)  # which claims their overflow pages
+                elif index:
+                    self.add(here, pieces)
+                else:
+                    if image not in pages and (len(raw) > CHUNK or here != place):
+                        self.read_rows(names, pages, raw, place)
+                    place, pages[image] = here, None
+                    self.collect(raw, iter(pieces), place)
+        finally:  # what came before any damage
+            self.read_rows(names, pages, raw, place)
+
+    def collect(self, raw: bytearray, pieces: Iterator[bytes], place: Place) -> None:
+        start = len(raw)
+        for piece in pieces:
+            raw += piece
+            if len(raw) - start > LONGEST_PARSED_ROW:
+                self.search(itertools.chain([bytes(raw[start:])], pieces), place)
+                del raw[start:]
+        raw += SEPARATOR
+
+    def read_rows(self, names: RowNames, pages: dict[int, None], raw: bytearray, place: Place) -> None:
+        """Search the rows that were collected, and start anew."""
+        data, images = bytes(raw), list(pages)
+        raw.clear()
+        pages.clear()
+        if images:
+            self.search_jsonb(data, place)
+            self.sink.records(names.records(rows_on(self.db, images)), place, data)
+
+    def read_leftovers(self, place: Place, pieces: Iterable[bytes]) -> None:
+        pieces = iter(pieces)
+        start = b"".join(itertools.islice(pieces, 16))
+        if self.sink.sought.texts:
+            self.full_text.carve(start, place)
+        self.add(place, self.sink.metered(itertools.chain([start], pieces)))
 
     def add(self, place: Place, pieces: Iterable[bytes]) -> None:
         """Small regions are searched together; a long row is streamed."""
@@ -5616,60 +7589,12 @@ class DatabaseReader:
             self.search([bytes(batch)], place)
 
     def search(self, pieces: Iterable[bytes], place: Place) -> None:
-        sought = self.sink.sought
+        self.sink.search_and_open((self.search_jsonb(piece, place) for piece in pieces), place)
 
-        def with_numbers(piece: bytes) -> bytes:
-            self.sink.search(jsonb_numbers(piece, sought.shortest_vector), place)
-            return piece
-
-        pieces = map(with_numbers, pieces) if sought.vectors else pieces
-        self.sink.search_and_open(pieces, place)
-
-    def carve(self, data: bytes, place: Place) -> None:
-        place = place._replace(region=FREED_INDEX, table=None, kind="index")
-        for number, leaf in carve_leaves(data) if self.sink.sought.texts else ():
-            if (key := hash((place.file, number, leaf))) not in self.carved:
-                self.carved[key] = (number, place, self.spool.seek(0, 2), len(leaf))
-                self.spool.write(leaf)
-
-    def index(self, tokenizer: str) -> Postings:
-        tokenizer = re.sub(r"^\W(\w+)\W$", r"\1", tokenizer)
-        if tokenizer not in self.indexes:
-            texts = tuple(self.sink.sought.texts.items())
-            self.indexes[tokenizer] = Postings(phrases_of(tokenizer, texts), self.spool)
-        return self.indexes[tokenizer]
-
-    def read_indexes(self, tables: Sequence[Table]) -> None:
-        for table in tables:
-            with self.sink.guard(self.places[0], "full-text index"):
-                self.read_index(table)
-        # A carved leaf may be of a dropped table. Stems match too much to be tried without need.
-        guesses = ("unicode61", "trigram") if tables else ("unicode61", "trigram", "porter")
-        for tokenizer in guesses if self.carved else ():
-            self.index(tokenizer)
-        for number, place, offset, size in sorted(self.carved.values(), key=lambda leaf: leaf[0]):
-            for index in self.indexes.values():
-                terms = index.add(place, CARVED, number, read_at(self.spool, offset, size), CARVED)
-            self.add(place, [terms])
-        for index in self.indexes.values():
-            for needle, place in index.matches():
-                self.sink.hit(needle, place)
-
-    def read_index(self, table: Table) -> None:
-        data, tokenizer = self.db.table(f"{table.name}_data"), FTS_TOKENIZER.search(table.sql)
-        if not FTS5.search(table.sql) or FTS_NO_POSITIONS.search(table.sql) or not data:
-            if not re.search("fts(5vocab|4aux|3tokenize)", table.sql, re.I):  # mere views
-                raise Unreadable("only FTS5 with positions is decoded", OPAQUE)
-            return
-        index, merges = self.index(tokenizer[1] if tokenizer else "unicode61"), {}
-        for image, rowid, row in self.db.rows(data.root):
-            block = expect(row[-1] if row else None, bytes)
-            segment, number = rowid >> 37, rowid & (1 << 37) - 1
-            if rowid == 10:
-                merges = merging_segments(block)
-            elif 0 < segment < 1 << 16 and number < 1 << 31:  # the others hold no terms
-                place = self.place(image, True, data.name, table.name)
-                self.add(place, [index.add(place, segment, number, block, merges.get(segment, segment))])
+    def search_jsonb(self, data: bytes, place: Place) -> bytes:
+        if self.sink.sought.vectors:
+            self.sink.search(jsonb_numbers(data, self.sink.sought.shortest_vector), place)
+        return data
 
 
 def read_sqlite(sink: Sink, files: Sequence[IO[bytes]], places: Sequence[Place]) -> None:
@@ -5704,6 +7629,66 @@ def read_sqlite_member(sink: Sink, pieces: Iterable[bytes], place: Place) -> Non
         read_sqlite(sink, [recent[name] for name in names], [place._replace(file=name) for name in names])
     else:  # without its database, all of a log counts as leftover bytes
         DatabaseReader(sink, Database(None, [file]), [place, place]).read()
+
+
+# ==== formats/workbook ============================================================================
+# The rows of an Excel workbook. It keeps each text once, and its sheets have only the texts' numbers.
+
+WORKBOOK_PART = r"xl/(?:sharedStrings|worksheets/[^/]+)\.xml"
+LARGEST_PART = 8 * IN_MEMORY
+NO_SHARED_TEXTS = "a sheet's texts are not beside it; save each sheet as CSV, and scan those"
+SHEET_ROW, SHEET_CELL = rb"(?s)<row\b.*?</row>", rb"(?s)<c\b([^>]*?)(?:/>|>(.*?)</c>)"
+SHARED_TEXT = rb"(?s)<si\b[^>]*?(?:/>|>(.*?)</si>)"
+
+
+def without_tags(xml: bytes) -> bytes:
+    """A formula, or the reading beside a Japanese name, is a text of its own."""
+    return re.sub(rb"<[^>]*>", b"", re.sub(rb"</f>|<rPh\b[^>]*>", b"\t", xml))
+
+
+def sheet_records(xml: bytes, shared: Sequence[bytes]) -> Iterator[Fields]:
+    """The first row names the columns."""
+    header: dict[bytes, str] = {}
+    for row in re.finditer(SHEET_ROW, xml):
+        cells = {}
+        for number, (attributes, inside) in enumerate(re.findall(SHEET_CELL, row[0])):
+            text, column = without_tags(inside), re.search(rb'\br="([A-Z]+)', attributes)
+            is_shared = b't="s"' in attributes and text.isdigit() and int(text) < len(shared)
+            cells[column[1] if column else b"%d" % number] = shared[int(text)] if is_shared else text
+        yield [(header.get(column, ""), text) for column, text in cells.items()]
+        header = header or {column: text[:40].decode("utf-8", "replace") for column, text in cells.items()}
+
+
+def part_xml(file: IO[bytes]) -> bytes:
+    if file.seek(0, 2) > LARGEST_PART:
+        raise Unreadable(
+            f"a part is over {LARGEST_PART >> 20} MiB; save it as CSV, and scan that", PAST_LIMIT
+        )
+    return read_at(file, 0, LARGEST_PART)
+
+
+def read_workbook_part(sink: Sink, source: Source, place: Place) -> bool:
+    """A sheet waits for the texts, which may come later in the archive."""
+    if not sink.sought.texts:
+        return False
+    xml, folder = part_xml(source.file), re.sub(WORKBOOK_PART + "$", "", place.file)
+    texts_name = folder + "xl/sharedStrings.xml"
+    if place.file != texts_name and b't="s"' not in xml:
+        return False
+    kept = sink.keep(place.file, spooled(pieces_of(source.file)))
+    if place.file == texts_name:
+        with sink.excusing(lambda gap: gap.code == IN_DOUBT):  # its rows settle those
+            sink.records(([("", without_tags(text))] for text in re.findall(SHARED_TEXT, xml)), place)
+        sheets = [name for name in kept if name != texts_name and name.startswith(folder + "xl/worksheets/")]
+    else:
+        sink.gap(place, OPAQUE, NO_SHARED_TEXTS)
+        sheets = [place.file] if texts_name in kept else []
+    sink.search_and_open([re.sub(SHARED_TEXT if place.file == texts_name else SHEET_ROW, b"", xml)], place)
+    shared = list(map(without_tags, re.findall(SHARED_TEXT, part_xml(kept[texts_name])))) if sheets else []
+    for sheet in (place._replace(file=name) for name in sheets):
+        sink.records(sheet_records(part_xml(kept[sheet.file]), shared), sheet)
+        sink.withdraw(sheet, OPAQUE, NO_SHARED_TEXTS)
+    return True
 
 
 # ==== formats/table ===============================================================================
@@ -5762,11 +7747,13 @@ FORMATS = (
     Format("Parquet", head=b"PAR1\x15", open=read_parquet, whole=True),
     Format("Parquet", anywhere={b"PAR1\x15": b"[\0\4\6]\x15"}, open=read_parquet, whole=True),
     Format("Arrow", head=b"ARROW1", path=r"_deletions/[\d-]+\.arrow", open=read_row_numbers, whole=True),
-    Format("Arrow", head=b"ARROW1", open=check_arrow_end, whole=True),
+    Format("Arrow", head=b"ARROW1", open=read_arrow, whole=True),
     Format("tar", anywhere={b"ustar": b"\x0000|  \0"}, lead=257, open=read_tars, covers=True),
     Format("zip", anywhere={b"PK\3\4": b"[\0-\x3f][\0-\x14]...\0"}, open=read_zip_member),
+    Format("a workbook", path=WORKBOOK_PART, open=read_workbook_part, whole=True),
     Format("a mail attachment", anywhere={b"\nContent-": rb"(?:[^\n]+\n){0,6}?[^\n]*name[*0]*="},
            open=read_attachment),
+    Format("a pickle or msgpack", PICKLE_START + b"|" + MSGPACK_START, open=read_object, whole=True),
     Format("a pickle", anywhere={b"c_codecs\nencode\n": b""}, open=read_old_pickle),
     Format("gzip", head=b"\x1f\x8b\x08" + GZIP_HEADER, open=functools.partial(read_compressed, "gzip")),
     Format("gzip", anywhere={b"\x1f\x8b\x08": GZIP_HEADER}, open=functools.partial(read_if_proven, "gzip")),
@@ -6091,8 +8078,11 @@ NO_HINTS = StoreHints(lambda _: {}, lambda _: False)
 class WindowSearch:
     """Searches bytes in overlapping windows as they pass through."""
 
-    def __init__(self, reader: Reader, place: Place, opening: bool = False) -> None:
-        self.reader, self.place, self.opening = reader, place, opening
+    def __init__(
+        self, reader: Reader, place: Place, opening: bool = False, has_edges: bool | None = None
+    ) -> None:
+        """Unless a format knows better, words have edges in what starts as text and was not freed."""
+        self.reader, self.place, self.opening, self.has_edges = reader, place, opening, has_edges
         self.starts: deque[tuple[int, Format]] = deque()  # of embedded formats, if they are to be opened
         self.tail, self.size, self.done = b"", 0, False
 
@@ -6107,9 +8097,10 @@ class WindowSearch:
                 window = self.tail + chunk
                 if is_uniform(window):
                     window = window[: matcher.overlap]
-                # A field ends where the data does, and not where a window does.
-                ends = SEPARATOR * (not self.size), SEPARATOR * (len(chunk) < CHUNK)
-                self.reader.search(window.join(ends), self.place)
+                if self.has_edges is None:
+                    self.has_edges = self.place.live is not False and looks_like_text(chunk[:HEAD])
+                cut = self.size > 0, bool(stream.peek(1))
+                self.reader.search_window(window, self.place, self.has_edges, cut)
                 if self.opening:
                     self.note_starts(chunk, stream.peek(SIGN_CONTEXT))
                 self.tail, self.size = window[-matcher.overlap :], self.size + len(chunk)
@@ -6133,23 +8124,32 @@ class Reader(Sink):
 
     def __init__(self, matcher: AnyMatcher, libraries: bool = True, hints: StoreHints = NO_HINTS) -> None:
         vectors = matcher.vectors
-        sought = Sought(matcher.texts, shortest=matcher.shortest)
+        sought = Sought(matcher.texts, shortest=matcher.shortest, names=matcher.names)
         if vectors:
             sought = sought._replace(vectors=list(vectors.vectors), shortest_vector=vectors.shortest)
         super().__init__(sought, libraries)
         self.matcher, self.hints = matcher, hints
         self.zip_members = 0
+        self.probing: Found | None = None  # set while it only asks whether there is anything to judge
+        self.last_had_leads = False
+        self.judged: dict[str, set[int]] = defaultdict(set)  # file -> the needles with a candidate in it
 
     def table_owners(self, db: Database) -> dict[str, str]:
         return self.hints.owners(db)
 
     def cross_check(self, files: Sequence[tuple[IO[bytes], Place]]) -> None:
-        """The parser may have slipped if it left a gap, or if a plain search finds more."""
+        """The parser may have slipped if it left a gap, or if a plain search finds what it never met."""
         faulty = {gap.file for gap in self.reading.gaps if gap.needle is None}
         for file, place in files:
-            found = {needle for needle, hit in self.reading.hits if hit.file == place.file}
-            if faulty & {place.file, files[0][1].file} or self.plain_hits(file) - found:
-                self.search_raw(pieces_of(file, skip_holes=True), place)
+            if faulty & {place.file, files[0][1].file} or self.plain_hits(file) - self.judged[place.file]:
+                self.search_parsed_bytes(pieces_of(file, skip_holes=True), place)
+
+    def search_parsed_bytes(self, pieces: Iterable[bytes], place: Place) -> None:
+        again = Reader(self.matcher, self.libraries)
+        again.allowance = self.allowance
+        again.search_raw(pieces, place)
+        self.reading.hits.update(hit for hit in again.reading.hits if hit[0] not in self.judged[place.file])
+        self.reading.gaps.update(gap for gap in again.reading.gaps if gap.code != IN_DOUBT)
 
     def plain_hits(self, file: IO[bytes]) -> set[int]:
         """The texts that stand in a file byte for byte."""
@@ -6163,24 +8163,77 @@ class Reader(Sink):
         return self.excusing(lambda gap: gap.code == DAMAGED)
 
     def search(self, data: bytes, place: Place) -> None:
+        self.search_window(data, place, looks_like_text(data), (False, False))
+
+    def search_window(self, data: bytes, place: Place, has_edges: bool, cut: tuple[bool, bool]) -> None:
         """Search one piece of data, and what base64 and hex hide in it."""
-        found = Found()
+        found = Found() if self.probing is None else self.probing
         with self.guard(place, "not read in full"):
-            for decoded in self.matcher.search(data, found):
-                self.spend(len(decoded))
-                with self.ignoring_damage() if isinstance(decoded, Guess) else nullcontext():
-                    self.nested([decoded], place, cost=0)
-        for needle, (doubtful, note) in found.items():
-            if not doubtful:
-                self.hit(needle, place._replace(spelling=note))
-            elif place.kind != "index":  # there every word stands alone
-                where = ", ".join(filter(None, [place.file, place.where]))
-                self.gap(Place(where), IN_DOUBT, note, needle=needle)
+            for decoded in self.matcher.search(data, found, has_edges, cut):
+                self.spend(len(decoded.data))
+                with self.ignoring_damage() if decoded.may_be_garbled else nullcontext():
+                    self.read_decoded(decoded, place)
+        self.last_had_leads |= found.has_leads
+        self.judged[place.file] |= found.judged
+        for needle, match in found.items():
+            if place.kind != "index" or not match.doubtful:  # there every word stands alone
+                self.note(needle, match, place)
+
+    def read_decoded(self, decoded: Decoded, place: Place) -> None:
+        if decoded.has_edges or not looks_like_text(head := decoded.data[:HEAD]) or formats_of(head):
+            self.nested([decoded.data], place, cost=0)
+        else:  # it reads as text, but one run may follow another at once
+            self.search_and_open([decoded.data], deeper(place), has_edges=False)
+
+    def note(self, needle: int, match: Match | None, place: Place) -> None:
+        if match and match.doubtful:
+            self.gap(place, IN_DOUBT, match.note, needle=needle)
+        elif match:
+            self.hit(needle, place._replace(spelling=match.note))
+
+    def indexed(self, needle: int, order: str, place: Place, before: str = "", after: str = "") -> None:
+        if isinstance(self.matcher, Matcher):  # an index does not hold the very bytes that --literal asks for
+            self.note(needle, judge(self.matcher.indexed_candidate(needle, order, before, after)), place)
+
+    def records(self, records: Iterable[Fields], place: Place, raw: bytes | None = None) -> None:
+        if raw is not None and self.shows_nothing(raw, place):
+            return
+        self.last_had_leads, writer = False, RecordWriter()
+        try:
+            for fields in records:
+                writer.add(fields)
+                if writer.size > CHUNK:
+                    writer, full = RecordWriter(), writer
+                    self.search_written(full, place)
+        finally:  # what was parsed before any damage
+            self.search_written(writer, place)
+
+    def shows_nothing(self, raw: bytes, place: Place) -> bool:
+        """Most bytes hold nothing to judge, and then need no parsing. After some that did, more will."""
+        if self.matcher.needs_parsing or self.last_had_leads or self.probing is not None:
+            return False
+        probe = Reader(self.matcher, self.libraries, self.hints)
+        probe.allowance, probe.probing = self.allowance, Found(only_probing=True)
+        probe.search_and_open([raw], place, has_edges=False)
+        if probe.probing.has_leads or probe.reading.hits:
+            return False
+        self.allowance = probe.allowance
+        self.reading.gaps |= probe.reading.gaps
+        return True
+
+    def search_written(self, writer: RecordWriter, place: Place) -> None:
+        self.search_and_open([writer.text()], place, has_edges=True)
+        self.search_and_open([writer.rest()], place, has_edges=False)
 
     @staticmethod
     def can_batch(data: bytes, name: str) -> bool:
         """Whether it is a small text whose start and end do not matter, as a format's or base64's do."""
-        is_text = len(data) < SMALL_FILE and b"\0" not in data and not compiled(rb"[\w+/-]{24}").match(data)
+        is_text = (
+            len(data) < SMALL_FILE
+            and looks_like_text(data)
+            and b"\0" not in data
+            and not compiled(rb"[\w+/-]{24}").match(data)
+        )
         return is_text and not formats_of(data[:HEAD], data[-8:], name)
 
     def search_each(
@@ -6192,7 +8245,7 @@ class Reader(Sink):
         """
         trial = Reader(self.matcher, self.libraries)
         try:
-            trial.search_and_open([SEPARATOR.join(data for _, data in items)], Place(""))
+            trial.search_and_open([SEPARATOR.join(data for _, data in items)], Place(""), has_edges=True)
         except LimitReached as error:
             trial.gap(Place(""), PAST_LIMIT, str(error))
         found = {needle for needle, _ in trial.reading.hits}
@@ -6209,7 +8262,7 @@ class Reader(Sink):
     def small_members(self, members: Sequence[tuple[bytes, bytes]], archive: Place) -> None:
         """Of the texts, only those that show something when searched together are read singly."""
         texts = [
-            (number, name_variants(name) + SEPARATOR + contents)
+            (number, name + SEPARATOR + contents)
             for number, (name, contents) in enumerate(members)
             if self.can_batch(contents, name.decode("latin-1"))
         ]
@@ -6221,13 +8274,18 @@ class Reader(Sink):
         deque(WindowSearch(self, place).through(pieces), maxlen=0)
 
     def search_and_open(
-        self, pieces: Iterable[bytes], place: Place, first: Format | None = None, more: Iterable[bytes] = ()
+        self,
+        pieces: Iterable[bytes],
+        place: Place,
+        first: Format | None = None,
+        more: Iterable[bytes] = (),
+        has_edges: bool | None = None,
     ) -> bytes:
         """Search bytes and open each format that starts in them, even if it ends in `more`.
 
         `first` is the format that they are known to start with. Returns the last few kilobytes.
         """
-        windows = WindowSearch(self, place, opening=True)
+        windows = WindowSearch(self, place, True, has_edges)
         source = Source(itertools.chain(windows.through(pieces), more))
         if first:
             self.open(first, source, place)
@@ -6480,8 +8538,7 @@ def small_text(reader: Reader, group: Sequence[Entry]) -> bytes | None:
 
 def read_names(reader: Reader, names: Sequence[tuple[str, str]]) -> None:
     """(file, a name that it has or points to)."""
-    spell = bytes if reader.matcher.literal else name_variants
-    spelled = [(file, spell(name.encode("utf-8", "surrogateescape"))) for file, name in names]
+    spelled = [(file, name.encode("utf-8", "surrogateescape")) for file, name in names]
     for file, seen in reader.search_each(spelled):
         for needle, place in seen.hits:
             reader.hit(needle, Place(file, FILE_NAME, spelling=place.spelling))
@@ -15634,7 +17691,7 @@ class Mask:
             return True
         if self.beyond_ascii and any(view.decode("utf-8", "ignore").encode() != view for view in views):
             return True  # in a code page, perhaps
-        decoded = [part for view in set(views) for part in Decoder(8).decodings(view, set())]
+        decoded = [part.data for view in set(views) for part in Decoder(8).decodings(view, set())]
         return any(map(self.shows_value, {*views, *decoded}))
 
     def show_all(self, names: Sequence[str]) -> tuple[str, ...]:
@@ -16090,7 +18147,7 @@ class Search(NamedTuple):
         return [*personal, *self.values, *self.vectors, *self.controls]
 
     def mask(self) -> Mask:
-        return Mask(list(texts_among(self.needles()).values()))
+        return Mask([value.text for value in values_among(self.needles()).values()])
 
     def options(self, show: Callable[[str], str], typed_values: bool = True, inside: str = "") -> list[str]:
         """Those that ask for the same again. No value is printed, so typed ones are read from the terminal.
@@ -16486,7 +18543,8 @@ def suspects_in(pool: ScanPool, sought: dict[int, str]) -> tuple[list[Suspect], 
 def question_for(pool: ScanPool, search: Search) -> Question:
     """The control is somebody who stays, and a literal match may be a part of anything."""
     needles = search.needles()
-    sought = {} if search.literal else texts_among(needles[: len(needles) - len(search.controls)])
+    values = {} if search.literal else values_among(needles[: len(needles) - len(search.controls)])
+    sought = {needle: value.text for needle, value in values.items()}
     suspects, with_uuid = suspects_in(pool, sought)
     found = {needle: needles[needle] for suspect in suspects for needle, _ in suspect.hits}
     requested, telling, first = defaultdict[str, dict[str, int]](dict), {}, 0

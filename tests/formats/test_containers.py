@@ -299,8 +299,9 @@ def test_a_lance_footer_that_points_nowhere_does_not_show_that_it_is_plain(tmp_p
     assert verdict_on(tmp_path, data, MAIL, libraries=False) == "inconclusive"
 
 
-def test_calibration_cannot_vouch_for_a_file_that_its_library_rejects(tmp_path, monkeypatch):
-    monkeypatch.setattr(es, "arrow_bytes", lambda *_: 1 / 0)
+@pytest.mark.libraries
+def test_calibration_cannot_vouch_for_a_file_that_its_library_rejects(tmp_path):
+    pytest.importorskip("pyarrow")
     (tmp_path / "data").write_bytes(b"PAR1\x15 damaged")
     assert "" in {spot.format for spot in read(tmp_path, MAIL).gaps}
 
@@ -335,7 +336,7 @@ def test_small_files_are_searched_together_with_the_same_results(tmp_path):
     rng, odd = random.Random(0), "chronic velikosis"
     for number in range(300):
         (tmp_path / f"{number:03}").write_text(json.dumps(prose(rng, 900)))
-    files = {"007": MAIL, "008": "ends in dora.veli", "009": "kan482@example.org", "150": json.dumps(NAME)}
+    files = {"007": MAIL, "008": "ends in dora.velikan482@ex", "009": "ample.org", "150": json.dumps(NAME)}
     files |= {"299": base64.b64encode(small_window(odd.encode() * 9 + TEXT[:900])).decode(), "a.br": "packed"}
     files["298"] = base64.b64encode(b"another file that is all base64").decode()
     for name, text in files.items():

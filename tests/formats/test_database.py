@@ -360,11 +360,11 @@ def test_a_name_inside_a_term_of_a_dropped_index(tmp_path):
 
 def postings_of(leaves):
     """Feed (segment, number, leaf) to an index that looks for one phrase."""
-    index = es.Postings({(0, (b"aa", b"zz"))}, es.spooled())
+    index = es.Postings([phrase := es.Phrase(0, (b"aa", b"zz"), True, False)], es.spooled())
     for segment, number, leaf in leaves:
         index.add(es.Place("m.db"), segment, number, leaf, segment)
     with index.spool:
-        return bool(list(index.matches()))
+        return any(index.starts_of(phrase))
 
 
 def test_a_phrase_that_is_partly_in_freed_leaves():

@@ -61,10 +61,12 @@ SAMPLES = [
     Sample("Parquet", b"PAR1\x15\4\x15 cut off"),
     Sample("Arrow", b"ARROW1\0\0(\xb5/\xfd  row numbers ARROW1", "_deletions/0-1.arrow", "clear"),
     Sample("Arrow", b"ARROW1\0\0 cut off"),
-    Sample("tar", tarred(b"", "data.br")),
+    Sample("tar", tarred(b"packed", "data.br")),
     Sample("zip", zipped(TEXT), outcome="found"),
     Sample("a mail attachment", b"\nContent-Type: a/b; name=a.br\nContent-Transfer-Encoding: base64\n\nAA"),
     Sample("a pickle", pickle.dumps(gzip.compress(TEXT), 2)[2:], outcome="found"),
+    Sample("a pickle or msgpack", pickle.dumps([TEXT], 4), outcome="found"),
+    Sample("a workbook", b'<row><c t="s"><v>0</v></c></row>', "xl/worksheets/sheet1.xml"),
     Sample("gzip", gzip.compress(TEXT), outcome="found"),
     Sample("bz2", bz2.compress(TEXT), outcome="found"),
     Sample("xz", lzma.compress(TEXT), outcome="found"),
@@ -184,7 +186,11 @@ def test_a_format_is_the_same_inside_another(tmp_path, wrapper):
 
 def test_every_signature_counts_anywhere():
     signed = {row.name for row in FORMATS if (row.head or row.tail) and not row.path}
-    assert signed - {row.name for row in FORMATS if row.anywhere} == {"Arrow", "SQLite log"}
+    assert signed - {row.name for row in FORMATS if row.anywhere} == {
+        "Arrow",
+        "SQLite log",
+        "a pickle or msgpack",
+    }
 
 
 def test_a_text_about_formats_is_none_of_them(tmp_path):

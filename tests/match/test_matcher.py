@@ -16,8 +16,8 @@ import pytest
 from support import MAIL, NAME, assert_only_finds, near_miss, prose, read, verdict, verdict_on
 
 import erasure_selfcheck as es
+from erasure.match.judge import Found
 from erasure.match.matcher import Matcher
-from erasure.match.words import Found
 
 VALUES = [
     MAIL,
@@ -60,7 +60,6 @@ ENCODINGS = {
     "base64 twice": lambda text: base64.b64encode(base64.b64encode(text.encode())),
     "base64 utf-16": lambda text: base64.b64encode(text.encode("utf-16")),
     "hex": lambda text: text.encode().hex().upper().encode(),
-    "bfloat16": lambda vector: b"".join(struct.pack("<f", x)[2:] for x in vector),
     "pickle 0": lambda text: pickle.dumps(text, 0),
 }
 
@@ -201,6 +200,7 @@ def packed(code, tag=b""):
 
 VECTOR_FORMS = {
     **{order + code: packed(order + code) for order in "<>" for code in "efd"},
+    "bfloat16": lambda vector: b"".join(struct.pack("<f", x)[2:] for x in vector),
     "cbor": packed(">f", b"\xfa"),
     "cbor half": packed(">e", b"\xf9"),
     "pickle": pickle.dumps,
@@ -274,7 +274,7 @@ def test_a_short_word_of_base64_among_prose(module, size):
     matcher = Matcher([value], module and pytest.importorskip(module))
     word = base64.b64encode(value.encode()).rstrip(b"=")
     for data in (word + b" " + filler, filler + word + b" " + filler, filler + word):
-        assert any(value.encode() in hidden for hidden in matcher.search(data, Found()))
+        assert any(value.encode() in hidden.data for hidden in matcher.search(data, Found()))
 
 
 @pytest.mark.parametrize("seed", range(12))

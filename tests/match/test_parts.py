@@ -68,11 +68,10 @@ def test_a_long_text_against_its_chunks(tmp_path, store):
         (PERSON, b'{"preview": "met Ottilie Brand"}'),
         ("hugo@example.org", b"mail to hugo@exampl" + bytes(9)),
         ("ottiliebrandvold77", b'{"preview": "user ottiliebrand"}'),
-        (HOME, b"lives at Ulmenweg 129, 50667 7\1\2"),
-        (HOME, b"lives at Ulmenweg 129, 50667x\1\2"),
-        (PERSON, b'{"first": "Ottilie", "last": "Brandvold"}'),
+        (HOME, b"lives at Ulmenweg 129, 5066\1\2"),
+        (HOME, b'{"to": "Ulmenweg 129, 50668 Cologne"}'),
+        (PERSON, b'{"a": "Ottilie", "b": "Brandvold"}'),
         (PERSON, b"$5\r\nfirst\r\n$7\r\nOttilie\r\n$4\r\nlast\r\n$9\r\nBrandvold\r\n*2\r\n"),
-        (PERSON, b'{"last": "Brandvold", "first": "Ottilie"}'),
     ],
 )
 def test_a_part_that_ends_with_its_field(tmp_path, value, stored):
@@ -89,7 +88,7 @@ def test_a_part_that_ends_with_its_field(tmp_path, value, stored):
         (PERSON, '{"name": "Tilie Brandvold"}'),
         (POST, '{"to": "hugo.brandvold@example.org"}'),
         (POST, '{"domain": "@example.org"}'),
-        (HOME, '{"to": "Ulmenweg 129, 50668 Cologne"}'),
+        (HOME, '{"to": "Ulmenweg 129, 80331 Munich"}'),
         (HOME, '{"to": "Ahornweg 129, 50667 Cologne"}'),
     ],
 )

@@ -11,7 +11,7 @@ from ..match.sieve import SEPARATOR
 from ..model.errors import DAMAGED, OPAQUE, Unreadable, library_errors
 from ..model.places import Place
 from .base import Source
-from .binary import HEAD, IN_MEMORY, SMALL_FILE, Stream, pieces_of, spooled, unpack
+from .binary import HEAD, IN_MEMORY, SMALL_FILE, Stream, pieces_of, read_at, spooled, unpack
 from .compressed import decompressed
 from .sink import Sink
 
@@ -112,6 +112,15 @@ def read_attachment(sink: Sink, stream: Stream, place: Place) -> None:
         stream.skip(len(re.split(b"\n\r?\n", data, maxsplit=1)[0]))
         member = sink.member(place, part.get_filename("").encode("utf-8", "replace"))
         sink.nested([cast(bytes, part.get_payload(decode=True) or b"")], member, member.file)
+
+
+def read_object(sink: Sink, source: Source, place: Place) -> bool:
+    """A larger one, or one that does not parse, is searched as it is."""
+    if source.file.seek(0, 2) > 4 * IN_MEMORY:
+        return False
+    data = read_at(source.file, 0, 4 * IN_MEMORY)
+    sink.records([[("", data)]], place, data)
+    return True
 
 
 def read_old_pickle(sink: Sink, stream: Stream, place: Place) -> None:

@@ -1,21 +1,33 @@
-"""Lance and Parquet files, by way of their libraries."""
+"""Lance, Parquet and Arrow files, by way of their libraries."""
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import IO, Any
 
-from ..match.sieve import SEPARATOR
-from ..model.errors import DAMAGED, OPAQUE, Unreadable, library_errors, needs_package, optional_module
+from ..match.indexes import Vocabulary
+from ..match.sieve import Sieve
+from ..model.errors import (
+    DAMAGED,
+    IN_DOUBT,
+    OPAQUE,
+    Unreadable,
+    library_errors,
+    needs_package,
+    optional_module,
+)
 from ..model.places import Place
 from .base import Source
 from .binary import CHUNK, IN_MEMORY, descriptor_path, ends_of, pieces_of, read_at, spooled
+from .fields import Fields
 from .lance.files import fsst_text, packed_numbers
 from .sink import Sink
 
-END_OF_ROW = "}" + SEPARATOR.decode()  # parts of a value are not joined across a brace
-SHORT_TEXT = 24  # bytes of a cell on average, with its offset
+NO_TEXT_TYPE = r"^(?:\w*list<\w+: )+(?:float|double|halffloat|u?int8)|^(?:time|date|duration)"
+NO_ROWS = "the words of the name are there, perhaps in several rows; to read rows, pip install {}"
 
 
 def batch_rows(rows: int, size: int) -> int:
@@ -49,52 +61,82 @@ def dictionary_page(file: IO[bytes], column: Any) -> Any:
     end = column.data_page_offset or column.dictionary_page_offset + column.total_compressed_size
     codec = "lz4_raw" if "LZ4" in column.compression else column.compression.lower()
     page = arrow.decompress(read_at(file, end - packed, packed), size, codec, asbytes=True)
-    return arrow.record_batch({"page": [page]})
+    return page
+
+
+def arrow_batches(library: Any, file: IO[bytes], path: str | None) -> Iterator[Any]:
+    table = library.open_file(file)
+    for batch in map(table.get_batch, range(table.num_record_batches)):
+        step = batch_rows(batch.num_rows, batch.nbytes)
+        yield from (batch.slice(at, step) for at in range(0, batch.num_rows, step))
 
 
 # format -> (module, package, how to read it)
 COLUMNAR_READERS = {
     "Lance": ("lance.file", "pylance", lance_batches),
     "Parquet": ("pyarrow.parquet", "pyarrow", parquet_batches),
+    "Arrow": ("pyarrow.ipc", "pyarrow", arrow_batches),
 }
-
-
-def short_texts_by_row(batch: Any) -> bytes:
-    """A first and a last name lie a whole column apart, so they are put side by side again."""
-    texts = (column for column in batch.columns if str(column.type).endswith("string"))
-    short = [column for column in texts if column.nbytes < SHORT_TEXT * len(column)]
-    if len(short) < 2:
-        return b""
-    join = optional_module("pyarrow.compute").binary_join_element_wise
-    rows = join(*(column.cast("string") for column in short), END_OF_ROW, "\t", null_handling="skip")
-    return SEPARATOR + bytes(rows.buffers()[2])
 
 
 def from_library(batches: Iterator[Any]) -> Iterator[Any]:
     with library_errors(BaseException):  # a panic in a library written in Rust is not an Exception
         for batch in batches:
-            batch.validate()
+            if not isinstance(batch, bytes):
+                batch.validate()
             yield batch
 
 
-def arrow_bytes(format: str, file: IO[bytes], path: str | None) -> Iterator[bytes]:
-    """The rows of a columnar file, uncompressed, by way of the library that knows it."""
-    module, package, batches = COLUMNAR_READERS[format]
-    library, arrow = optional_module(module), optional_module("pyarrow")
-    if not library or not arrow:
-        raise needs_package(package, f"{format} may be compressed; to read it")
-    file.seek(0)
-    for batch in from_library(batches(library, file, path)):
-        # Four bytes among such numbers could be chance, and eight cannot.
-        narrow = (column for column in batch.columns if str(column.type) in ("int32", "uint32"))
-        yield from (column.cast("int64").buffers()[1].to_pybytes() for column in narrow if len(column))
-        yield short_texts_by_row(batch)
-        step = batch_rows(batch.num_rows, batch.nbytes)
-        for at in range(0, batch.num_rows, step):
-            buffer = arrow.BufferOutputStream()
-            with arrow.ipc.new_stream(buffer, batch.schema) as writer:
-                writer.write_batch(batch.slice(at, step))
-            yield from pieces_of(arrow.BufferReader(buffer.getvalue()))
+def batch_bytes(batch: Any) -> bytes:
+    """Uncompressed, with its schema."""
+    arrow = optional_module("pyarrow")
+    buffer = arrow.BufferOutputStream()
+    with arrow.ipc.new_stream(buffer, batch.schema) as writer:
+        writer.write_batch(batch)
+    return bytes(buffer.getvalue())
+
+
+def batch_records(batch: Any) -> Iterator[Fields]:
+    """Its rows, and then as plain bytes the columns that are vectors or times, and its schema."""
+    is_packed = [bool(re.search(NO_TEXT_TYPE, str(field.type))) for field in batch.schema]
+    rows = batch.select([n for n, packed in enumerate(is_packed) if not packed])
+    with library_errors(BaseException):
+        columns = [column.to_pylist() for column in rows.columns]
+    yield from (zip(rows.schema.names, row) for row in zip(*columns))
+    yield [("", batch_bytes(batch.select([n for n, packed in enumerate(is_packed) if packed])))]
+
+
+def read_rows(sink: Sink, source: Source, place: Place, format: str) -> bool:
+    """By way of the library that knows the format. Returns whether that is there."""
+    module, _, batches = COLUMNAR_READERS[format]
+    if not (library := sink.libraries and optional_module("pyarrow") and optional_module(module)):
+        return False
+    source.file.seek(0)
+    for batch in from_library(batches(library, source.file, source.path)):
+        raw = batch if isinstance(batch, bytes) else batch_bytes(batch)
+        sink.spend(len(raw))
+        if raw is batch:
+            sink.search_parsed_bytes([raw], place)
+        else:
+            sink.records(batch_records(batch), place, raw)
+    sink.search_parsed_bytes(pieces_of(source.file), place)  # for what no row has, such as statistics
+    return True
+
+
+def read_without_rows(sink: Sink, pieces: Iterable[bytes], place: Place, format: str) -> None:
+    """In a plain file, a first and a last name lie a whole column apart."""
+    names = {needle: sink.sought.texts[needle] for needle in sink.sought.names}
+    words, own_words = Vocabulary(names), re.findall(r"\w+", " ".join(names.values()))
+    sieves = Sieve.by_length({form.encode() for word in own_words for form in (word, word.title())}, None)
+
+    def with_words(piece: bytes) -> bytes:
+        words.add({word.decode() for sieve in sieves for word, _ in sieve.find(piece)})
+        return piece
+
+    sink.search_and_open(map(with_words, pieces), place)
+    for needle in words.needles():
+        package = COLUMNAR_READERS[format][1]
+        sink.gap(place, IN_DOUBT, NO_ROWS.format(package), needle=needle, install=package)
 
 
 def is_plain_lance(file: IO[bytes]) -> bool:
@@ -109,40 +151,50 @@ def is_plain_lance(file: IO[bytes]) -> bool:
 
 def read_lance(sink: Sink, source: Source, place: Place) -> bool:
     """A blob column lies in the file as it is, and the library returns only where."""
-    size, is_plain = source.file.seek(0, 2), is_plain_lance(source.file)
-    if is_plain or b"lance-encoding:blob" in read_at(source.file, max(0, size - IN_MEMORY), IN_MEMORY):
+    size = source.file.seek(0, 2)
+    if is_plain_lance(source.file):
+        return read_plain_columns(sink, source, place, "Lance", size - len("LANC"))
+    if b"lance-encoding:blob" in read_at(source.file, max(0, size - IN_MEMORY), IN_MEMORY):
         sink.search_and_open(pieces_of(source.file, 0, size - len("LANC")), place)
-    return is_plain or read_columnar(sink, source, place._replace(format="Lance"))
+    return read_columnar(sink, source, place._replace(format="Lance"))
 
 
 def read_parquet(sink: Sink, source: Source, place: Place) -> bool:
     return read_columnar(sink, source, place._replace(format="Parquet"))
 
 
-def read_columnar(sink: Sink, source: Source, place: Place) -> bool:
-    file, path = source.file, source.path
-    sink.search_raw(pieces_of(file), place)
-    trouble = Unreadable(f"{place.format} may be compressed")
-    if sink.libraries:
-        try:
-            sink.search_and_open(sink.metered(arrow_bytes(place.format, file, path)), place)
+def read_arrow(sink: Sink, source: Source, place: Place) -> bool:
+    """An Arrow file is plain, but for zstd or LZ4 frames, and those are found anywhere."""
+    size = source.file.seek(0, 2)
+    if not ends_of(source.file, size)[1].endswith(b"ARROW1"):
+        raise Unreadable("it is cut off")
+    return read_plain_columns(sink, source, place, "Arrow", size)
+
+
+def read_plain_columns(sink: Sink, source: Source, place: Place, format: str, end: int) -> bool:
+    """Its bytes can be searched without the library, also where that fails on them."""
+    with suppress(Unreadable):
+        if read_rows(sink, source, place, format):
             return True
-        except Unreadable as error:
-            if error.code == OPAQUE:
-                trouble = error
-            else:
-                sink.gap(place, DAMAGED, f"{place.format}: it is damaged, or too new for the library")
-    sink.gap(place, OPAQUE, str(trouble), place.format, install=trouble.install)
-    if place.format == "Lance":
-        with sink.guard(place, "Lance"):
-            sink.search_raw(sink.metered(fsst_text(file)), place)
+    read_without_rows(sink, pieces_of(source.file, 0, end), place, format)
     return True
 
 
-def check_arrow_end(sink: Sink, source: Source, place: Place) -> None:
-    """An Arrow file is plain, but for zstd or LZ4 frames, and those are found anywhere."""
-    if not ends_of(source.file, source.file.seek(0, 2))[1].endswith(b"ARROW1"):
-        raise Unreadable("it is cut off")
+def read_columnar(sink: Sink, source: Source, place: Place) -> bool:
+    trouble = Unreadable(f"{place.format} may be compressed")
+    try:
+        if read_rows(sink, source, place, place.format):
+            return True
+        if sink.libraries:
+            trouble = needs_package(COLUMNAR_READERS[place.format][1], f"{trouble}; to read it")
+    except Unreadable:
+        sink.gap(place, DAMAGED, f"{place.format}: it is damaged, or too new for the library")
+    sink.gap(place, OPAQUE, str(trouble), place.format, install=trouble.install)
+    sink.search_raw(pieces_of(source.file), place)
+    if place.format == "Lance":
+        with sink.guard(place, "Lance"):  # its texts follow each other, so they must not pass for one
+            sink.search_raw(sink.metered(itertools.chain([b"\0"], fsst_text(source.file))), place)
+    return True
 
 
 def read_row_numbers(sink: Sink, source: Source, place: Place) -> bool:

@@ -8,7 +8,6 @@ from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
-from ..match.legacy import looks_random
 from ..model.errors import OPAQUE, Unreadable, library_errors, needs_package, optional_module
 from ..model.places import Place
 from .base import DECRYPT, REMNANT, deeper
@@ -154,6 +153,10 @@ def read_if_proven(name: str, sink: Sink, stream: Stream, place: Place) -> None:
         sink.search(output, deeper(place))  # it may be a damaged one
     else:
         read_compressed(name, sink, stream, place)
+
+
+def looks_random(data: bytes) -> bool:
+    return len(data) >= 1000 and len(zlib.compress(data, 1)) > 0.9 * len(data)
 
 
 def check_signature(sink: Sink, stream: Stream, place: Place) -> None:

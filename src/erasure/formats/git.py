@@ -15,7 +15,7 @@ from ..model.errors import OPAQUE, PAST_LIMIT, Unreadable
 from ..model.places import Place
 from .binary import HEAD, IN_MEMORY, Stream, batches_of, big_endian, read_at, spooled
 from .compressed import decoded_by
-from .sink import Sink, name_variants
+from .sink import Sink
 
 GIT_TYPES = {1: b"commit", 2: b"tree", 3: b"blob", 4: b"tag"}
 DELTA_BY_OFFSET, DELTA_BY_ID = 6, 7
@@ -113,7 +113,7 @@ def tree_names(tree: bytes) -> bytes:
     for id_size in GIT_HASHES:
         entry = re.compile(rb"[0-7]+ ([^\0]+)\0.{%d}" % id_size, re.S)
         if not entry.sub(b"", tree):
-            return name_variants(b"\n".join(entry.findall(tree)))
+            return b"\n".join(entry.findall(tree))
     return tree
 
 

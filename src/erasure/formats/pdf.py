@@ -42,6 +42,7 @@ def read_pdf(sink: Sink, stream: Stream, place: Place) -> None:
 
 def pdf_contents(sink: Sink, pypdf: Any, file: IO[bytes], place: Place) -> Iterator[bytes]:
     """The text of the pages, then every object: metadata, form fields, notes and attachments."""
+    yield b"\0"  # so that no edges are trusted: pypdf may run two cells or lines together
     with pdf_guard(sink, place), pypdf_complaints(sink, place):
         document = pypdf.PdfReader(file)
         if document.is_encrypted and not document.decrypt(""):

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import IO, NamedTuple
 
-from ..match.sieve import SEPARATOR
 from ..model.errors import (
+    IN_DOUBT,
     INTERNAL,
     PICTURE,
     UNAVAILABLE,
@@ -22,6 +21,7 @@ from ..model.errors import (
 from ..model.places import FILE_NAME, FREED_INDEX, LEFTOVER, Gap, Place, Reading
 from .base import EXPANSION_FLOOR, UNPACK, Source
 from .binary import is_uniform
+from .fields import Fields
 from .sqlite.tables import Database
 
 
@@ -32,6 +32,7 @@ class Sought(NamedTuple):
     vectors: Sequence[int] = ()
     shortest: int = 4  # bytes that any of them takes
     shortest_vector: int = 0
+    names: Sequence[int] = ()  # those of the texts that are people's names
 
 
 class Sink(ABC):
@@ -41,7 +42,7 @@ class Sink(ABC):
         self.sought, self.libraries = sought, libraries
         self.reading = Reading()
         self.allowance = EXPANSION_FLOOR  # decoded bytes that the current file may still yield
-        self.kept: deque[tuple[str, IO[bytes]]] = deque(maxlen=6)
+        self.kept: deque[tuple[str, IO[bytes]]] = deque(maxlen=12)
 
     @abstractmethod
     def search(self, data: bytes, place: Place) -> None:
@@ -59,6 +60,17 @@ class Sink(ABC):
     def nested(self, pieces: Iterable[bytes], place: Place, name: str = "", cost: int = 1024) -> None:
         """Decoded bytes that are a file in their own right. Only an archive member has a `name`."""
 
+    @abstractmethod
+    def records(self, records: Iterable[Fields], place: Place, raw: bytes | None = None) -> None:
+        """Parsed records, whose fields have known edges.
+
+        If the `raw` bytes that they are parsed from show nothing, a sink may leave them unparsed.
+        """
+
+    @abstractmethod
+    def indexed(self, needle: int, order: str, place: Place, before: str = "", after: str = "") -> None:
+        """A word index has a value's words. Its terms may have letters `before` and `after` the value's."""
+
     def small_members(self, members: Sequence[tuple[bytes, bytes]], archive: Place) -> None:
         """(name, contents) of members that follow each other. A sink may search them all at once."""
         for name, contents in members:
@@ -71,7 +83,7 @@ class Sink(ABC):
         if not name:
             return archive
         member = archive._replace(file=f"{archive.file}!{name.decode('utf-8', 'replace')}")
-        self.search(name_variants(name), member._replace(region=FILE_NAME))
+        self.search(name, member._replace(region=FILE_NAME))
         return member
 
     @abstractmethod
@@ -81,6 +93,10 @@ class Sink(ABC):
     @abstractmethod
     def cross_check(self, files: Sequence[tuple[IO[bytes], Place]]) -> None:
         """Files that were parsed together, to be searched as they are if the parser may have slipped."""
+
+    @abstractmethod
+    def search_parsed_bytes(self, pieces: Iterable[bytes], place: Place) -> None:
+        """Bytes whose records were searched already. Only a value that those never showed counts here."""
 
     def table_owners(self, db: Database) -> dict[str, str]:
         """Table -> its store; "" -> the store of the other bytes."""
@@ -104,7 +120,9 @@ class Sink(ABC):
         needle: int | None = None,
         install: str = "",
     ) -> None:
-        table = place.table if place.table and place.live and code in (UNKNOWN_BYTES, PICTURE) else ""
+        table = (
+            place.table if place.table and place.live and code in (UNKNOWN_BYTES, PICTURE, IN_DOUBT) else ""
+        )
         freed = place.region in (LEFTOVER, FREED_INDEX)
         self.reading.gaps.add(Gap(place.file, code, reason, format, needle, install, table, freed))
 
@@ -147,8 +165,3 @@ class Sink(ABC):
         finally:
             earlier.update(gap for gap in self.reading.gaps if gap.code == INTERNAL or not is_harmless(gap))
             self.reading.gaps = earlier
-
-
-def name_variants(name: bytes) -> bytes:
-    """A file name, and the same with spaces where names usually have _ . or -."""
-    return name + SEPARATOR + re.sub(b"[_.-]", b" ", name)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import re
 
-from .archives import read_attachment, read_old_pickle, read_tars, read_zip_member
+from .archives import read_attachment, read_object, read_old_pickle, read_tars, read_zip_member
 from .base import DECRYPT, UNPACK, Format, ending_in
-from .columnar import check_arrow_end, read_lance, read_parquet, read_row_numbers
+from .columnar import read_arrow, read_lance, read_parquet, read_row_numbers
 from .compressed import check_signature, read_compressed, read_if_proven, read_zlib
 from .git import read_git_pack
 from .kuzu.reader import read_kuzu
 from .lance.terms import LANCE_TERMS, read_lance_terms
+from .objects import MSGPACK_START, PICKLE_START
 from .pdf import read_pdf
 from .postgres.names import PG_CONTROL_SIGN, PG_FIRST_PAGE, PG_PATH, read_pg_apart
 from .qdrant.files import PAYLOAD_START
@@ -25,6 +26,7 @@ from .qdrant.reader import (
 from .rdb import read_snapshot
 from .sqlite.pages import JOURNAL_MAGIC, SQLITE_MAGIC
 from .sqlite.reader import read_embedded_sqlite, read_lone_log
+from .workbook import WORKBOOK_PART, read_workbook_part
 
 
 def compressed(name: str, magic: bytes, rest: bytes) -> Format:
@@ -80,11 +82,13 @@ FORMATS = (
     Format("Parquet", head=b"PAR1\x15", open=read_parquet, whole=True),
     Format("Parquet", anywhere={b"PAR1\x15": b"[\0\4\6]\x15"}, open=read_parquet, whole=True),
     Format("Arrow", head=b"ARROW1", path=r"_deletions/[\d-]+\.arrow", open=read_row_numbers, whole=True),
-    Format("Arrow", head=b"ARROW1", open=check_arrow_end, whole=True),
+    Format("Arrow", head=b"ARROW1", open=read_arrow, whole=True),
     Format("tar", anywhere={b"ustar": b"\x0000|  \0"}, lead=257, open=read_tars, covers=True),
     Format("zip", anywhere={b"PK\3\4": b"[\0-\x3f][\0-\x14]...\0"}, open=read_zip_member),
+    Format("a workbook", path=WORKBOOK_PART, open=read_workbook_part, whole=True),
     Format("a mail attachment", anywhere={b"\nContent-": rb"(?:[^\n]+\n){0,6}?[^\n]*name[*0]*="},
            open=read_attachment),
+    Format("a pickle or msgpack", PICKLE_START + b"|" + MSGPACK_START, open=read_object, whole=True),
     Format("a pickle", anywhere={b"c_codecs\nencode\n": b""}, open=read_old_pickle),
     Format("gzip", head=b"\x1f\x8b\x08" + GZIP_HEADER, open=functools.partial(read_compressed, "gzip")),
     Format("gzip", anywhere={b"\x1f\x8b\x08": GZIP_HEADER}, open=functools.partial(read_if_proven, "gzip")),

@@ -55,7 +55,9 @@ def narrow(text: bytes) -> bytes:
     decoded = (text[shift:].decode("utf-16-le", "replace") for shift in (0, 1))
     # The wrong alignment reads as Chinese, with hardly a letter of ASCII.
     readable = [part.encode().replace(b"\0", b"\1") for part in decoded if re.search("[ -~]{6}", part)]
-    return SEPARATOR.join([*readable, text.replace(bytes(4), SEPARATOR).replace(b"\0", b"")])
+    if not readable or compiled(rb"(?:[ -~]\0\0\0){4}").search(text):  # UTF-32
+        readable.append(text.replace(bytes(4), SEPARATOR).replace(b"\0", b""))
+    return SEPARATOR.join(readable)
 
 
 # (a byte that every match has, what its second byte can be if that tells, a pattern whose first is literal).
@@ -80,8 +82,23 @@ MOST_ROUNDS = 24  # of one kind of escape
 ESCAPED_BASE64 = re.compile(rb"\\(?:[nr/]|u002[bBfF])[\w\\+/]|%2[bBfF]|%0[aAdD]")
 
 
-class Guess(bytes):
-    """Bytes as they would be if some escapes were plain text. Where they were not, this garbles base64."""
+# What a view of a text is. One that takes some escapes for plain text garbles base64 where they were not.
+WHOLE_TEXT, MADE_NARROW, EXCERPTS, PARTLY_UNDONE = "whole", "narrowed", "excerpts", "partly undone"
+RTF_CONTROL = rb"\\'([0-9a-f]{2})|\\u(-?\d{1,5}) ?(?:\\'[0-9a-f]{2}|\?)?|\\([a-z]+)-?\d* ?|[{}]|\r?\n"
+
+
+def rtf_text(text: bytes) -> bytes:
+    """Its bytes stay in their code page."""
+
+    def meaning(control: re.Match[bytes]) -> bytes:
+        byte, point, word = control.groups()
+        if point:
+            return chr(int(point) % 0x10000).encode("utf-8", "replace")
+        return (
+            binascii.unhexlify(byte) if byte else b"\n" if word in (b"par", b"line", b"cell", b"tab") else b""
+        )
+
+    return compiled(RTF_CONTROL).sub(meaning, text)
 
 
 def around(text: bytes, pattern: re.Pattern[bytes], starts: Iterable[int] | None, reach: int) -> bytes:
@@ -91,7 +108,10 @@ def around(text: bytes, pattern: re.Pattern[bytes], starts: Iterable[int] | None
     searched = iter(lambda: pattern.search(text, at), None)
     for match in searched if starts is None else matches_at(pattern, text, starts):
         if not spans or match.start() - reach > spans[-1][1]:
-            spans.append([max(0, match.start() - reach), 0])
+            start = max(0, match.start() - reach)
+            spans.append(
+                [max(0, start - 64, text.rfind(b" ", max(0, start - 64), start)), 0]
+            )  # not in a word
         at = match.start() + reach
         spans[-1][1] = base64_end(text, max(at + reach, spans[-1][1]))
     return SEPARATOR.join(text[start:end] for start, end in spans)
@@ -176,8 +196,8 @@ def views_of(
     false: Mapping[bytes, re.Pattern[bytes]] = {},
     wide: bool = True,
     numpy: Any = None,
-) -> Iterator[tuple[bytes, bool]]:
-    """(view, whether it is of the whole text): the text with all escapes undone, and what that would eat.
+) -> Iterator[tuple[bytes, str]]:
+    """(view, what it is): the text with all escapes undone, and what that would eat.
 
     One kind is undone at a time, and a kind is looked for again only if its sign has come to light.
     """
@@ -202,16 +222,18 @@ def views_of(
         if rounds[sign] > MOST_ROUNDS:
             raise Unreadable("escapes are nested past the limit", PAST_LIMIT)
         if sign == b"<":  # attributes are text too
-            yield SEPARATOR.join(undone), False
+            yield SEPARATOR.join(undone), EXCERPTS
         elif sign in false and (near := around(before, false[sign], starts, reach)):  # C:\tom%40example.org
-            yield near, False
             guesses = views_of(false[sign].sub(b" ", near), reach, wide=False)
-            yield from ((Guess(view), False) for view, _ in guesses)
+            yield from ((view, PARTLY_UNDONE) for view, _ in guesses)
         signs = b"".join(revealed)
         waiting |= {one for one, *_ in ESCAPES if one in signs or b"" in revealed}
         new_nul = new_nul or b"\0" in signs
         waiting |= {b"?", b"\n"} if b"=" in signs else set()
-    yield text, True
+    yield text, WHOLE_TEXT
+    if (b"{\\" in given and b"\\'" in given) or b"{\\rtf" in given[:64]:
+        yield rtf_text(given), EXCERPTS
     for source in [given, *[text] * new_nul] if wide else ():
         if b"\0" in source and (stretches := around(source, compiled(WIDE_TEXT), None, 4 * reach)):
-            yield from views_of(narrow(stretches), reach, false, wide=False)
+            views = views_of(narrow(stretches), reach, false, wide=False)
+            yield from ((view, MADE_NARROW if extent == WHOLE_TEXT else extent) for view, extent in views)

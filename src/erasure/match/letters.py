@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import codecs
+import functools
 import re
 import unicodedata
+from contextlib import suppress
 from typing import Any
 
-from .sieve import NUMPY_PAYS, split_by
+from .sieve import NUMPY_PAYS, compiled, split_by
 
 # Plain text is UTF-8 in which an accent is one of these bytes, which UTF-8 never uses.
 ACCENTS = bytes(range(0xF8, 0x100))
-CONTROLS = bytes(byte for byte in range(32) if byte not in b"\t\n\r")
+CAPITAL = b"\xc1"  # nor this one, which follows a capital letter of a script other than Latin
+MARKS = ACCENTS + CAPITAL
+CONTINUATIONS = bytes(range(0x80, 0xC0))  # of a character in UTF-8
 LOWER = bytes(range(256)).lower()
-NO_LETTERS = bytes(byte for byte in range(128) if not chr(byte).isalnum()) + ACCENTS
+NO_LETTERS = bytes(byte for byte in range(128) if not chr(byte).isalnum()) + MARKS
 ACCENT = re.compile("[\u0300-\u036f\u0591-\u05bd\u064b-\u065f\ufe00-\ufe0f]")
 # What Unicode does not take apart. A stroke counts as an accent.
 TAKEN_APART = str.maketrans(
@@ -21,6 +26,20 @@ TAKEN_APART = str.maketrans(
 )
 INVISIBLE = "\ufeff\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069"  # copy and paste picks these up
 NOT_ASCII = re.compile(b"([\x80-\xff][\x80-\xff]*)")
+
+
+def is_plain_text(data: bytes) -> bool:
+    """UTF-8 without binary bytes. Its ends may be cut inside a character."""
+    if any(byte in data for byte in b"\0\1\2\3\4\5\6\7"):  # each is a quick pass, and binary data has one
+        return False
+    with suppress(UnicodeError):
+        return data.isascii() or bool(codecs.utf_8_decode(data.lstrip(CONTINUATIONS))[0])
+    return False
+
+
+def looks_like_text(head: bytes) -> bool:
+    """Whether a file that starts so is text, in any encoding."""
+    return head.startswith((b"\xff\xfe", b"\xfe\xff")) or not compiled(rb"[\0-\x08\x0e-\x1a]").search(head)
 
 
 def canonical(text: str) -> str:
@@ -35,7 +54,7 @@ class PlainLetters(dict[int, str]):
     def __missing__(self, point: int) -> str:
         char, stray = chr(point), point - 0xDC00
         if 0x80 <= stray <= 0xFF:  # no UTF-8: a letter or sign of Windows-1252, or else binary
-            char = bytes([stray]).decode("cp1252") if stray >= 0xC0 or stray in b"\x92\x96\xa0" else "\x1f"
+            char = bytes([stray]).decode("cp1252") if stray >= 0xC0 or stray in b"\x92\x96\xa0" else "\1"
         if point > 0x1FFFF:  # noise would fill the table with these
             return char.encode().decode("latin-1")
         if "\u3400" <= char <= "\u9fff":
@@ -43,7 +62,9 @@ class PlainLetters(dict[int, str]):
         elif not char.isascii():
             parts = unicodedata.normalize("NFKD", canonical(char.translate(TAKEN_APART)))
             plain = "".join(map(self.plain, parts.translate(TAKEN_APART)))
-            char = plain[0].upper() + plain[1:] if char.isupper() and plain[0].isascii() else plain
+            if char.isupper():
+                plain = plain[0].upper() + plain[1:] if plain[0].isascii() else plain + chr(CAPITAL[0])
+            char = plain
         self[point] = char
         return char
 
@@ -73,6 +94,14 @@ def plain_of(text: bytes, numpy: Any = None) -> bytes:
     return b"".join(parts)
 
 
+def readable(plain: bytes) -> str:
+    """Plain text as the judge reads it: without accents, and with its capitals."""
+    if plain.isascii():
+        return plain.decode()
+    text = plain.translate(None, ACCENTS).replace(CAPITAL, "\ue000".encode()).decode("utf-8", "ignore")
+    return unicodedata.normalize("NFC", re.sub("(.?)\ue000", lambda match: match[1].upper(), text))
+
+
 def skeleton_of(plain: bytes) -> bytes:
     """The letters and digits alone."""
     return plain.translate(LOWER, NO_LETTERS)
@@ -80,3 +109,16 @@ def skeleton_of(plain: bytes) -> bytes:
 
 def letters_in(text: str) -> bytes:
     return skeleton_of(plain_of(text.encode("utf-8", "surrogateescape")))
+
+
+@functools.cache
+def script_of(char: str) -> str:
+    """LATIN, CYRILLIC, CJK and so on; DIGIT; or nothing for what is neither letter nor digit."""
+    if not char or unicodedata.category(char)[0] not in "LMN":
+        return ""
+    return "DIGIT" if char.isdigit() else re.split("[ -]", unicodedata.name(char, "CJK"))[0]
+
+
+def is_unspaced(text: str) -> bool:
+    """Whether it starts in a script that puts no space after a name."""
+    return script_of(text[:1]) in ("CJK", "HIRAGANA", "KATAKANA", "HANGUL", "THAI", "LAO", "KHMER", "MYANMAR")

@@ -1,85 +1,59 @@
-"""All needles against one piece of data."""
+"""All needles against one piece of data: decode it, have the finders propose, and the judge decide."""
 
 from __future__ import annotations
 
-import binascii
 import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, Union
 
-from ..model.values import Value
-from .escapes import ESCAPED_BASE64, Guess, false_escapes, views_of
-from .legacy import CASELESS_FOLD, INTEGER, LegacyMatcher
-from .letters import plain_of
-from .parts import PartMatcher
-from .prefilter import Prefilter
-from .sieve import BASE64, HEX, NUMPY_PAYS, SEPARATOR, Runs, Sieve, base64_end
-from .spellings import DOUBTFUL
+from ..model.values import NAME, POSTAL_ADDRESS, Value
+from .candidates import INDEXED_WORDS, WHOLE_VALUE, Candidate, Form
+from .decoder import Decoded, Decoder
+from .deltas import joined_deltas
+from .encodings import CASELESS_FOLD, EncodingFinder
+from .escapes import MADE_NARROW, PARTLY_UNDONE, WHOLE_TEXT, false_escapes, views_of
+from .finder import TextFinder
+from .integers import IntegerFinder
+from .judge import EXACT, Found
+from .letters import is_plain_text, plain_of, skeleton_of
+from .numbers import SHORT_NUMBER
+from .prefilter import WORD_LENGTH, Prefilter
+from .sieve import SEPARATOR, Sieve, compiled
+from .spellings import DOUBTFUL, Spelling, spellings_for
 from .vectors import VectorMatcher
-from .words import EXACT, Found, WordMatcher
 
-LONG_RUN = 16  # characters of base64. Shorter runs are mostly words, so each of those is decoded once
-TO_BASE64 = bytes.maketrans(b"-_", b"+/")
-BASE64_WORDS = bytes(byte if byte in BASE64 and byte > 32 else 32 for byte in range(256))
+CUT_LINE = rb'[^\0-\x1f]{0,256}[^\0- "]{0,64}'
+MORE_WORDS = b" x x "  # stands for text that goes on
 
 
-def texts_among(needles: Sequence[Any]) -> dict[int, str]:
-    texts = (needle.text if isinstance(needle, Value) else needle for needle in needles)
-    return {number: text for number, text in enumerate(texts) if isinstance(text, str)}
+def values_among(needles: Sequence[Any]) -> dict[int, Value]:
+    values = (Value(needle) if isinstance(needle, str) else needle for needle in needles)
+    return {number: value for number, value in enumerate(values) if isinstance(value, Value)}
 
 
-class Decoder:
-    """Finds the base64 and hex that could hide so many bytes."""
-
-    def __init__(self, shortest: int, numpy: Any = None) -> None:
-        self.least, self.numpy = shortest * 4 // 3, numpy
-        self.base64_runs, self.hex_runs = Runs(BASE64, max(LONG_RUN, self.least)), Runs(HEX, shortest * 2)
-
-    def short_runs(self, text: bytes) -> list[bytes]:
-        words = text.translate(BASE64_WORDS, b"\r\n") + b" "
-        if self.numpy and len(words) > NUMPY_PAYS:  # most words are too short, and need no object each
-            data = self.numpy.frombuffer(words, "u1")
-            sizes = self.numpy.diff((data == ord(" ")).nonzero()[0], prepend=-1)  # each with its space
-            words = data[((sizes > self.least) & (sizes <= LONG_RUN)).repeat(sizes)].tobytes()
-        return [word for word in dict.fromkeys(words.split()) if self.least <= len(word) < LONG_RUN]
-
-    def decodings(self, text: bytes, decoded: set[bytes]) -> Iterator[bytes]:
-        """Decode base64 and hex at every alignment: where a run really starts is not known."""
-        runs, done = [], 0
-        for start, end in self.base64_runs.spans(text):
-            if start < done or (end - start == 36 and text[start + 8 : start + 24 : 5] == b"----"):  # a UUID
-                continue
-            end = base64_end(text, start) if b"\n" in text[start:end] else end
-            # Base64 that is broken up by escapes is whole in the view that undoes them.
-            if not (end - start < 256 and ESCAPED_BASE64.match(text, end)):
-                runs.append(text[start:end])
-                done = end
-        if self.least < LONG_RUN:
-            runs += self.short_runs(text)
-        fresh = [run for run in runs if run not in decoded]
-        decoded.update(fresh)
-        symbols = b"".join(fresh).translate(TO_BASE64, b" \t\r\n")
-        aligned = [symbols[at:] + b"A" * ((at - len(symbols)) % 4) for at in range(min(4, len(symbols)))]
-        yield from map(binascii.a2b_base64, aligned[:1])  # alone, as it may be a whole file
-        yield from filter(None, [SEPARATOR.join(map(binascii.a2b_base64, aligned[1:]))])
-        digits = b"".join(self.hex_runs.cut(symbols))
-        for shift in range(2) if digits else ():
-            yield binascii.unhexlify(digits[shift:] + b"0" * ((shift - len(digits)) % 2))
+def without_cut_ends(plain: bytes, cut: tuple[bool, bool]) -> bytes:
+    """A window of a longer text may start or end inside a word. Its neighbour has that part whole."""
+    if cut[0]:
+        plain = MORE_WORDS + compiled(CUT_LINE).sub(b"", plain, 1)
+    if cut[1]:
+        plain = plain[:-512] + compiled(CUT_LINE).sub(b"", plain[-512:][::-1], 1)[::-1] + MORE_WORDS
+    return plain
 
 
 class LiteralMatcher:
     """Looks for the very bytes of each text, as --literal asks. Needles are known by their index."""
 
-    literal, vectors, overlap = True, None, 8192
+    literal, vectors, names, overlap, needs_parsing = True, None, (), 8192, False
 
-    def __init__(self, texts: dict[int, str], numpy: Any = None) -> None:
-        self.texts, self.numpy, self.needles = texts, numpy, dict[bytes, list[int]]()
-        for needle, text in texts.items():
+    def __init__(self, values: dict[int, Value], numpy: Any = None) -> None:
+        self.values, self.numpy, self.needles = values, numpy, dict[bytes, list[int]]()
+        self.texts = {needle: value.text for needle, value in values.items()}
+        for needle, text in self.texts.items():
             self.needles.setdefault(text.encode(), []).append(needle)
         self.sieves = Sieve.by_length(self.needles, numpy)
         self.shortest, self.plain = min(map(len, self.needles), default=40), self
 
-    def search(self, data: bytes, found: Found) -> Iterator[bytes]:
+    def search(self, data: bytes, found: Found, *_: object) -> Iterator[Decoded]:
         for text in {text for sieve in self.sieves for text, _ in sieve.find(data)}:
             found.update(dict.fromkeys(self.needles[text], EXACT))
         return iter(())
@@ -94,64 +68,105 @@ class Matcher:
         self, needles: Sequence[str | Value | Sequence[float]], numpy: Any = None, parts: bool = True
     ) -> None:
         """`numpy` is that module, if the job is large enough. `parts` says that a cut-off part counts."""
-        self.numpy = numpy
-        self.texts = texts_among(needles)
+        self.numpy, self.values = numpy, values_among(needles)
+        self.texts = {needle: value.text for needle, value in self.values.items()}
         vectors: dict[int, Any] = {i: needle for i, needle in enumerate(needles) if i not in self.texts}
         self.vectors = VectorMatcher(vectors, numpy) if vectors else None
-        self.words, self.legacy = WordMatcher(self.texts, numpy), LegacyMatcher(self.texts, numpy)
-        forms = [form for forms in self.words.forms.values() for form in forms]
-        self.parts = PartMatcher(forms if parts else [], numpy)
-        longest = max((len(text.encode()) for text in self.texts.values()), default=0)
-        self.reach = 128 + 3 * longest
-        # A character may become a dozen bytes, and those hex.
-        self.overlap = 8192 + 48 * longest + (8192 if vectors else 0)
-        # In bytes. A code page has one for a letter, even for a sharp s.
-        sizes = [len(f.skeleton) - f.skeleton.count(b"ss") for f in forms if f.spelling.how not in DOUBTFUL]
-        sizes += [len(text.encode()) for text in self.texts.values()]
-        shortest_text = max(4, min([*sizes, self.vectors.shortest if self.vectors else 40]))
-        shortest_legacy = min((form.shortest for form in self.legacy.forms), default=40)
-        texts = (form.shortest for form in self.legacy.forms if form.codec != INTEGER)
-        integers = any(form.codec == INTEGER for form in self.legacy.forms)
-        self.shortest = min(shortest_text, *texts, 8 if integers else 40)  # none is encoded alone in less
-        used = {
-            choice for form in self.legacy.forms for letter in set(form.letters) for choice in letter.choices
-        }
-        self.prefilter = Prefilter(shortest_text, b"".join(used), numpy)
-        # Short forms get lost among noise, and the bytes of Chinese may look like escapes.
-        self.legacy_in_noise = (
-            shortest_legacy < self.prefilter.legacy_run or CASELESS_FOLD in self.legacy.sieves
-        )
-        self.decoder = Decoder(self.shortest, numpy)
+        forms = [
+            Form(needle, value, spelling)
+            for needle, value in self.values.items()
+            for spelling in dict.fromkeys(spellings_for(value.text))
+            if value.kind != POSTAL_ADDRESS or spelling.how not in DOUBTFUL  # its street is sought instead
+        ]
+        self.names = list({form.needle: None for form in forms if form.kind == NAME})
+        self.in_text = TextFinder(forms, numpy, parts)
+        self.in_encodings, self.in_integers = EncodingFinder(forms, numpy), IntegerFinder(forms, numpy)
+        self.plan_sizes([form for form in forms if form.how not in DOUBTFUL])
         self.false_escapes = false_escapes((form.spelling.text for form in forms), self.decoder.least)
+
+    def plan_sizes(self, forms: Sequence[Form]) -> None:
+        """How much or little data a value can take, in bytes."""
+        sizes = [len(text.encode()) for text in self.texts.values()]
+        self.reach = 128 + 3 * max(sizes, default=0)
+        # A character may become a dozen bytes, and those hex.
+        self.overlap = 8192 + 48 * max(sizes, default=0) + (8192 if self.vectors else 0)
+        # A code page has one byte for a letter, even for a sharp s.
+        sizes += [len(form.skeleton) - form.skeleton.count(b"ss") for form in forms]
+        as_text = max(4, min([*sizes, self.vectors.shortest if self.vectors else 40]))
+        self.shortest = min(as_text, self.in_encodings.shortest, 8 if self.in_integers.forms else 40)
+        self.prefilter = Prefilter(as_text, self.in_encodings.alphabet, self.numpy)
+        self.decoder = Decoder(self.shortest, self.numpy)
+        # Short forms get lost among noise, and the bytes of Chinese may look like escapes.
+        self.encoded_in_noise = (
+            self.in_encodings.shortest < self.prefilter.coded_run or CASELESS_FOLD in self.in_encodings.sieves
+        )
+        # A record's raw bytes do not show a short number, or a short word between binary fields.
+        self.needs_parsing = any(len(anchor) < WORD_LENGTH for anchor in self.in_text.names) or any(
+            form.skeleton.isdigit() and len(form.skeleton.lstrip(b"0")) <= SHORT_NUMBER for form in forms
+        )
 
     @functools.cached_property
     def plain(self) -> LiteralMatcher:
-        return LiteralMatcher(self.texts, self.numpy)
+        return LiteralMatcher(self.values, self.numpy)
 
-    def search(self, data: bytes, found: Found) -> Iterator[bytes]:
-        """Add matches to `found`, and yield what base64 and hex hide."""
+    def search(
+        self, data: bytes, found: Found, has_edges: bool = False, cut: tuple[bool, bool] = (False, False)
+    ) -> Iterator[Decoded]:
+        """Add matches to `found`, and yield what base64 and hex hide.
+
+        `has_edges` says that a word in the data ends where it seems to, and `cut` at which ends it goes on.
+        """
         if self.vectors:
             self.vectors.in_binary(data, found)
-        text, decoded = self.prefilter.of(data), set[bytes]()
-        if self.legacy_in_noise:
-            self.legacy.search(data, found)
-        for view, whole in views_of(text, self.reach, self.false_escapes, numpy=self.numpy):
+        is_text = has_edges and is_plain_text(data)
+        data = b"".join([b"" if cut[0] else SEPARATOR, data, b"" if cut[1] else SEPARATOR])
+        for candidate in () if is_text else self.in_integers.candidates(data):
+            found.judge(candidate)
+        text, seen = data if is_text else self.prefilter.of(data), set[bytes]()
+        if self.encoded_in_noise and not is_text:
+            self.search_encoded(data, found, has_edges)
+        for view, extent in views_of(text, self.reach, self.false_escapes, numpy=self.numpy):
             plain = plain_of(view, self.numpy)
-            self.words.search(plain, found)
-            if view is not text or not self.legacy_in_noise:
-                self.legacy.search(view, found)
-            if whole:
-                self.parts.search(plain, found)
-            if whole and self.vectors:
+            self.search_plain(
+                without_cut_ends(plain, cut) if has_edges and extent == WHOLE_TEXT else plain,
+                found,
+                has_edges,
+            )
+            if view is not text or not (is_text or self.encoded_in_noise):
+                self.search_encoded(view, found, has_edges)
+            if extent == WHOLE_TEXT and self.texts and (streamed := joined_deltas(view)):
+                self.search_plain(plain_of(streamed), found, True)
+            if extent in (WHOLE_TEXT, MADE_NARROW) and self.vectors:
                 self.vectors.in_decimals(view, found)
-            if isinstance(view, Guess):  # what it has decoded is still to be read from a true view
-                yield from map(Guess, self.decoder.decodings(view, set(decoded)))
+            if extent == PARTLY_UNDONE:  # what it has decoded is still to be read from a true view
+                yield from (
+                    one._replace(may_be_garbled=True) for one in self.decoder.decodings(view, set(seen))
+                )
             else:
-                yield from self.decoder.decodings(view, decoded)
+                yield from self.decoder.decodings(view, seen)
+
+    def search_plain(self, plain: bytes, found: Found, has_edges: bool, in_noise: bool = False) -> None:
+        if found.only_probing:
+            found.has_leads = found.has_leads or any(self.in_text.leads(skeleton_of(plain)))
+            return
+        for candidate in self.in_text.candidates(plain, has_edges, found.exact):
+            candidate.in_noise = in_noise
+            if candidate.shape == WHOLE_VALUE or not in_noise:  # noise has no fields, and no parts
+                found.judge(candidate)
+
+    def search_encoded(self, data: bytes, found: Found, has_edges: bool) -> None:
+        if self.in_encodings.sieves and not is_plain_text(data):
+            for text, in_noise in self.in_encodings.decodings(data):
+                self.search_plain(plain_of(text), found, has_edges, in_noise)
+
+    def indexed_candidate(self, needle: int, order: str, before: str, after: str) -> Candidate:
+        """A word index has a value's words. Its terms may have letters `before` and `after` the value's."""
+        form = Form(needle, self.values[needle], Spelling(self.texts[needle]))
+        return Candidate(form, INDEXED_WORDS, before, form.text.lower(), after, True, order=order)
 
 
 AnyMatcher = Union[Matcher, LiteralMatcher]
 
 
 def matcher_for(needles: Sequence[Any], literal: bool, numpy: Any = None) -> AnyMatcher:
-    return LiteralMatcher(texts_among(needles), numpy) if literal else Matcher(needles, numpy)
+    return LiteralMatcher(values_among(needles), numpy) if literal else Matcher(needles, numpy)

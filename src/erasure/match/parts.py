@@ -1,36 +1,49 @@
-"""A cut-off part is not an all-clear. A part that goes on as other text is somebody else."""
+"""Parts of a value: what a text splitter, a preview or a later write has left of it."""
 
 from __future__ import annotations
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
-from .letters import ACCENTS, CONTROLS, NO_LETTERS, skeleton_of
-from .sieve import Sieve, compiled, positions
-from .spellings import AS_GIVEN, MIDDLE_NAME, REACCENTED, RESPACED
-from .words import Found, Match, WordForm
+from ..model.values import EMAIL, ID
+from .candidates import BINARY, PART, TWO_PARTS, Candidate, Form, Stretch, words_in
+from .letters import ACCENTS, MARKS, letters_in, skeleton_of
+from .sieve import compiled
 
-CUT_OFF = Match(True, "a telling part of the value is there, cut off or partly overwritten")
-IN_TWO = Match(True, "two parts that add up to the value are in neighbouring fields")
-FIELD_ENDS = CONTROLS + b"\t\"'"
-FLAT = bytes.maketrans(FIELD_ENDS, bytes(len(FIELD_ENDS))).lower()
-SHORT, ANCHOR = 5, 16  # bytes: a shorter anchor has to end its field, and a longer one is not needed
+SHORTEST_ANCHOR, LONGEST_ANCHOR = 5, 16  # letters
 TELLING, SURELY_TELLING = 8, 40  # letters: the least of half a value, and enough of any
-NEAR, NEXT_COLUMN, LINE = 8192, 64, 512  # bytes between two chunks, between two columns, and in a line
-
-# These read away from a part, so what stands before it is reversed. BINARY is a byte that is no text.
+LONGEST_OTHER_NAME = 13  # letters; a longer field that the value starts with has been cut short
+SHORTEST_CUT_ID = 16  # letters; the start of a shorter id is the start of many others
+NEXT_CHUNK = 8192  # bytes
+CUT = rb"""[\0-\x09\x0e-\x1f"]|'(?![A-Za-z])|(?<![A-Za-z])'"""  # what ends a field
 # In a binary record a few bytes of the next header, which may look like letters, come before one.
-BINARY = rb"[\0-\x08\x0e-\x1f]"
-FIELD_END = rb"""[ \r\n]{0,3}(?:\.\.\.)?(?:["'\t]|%s)""" % BINARY
-HEADER = rb"(?:[^ ].{0,2})?%s" % BINARY
-PROSE = rb"""[^"\0-\x08\x0e-\x1f]{20}"""
-GOES_ON = rb",? +(?![\w.]+=)[\w\x80-\xff]|[.@_-]\w|[a-z]{4}"
-WENT_ON = rb" +[\w,.\x80-\xff]|[.@_-]\w"
-WITH_MIDDLE_NAME = rb"(?<![A-Za-z])(?i:%s) [A-Z\x80-\xff][A-Za-z\x80-\xff]*\.? (?i:%s)(?![a-z])"
-REDIS_FIELD = rb"\r\n\$\d+\r\n"  # in its log, this starts the next word of one command
-NEXT_RECORD = rb"[{}]|- |\A[^:=\0-\x08\x0e-\x1f]*\n[^:=\0-\x08\x0e-\x1f]*\Z"
+CUT_AFTER = rb"[^0-9A-Za-z\x80-\xff]{0,5}?(?:%s|\Z)|(?:[^ ].{0,2})?[\0-\x08\x0e-\x1d]" % CUT
+ENDS_LINE = rb"[ ,]*\r?\n"
+PROSE = r"""(?:[^"'\0-\x09\x0e-\x1f]|(?<=\w)'(?=\w)){20}"""
+
+
+def own_letters(form: Form) -> int:
+    """How much of its skeleton is the person's own: a domain is shared by many."""
+    return len(skeleton_of(form.plain.rpartition(b"@")[0])) if form.kind == EMAIL else len(form.skeleton)
+
+
+def part_anchors(form: Form) -> Iterator[tuple[bytes, int]]:
+    """(anchor, offset). One of two parts has half of the value, and a long part has any stretch."""
+    skeleton, own = form.skeleton, own_letters(form)
+    if form.plain.lstrip(b"+").isdigit() or (form.kind == ID and own < SHORTEST_CUT_ID):
+        return
+    half = (own + 1) // 2
+    spans = [(0, half), (own - half, own), *((at, at + LONGEST_ANCHOR) for at in range(24, own - 24, 24))]
+    if form.kind == EMAIL:
+        spans[:2] = (0, max(half, TELLING)), (own - half, own + 4)
+    elif half < SHORTEST_ANCHOR and len(words := form.plain.split()) > 1:  # it is cut between its words
+        first, last = (len(skeleton_of(word)) for word in (words[0], words[-1]))
+        spans = [(0, first) if first > last else (own - last, own)]
+    for start, end in spans:
+        anchor = skeleton[start:end][:LONGEST_ANCHOR]
+        is_prefix = form.kind == ID and anchor.isalpha() and re.fullmatch(rb"\S*[_:-]\d\S*", form.plain)
+        if len(anchor) >= 3 and not is_prefix:
+            yield anchor, start
 
 
 def shared_length(one: bytes, other: bytes) -> int:
@@ -40,136 +53,126 @@ def shared_length(one: bytes, other: bytes) -> int:
     return size - (difference.bit_length() + 7) // 8
 
 
-class Written:
-    """A value with its own punctuation, which a part has to share."""
-
-    def __init__(self, form: WordForm) -> None:
-        self.needle = form.needle
-        self.text = form.plain.translate(FLAT, ACCENTS).strip(NO_LETTERS.replace(b"+", b""))
-        address = re.fullmatch(rb"(\S+)@\S+", self.text)
-        self.own = address.end(1) if address else len(self.text)  # a domain is shared by many
-
-    def anchors(self) -> Iterator[tuple[bytes, int]]:
-        """(anchor, offset). One of two parts has half of the value, and a long part has any stretch."""
-        half = (self.own + 1) // 2
-        if self.own >= 2 * SHORT:
-            yield self.text[: min(half, ANCHOR)], 0
-            # A splitter drops the space at which it cuts, and that may be the very middle.
-            start = len(self.text) - len(self.text[self.own - min(half, ANCHOR) :].lstrip(NO_LETTERS))
-            yield self.text[start : start + ANCHOR], start
-            yield from ((self.text[at : at + ANCHOR], at) for at in range(24, self.own - 24, 24))
-        elif self.own < len(self.text):
-            yield self.text[: self.own + 2], 0
-        elif (space := self.text.rfind(b" ")) > 0:
-            yield (self.text[:space] + b"\0", 0) if space >= half else (b"\0" + self.text[space + 1 :], space)
-
-    def has_middle_name(self, near: bytes) -> bool:
-        first, _, last = self.text.partition(b" ")
-        has_both = last and first in (lower := near.lower()) and last in lower  # which spares the pattern
-        return bool(has_both and re.search(WITH_MIDDLE_NAME % (re.escape(first), re.escape(last)), near))
-
-    def splits_word(self, at: int) -> bool:
-        return 0 < at < len(self.text) and len(skeleton_of(self.text[at - 1 : at + 1])) == 2
-
-    def is_telling(self, start: int, end: int) -> bool:
-        """Over half of it, and more than one word: others have the same first or last name."""
-        own = self.text[start : min(end, self.own)]
-        letters = len(skeleton_of(self.text[start:end]).decode("utf-8", "ignore"))
-        words, all_words = (re.findall(rb"[\w\x80-\xff]+", text) for text in (own, self.text[: self.own]))
-        varied = len(all_words) < 2 or sum(sorted(map(len, words))[:-1]) >= 2
-        return letters >= SURELY_TELLING or (letters >= TELLING and 2 * len(own) > self.own and varied)
+def part_around(form: Form, offset: int, skeleton: bytes, at: int) -> tuple[int, int]:
+    """The span of the form's skeleton that stands around its anchor, which is at `at` in a text's."""
+    back = shared_length(form.skeleton[:offset][::-1], skeleton[max(0, at - offset) : at][::-1])
+    return offset - back, offset + shared_length(
+        form.skeleton[offset:], skeleton[at : at + len(form.skeleton)]
+    )
 
 
-class Part:
-    """As much of a value as stands at one place in a text."""
+def parts_at(spot: Stretch, forms: Sequence[Form]) -> Iterator[Candidate]:
+    """The letters may run on into the next field by chance, so those of the fullest field count."""
+    (form,), plain = forms, spot.plain
+    longest = max(
+        compiled(CUT).split(plain[spot.start : spot.end]), key=lambda piece: len(skeleton_of(piece))
+    )
+    start = plain.index(longest.strip(b" ,"), spot.start)
+    first = spot.skipped + len(skeleton_of(plain[spot.start : start]))
+    spot, last = (
+        spot._replace(start=start, end=start + len(longest.strip(b" ,"))),
+        first + len(skeleton_of(longest)),
+    )
+    is_head, is_tail = first == 0, last == len(form.skeleton)
+    if is_head and is_tail:
+        return
+    may_have_a_tag = is_head and form.kind == EMAIL and plain.startswith(b"+", spot.end)
+    if may_have_a_tag or ((is_head or starts_field(spot)) and (is_tail or ends_field(spot))):
+        found = spot.candidate(form, PART)
+        found.span = first, last
+        yield found
+    if is_head and (ends_field(spot) or compiled(ENDS_LINE).match(plain, spot.end)):
+        yield from two_parts(form, ((spot, tail) for tail in spots_near(spot, form.skeleton[last:][:24])))
+    elif is_tail and (starts_field(spot) or b"\n" in plain[max(0, start - 40) : start]):
+        yield from two_parts(form, ((head, spot) for head in spots_near(spot, form.skeleton[:first][-24:])))
 
-    def __init__(self, value: Written, text: bytes, origin: int, start: int, end: int) -> None:
-        """The whole value would start at `origin`, and `start` and `end` are offsets into it."""
-        self.value, self.start, self.end = value, start, end
-        self.first, self.last = origin + start, origin + end
-        self.before, self.after = (
-            text[max(0, self.first - 32) : self.first][::-1],
-            text[self.last : self.last + 32],
+
+def ends_field(spot: Stretch) -> bool:
+    return bool(compiled(CUT_AFTER).match(spot.plain, spot.end))
+
+
+def starts_field(spot: Stretch) -> bool:
+    return bool(compiled(CUT_AFTER).match(spot.plain[max(0, spot.start - 8) : spot.start][::-1]))
+
+
+def spots_near(spot: Stretch, letters: bytes) -> Iterator[Stretch]:
+    if letters in spot.letters_around(NEXT_CHUNK):
+        pattern = (rb"[ ,.@/+()%s-]{0,3}" % MARKS).join(re.escape(bytes([byte])) for byte in letters)
+        low, high = max(0, spot.start - NEXT_CHUNK), spot.end + NEXT_CHUNK
+        for match in compiled(b"(?i)" + pattern).finditer(spot.plain, low, high):
+            if not spot.start <= match.start() < spot.end:
+                yield spot._replace(start=match.start(), end=match.end())
+
+
+def is_wrapped(head: Stretch, tail: Stretch) -> bool:
+    """Whether a line was wrapped between two parts, and both lines start alike, as with a time."""
+    wrapped = compiled(ENDS_LINE + rb"([^\n]{1,120})").fullmatch(
+        head.plain, head.end, max(head.end, tail.start)
+    )
+    line = (
+        compiled(rb"[\n\x1f]").split(head.plain[max(0, head.start - 512) : head.start])[-1]
+        if wrapped
+        else b""
+    )
+    return bool(wrapped and re.sub(rb"\d", b"0", line).startswith(re.sub(rb"\d", b"0", wrapped[1])))
+
+
+def two_parts(form: Form, pairs: Iterable[tuple[Stretch, Stretch]]) -> Iterator[Candidate]:
+    """Without what lies between them, but for a line break or the end of a field."""
+    for head, tail in pairs:
+        if (wrapped := is_wrapped(head, tail)) or (ends_field(head) and starts_field(tail)):
+            first, second = head.candidate(form, TWO_PARTS), tail.candidate(form, TWO_PARTS)
+            stored = first.stored + ("\n" if wrapped else "\x1f") + second.stored
+            yield Candidate(
+                form, TWO_PARTS, first.before, stored, second.after, first.has_edges and second.has_edges
+            )
+
+
+def is_not_telling(found: Candidate) -> bool:
+    """It takes over half, the value's own punctuation, and more than a word that others have too."""
+    form, (start, end), own = found.form, found.span, own_letters(found.form)
+    letters = len(form.skeleton[start:end].decode("utf-8", "ignore"))
+    if found.typed.translate(None, ACCENTS) not in form.typed.translate(None, ACCENTS):
+        return True
+    if form.kind == EMAIL:
+        has_sign = "@" in found.stored or found.precedes("@")
+        return not (has_sign and letters >= TELLING and 2 * (min(end, own) - start) > own)
+    words = sorted(map(len, map(letters_in, words_in(found.stored))))
+    is_varied = len(words_in(form.text)) < 2 or sum(words[:-1]) >= 2
+    return letters < SURELY_TELLING and not (letters >= TELLING and 2 * (end - start) > own and is_varied)
+
+
+def is_a_shorter_value(found: Candidate) -> bool:
+    """Anna is not what is left of Hanna, unless something was written over it or says that it is cut."""
+    (start, end), size = found.span, len(found.form.skeleton)
+    if end - start >= SURELY_TELLING or found.precedes(r"\.\.\.|\0\0") or found.follows(r"\.\.\.|\0\0"):
+        return False
+    if (not start and found.joined_before) or (end == size and found.joined_after):
+        return found.has_edges
+    if found.has_edges and found.is_whole_field:
+        return (
+            bool(start)
+            or end <= LONGEST_OTHER_NAME
+            or size - end <= 3
+            or (found.form.kind == ID and size - end < 8)
         )
-
-    def is_cut(self, at: int, beyond: bytes) -> bool:
-        """Whether its field ends on the side where the value would go on at `at`."""
-        if at in (0, len(self.value.text)):
-            return True
-        if not self.value.splits_word(at):
-            longer_number = beyond[:1].isdigit() and self.value.text[at - (at == self.end)] in b"0123456789"
-            return bool(compiled(FIELD_END if longer_number else FIELD_END + b"|" + HEADER).match(beyond))
-        # Anna is not what is left of Hanna, unless something was written over it.
-        missing = at if at == self.start else len(self.value.text) - at
-        return bool(compiled(FIELD_END).match(beyond)) and (missing > 2 or beyond.count(0, 0, 4) > 1)
-
-    def stands_alone(self) -> bool:
-        return not (compiled(WENT_ON).match(self.before) or compiled(GOES_ON).match(self.after))
+    return max(start, size - end) <= 2
 
 
-def adds_up(head: Part, tail: Part, text: bytes) -> Match | None:
-    """Whether two parts are one value: in two lines, two columns or two chunks of a longer text."""
-    between = text[min(head.last, tail.last) : max(head.first, tail.first)]
-    in_word = head.value.splits_word(head.end) and head.value.splits_word(tail.start)
-    if head.last < tail.first and (wrapped := compiled(rb"\W*\n([^\n]{1,120})").fullmatch(between)):
-        line = text[max(0, head.first - LINE) : head.first].rpartition(b"\n")[2].rpartition(b"\x1f")[2]
-        shapes = [compiled(rb"\d").sub(b"0", part) for part in (line, wrapped[1])]
-        if shapes[0].startswith(shapes[1]):  # both lines have the same prefix, such as a time
-            return Match(False, RESPACED)
-    between = compiled(REDIS_FIELD).sub(b"\t", between)
-    columns = len(between) <= NEXT_COLUMN and not in_word and not compiled(NEXT_RECORD).search(between)
-    if columns and head.stands_alone() and tail.stands_alone():
-        return IN_TWO
-    ends = compiled(FIELD_END + b"|" + HEADER).match(head.after) and compiled(PROSE).match(head.before)
-    starts = compiled(rb"%s|[^ ]?%s%s" % (FIELD_END, BINARY, b"" if in_word else rb"|\w")).match(tail.before)
-    return IN_TWO if ends and starts and not compiled(rb"[a-z]{4}").match(tail.after) else None
+def has_a_plus_tag(found: Candidate) -> bool:
+    domain = re.escape(found.form.text.rpartition("@")[2])
+    is_mailbox = found.span == (0, own_letters(found.form)) and not found.follows(r"[\w.]")
+    return is_mailbox and bool(re.match(rf"(?i)\+[\w.-]+@{domain}(?![\w-])", found.after))
 
 
-class PartMatcher:
-    """Finds half of a value, follows it as far as it goes, and looks at how it ends."""
+def is_wrapped_in_a_log(found: Candidate) -> bool:
+    return found.holds(r"\n") and not (found.joined_before or found.joined_after)
 
-    def __init__(self, forms: list[WordForm], numpy: Any) -> None:
-        self.owners: dict[bytes, list[tuple[Written, int]]] = defaultdict(list)
-        for form in forms:
-            if form.spelling.how in (AS_GIVEN, REACCENTED) and not form.plain.lstrip(b"+").isdigit():
-                value = Written(form)
-                for anchor, offset in value.anchors():
-                    self.owners[anchor].append((value, offset))
-        self.sieves = Sieve.by_length(self.owners, numpy)
 
-    def search(self, plain: bytes, found: Found) -> None:
-        text = plain
-        for accent in ACCENTS if self.sieves else ():  # quicker than `translate`, as they are few
-            text = text.replace(bytes([accent]), b"")
-        flat = text.translate(FLAT)
-        for anchor, at in (hit for sieve in self.sieves for hit in sieve.find(flat)):
-            for value, offset in self.owners[anchor]:
-                if value.needle not in found:
-                    origin, size = at - offset, len(value.text)
-                    middle = offset + 1  # an anchor may start with the end of a field
-                    start = middle - shared_length(
-                        value.text[:middle][::-1], flat[max(0, origin) : at + 1][::-1]
-                    )
-                    end = middle + shared_length(value.text[middle:], flat[at + 1 : origin + size])
-                    if end - start < size:
-                        found.add(value.needle, self.judge(Part(value, text, origin, start, end), text, flat))
-
-    def judge(self, part: Part, text: bytes, flat: bytes) -> Match | None:
-        value, is_head = part.value, part.start == 0
-        if value.has_middle_name(text[max(0, part.first - NEXT_COLUMN) : part.last + NEXT_COLUMN]):
-            return Match(True, MIDDLE_NAME)
-        if compiled(rb"[ ,.]*[a-z]{4}|(?:[ ,.]+\w+){2} ").match(part.after if is_head else b""):
-            return None
-        cut = part.is_cut(part.start, part.before) and part.is_cut(part.end, part.after)
-        if cut and value.is_telling(part.start, part.end):
-            return CUT_OFF
-        if not is_head and part.end < len(value.text):
-            return None
-        rest = (value.text[part.end :] if is_head else value.text[: part.start]).strip(NO_LETTERS)
-        start = value.text.rfind(rest) if is_head else value.text.find(rest)
-        low = max(0, part.first - NEAR)
-        for at in positions(flat[low : part.last + NEAR], rest) if rest else ():
-            other = Part(value, text, low + at - start, start, start + len(rest))
-            if match := adds_up(part, other, text) if is_head else adds_up(other, part, text):
-                return match
-        return None
+def is_not_cut_prose(found: Candidate) -> bool:
+    """A splitter cuts running text. Two short fields of two records are two people's."""
+    if found.has_edges and (found.joined_before or (found.joined_after and len(found.form.skeleton) <= 24)):
+        return True
+    if found.has_edges and found.is_name and (found.follows(r"[A-Z][a-z]+ ") and found.precedes('"')):
+        return True
+    return not (found.follows(PROSE) or (found.precedes(PROSE) and found.follows(rf"\w |{BINARY}")))

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from .sieve import NUMPY_PAYS, PRINTABLE, spans_of, split_by
+from .sieve import NUMPY_PAYS, PRINTABLE, SEPARATOR, spans_of, split_by
 
 # Each bit of a byte's flags says whether it is in one of these sets.
-TEXT_BYTES = PRINTABLE + b"\0\1\x1b\xa0\xdf"  # with wide text, colours, and two signs of Latin-1
+TEXT_BYTES = PRINTABLE + SEPARATOR + b"\0\1\x1b\xa0\xdf"  # with wide text, colours and two Latin-1 signs
 BYTE_SETS = (
     TEXT_BYTES,
     bytes(byte for byte in range(128) if chr(byte).isalpha()),
@@ -18,11 +18,11 @@ BYTE_SETS = (
     b"\0",
     bytes(range(1, 256)),
 )
-WORD, MARGIN = 5, 32  # so many letters in a row are a word, and so many bytes around it are kept
+WORD_LENGTH, MARGIN = 5, 32  # so many letters in a row are a word, and so many bytes around it are kept
 BLOCK = 256  # bytes. Less is kept whole
 SURE_RUN = 12  # bytes of text that are always kept
-RARE = 1e-4  # how often noise may pass for legacy text
-NOISE_WAS_HERE = b"\x1f"
+RARE = 1e-4  # how often noise may pass for text in a code page
+NOISE_WAS_HERE = b"\1"
 
 
 def shifted(number: int, places: int) -> int:
@@ -30,17 +30,17 @@ def shifted(number: int, places: int) -> int:
 
 
 class Prefilter:
-    """Keeps runs of UTF-8, the surroundings of words, and runs of the values' legacy bytes.
+    """Keeps runs of UTF-8, the surroundings of words, and runs of the values' bytes in code pages.
 
     It works on all bytes at once, as one array of numpy or else as one long integer.
     """
 
-    def __init__(self, shortest: int, legacy: bytes, numpy: Any) -> None:
+    def __init__(self, shortest: int, coded: bytes, numpy: Any) -> None:
         self.shortest, self.numpy = min(shortest, SURE_RUN), numpy
-        sets = (*BYTE_SETS, TEXT_BYTES + legacy)
+        sets = (*BYTE_SETS, TEXT_BYTES + coded)
         self.flags = bytes(sum((byte in one) << bit for bit, one in enumerate(sets)) for byte in range(256))
         share = len(set(sets[-1])) / 257
-        self.legacy_run = math.ceil(math.log(RARE) / math.log(share)) if legacy else 0
+        self.coded_run = math.ceil(math.log(RARE) / math.log(share)) if coded else 0
 
     def of(self, data: bytes) -> bytes:
         """The data with one byte that is no text in place of each stretch of noise."""
@@ -95,11 +95,11 @@ class Prefilter:
                 bits, done = bits | shift(bits, -min(done, length - done)), min(2 * done, length)
             return bits
 
-        text, letter, lead, short, rest, empty, filled, legacy = (flags >> bit for bit in range(8))
+        text, letter, lead, short, rest, empty, filled, coded = (flags >> bit for bit in range(8))
         starts = lead & shift(rest, -1) & (short | shift(rest, -2))
         text = text | starts | rest & spread(shift(starts, 3), 3) | shift(empty, -1)  # wide Latin-1
         kept = spread(runs(text, self.shortest), self.shortest)
-        kept |= spread(shift(runs(letter, WORD), MARGIN), 2 * MARGIN + WORD)
-        if 0 < self.legacy_run < 256:
-            kept |= spread(runs(legacy, self.legacy_run), self.legacy_run)
+        kept |= spread(shift(runs(letter, WORD_LENGTH), MARGIN), 2 * MARGIN + WORD_LENGTH)
+        if 0 < self.coded_run < 256:
+            kept |= spread(runs(coded, self.coded_run), self.coded_run)
         return kept & spread(shift(filled, 7), 15) if zeros else kept

@@ -8,21 +8,24 @@ import re
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, AnyStr
 
 MAX_VALUE = 4096  # bytes
-SEPARATOR = b"\x1e\x1f"  # between pieces that must not match as one
+SEPARATOR = b"\x1e\x1f"  # ends a record, or any other piece that must not match as one with the next
+FIELD_END = b"\x1f"  # ends a field of a record that a format has parsed
 PRINTABLE = bytes(range(32, 127)) + b"\t\n\r"
 BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/-_\r\n"
 HEX = b"0123456789abcdefABCDEF"
 DECIMALS = b"0123456789.+-eE,;) \t\r\n\"'Fa"  # pickle protocol 0 wraps a float in F and a
+COMPILED: dict[Any, re.Pattern[Any]] = {}
 NUMBER = re.compile(rb"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 
 
-@functools.cache
-def compiled(pattern: bytes) -> re.Pattern[bytes]:
+def compiled(pattern: AnyStr) -> re.Pattern[AnyStr]:
     """Compiled on first use: most runs need few of the patterns in the tables."""
-    return re.compile(pattern, re.S)
+    if (known := COMPILED.get(pattern)) is None:
+        known = COMPILED[pattern] = re.compile(pattern, re.S)
+    return known
 
 
 def base64_end(text: bytes, at: int) -> int:

@@ -10,18 +10,20 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ..model.errors import Unreadable
-from .escapes import views_of
-from .letters import ACCENTS, letters_in, plain_of
+from ..model.values import EMAIL, ID, NAME, PHONE_NUMBER, POSTAL_ADDRESS
+from .escapes import WHOLE_TEXT, views_of
+from .letters import is_unspaced, letters_in
 
 AS_GIVEN, RESPACED, REACCENTED = "", "other spacing or punctuation", "other accents"
 REORDERED, RENUMBERED, MISDECODED = "other word order", "other form of the number", "doubly encoded"
-ONE_OF_SEVERAL = "one of several things in the value is there; give each as a value of its own"
-MIDDLE_NAME = "the name is there but for a middle name; if that is the person, search for it as it is stored"
-DOUBTFUL = ONE_OF_SEVERAL, MIDDLE_NAME
+BY_STREET = "street, number and postcode"
+ONE_OF_SEVERAL = "one of several things in the value"
+NO_MIDDLE_NAME, NO_SECOND_SURNAME = SHORTER_NAMES = "without the middle name", "without the last word"
+DOUBTFUL = ONE_OF_SEVERAL, *SHORTER_NAMES
 TITLE = r"(?i)\b\w{1,4}\.(?:\s|$)|^(?:mrs?|ms|miss|dr|prof|herr|frau|mme)\s"
 LONGEST_NUMBER = 15  # digits of one phone number
 COUNTRY_CODE = r"[17]|2[07]|3[0-469]|4[013-9]|5[1-8]|6[0-6]|8[1246]|9[0-58]|[2-9]\d\d"
-ADDRESS, PHONE = r"[\w.%+'-]+@[\w-]+(?:\.[\w-]+)+", r"\+?\d(?:[ ()/.-]{0,3}\d){7,}"
+MAILBOX, PHONE = r"[\w.%+'-]+@[\w-]+(?:\.[\w-]+)+", r"\+?\d(?:[ ()/.-]{0,3}\d){7,}"
 SPELLED_OUT = {"\xe4": "ae", "\xf6": "oe", "\xfc": "ue", "\xe5": "aa", "\xf8": "oe"}
 
 
@@ -36,6 +38,19 @@ class Spelling(NamedTuple):
 
 def is_name(text: str) -> bool:
     return 2 <= len(text.split()) <= 5 and not re.search(r"[\d@:]", text)
+
+
+def kind_by_shape(text: str) -> str:
+    """For a value that no column names."""
+    letters = letters_in(text)
+    if re.fullmatch(r"\S+@\S+", text):
+        return EMAIL
+    if letters.isdigit():
+        return PHONE_NUMBER if len(letters) >= 8 else ID
+    if is_name(text) or (is_unspaced(text) and text.isalpha() and len(text) <= 5):
+        return NAME
+    is_address = re.search(r"\d", text) and 3 <= len(text.split()) <= 20 and not re.search("[@:]", text)
+    return POSTAL_ADDRESS if is_address else ID
 
 
 def number_readings(value: str) -> Iterator[tuple[str, str]]:
@@ -82,23 +97,32 @@ def pieces_in(value: str) -> set[str]:
     marks = r"[\t;|:#=<>()\[\]{}\uff1b]|\s(?:[-\u2013/&]|and|or)\s|\s{3}"
     cells = [cell.strip() for cell in re.split(marks + r"|[\r\n]", value)]
     listed = [cell.strip() for cell in re.split(marks + "|[\r\n,\uff0c]", value) if cell.strip()]
-    pieces = set(listed if not re.search(r"\d", re.sub(f"{ADDRESS}|{PHONE}", "", value)) else cells)
+    pieces = set(listed if not re.search(r"\d", re.sub(f"{MAILBOX}|{PHONE}", "", value)) else cells)
     pieces.add(re.sub(TITLE, "", value).strip(" ,") if is_name(value) else "")
     whole = len(letters_in(value))
     pieces = {p for p in pieces if (is_name(p) and p == p.title()) or (not p.isascii() and " " not in p)}
     pieces |= {cell for cell in cells if 2 * len(letters_in(cell)) > whole}
     pieces |= {line for line in value.splitlines() if not re.match(r"\d{4,5} \D+$", line)}  # no mere town
-    pieces |= set(re.findall(f"{ADDRESS}|{PHONE}", f"{value};{value.replace('/', ';')}"))
+    pieces |= set(re.findall(f"{MAILBOX}|{PHONE}", f"{value};{value.replace('/', ';')}"))
     return {piece for piece in pieces if 6 <= len(letters_in(piece)) < whole}
+
+
+def name_words(value: str) -> list[str]:
+    """In the order of speech. In a script without spaces, the first letter is taken for the surname."""
+    words = " ".join(reversed(value.split(",", 1))).split()
+    return [value[0], value[1:]] if len(words) == 1 and is_unspaced(value) and value[1:] else words
 
 
 def in_doubt(value: str) -> Iterator[Spelling]:
     """What is not the whole value, and yet may be the person."""
     for piece in sorted(pieces_in(value)):
         yield from (one._replace(how=ONE_OF_SEVERAL) for one in [Spelling(piece), *number_spellings(piece)])
-    names = " ".join(reversed(value.split(",", 1))).split()
-    if is_name(value) and names[2:] and all(name[0].isupper() for name in names):
-        yield Spelling(f"{names[0]} {names[-1]}", MIDDLE_NAME)
+    without_title = value[title.end() :] if (title := re.match(TITLE, value)) else value
+    words = name_words(without_title if is_name(value) else "")
+    if words[2:] and not any(word.islower() for word in words):
+        for pair, how in (([words[0], words[-1]], NO_MIDDLE_NAME), (words[:2], NO_SECOND_SURNAME)):
+            if not any(re.fullmatch(r"\w\.?", word) and word.isascii() for word in pair):
+                yield from (Spelling(" ".join(order), how) for order in (pair, pair[::-1]))
 
 
 def spellings_for(value: str) -> list[Spelling]:
@@ -111,7 +135,9 @@ def spellings_for(value: str) -> list[Spelling]:
     spellings = [Spelling(value), *with_umlauts(composed)]
     for cased in {value, value.lower(), value.upper()} if re.search(r"[\\%&=<]", value) else ():
         with suppress(Unreadable):  # what looks like an escape in it is undone with the store's own
-            undone = (view for view, whole in views_of(cased.encode(), 0, wide=False) if whole)
+            undone = (
+                view for view, extent in views_of(cased.encode(), 0, wide=False) if extent == WHOLE_TEXT
+            )
             spellings += (Spelling(view.decode("utf-8", "surrogateescape")) for view in undone)
     for text, _, needs_accents, _ in list(spellings) if is_name(value) else ():
         words = text.split()
@@ -121,24 +147,3 @@ def spellings_for(value: str) -> list[Spelling]:
         misread = {composed.encode().decode(codec, "replace") for codec in ("cp1252", "latin-1")}
         spellings += (Spelling(text, MISDECODED, needs_accents=True) for text in sorted(misread))
     return [*spellings, *in_doubt(value)]
-
-
-def groupings(value: str, national: str) -> Iterator[str]:
-    """The usual ways to write a national number: in the value's own groups, or as North America does."""
-    own = re.findall(r"\d+", "".join(re.findall(r"\D*".join(national) + r"\D*$", value)))
-    for groups in [own, *[[national[:3], national[3:6], national[6:]]] * (len(national) == 10)]:
-        if groups[1:]:
-            yield from (*(gap.join(groups) for gap in " -."), f"{groups[0]}) {'-'.join(groups[1:])}")
-    yield from ["0" + national, letters_in(value).decode(), *[national] * (len(national) >= 10)]
-
-
-def word_spellings(value: str) -> set[str]:
-    """For an index of words, which has only its tokenizer's idea of letters."""
-    spellings = {value}
-    for one in spellings_for(value):
-        if one.how not in DOUBTFUL and not one.needs_accents and one.text.isprintable():
-            spellings.update(groupings(value, one.text) if one.lead else [one.text])
-    if not value.isascii():
-        spellings |= {unicodedata.normalize(form, value.casefold()) for form in ("NFC", "NFD", "NFKC")}
-        spellings.add(plain_of(value.encode()).translate(None, ACCENTS).decode())
-    return spellings

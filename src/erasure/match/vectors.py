@@ -10,8 +10,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from .judge import EXACT, Found
 from .sieve import DECIMALS, NUMBER, Runs, Sieve, anchors_of
-from .words import EXACT, Found
 
 BFLOAT16, INT8 = "bf", "b"  # the other types go by their struct code too, but bfloat16 has none
 # (type, bytes from one number to the next). Pickle, CBOR and msgpack tag each number.

@@ -1,167 +1,144 @@
-"""Letters and digits decide: find a value whatever stands between them."""
+"""Whether a value's letters stand as words of their own, in one record."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from typing import Any, NamedTuple
+import re
 
-from .letters import ACCENTS, CONTROLS, NO_LETTERS, plain_of, skeleton_of
-from .sieve import Sieve, compiled
-from .spellings import (
-    AS_GIVEN,
-    DOUBTFUL,
-    REACCENTED,
-    RENUMBERED,
-    REORDERED,
-    RESPACED,
-    Spelling,
-    spellings_for,
-)
+from ..model.values import EMAIL, ID
+from .candidates import BINARY, WORD, Candidate, words_in
+from .letters import ACCENTS, is_unspaced
+from .spellings import DOUBTFUL
 
-IS_LETTER = bytes(byte not in NO_LETTERS for byte in range(256))
-GAP = rb"[^0-9A-Za-z\x80-\xff]"
 LONG_ENOUGH, TOO_FEW = 12, 8  # so many letters never line up by chance, and fewer than these often do
-BETWEEN_NAMES = rb"""\n|[.!?;] |["']"""  # the end of one name and the start of the next
-ODD_CASE = rb"[A-Z]{2}[a-z]|[a-z][A-Z](?![a-z])"
-CONTEXT = 40  # bytes on either side of a match that show what it stands in
+RECORD_END = r"\x1e|[}\])]\s*,?\s*[{\[(]\s*[\"'\w]|[}\])]\s*,?\s*[{\[(]\s*\Z"  # as in "},{" or "),("
+ODD_CASE = r"[A-Z]{2}[a-z]|[a-z][A-Z](?![a-z])"  # as in ANn
+BASE64_RUN = r"[A-Za-z\d+/]{40}"
+COUNTRY_DOMAIN = r"\.(?!gz|db|md|xz|py|js)[a-z]{2}(?![\w-])"  # as in example.com.br, and no file's ending
+SOFT_BREAK = r"\t+|\r?\n[ \t]"  # markup, or a folded line: either may stand inside a word
 
 
-class Match(NamedTuple):
-    """How a needle was seen. The best sorts first."""
-
-    doubtful: bool = False
-    note: str = AS_GIVEN  # the kind of spelling, or the reason for doubt
+def crosses_binary(found: Candidate) -> bool:
+    has_field_end = "\x1f" in found.stored.replace("\x1e\x1f", "")
+    return found.holds(BINARY) or found.holds(r"\W{400}") or (has_field_end and not found.has_edges)
 
 
-EXACT = Match()
+def lacks_its_accents(found: Candidate) -> bool:
+    stored, own = (sum(map(text.count, ACCENTS)) for text in (found.typed, found.form.typed))
+    return found.form.spelling.needs_accents and stored < own
 
 
-class Found(dict[int, Match]):
-    """The best match of each needle."""
-
-    def add(self, needle: int, match: Match | None) -> None:
-        if match:
-            self[needle] = min(match, self.get(needle, match))
-
-
-def as_typed(plain: bytes) -> bytes:
-    """Lines are wrapped at spaces, forms write them as +, and CSV and SQL double their quotes."""
-    spaced = compiled(rb"[\s+]+").sub(b" ", plain.lower())
-    return compiled(rb"""(["'])\1+""").sub(rb"\1", spaced).strip(NO_LETTERS[: -len(ACCENTS)])
-
-
-def is_binary(plain: bytes) -> bool:
-    return len(plain.translate(None, CONTROLS)) < len(plain)
+def is_chance(found: Candidate) -> bool:
+    """A few letters turn up in any noise, and in base64."""
+    if found.in_noise:
+        return True
+    if len(found.form.skeleton) >= TOO_FEW or found.is_number:
+        return False
+    around = found.before[-40:] + found.stored + found.after[:40]
+    is_encoded = bool(re.search(BASE64_RUN, around))
+    is_odd = found.holds(ODD_CASE) and found.stored != found.form.text
+    is_weak = is_odd or (not found.is_as_given and (is_encoded or len(found.form.skeleton) < 6))
+    return is_weak and (is_encoded or bool(re.search(BINARY, around)))
 
 
-def is_break(left: bytes, right: bytes) -> bool:
-    """Whether a word may end between two bytes. Only ASCII letters show that it does not."""
-    return not (left + right).isalpha() or not (left and right) or (left.islower() and right.isupper())
+def ends_inside_a_letter(found: Candidate) -> bool:
+    """Plain text has a Korean syllable, or a voiced kana, in pieces."""
+    return found.precedes("[\u1160-\u11ff\u3099\u309a]")
 
 
-def word_lengths(bare: bytes) -> list[int]:
-    return [len(word) for word in compiled(GAP + b"+|(?<=[a-z])(?=[A-Z])").split(bare) if word]
+def is_the_very_string(found: Candidate) -> bool:
+    return found.form.is_any_text and found.is_as_given
 
 
-class WordForm:
-    """One spelling of one value."""
-
-    def __init__(self, needle: int, spelling: Spelling) -> None:
-        self.needle, self.spelling = needle, spelling
-        self.plain = plain_of(spelling.text.encode("utf-8", "surrogateescape"))
-        self.skeleton = skeleton_of(self.plain)
-
-    def judge(self, before: bytes, stored: bytes, after: bytes) -> Match | None:
-        """`stored` has this form's letters. Is it the value, or do they only happen to line up?"""
-        if b"\0" in stored and not compiled(rb"[ -~]{3}").search(stored):  # UTF-16 or UTF-32
-            before, stored, after = (part.replace(b"\0", b"") for part in (before, stored, after))
-        if is_binary(stored) or compiled(GAP + b"{400}").search(stored):
-            return None
-        typed, own, how = as_typed(stored), as_typed(self.plain), self.spelling.how
-        accents = [len(text) - len(text.translate(None, ACCENTS)) for text in (typed, own)]
-        if self.spelling.needs_accents and accents[0] < accents[1]:
-            return None
-        if self.skeleton.isdigit():
-            is_own = how != RENUMBERED and not self.spelling.lead
-            fits = self.is_number(before, stored, after, typed == own and is_own)
-        else:
-            fits = self.is_wording(before, stored, after, typed == own and how == AS_GIVEN)
-        if how == AS_GIVEN and typed != own:
-            how = REACCENTED if typed.translate(None, ACCENTS) == own.translate(None, ACCENTS) else RESPACED
-        return Match(how in DOUBTFUL, how) if fits else None
-
-    def is_wording(self, before: bytes, stored: bytes, after: bytes, as_given: bool) -> bool:
-        """The shorter a spelling is, the more it has to look like words of its own."""
-        bare, own = stored.translate(None, ACCENTS), self.plain.translate(None, ACCENTS)
-        if self.spelling.how == REORDERED and set(compiled(BETWEEN_NAMES).findall(bare)) - set(
-            compiled(BETWEEN_NAMES).findall(own)
-        ):
-            return False
-        letters = len(self.skeleton.decode("utf-8", "ignore"))
-        if len(self.skeleton) < TOO_FEW:
-            encoded = compiled(rb"[A-Za-z\d+/]{%d}" % CONTEXT).search(before + stored + after)
-            odd = compiled(ODD_CASE).search(bare) and bare != own
-            weak = odd or (not as_given and (encoded or len(self.skeleton) < 6))
-            if weak and (encoded or is_binary(before + after)):
-                return False
-        if as_given or letters >= LONG_ENOUGH:
-            return True
-        ends = is_break(before.rstrip(ACCENTS)[-1:], bare[:1]) + is_break(bare[-1:], after[:1])
-        same_words = word_lengths(bare) == word_lengths(own)
-        if letters >= TOO_FEW:
-            return ends + (same_words and len(word_lengths(own)) > 1) >= 2
-        spaced = not bare.isascii() and bare.lower().replace(b" ", b"") == self.skeleton
-        return ends == 2 and (same_words or spaced or bare.istitle())
-
-    def is_number(self, before: bytes, stored: bytes, after: bytes, as_given: bool) -> bool:
-        """Digits inside a longer number are no phone number: stores hold millions of decimals."""
-        if as_given and not stored.isdigit():
-            return True
-        if compiled(rb"(?<![\w.])\d{1,3}\.\d*$").search(before):
-            return False
-        if not as_given and compiled(rb"\d[,;:]|\A\d+\.\d+\Z").search(stored):
-            return False
-        if self.spelling.lead:
-            lead = rf"(?:{self.spelling.lead})?[ ().-]*0?[ ()]*\Z"
-            rest = compiled(lead.encode()).sub(b"", before, 1)
-            if compiled(rb"\+\d{1,3}\Z").search(rest):  # another country
-                return False
-            before = rest + b" " * (not before[len(rest) :][:1].isdigit() and rest != before)
-        if not before.rstrip(b"0")[-1:].isdigit() and not after[:1].isdigit():
-            return True
-        # In a binary record or a column of strings, the next field follows without a gap.
-        glued = is_binary(before + after) or compiled(rb"[\d+]{32}").search(before + stored + after)
-        return bool(glued) and (as_given or not stored.isdigit() or before.endswith(b"+"))
+def spans_two_records(found: Candidate) -> bool:
+    """Two rows of a table have separators around them, where a wrapped line has spaces."""
+    in_two_rows = "\n" in found.gaps and found.follows(r'\w"?[,;\t|]"?') and found.precedes(r'"?[,;\t|]"?\w')
+    return (in_two_rows or found.holds(RECORD_END)) and not is_in_pieces(found)
 
 
-class WordMatcher:
-    """Finds the letters of all spellings in the letters of a text, and then looks at each place."""
-
-    def __init__(self, texts: dict[int, str], numpy: Any) -> None:
-        self.forms: dict[bytes, list[WordForm]] = defaultdict(list)
-        for needle, value in texts.items():
-            for spelling in dict.fromkeys(spellings_for(value)):
-                if (form := WordForm(needle, spelling)).skeleton:
-                    self.forms[form.skeleton].append(form)
-        self.sieves = Sieve.by_length(self.forms, numpy)
-
-    def search(self, plain: bytes, found: Found) -> None:
-        skeleton = skeleton_of(plain)
-        hits = sorted((at, letters) for sieve in self.sieves for letters, at in sieve.find(skeleton))
-        mask, start, passed = plain.translate(IS_LETTER) if hits else b"", 0, 0
-        for at, letters in hits:
-            if forms := [form for form in self.forms[letters] if found.get(form.needle) != EXACT]:
-                start, passed = mask.find(1, after_letters(mask, start, at - passed)), at
-                end = after_letters(mask, start, len(letters))
-                end += 3 - len(plain[end : end + 3].ljust(3).lstrip(ACCENTS))
-                parts = plain[max(0, start - CONTEXT) : start], plain[start:end], plain[end : end + CONTEXT]
-                for form in forms:
-                    found.add(form.needle, form.judge(*parts))
+def is_in_pieces(found: Candidate) -> bool:
+    """As a streamed reply is, with a record for each token."""
+    pieces = len(re.findall(RECORD_END, found.stored))
+    is_cut_in_a_word = pieces > 0 and len(words_in(found.stored)) > len(words_in(found.form.text))
+    return is_cut_in_a_word and not (found.joined_before or found.joined_after or found.is_number)
 
 
-def after_letters(mask: bytes, at: int, count: int) -> int:
-    """The offset just behind the next `count` letters."""
-    while count:
-        start = mask.find(1, at)
-        at, count = start + count, count - mask.count(1, start, start + count)
-    return at
+def is_long_string(found: Candidate) -> bool:
+    is_parted_alike = found.form.letters >= TOO_FEW and " " in found.form.text and has_own_word_breaks(found)
+    is_long = found.form.letters >= LONG_ENOUGH or is_parted_alike
+    return found.form.is_any_text and is_long and found.form.how not in DOUBTFUL
+
+
+def is_in_a_longer_word(found: Candidate) -> bool:
+    if not found.has_edges or (found.is_number and found.form.kind != ID):
+        return False
+    has_zeros = found.is_number and found.follows("0")  # which the rule on longer numbers allowed
+    return (found.joined_before and not has_zeros) or found.joined_after
+
+
+def is_another_mailbox(found: Candidate) -> bool:
+    if found.form.kind != EMAIL or not found.has_edges or "@" not in found.stored:
+        return False
+    return found.follows(r"[A-Za-z\d]\.") or found.precedes(COUNTRY_DOMAIN) or found.precedes(r"-\w+\.\w")
+
+
+def may_be_another_mailbox(found: Candidate) -> bool:
+    """j_smith@ may be another person than smith@, and user_smith@ a key for the same."""
+    if found.form.kind == ID and found.form.skeleton.isalpha() and not found.form.is_any_text:
+        return found.has_edges and found.follows(r"(?<![A-Za-z\d])[A-Za-z][._-]")
+    if found.form.kind != EMAIL or "@" not in found.stored:
+        return False
+    if (
+        found.has_edges
+        and found.follows(r"[A-Za-z\d][_-]")
+        and not found.follows(r"(?i:user|mail|to|from|id)[_-]")
+    ):
+        return True
+    stored, own = (re.sub(SOFT_BREAK, "", text).lower() for text in (found.stored, found.form.text))
+    return (
+        " " not in stored
+        and not re.search(r"[\r\n]", stored)
+        and re.findall(WORD, stored) != re.findall(WORD, own)
+    )
+
+
+def word_lengths(text: str) -> list[int]:
+    return list(map(len, words_in(re.sub("(?<=[a-z])(?=[A-Z])", " ", text))))
+
+
+def has_own_word_breaks(found: Candidate) -> bool:
+    own = word_lengths(found.form.text)
+    return own in (word_lengths(found.stored), word_lengths(re.sub(SOFT_BREAK, "", found.stored)))
+
+
+def are_other_words(found: Candidate) -> bool:
+    """Few letters, parted elsewhere than the value is; or, without edges, run together inside others."""
+    if found.is_number or found.form.letters >= LONG_ENOUGH or is_unspaced(found.stored) or found.is_as_given:
+        return False
+    if has_own_word_breaks(found) and word_lengths(found.form.text)[1:]:
+        return False
+    is_joined = found.joined_before or found.joined_after
+    if len(words_in(found.stored)) > 1:
+        return found.form.letters < TOO_FEW or is_joined
+    return is_joined and found.form.letters < TOO_FEW
+
+
+def is_run_together(found: Candidate) -> bool:
+    """Tom Berg as tomberg, which may also be a word of its own."""
+    if found.is_number or is_unspaced(found.stored) or found.form.letters >= LONG_ENOUGH or found.is_as_given:
+        return False
+    if has_own_word_breaks(found):
+        return False
+    is_joined = found.joined_before or found.joined_after
+    return is_joined or (len(found.form.skeleton) < TOO_FEW and not found.stored.istitle())
+
+
+def is_only_a_piece(found: Candidate) -> bool:
+    return found.form.how in DOUBTFUL
+
+
+def stands_as_whole_words(found: Candidate) -> bool:
+    return found.has_edges
+
+
+def has_unknown_neighbours(found: Candidate) -> bool:
+    return not found.has_edges

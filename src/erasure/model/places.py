@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from .values import INSIDE_WORD
+
 # The regions of a file.
 LIVE_ROW, DEAD_ROW, LEFTOVER = "live row", "dead row", "leftover bytes"
 INDEX, FREED_INDEX = "full-text index", "full-text index, leftover bytes"
@@ -87,7 +89,9 @@ class Reading:
     def places(self, needle: int) -> list[Place]:
         """A bare file is left out where a table or member in it is named."""
         seen = sorted(
-            (p for found, p in self.hits if found == needle), key=lambda p: p.spelling, reverse=True
+            (p for found, p in self.hits if found == needle),
+            key=lambda p: (p.spelling == INSIDE_WORD, p.spelling),
+            reverse=True,
         )
         places = {p._replace(depth=0, spelling=""): p._replace(depth=0) for p in seen}.values()  # the closest
         detailed = {(p.file, p.kind == "vector") for p in places if p.where and p.region != FILE_NAME}

@@ -13,7 +13,6 @@ from typing import IO, NamedTuple
 from ..formats.base import EXPANSION_FLOOR, EXPANSION_RATIO, Source
 from ..formats.binary import SMALL_FILE, batches_of, ends_of, open_file, pieces_of, read_at
 from ..formats.compressed import check_signature
-from ..formats.sink import name_variants
 from ..formats.sqlite.pages import SQLITE_MAGIC
 from ..formats.sqlite.reader import read_sqlite
 from ..formats.table import formats_of
@@ -131,8 +130,7 @@ def small_text(reader: Reader, group: Sequence[Entry]) -> bytes | None:
 
 def read_names(reader: Reader, names: Sequence[tuple[str, str]]) -> None:
     """(file, a name that it has or points to)."""
-    spell = bytes if reader.matcher.literal else name_variants
-    spelled = [(file, spell(name.encode("utf-8", "surrogateescape"))) for file, name in names]
+    spelled = [(file, name.encode("utf-8", "surrogateescape")) for file, name in names]
     for file, seen in reader.search_each(spelled):
         for needle, place in seen.hits:
             reader.hit(needle, Place(file, FILE_NAME, spelling=place.spelling))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import io
 import itertools
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import IO, Any, NamedTuple
@@ -16,13 +16,15 @@ from typing import IO, Any, NamedTuple
 from ..formats.archives import check_zip_end
 from ..formats.base import Format, Source, deeper
 from ..formats.binary import CHUNK, HEAD, SMALL_FILE, Stream, ends_of, is_uniform, pieces_of, spooled
-from ..formats.sink import Sink, Sought, name_variants
+from ..formats.fields import Fields, RecordWriter
+from ..formats.sink import Sink, Sought
 from ..formats.sqlite.tables import Database
 from ..formats.table import formats_of
-from ..match.escapes import Guess
-from ..match.matcher import AnyMatcher
+from ..match.decoder import Decoded
+from ..match.judge import Found, Match, judge
+from ..match.letters import looks_like_text
+from ..match.matcher import AnyMatcher, Matcher
 from ..match.sieve import BASE64, SEPARATOR, base64_end, compiled
-from ..match.words import Found
 from ..model.errors import DAMAGED, IN_DOUBT, OPAQUE, PAST_LIMIT, LimitReached
 from ..model.places import Place, Reading
 from .signs import SIGN_CONTEXT, sign_finder
@@ -41,8 +43,11 @@ NO_HINTS = StoreHints(lambda _: {}, lambda _: False)
 class WindowSearch:
     """Searches bytes in overlapping windows as they pass through."""
 
-    def __init__(self, reader: Reader, place: Place, opening: bool = False) -> None:
-        self.reader, self.place, self.opening = reader, place, opening
+    def __init__(
+        self, reader: Reader, place: Place, opening: bool = False, has_edges: bool | None = None
+    ) -> None:
+        """Unless a format knows better, words have edges in what starts as text and was not freed."""
+        self.reader, self.place, self.opening, self.has_edges = reader, place, opening, has_edges
         self.starts: deque[tuple[int, Format]] = deque()  # of embedded formats, if they are to be opened
         self.tail, self.size, self.done = b"", 0, False
 
@@ -57,9 +62,10 @@ class WindowSearch:
                 window = self.tail + chunk
                 if is_uniform(window):
                     window = window[: matcher.overlap]
-                # A field ends where the data does, and not where a window does.
-                ends = SEPARATOR * (not self.size), SEPARATOR * (len(chunk) < CHUNK)
-                self.reader.search(window.join(ends), self.place)
+                if self.has_edges is None:
+                    self.has_edges = self.place.live is not False and looks_like_text(chunk[:HEAD])
+                cut = self.size > 0, bool(stream.peek(1))
+                self.reader.search_window(window, self.place, self.has_edges, cut)
                 if self.opening:
                     self.note_starts(chunk, stream.peek(SIGN_CONTEXT))
                 self.tail, self.size = window[-matcher.overlap :], self.size + len(chunk)
@@ -83,23 +89,32 @@ class Reader(Sink):
 
     def __init__(self, matcher: AnyMatcher, libraries: bool = True, hints: StoreHints = NO_HINTS) -> None:
         vectors = matcher.vectors
-        sought = Sought(matcher.texts, shortest=matcher.shortest)
+        sought = Sought(matcher.texts, shortest=matcher.shortest, names=matcher.names)
         if vectors:
             sought = sought._replace(vectors=list(vectors.vectors), shortest_vector=vectors.shortest)
         super().__init__(sought, libraries)
         self.matcher, self.hints = matcher, hints
         self.zip_members = 0
+        self.probing: Found | None = None  # set while it only asks whether there is anything to judge
+        self.last_had_leads = False
+        self.judged: dict[str, set[int]] = defaultdict(set)  # file -> the needles with a candidate in it
 
     def table_owners(self, db: Database) -> dict[str, str]:
         return self.hints.owners(db)
 
     def cross_check(self, files: Sequence[tuple[IO[bytes], Place]]) -> None:
-        """The parser may have slipped if it left a gap, or if a plain search finds more."""
+        """The parser may have slipped if it left a gap, or if a plain search finds what it never met."""
         faulty = {gap.file for gap in self.reading.gaps if gap.needle is None}
         for file, place in files:
-            found = {needle for needle, hit in self.reading.hits if hit.file == place.file}
-            if faulty & {place.file, files[0][1].file} or self.plain_hits(file) - found:
-                self.search_raw(pieces_of(file, skip_holes=True), place)
+            if faulty & {place.file, files[0][1].file} or self.plain_hits(file) - self.judged[place.file]:
+                self.search_parsed_bytes(pieces_of(file, skip_holes=True), place)
+
+    def search_parsed_bytes(self, pieces: Iterable[bytes], place: Place) -> None:
+        again = Reader(self.matcher, self.libraries)
+        again.allowance = self.allowance
+        again.search_raw(pieces, place)
+        self.reading.hits.update(hit for hit in again.reading.hits if hit[0] not in self.judged[place.file])
+        self.reading.gaps.update(gap for gap in again.reading.gaps if gap.code != IN_DOUBT)
 
     def plain_hits(self, file: IO[bytes]) -> set[int]:
         """The texts that stand in a file byte for byte."""
@@ -113,24 +128,77 @@ class Reader(Sink):
         return self.excusing(lambda gap: gap.code == DAMAGED)
 
     def search(self, data: bytes, place: Place) -> None:
+        self.search_window(data, place, looks_like_text(data), (False, False))
+
+    def search_window(self, data: bytes, place: Place, has_edges: bool, cut: tuple[bool, bool]) -> None:
         """Search one piece of data, and what base64 and hex hide in it."""
-        found = Found()
+        found = Found() if self.probing is None else self.probing
         with self.guard(place, "not read in full"):
-            for decoded in self.matcher.search(data, found):
-                self.spend(len(decoded))
-                with self.ignoring_damage() if isinstance(decoded, Guess) else nullcontext():
-                    self.nested([decoded], place, cost=0)
-        for needle, (doubtful, note) in found.items():
-            if not doubtful:
-                self.hit(needle, place._replace(spelling=note))
-            elif place.kind != "index":  # there every word stands alone
-                where = ", ".join(filter(None, [place.file, place.where]))
-                self.gap(Place(where), IN_DOUBT, note, needle=needle)
+            for decoded in self.matcher.search(data, found, has_edges, cut):
+                self.spend(len(decoded.data))
+                with self.ignoring_damage() if decoded.may_be_garbled else nullcontext():
+                    self.read_decoded(decoded, place)
+        self.last_had_leads |= found.has_leads
+        self.judged[place.file] |= found.judged
+        for needle, match in found.items():
+            if place.kind != "index" or not match.doubtful:  # there every word stands alone
+                self.note(needle, match, place)
+
+    def read_decoded(self, decoded: Decoded, place: Place) -> None:
+        if decoded.has_edges or not looks_like_text(head := decoded.data[:HEAD]) or formats_of(head):
+            self.nested([decoded.data], place, cost=0)
+        else:  # it reads as text, but one run may follow another at once
+            self.search_and_open([decoded.data], deeper(place), has_edges=False)
+
+    def note(self, needle: int, match: Match | None, place: Place) -> None:
+        if match and match.doubtful:
+            self.gap(place, IN_DOUBT, match.note, needle=needle)
+        elif match:
+            self.hit(needle, place._replace(spelling=match.note))
+
+    def indexed(self, needle: int, order: str, place: Place, before: str = "", after: str = "") -> None:
+        if isinstance(self.matcher, Matcher):  # an index does not hold the very bytes that --literal asks for
+            self.note(needle, judge(self.matcher.indexed_candidate(needle, order, before, after)), place)
+
+    def records(self, records: Iterable[Fields], place: Place, raw: bytes | None = None) -> None:
+        if raw is not None and self.shows_nothing(raw, place):
+            return
+        self.last_had_leads, writer = False, RecordWriter()
+        try:
+            for fields in records:
+                writer.add(fields)
+                if writer.size > CHUNK:
+                    writer, full = RecordWriter(), writer
+                    self.search_written(full, place)
+        finally:  # what was parsed before any damage
+            self.search_written(writer, place)
+
+    def shows_nothing(self, raw: bytes, place: Place) -> bool:
+        """Most bytes hold nothing to judge, and then need no parsing. After some that did, more will."""
+        if self.matcher.needs_parsing or self.last_had_leads or self.probing is not None:
+            return False
+        probe = Reader(self.matcher, self.libraries, self.hints)
+        probe.allowance, probe.probing = self.allowance, Found(only_probing=True)
+        probe.search_and_open([raw], place, has_edges=False)
+        if probe.probing.has_leads or probe.reading.hits:
+            return False
+        self.allowance = probe.allowance
+        self.reading.gaps |= probe.reading.gaps
+        return True
+
+    def search_written(self, writer: RecordWriter, place: Place) -> None:
+        self.search_and_open([writer.text()], place, has_edges=True)
+        self.search_and_open([writer.rest()], place, has_edges=False)
 
     @staticmethod
     def can_batch(data: bytes, name: str) -> bool:
         """Whether it is a small text whose start and end do not matter, as a format's or base64's do."""
-        is_text = len(data) < SMALL_FILE and b"\0" not in data and not compiled(rb"[\w+/-]{24}").match(data)
+        is_text = (
+            len(data) < SMALL_FILE
+            and looks_like_text(data)
+            and b"\0" not in data
+            and not compiled(rb"[\w+/-]{24}").match(data)
+        )
         return is_text and not formats_of(data[:HEAD], data[-8:], name)
 
     def search_each(
@@ -142,7 +210,7 @@ class Reader(Sink):
         """
         trial = Reader(self.matcher, self.libraries)
         try:
-            trial.search_and_open([SEPARATOR.join(data for _, data in items)], Place(""))
+            trial.search_and_open([SEPARATOR.join(data for _, data in items)], Place(""), has_edges=True)
         except LimitReached as error:
             trial.gap(Place(""), PAST_LIMIT, str(error))
         found = {needle for needle, _ in trial.reading.hits}
@@ -159,7 +227,7 @@ class Reader(Sink):
     def small_members(self, members: Sequence[tuple[bytes, bytes]], archive: Place) -> None:
         """Of the texts, only those that show something when searched together are read singly."""
         texts = [
-            (number, name_variants(name) + SEPARATOR + contents)
+            (number, name + SEPARATOR + contents)
             for number, (name, contents) in enumerate(members)
             if self.can_batch(contents, name.decode("latin-1"))
         ]
@@ -171,13 +239,18 @@ class Reader(Sink):
         deque(WindowSearch(self, place).through(pieces), maxlen=0)
 
     def search_and_open(
-        self, pieces: Iterable[bytes], place: Place, first: Format | None = None, more: Iterable[bytes] = ()
+        self,
+        pieces: Iterable[bytes],
+        place: Place,
+        first: Format | None = None,
+        more: Iterable[bytes] = (),
+        has_edges: bool | None = None,
     ) -> bytes:
         """Search bytes and open each format that starts in them, even if it ends in `more`.
 
         `first` is the format that they are known to start with. Returns the last few kilobytes.
         """
-        windows = WindowSearch(self, place, opening=True)
+        windows = WindowSearch(self, place, True, has_edges)
         source = Source(itertools.chain(windows.through(pieces), more))
         if first:
             self.open(first, source, place)

@@ -7,9 +7,9 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
+from ..match.decoder import Decoder
 from ..match.escapes import views_of
 from ..match.letters import letters_in, plain_of, skeleton_of
-from ..match.matcher import Decoder
 from ..match.sieve import Sieve
 from ..match.spellings import is_name, spellings_for
 from ..model.errors import Unreadable, printable
@@ -57,7 +57,7 @@ class Mask:
             return True
         if self.beyond_ascii and any(view.decode("utf-8", "ignore").encode() != view for view in views):
             return True  # in a code page, perhaps
-        decoded = [part for view in set(views) for part in Decoder(8).decodings(view, set())]
+        decoded = [part.data for view in set(views) for part in Decoder(8).decodings(view, set())]
         return any(map(self.shows_value, {*views, *decoded}))
 
     def show_all(self, names: Sequence[str]) -> tuple[str, ...]:

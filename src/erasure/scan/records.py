@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from ..match.matcher import matcher_for, texts_among
+from ..match.matcher import matcher_for, values_among
 from ..model.errors import INTERNAL, UNAVAILABLE, StepFailed, optional_module
 from ..model.places import LIVE_RECORD, LIVE_ROW, Gap, Place
 from ..model.values import EMAIL, ID
@@ -149,7 +149,8 @@ def suspects_in(pool: ScanPool, sought: dict[int, str]) -> tuple[list[Suspect], 
 def question_for(pool: ScanPool, search: Search) -> Question:
     """The control is somebody who stays, and a literal match may be a part of anything."""
     needles = search.needles()
-    sought = {} if search.literal else texts_among(needles[: len(needles) - len(search.controls)])
+    values = {} if search.literal else values_among(needles[: len(needles) - len(search.controls)])
+    sought = {needle: value.text for needle, value in values.items()}
     suspects, with_uuid = suspects_in(pool, sought)
     found = {needle: needles[needle] for suspect in suspects for needle, _ in suspect.hits}
     requested, telling, first = defaultdict[str, dict[str, int]](dict), {}, 0

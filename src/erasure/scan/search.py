@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..match.matcher import texts_among
+from ..match.matcher import values_among
 from ..model.errors import UsageError, as_list
 from ..model.patterns import MASKED
 from ..report.commands import without_home
@@ -41,7 +41,7 @@ class Search(NamedTuple):
         return [*personal, *self.values, *self.vectors, *self.controls]
 
     def mask(self) -> Mask:
-        return Mask(list(texts_among(self.needles()).values()))
+        return Mask([value.text for value in values_among(self.needles()).values()])
 
     def options(self, show: Callable[[str], str], typed_values: bool = True, inside: str = "") -> list[str]:
         """Those that ask for the same again. No value is printed, so typed ones are read from the terminal.

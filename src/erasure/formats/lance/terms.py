@@ -13,8 +13,8 @@ import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any
 
-from ...match.spellings import word_spellings
-from ...model.errors import IN_DOUBT, OPAQUE, Unreadable, library_errors, optional_module
+from ...match.indexes import ANYWHERE, IN_ONE_ROW, word_spellings
+from ...model.errors import OPAQUE, Unreadable, library_errors, optional_module
 from ...model.places import Place
 from ..base import Source
 from ..binary import IN_MEMORY, descriptor_path, expect, parse_json, pieces_of, read_at, spooled, unpack
@@ -160,7 +160,7 @@ def search_terms(sink: Sink, fst: bytes, partners: Sequence[str], place: Place) 
             install="pylance",
         )
         for needle in (needle for needle, text in spellings if came_together(fst, text)):
-            sink.hit(needle, place)
+            sink.indexed(needle, IN_ONE_ROW, place)
         return
     lacking = f"{LANCE_TERMS} lacks its other files"
     if len(partners) < 2:
@@ -170,9 +170,6 @@ def search_terms(sink: Sink, fst: bytes, partners: Sequence[str], place: Place) 
     for needle, text in spellings:
         words = {fst_value(fst, token.text.encode()) for token in tokenize(text)}
         if words and None not in words and set.intersection(*map(rows, words)):  # type: ignore[arg-type]
-            if len(words) > 1 or len(text.split()) == 1:
-                sink.hit(needle, place)
-            else:
-                reason = f"{LANCE_TERMS} has one of its words, and never keeps the others"
-                sink.gap(place, IN_DOUBT, reason, needle=needle)
+            has_lost_words = len(words) == 1 < len(text.split())  # as an index drops "will" and "an"
+            sink.indexed(needle, ANYWHERE if has_lost_words else IN_ONE_ROW, place)
     sink.withdraw(place, OPAQUE, lacking)

@@ -2,33 +2,34 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
 
+from ...match.indexes import ANYWHERE, Vocabulary
 from ...match.sieve import SEPARATOR
-from ...model.errors import IN_DOUBT, OPAQUE, Unreadable
-from ...model.places import FREED_INDEX, INDEX, LEFTOVER, LIVE_ROW, Gap, Place
+from ...model.places import INDEX, LEFTOVER, LIVE_ROW, Gap, Place
 from ..base import REMNANT, deeper
-from ..binary import CHUNK, Stream, expect, pieces_of, read_at, spooled
+from ..binary import CHUNK, Stream, pieces_of, read_at, spooled
 from ..sink import Sink
-from .fts5 import (
-    CARVED,
-    FTS5,
-    FTS_NO_POSITIONS,
-    FTS_TABLE,
-    FTS_TOKENIZER,
-    Postings,
-    carve_leaves,
-    merging_segments,
-    phrases_of,
-)
+from .fts5 import FTS5, FTS_TABLE
+from .fulltext import FullTextReader
 from .pages import LOG_SUFFIXES, SQLITE_MAGIC, WAL_MAGIC, stated_length, stated_page_size
-from .rows import jsonb_numbers, short_ids_in, spread_over_rows
-from .tables import Database, Region, Table
+from .rows import (
+    LONGEST_PARSED_ROW,
+    RowNames,
+    column_texts,
+    first_columns,
+    holds_tokens,
+    holds_words,
+    jsonb_numbers,
+    rows_on,
+)
+from .tables import Database, Table
 
 
 class DatabaseReader:
@@ -37,13 +38,11 @@ class DatabaseReader:
     def __init__(self, sink: Sink, db: Database, places: Sequence[Place]) -> None:
         self.sink, self.db, self.places = sink, db, places
         self.batches: dict[Place, bytearray] = defaultdict(bytearray)
-        self.indexes: dict[str, Postings] = {}  # by tokenizer
-        self.carved: dict[int, tuple[int, Place, int, int]] = {}
         self.owners: dict[str, str] = {}
-        self.spool = spooled()  # for carved leaves and postings
+        self.full_text = FullTextReader(sink, db, spooled())
 
     def read(self) -> None:
-        with self.sink.excusing(self.is_gone_for_good):
+        with self.sink.excusing(self.is_gone_for_good), self.full_text.spool:
             self.read_all()
 
     def read_all(self) -> None:
@@ -58,20 +57,33 @@ class DatabaseReader:
         }
         for table in filter(lambda table: table.root, tables):
             with self.sink.guard(self.places[0], "SQLite"):
-                self.read_regions(self.db.table_regions(table.root), table.name, shadows.get(table.name))
+                self.read_table(table, shadows.get(table.name))
                 if table.type == "table" and table.sql and table.name not in shadows:
-                    self.read_cells(table)
-        self.read_regions(self.db.unused_regions(), None, None)
-        with self.sink.guard(self.places[0], "full-text index"), self.spool:
-            self.read_indexes(indexes if self.sink.sought.texts else [])
+                    self.read_columns(table)
+        for image, _, pieces in self.db.unused_regions():
+            self.read_leftovers(self.place(image, False, None, None), pieces)
+        for table in indexes if self.sink.sought.texts else ():
+            with self.sink.guard(self.places[0], "full-text index"):
+                place_of = functools.partial(
+                    self.place, live=True, table=f"{table.name}_data", index=table.name
+                )
+                self.full_text.read_index(table, place_of)
+        with self.sink.guard(self.places[0], "full-text index"):
+            self.full_text.finish()
         self.flush()
 
-    def read_cells(self, table: Table) -> None:
-        for needle in short_ids_in(self.db, table, self.sink.sought.texts):
-            self.sink.hit(needle, self.place(self.db.pages.live(table.root), True, table.name, None))
-        reason = "a keyword index has a row for each of its words, perhaps of several people"
-        for needle in spread_over_rows(self.db, table, self.sink.sought.texts):
-            self.sink.gap(self.places[0], IN_DOUBT, reason, needle=needle)
+    def read_columns(self, table: Table) -> None:
+        """Some tables have a row for each word, or for each token of a reply."""
+        place = self.place(self.db.pages.live(table.root), True, table.name, None)
+        for number, sample in enumerate(first_columns(self.db, table) if self.sink.sought.texts else ()):
+            texts = column_texts(self.db, table, number)
+            if holds_tokens(sample):
+                self.sink.search_raw(map(str.encode, texts), place)
+            elif holds_words(sample, table):
+                words = Vocabulary(self.sink.sought.texts)
+                words.add(word for text in texts for word in re.findall(r"[^\W_]+", text))
+                for needle in words.needles():
+                    self.sink.indexed(needle, ANYWHERE, place)
 
     def is_gone_for_good(self, gap: Gap) -> bool:
         """A half-overwritten stream was read up to its damage, and its rest is gone for good.
@@ -88,18 +100,51 @@ class DatabaseReader:
             return base._replace(region=INDEX, table=index, kind="index")
         return base._replace(region=LIVE_ROW if live else LEFTOVER, table=table)
 
-    def read_regions(self, regions: Iterable[Region], table: str | None, index: str | None) -> None:
-        for image, live, pieces in regions:
-            if live and index and table == f"{index}_data":  # `read_index` decodes these leaves
-                deque(pieces, maxlen=0)  # which claims their overflow pages
-                continue
-            place = self.place(image, live, table, index)
-            if not live:
-                pieces = iter(pieces)
-                start = b"".join(itertools.islice(pieces, 16))
-                self.carve(start, place)
-                pieces = self.sink.metered(itertools.chain([start], pieces))
-            self.add(place, pieces)
+    def read_table(self, table: Table, index: str | None) -> None:
+        """`index` names the full-text index that the table is a part of."""
+        names, pages, raw = RowNames(self.db, table), dict[int, None](), bytearray()
+        place = self.place(self.db.pages.live(table.root), True, table.name, None)
+        try:
+            for image, live, pieces in self.db.table_regions(table.root):
+                here = self.place(image, live, table.name, index)
+                if not live:
+                    self.read_leftovers(here, pieces)
+                elif table.name == f"{index}_data":  # the full-text reader decodes these leaves
+                    deque(pieces, maxlen=0)  # which claims their overflow pages
+                elif index:
+                    self.add(here, pieces)
+                else:
+                    if image not in pages and (len(raw) > CHUNK or here != place):
+                        self.read_rows(names, pages, raw, place)
+                    place, pages[image] = here, None
+                    self.collect(raw, iter(pieces), place)
+        finally:  # what came before any damage
+            self.read_rows(names, pages, raw, place)
+
+    def collect(self, raw: bytearray, pieces: Iterator[bytes], place: Place) -> None:
+        start = len(raw)
+        for piece in pieces:
+            raw += piece
+            if len(raw) - start > LONGEST_PARSED_ROW:
+                self.search(itertools.chain([bytes(raw[start:])], pieces), place)
+                del raw[start:]
+        raw += SEPARATOR
+
+    def read_rows(self, names: RowNames, pages: dict[int, None], raw: bytearray, place: Place) -> None:
+        """Search the rows that were collected, and start anew."""
+        data, images = bytes(raw), list(pages)
+        raw.clear()
+        pages.clear()
+        if images:
+            self.search_jsonb(data, place)
+            self.sink.records(names.records(rows_on(self.db, images)), place, data)
+
+    def read_leftovers(self, place: Place, pieces: Iterable[bytes]) -> None:
+        pieces = iter(pieces)
+        start = b"".join(itertools.islice(pieces, 16))
+        if self.sink.sought.texts:
+            self.full_text.carve(start, place)
+        self.add(place, self.sink.metered(itertools.chain([start], pieces)))
 
     def add(self, place: Place, pieces: Iterable[bytes]) -> None:
         """Small regions are searched together; a long row is streamed."""
@@ -119,60 +164,12 @@ class DatabaseReader:
             self.search([bytes(batch)], place)
 
     def search(self, pieces: Iterable[bytes], place: Place) -> None:
-        sought = self.sink.sought
+        self.sink.search_and_open((self.search_jsonb(piece, place) for piece in pieces), place)
 
-        def with_numbers(piece: bytes) -> bytes:
-            self.sink.search(jsonb_numbers(piece, sought.shortest_vector), place)
-            return piece
-
-        pieces = map(with_numbers, pieces) if sought.vectors else pieces
-        self.sink.search_and_open(pieces, place)
-
-    def carve(self, data: bytes, place: Place) -> None:
-        place = place._replace(region=FREED_INDEX, table=None, kind="index")
-        for number, leaf in carve_leaves(data) if self.sink.sought.texts else ():
-            if (key := hash((place.file, number, leaf))) not in self.carved:
-                self.carved[key] = (number, place, self.spool.seek(0, 2), len(leaf))
-                self.spool.write(leaf)
-
-    def index(self, tokenizer: str) -> Postings:
-        tokenizer = re.sub(r"^\W(\w+)\W$", r"\1", tokenizer)
-        if tokenizer not in self.indexes:
-            texts = tuple(self.sink.sought.texts.items())
-            self.indexes[tokenizer] = Postings(phrases_of(tokenizer, texts), self.spool)
-        return self.indexes[tokenizer]
-
-    def read_indexes(self, tables: Sequence[Table]) -> None:
-        for table in tables:
-            with self.sink.guard(self.places[0], "full-text index"):
-                self.read_index(table)
-        # A carved leaf may be of a dropped table. Stems match too much to be tried without need.
-        guesses = ("unicode61", "trigram") if tables else ("unicode61", "trigram", "porter")
-        for tokenizer in guesses if self.carved else ():
-            self.index(tokenizer)
-        for number, place, offset, size in sorted(self.carved.values(), key=lambda leaf: leaf[0]):
-            for index in self.indexes.values():
-                terms = index.add(place, CARVED, number, read_at(self.spool, offset, size), CARVED)
-            self.add(place, [terms])
-        for index in self.indexes.values():
-            for needle, place in index.matches():
-                self.sink.hit(needle, place)
-
-    def read_index(self, table: Table) -> None:
-        data, tokenizer = self.db.table(f"{table.name}_data"), FTS_TOKENIZER.search(table.sql)
-        if not FTS5.search(table.sql) or FTS_NO_POSITIONS.search(table.sql) or not data:
-            if not re.search("fts(5vocab|4aux|3tokenize)", table.sql, re.I):  # mere views
-                raise Unreadable("only FTS5 with positions is decoded", OPAQUE)
-            return
-        index, merges = self.index(tokenizer[1] if tokenizer else "unicode61"), {}
-        for image, rowid, row in self.db.rows(data.root):
-            block = expect(row[-1] if row else None, bytes)
-            segment, number = rowid >> 37, rowid & (1 << 37) - 1
-            if rowid == 10:
-                merges = merging_segments(block)
-            elif 0 < segment < 1 << 16 and number < 1 << 31:  # the others hold no terms
-                place = self.place(image, True, data.name, table.name)
-                self.add(place, [index.add(place, segment, number, block, merges.get(segment, segment))])
+    def search_jsonb(self, data: bytes, place: Place) -> bytes:
+        if self.sink.sought.vectors:
+            self.sink.search(jsonb_numbers(data, self.sink.sought.shortest_vector), place)
+        return data
 
 
 def read_sqlite(sink: Sink, files: Sequence[IO[bytes]], places: Sequence[Place]) -> None:

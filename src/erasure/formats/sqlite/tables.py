@@ -26,6 +26,7 @@ Region = tuple[int, bool, Iterable[bytes]]  # (page image, is live, bytes)
 
 
 INDEX_INTERIOR, TABLE_INTERIOR, INDEX_LEAF, TABLE_LEAF = PAGE_TYPES = 2, 5, 10, 13
+INTERIOR_PAGES, DEEPEST_TREE = (INDEX_INTERIOR, TABLE_INTERIOR), 40
 PAGE_HEADER = Layout(">BHHHxI", "type first_free cells content last_child")  # a leaf's has no last field
 
 
@@ -53,8 +54,8 @@ def sql_name(*names: str) -> str:
     return ".".join('"{}"'.format(name.replace('"', '""')) for name in names)
 
 
-def record_values(payload: bytes) -> list[Any]:
-    """The columns of a row. Text stays bytes, and a float is None: no caller needs one."""
+def record_values(payload: bytes, codec: str = "utf-8") -> list[Any]:
+    """The columns of a row. Text stays bytes, and is made UTF-8 from `codec`."""
     at, header = varint(payload, 0)
     values: list[Any] = []
     header_end = at
@@ -62,8 +63,14 @@ def record_values(payload: bytes) -> list[Any]:
         serial, header = varint(payload, header)
         size = (serial - 12) // 2 if serial > 11 else (0, 1, 2, 3, 4, 6, 8, 8, 0, 0, 0, 0)[serial]
         raw, at = payload[at : at + size], at + size
-        number = int.from_bytes(raw, "big", signed=True) if 0 < serial < 7 else None
-        values.append(raw if serial > 11 else serial - 8 if serial in (8, 9) else number)
+        if serial > 11:
+            values.append(raw.decode(codec, "replace").encode() if codec != "utf-8" and serial & 1 else raw)
+        elif serial == 7:
+            values.append(unpack(">d", raw.ljust(8, b"\0"))[0])
+        elif size:
+            values.append(int.from_bytes(raw, "big", signed=True))
+        else:
+            values.append(serial - 8 if serial in (8, 9) else None)
     return values
 
 
@@ -103,19 +110,13 @@ class Database:
         while waiting:
             number = waiting.pop()
             image = self.pages.live(number)
-            page, start = self.pages.read(image), DATABASE_HEADER.size if number == 1 else 0
-            header = PAGE_HEADER.of(page, start)
-            if header.type not in PAGE_TYPES or seen[image >> 3] >> (image & 7) & 1:
+            if seen[image >> 3] >> (image & 7) & 1:
                 raise Unreadable("a table's pages do not form a tree")
             seen[image >> 3] |= 1 << (image & 7)
-            interior = header.type in (INDEX_INTERIOR, TABLE_INTERIOR)
-            first = start + PAGE_HEADER.size - (0 if interior else 4)
-            cells = unpack(f">{header.cells}H", page, first)
-            if cells and max(cells) + 4 * interior >= len(page):
-                raise Unreadable
-            if interior:
+            page, header, cells, end = self.page_at(image, number == 1)
+            if header.type in INTERIOR_PAGES:
                 waiting += [header.last_child, *(big_endian(page, at) for at in reversed(cells))]
-            yield image, page, header, cells, first + 2 * len(cells)
+            yield image, page, header, cells, end
 
     def cell(self, page: bytes, page_type: int, at: int) -> Cell:
         size, at = varint(page, at + 4 * (page_type == INDEX_INTERIOR))
@@ -152,9 +153,38 @@ class Database:
         for image, page, header, cells, _ in self.tree(root):
             for at in cells if header.type != TABLE_INTERIOR else ():
                 cell = self.cell(page, header.type, at)
-                chain = itertools.islice(self.overflow(page, cell), IN_MEMORY // self.pages.size)
-                rest = b"".join(part[4:end] for _, part, end in chain) if cell.spilled else b""
-                yield image, cell.rowid, page[cell.start : cell.end] + rest
+                yield image, cell.rowid, self.payload(page, cell)
+
+    def payload(self, page: bytes, cell: Cell) -> bytes:
+        if not cell.spilled:
+            return page[cell.start : cell.end]
+        chain = itertools.islice(self.overflow(page, cell), IN_MEMORY // self.pages.size)
+        return page[cell.start : cell.end] + b"".join(part[4:end] for _, part, end in chain)
+
+    def page_at(self, image: int, is_first: bool) -> tuple[bytes, Any, Sequence[int], int]:
+        """(page, its header, offsets of its cells, end of that list)."""
+        page, start = self.pages.read(image), DATABASE_HEADER.size if is_first else 0
+        header = PAGE_HEADER.of(page, start)
+        if header.type not in PAGE_TYPES:
+            raise Unreadable("a table's pages do not form a tree")
+        first = start + PAGE_HEADER.size - (0 if header.type in INTERIOR_PAGES else 4)
+        cells = unpack(f">{header.cells}H", page, first)
+        if cells and max(cells) + (4 if header.type in INTERIOR_PAGES else 0) >= len(page):
+            raise Unreadable
+        return page, header, cells, first + 2 * len(cells)
+
+    def row(self, root: int, rowid: int) -> list[Any]:
+        """Nothing if the table has no such row."""
+        number = root
+        for _ in range(DEEPEST_TREE):
+            page, header, cells, _ = self.page_at(self.pages.live(number), number == 1)
+            if header.type != TABLE_INTERIOR:
+                found = (self.cell(page, header.type, at) for at in cells if header.type == TABLE_LEAF)
+                cell = next((cell for cell in found if cell.rowid == rowid), None)
+                return record_values(self.payload(page, cell), self.codec) if cell else []
+            children = (big_endian(page, at) for at in cells if varint(page, at + 4)[0] >= rowid)
+            number = next(children, header.last_child)
+        raise Unreadable("a table's pages do not form a tree")
 
     def table_regions(self, root: int) -> Iterator[Region]:
         """Every byte of one table or index."""

@@ -1,0 +1,187 @@
+"""Postal addresses: find the street, and compare what its record has of the rest."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator, Sequence
+
+from .candidates import CONTEXT, STREET, Candidate, Form, Stretch
+from .letters import is_unspaced, letters_in, readable
+from .sieve import compiled
+from .surroundings import record_around
+
+# A number with its letter, or a word. In scripts without spaces, a number ends a word.
+TOKEN = r"[a-z]{0,2}\d[a-z\d]{0,2}(?![a-z\d])|\d+|[^\0-@\[-`{-\x7f]+"
+UNIT_WORDS = set("apt apartment flat suite studio unit floor piso puerta кв".split())
+# These are in many addresses, and are often shortened or left out.
+COMMON_WORDS = UNIT_WORDS | set(
+    """street road lane avenue drive boulevard place court way north south east west the box rue chemin
+    calle avenida rua via viale ulica aleja plac del las los des dos das улица дом проспект""".split()
+)
+ABBREVIATION = r"(?<![\w.])([^\W\d]{1,4})\."  # Av. or бул.
+ANCHOR_LETTERS = 7  # so many are left of Hauptstraße in Hauptstr.
+NEAR_TOKENS = 8
+STREET_CONTEXT = 1024  # bytes of a record on either side of a street
+FIELD_BREAK = r"""[\t\x1e\x1f"|]"""
+
+
+def tokens_in(text: str) -> list[str]:
+    return compiled(TOKEN).findall(text.lower())
+
+
+def has_digit(token: str) -> bool:
+    return any(map(str.isdigit, token))
+
+
+def is_telling_word(token: str) -> bool:
+    return not has_digit(token) and token not in COMMON_WORDS and len(letters_in(token)) > 2
+
+
+def is_same_token(stored: str, sought: str) -> bool:
+    """A long word may be cut short, and one in a script without spaces may run on."""
+    if is_unspaced(sought):
+        return sought in stored or (len(stored) > 1 and stored in sought)
+    short, long = sorted((stored, sought), key=len)
+    is_shortened = len(short) >= ANCHOR_LETTERS and long.startswith(short) and not has_digit(long)
+    return short == long or (is_shortened and short.endswith(("str", "pl", "g", "v", "kt")))
+
+
+class Address:
+    """A street's own words, its house number, and the rest: the flat, the postcode and the town."""
+
+    def __init__(self, text: str) -> None:
+        text = re.sub(ABBREVIATION, lambda short: short[0] if short[1].lower() in UNIT_WORDS else "", text)
+        pieces = [tokens for piece in re.split("[,;\n]", text) if (tokens := tokens_in(piece))]
+        self.number, self.number_first, self.street = "", False, list[str]()
+        for n, piece in enumerate(pieces):
+            if not self.street:
+                self.find_street(piece, pieces[n - 1] if n else [], pieces[n + 1 :])
+        if not self.street:
+            self.number, self.street = "", list(filter(is_telling_word, pieces[0] if pieces[1:] else []))
+        self.rest = [token for token in tokens_in(text) if has_digit(token) or is_telling_word(token)]
+        for token in filter(None, [self.number, *self.street]):
+            self.rest.remove(token)
+        self.town = [
+            token for token in self.rest if len(token) > 3 or is_unspaced(token)
+        ]  # with its postcode
+
+    def find_street(self, piece: list[str], earlier: list[str], later: list[list[str]]) -> None:
+        """Take the first number that is no flat's and no postcode, and the words that go with it."""
+        for at, token in enumerate(piece):
+            before = piece[:at] if any(map(is_telling_word, piece[:at])) else []
+            starts_town = len(token) >= 4 and earlier and not before and piece[at + 1 :] and not later
+            is_postcode = (len(token) > 4 and (at or not piece[1:])) or starts_town
+            if not token[0].isdigit() or is_postcode or (at and piece[at - 1] in UNIT_WORDS):
+                continue
+            after = piece[at + 1 :] or (later[0] if later and not earlier else [])
+            ahead = list(filter(is_telling_word, words_until_number(after)))[:2]
+            behind = list(filter(is_telling_word, words_until_number((before or earlier)[::-1])))[:3]
+            self.number, self.number_first = token, bool(ahead and not before)
+            self.street = ahead if self.number_first else behind[::-1]
+            if self.street:
+                return
+
+    @property
+    def key(self) -> str:
+        longest = max(self.street, key=len)
+        return longest[-3:] if is_unspaced(longest) else longest[:ANCHOR_LETTERS]
+
+
+def words_until_number(tokens: list[str]) -> list[str]:
+    """A word such as "Lane" ends the street's name too."""
+    ends = (
+        n
+        for n, token in enumerate(tokens)
+        if has_digit(token)
+        or token in UNIT_WORDS
+        or (token in COMMON_WORDS and any(map(is_telling_word, tokens[:n])))
+    )
+    return tokens[: next(ends, len(tokens))]
+
+
+address_in = functools.cache(Address)
+
+
+def streets_at(spot: Stretch, forms: Sequence[Form]) -> Iterator[Candidate]:
+    """Where the house number is near. The judge gets the whole record, and no more."""
+    letters = spot.letters_around(CONTEXT)
+    forms = (
+        [] if spot.is_inside_a_word else [f for f in forms if address_in(f.text).number.encode() in letters]
+    )
+    low, high = record_around(spot) if forms else (0, 0)
+    for found in (spot.candidate(form, STREET) for form in forms):
+        if found.has_edges:
+            found.before = readable(spot.plain[max(low, spot.start - STREET_CONTEXT) : spot.start])
+            found.after = readable(spot.plain[spot.end : min(high, spot.end + STREET_CONTEXT)])
+        yield found
+
+
+def record_tokens(found: Candidate) -> list[str]:
+    return tokens_in(found.before + found.stored + found.after)
+
+
+def among(stored: list[str], sought: list[str]) -> list[str]:
+    return [token for token in sought if any(is_same_token(other, token) for other in stored)]
+
+
+def street_ends(found: Candidate) -> tuple[list[str], list[str]]:
+    """The tokens of the street's own field, on either side of the word that was found, and with it."""
+    left = compiled(FIELD_BREAK).split(found.before)[-1]
+    right = compiled(FIELD_BREAK).split(found.after)[0]
+    tokens, at = tokens_in(left + found.stored + right), len(tokens_in(left + found.stored)) - 1
+    return tokens[max(0, at - NEAR_TOKENS) : at + 1][::-1], tokens[at : at + NEAR_TOKENS]
+
+
+def number_beside(tokens: list[str], address: Address) -> str:
+    """The first number that only the street's own words, or short and common ones, part from it."""
+    for token in tokens:
+        if token in UNIT_WORDS:
+            break
+        if has_digit(token):
+            return token
+        if (
+            is_telling_word(token)
+            and len(token) > 4
+            and not among([token], tokens_in(" ".join(address.street)))
+        ):
+            break
+    return ""
+
+
+def is_another_house(found: Candidate) -> bool:
+    address, (left, right) = address_in(found.form.text), street_ends(found)
+    touching = "" if found.has_edges else " ".join(left + right)  # another field may be joined to a word
+    if not all(among(left + right, [word]) or word in touching for word in address.street):
+        return True
+    if not address.number:
+        return not among(record_tokens(found), address.town)
+    usual, other = (left, right) if address.number_first else (right, left)
+    number = number_beside(usual, address)
+    if number == address.number or (not found.has_edges and address.number in number):
+        return False
+    if number and number not in address.rest:
+        return True
+    own_field = rf"""{FIELD_BREAK}[^\w]*(?:\w+\W+)?{address.number}{FIELD_BREAK}|[,;]{address.number}[,;]"""
+    return number_beside(other, address) != address.number and not re.search(
+        own_field, found.before + found.after
+    )
+
+
+def is_in_another_town(found: Candidate) -> bool:
+    """Nothing of the rest is there, and another postcode of the same shape is."""
+    address = address_in(found.form.text)
+    postcode = max(filter(has_digit, address.rest), key=len, default="")
+    shapes = {re.sub(r"\d", "0", token) for token in tokens_in(found.after[:160])[: 2 * NEAR_TOKENS]}
+    return (
+        len(postcode) > 2
+        and re.sub(r"\d", "0", postcode) in shapes
+        and not among(record_tokens(found), address.town)
+    )
+
+
+def has_the_whole_address(found: Candidate) -> bool:
+    """Every number of it, such as the flat and the postcode; or else most of its words."""
+    address = address_in(found.form.text)
+    there, numbers = among(record_tokens(found), address.rest), list(filter(has_digit, address.rest))
+    return set(numbers) <= set(there) if numbers else 2 * len(there) > len(address.rest) or not address.rest

@@ -1,0 +1,84 @@
+"""Propose candidates in plain text. Letters and digits lead to them, whatever stands between those."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ..model.values import NAME, POSTAL_ADDRESS
+from .addresses import address_in, streets_at
+from .candidates import WHOLE_VALUE, Candidate, Form, Stretch
+from .letters import MARKS, NO_LETTERS, letters_in, skeleton_of
+from .names import name_in, names_at
+from .parts import part_anchors, part_around, parts_at
+from .sieve import Sieve
+from .spellings import AS_GIVEN, REACCENTED, name_words
+
+IS_LETTER = bytes(byte not in NO_LETTERS for byte in range(256))
+
+
+def after_letters(mask: bytes, at: int, count: int) -> int:
+    """The offset just behind the next `count` letters."""
+    while count:
+        start = mask.find(1, at)
+        at, count = start + count, count - mask.count(1, start, start + count)
+    return at
+
+
+def whole_values_at(spot: Stretch, forms: Sequence[Form]) -> Iterator[Candidate]:
+    return (spot.candidate(form, WHOLE_VALUE) for form in forms)
+
+
+class Lead(NamedTuple):
+    """Some letters of a text's skeleton, the forms that have them, and how to make candidates of that."""
+
+    at: int
+    length: int
+    follow: Callable[[Stretch, Sequence[Form]], Iterator[Candidate]]
+    forms: Sequence[Form]
+    skipped: int = 0  # letters of the form before these
+
+
+class TextFinder:
+    """One pass over a skeleton finds whole values, a word of a name or street, and halves of values."""
+
+    def __init__(self, forms: Iterable[Form], numpy: Any, with_parts: bool) -> None:
+        self.whole: dict[bytes, list[Form]] = defaultdict(list)
+        self.names: dict[bytes, list[Form]] = defaultdict(list)
+        self.streets: dict[bytes, list[Form]] = defaultdict(list)
+        self.parts: dict[bytes, list[tuple[Form, int]]] = defaultdict(list)
+        for form in forms:
+            self.whole[form.skeleton].append(form)
+            if with_parts and form.how in (AS_GIVEN, REACCENTED) and not form.spelling.needs_accents:
+                self.add_parts(form)
+        self.tables = ((whole_values_at, self.whole), (names_at, self.names), (streets_at, self.streets))
+        self.sieves = Sieve.by_length({*self.whole, *self.names, *self.streets, *self.parts} - {b""}, numpy)
+
+    def add_parts(self, form: Form) -> None:
+        for anchor, offset in part_anchors(form):
+            self.parts[anchor].append((form, offset))
+        if form.kind == NAME and name_words(form.text)[1:]:
+            self.names[name_in(form.text).anchor].append(form)
+        if form.kind == POSTAL_ADDRESS and address_in(form.text).street:
+            self.streets[letters_in(address_in(form.text).key)].append(form)
+
+    def leads(self, skeleton: bytes) -> Iterator[Lead]:
+        for anchor, at in (hit for sieve in self.sieves for hit in sieve.find(skeleton)):
+            for follow, table in self.tables:
+                if anchor in table:
+                    yield Lead(at, len(anchor), follow, table[anchor])
+            for form, offset in self.parts.get(anchor, ()):
+                first, last = part_around(form, offset, skeleton, at)
+                yield Lead(at - offset + first, last - first, parts_at, [form], first)
+
+    def candidates(self, plain: bytes, has_edges: bool, settled: Container[int] = ()) -> Iterator[Candidate]:
+        """`settled` has the needles that need no more candidates, and may grow meanwhile."""
+        leads = sorted(self.leads(skeleton_of(plain)), key=lambda lead: lead.at)
+        mask, start, passed = plain.translate(IS_LETTER) if leads else b"", 0, 0
+        for lead in leads:
+            if forms := [form for form in lead.forms if form.needle not in settled]:
+                start, passed = mask.find(1, after_letters(mask, start, lead.at - passed)), lead.at
+                end = after_letters(mask, start, lead.length)
+                end += 3 - len(plain[end : end + 3].ljust(3).lstrip(MARKS))  # those of its last letter
+                yield from lead.follow(Stretch(plain, start, end, has_edges, lead.skipped), forms)

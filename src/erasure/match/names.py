@@ -1,0 +1,299 @@
+"""Names: find their words apart or inflected, and tell them from other people's."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator, Sequence
+
+from ..model.values import NAME
+from .candidates import (
+    NAME_IN_FIELDS,
+    NEAR_NAME,
+    WORD,
+    Candidate,
+    Form,
+    Stretch,
+    is_field,
+    joins,
+    key_before,
+    words_in,
+)
+from .letters import is_unspaced, letters_in, readable, script_of, skeleton_of
+from .sieve import compiled
+from .spellings import NO_SECOND_SURNAME, REORDERED, SHORTER_NAMES, name_words
+from .surroundings import record_around
+
+SPACE = r"(?: |\r?\n)"
+NAME_REACH = 64  # bytes between a name's first and last word
+GOES_ON_AS_PROSE = rb"[A-Za-z\x80-\xff]*[ .@_-][a-z]+\b(?!\w*=)"  # behind the stem of a word
+LINKING_WORDS = ("de", "del", "la", "van", "von", "der", "den", "da", "do", "dos", "di", "y", "bin", "al")
+# What grammar adds to a name in Latin letters, without accents: Germanic, Slavic, Finnish and Hungarian.
+LATIN_ENDING = (
+    "s|es|e?ns?|[aeiouy]|ie|[eioy]m|ou|o[vw]i|i?ego|i?emu|i?ej|i?(?:ll[ae]|lta|s[st]a|n)"
+    "|n[ae][kl]|v[ae]l|[aeo]?t|[rt]ol|h[eo]z|ne"
+)
+OTHER_FIRST_NAME = "[aeinos]?"  # Daniel and Daniela, Mario and Maria
+LONGEST_SUFFIX = 3  # letters, in other alphabets
+PREFIXES = "وبلفكובלהמשכ"  # Arabic and Hebrew join "and", "to" and the like to a name
+PARTICLES = (
+    "的说是在和与及了呢吗啊吧好来去到君様氏殿씨님은는이가을를의에와과도"  # after a name, and no part of one
+)
+TITLES = r"(?i:dr|mr|mrs|ms|miss|prof|herr|frau|dear|hi|hello|customer|client|patient|user|name|contact)"
+NAME_PART_KEY = (
+    r"(?i)(?:first|given|fore|vor|last|family|sur|nach|[fl](?=name))(?:[ _-]?names?)?"
+    r"|prenom|\bnom\b|nombre|apellidos?|(?:co|sobre)?g?nome|imie|nazwisko|имя|фамилия"
+)
+NAME_KEY = rf"{NAME_PART_KEY}|name\Z"
+
+
+def stem_of(word: str) -> str:
+    """An ending may take the place of a last vowel: Kowalska, Kowalskiej."""
+    return re.sub("(?<=...)(?:[aeiouyаеиоуыья]и?|[αεηιου]?σ)$", "", word.lower())
+
+
+def is_inflected(stored: str, word: str) -> bool:
+    stored, word = stored.lower().replace("ς", "σ"), word.lower()
+    endings = {stored.removeprefix(start) for start in (word, stem_of(word)) if stored.startswith(start)}
+    if stored == word or not endings:
+        return False
+    if word.isascii():
+        return any(compiled(LATIN_ENDING).fullmatch(ending) for ending in endings)
+    return min(map(len, endings)) <= LONGEST_SUFFIX
+
+
+def loose_pattern(text: str) -> str:
+    return r"[\s.'-]*".join(map(re.escape, "".join(words_in(text))))
+
+
+class Name:
+    """It is found by the longer of its first and last word."""
+
+    def __init__(self, text: str) -> None:
+        self.words = name_words(text)
+        partner, key = sorted([self.words[0], self.words[-1]], key=len)
+        self.anchor = letters_in(key[-2:] if is_unspaced(key) else stem_of(key) if len(key) > 4 else key)
+        self.partner = letters_in(stem_of(partner))
+        words = list(text) if is_unspaced(key) and " " not in text else self.words
+        self.halves = [(" ".join(words[:n]), " ".join(words[n:])) for n in range(1, len(words))]
+
+    @functools.cached_property
+    def nearby(self) -> re.Pattern[str]:
+        """Its first and last word with any endings, and up to three words between them."""
+        first, last = (
+            f"{loose_pattern(stem_of(word))}(?:{WORD})?" for word in (self.words[0], self.words[-1])
+        )
+        middle = rf"""(?:["(]?{WORD}[.")]?{SPACE}){{0,3}}?"""
+        return re.compile(rf"(?i){first}{SPACE}{middle}{last}|{last}(?: {WORD},|,)?{SPACE}{first}")
+
+
+name_in = functools.cache(Name)
+
+
+def names_at(spot: Stretch, forms: Sequence[Form]) -> Iterator[Candidate]:
+    """Many people share a word of their name, so what surrounds it is worked out once."""
+    if spot.is_inside_a_word:
+        return
+    letters = spot.letters_around(NAME_REACH)
+    for form in (form for form in forms if name_in(form.text).partner in letters):
+        yield from names_nearby(spot.candidate(form, NEAR_NAME))
+    if not compiled(GOES_ON_AS_PROSE).match(spot.plain, spot.end):
+        record = spot.plain[slice(*record_around(spot))]
+        letters = skeleton_of(record)
+        for form in (form for form in forms if name_in(form.text).partner in letters):
+            yield from names_in_fields(form, readable(record), spot.has_edges)
+
+
+def names_nearby(word: Candidate) -> Iterator[Candidate]:
+    text = word.before + word.stored + word.after
+    for match in name_in(word.form.text).nearby.finditer(text):
+        if match.start() <= len(word.before) < match.end():
+            yield Candidate(
+                word.form, NEAR_NAME, text[: match.start()], match[0], text[match.end() :], word.has_edges
+            )
+
+
+def names_in_fields(form: Form, record: str, has_edges: bool) -> Iterator[Candidate]:
+    for halves in name_in(form.text).halves:
+        spans = {next(fields_holding(half, record, has_edges), None) for half in halves}
+        if len(found := sorted(filter(None, spans))) == 2:
+            start, end = found[0][0], found[1][1]
+            yield Candidate(form, NAME_IN_FIELDS, record[:start], record[start:end], record[end:], has_edges)
+
+
+def fields_holding(half: str, record: str, has_edges: bool) -> Iterator[tuple[int, int]]:
+    """Without edges the next field may follow at once, so only further words show that it is no field."""
+    for match in compiled("(?i)" + loose_pattern(half)).finditer(record):
+        before, after = (
+            record[max(0, match.start() - 8) : match.start()],
+            record[match.end() : match.end() + 48],
+        )
+        goes_on = re.search(r"\w[ .@_-]\Z", before) or re.match(r"[ .@_-]\w", after)
+        starts_word = match[0].istitle() or not joins(before[-1:], match[0][:1], NAME)
+        if is_field(before, after) if has_edges else starts_word and not goes_on:
+            yield match.span()
+
+
+def is_capitalised(word: str) -> bool:
+    return word[:1].isupper() and not re.fullmatch(TITLES, word)
+
+
+def other_names_beside(found: Candidate) -> int:
+    """On how many sides a capitalised word goes on, as in "Carlos Lopez, Maria Santos"."""
+    left = compiled(rf"({WORD}),? \Z").search(found.before[-32:])
+    right = compiled(rf",? ({WORD})").match(found.after)
+    return sum(is_capitalised(word[1]) for word in (left, right) if word)
+
+
+def is_parted(found: Candidate) -> bool:
+    """Whether something stands in it that may also stand between two names."""
+    return found.is_name and bool(re.search(r"[\n\t\x1f,;|/&\"]|[.!?] ", found.gaps))
+
+
+def spans_two_names(found: Candidate) -> bool:
+    if not is_parted(found):
+        return False
+    is_turned, is_wrapped = found.form.how == REORDERED, not found.gaps.strip("\r\n >#│~")
+    if other_names_beside(found) == 2 and (is_turned or not is_wrapped):
+        return True
+    return is_turned and bool(re.search(r"[.!?] ", found.gaps))
+
+
+def may_span_two_names(found: Candidate) -> bool:
+    is_turned = found.is_name and found.form.how == REORDERED
+    if (is_turned or is_parted(found)) and other_names_beside(found) == 2:
+        return True
+    in_two_fields = found.is_name and bool(re.search(r'[\x1f"]|[,;|](?! )', found.gaps))
+    return in_two_fields and other_names_beside(found) == 1
+
+
+def is_half_in_an_address(found: Candidate) -> bool:
+    """As the surname and the mailbox of another person are, in "Smith,james83@example.org"."""
+    return is_parted(found) and (found.precedes(r"[\w.+-]*@\w") or found.follows(r"\w@[\w.-]*|\w[._]"))
+
+
+def goes_on_as_another_name(found: Candidate) -> bool:
+    """Two words of a longer name, which here have another word with them, or are only a first name."""
+    if found.form.how not in SHORTER_NAMES:
+        return False
+    if " " not in found.stored:  # in a mailbox or a login
+        return (
+            found.form.how == NO_SECOND_SURNAME
+            or found.precedes(r"[._-][a-z]+\d*@")
+            or found.follows("[a-z][._-]")
+        )
+    is_parted_otherwise = is_parted(found) and "," not in found.gaps
+    return is_parted_otherwise or other_names_beside(found) > 0 or is_part_key(found.before)
+
+
+def is_part_key(before: str) -> bool:
+    return bool(compiled(NAME_PART_KEY).search(key_before(before)))
+
+
+def is_in_a_longer_name(found: Candidate) -> bool:
+    """Joined by a hyphen that the name does not use, or in a field for names that has another word."""
+    if not found.is_name or "-" in found.gaps or "_" in found.gaps:
+        return False
+    if found.follows(r"[^\W\d_]-") or found.precedes(r"-[^\W\d_a-z]"):
+        return True
+    left = compiled(rf"(?:{WORD} )?\Z").search(found.before[-32:])
+    start = found.before[: len(found.before) - len(left[0])] if left else found.before
+    return other_names_beside(found) > 0 and bool(compiled(NAME_KEY).search(key_before(start)))
+
+
+def has_grammar_attached(found: Candidate) -> bool:
+    """In a field of its own, John Williams is not a form of John William."""
+    if not found.is_name or found.is_number or re.search("[._-]", found.gaps):
+        return False
+    if found.joined_before:
+        return not found.joined_after and found.follows(f"(?<!\\w)[{PREFIXES}]{{1,2}}")
+    ending = compiled(WORD).match(found.after)
+    if not (found.joined_after and ending) or is_field(found.before, found.after[ending.end() :]):
+        return False
+    last = words_in(found.stored)[-1]
+    goes_on = found.has_edges or found.precedes(WORD + "[ .,]")  # or else those letters are the next field
+    return goes_on and is_inflected(last + ending[0], last)
+
+
+def is_longer_unspaced_name(found: Candidate) -> bool:
+    """Where a field or a space ends it, one more letter makes another name: 王建 and 王建华."""
+    if not (found.is_name and found.has_edges and is_unspaced(found.stored)):
+        return False
+    script, extra, rest = script_of(found.stored[-1]), found.after[:1], found.after[1:]
+    if " " in found.stored and script_of(found.before[-1:]) == script_of(found.stored[0]):
+        return is_field(found.before[:-1], found.after) or found.follows(r"[\w,] \w")
+    if (
+        script_of(extra) != script
+        or extra in PARTICLES
+        or is_unspaced(rest)
+        or is_unspaced(found.before[-1:])
+    ):
+        return False
+    return is_field(found.before, rest) or found.follows(r"[A-Za-z,:] ")
+
+
+def name_parts_in(found: Candidate) -> tuple[tuple[str, str], tuple[str, str], list[str]]:
+    """(stored, sought) for the first and the last name, and the words between them."""
+    sought, stored = name_words(found.form.text), found.stored.replace(",", " ").split()
+    if not letters_in(stored[0]).startswith(letters_in(stem_of(sought[0]))):
+        stored.reverse()
+    return (stored[0], sought[0]), (stored[-1], sought[-1]), stored[1:-1]
+
+
+def is_same_word(stored: str, sought: str) -> bool:
+    return letters_in(stored) == letters_in(sought)
+
+
+def is_same_middle_name(stored: str, own: bytes) -> bool:
+    """It may be inflected, or be an initial in the value."""
+    return letters_in(stored).startswith(letters_in(stem_of(own.decode())))
+
+
+def has_other_words_between(found: Candidate, between: list[str]) -> bool:
+    """More than one middle name, a word of prose, or another middle name than the value has."""
+    words = [word for word in between if len(word.strip(".")) > 1]
+    names = [word for word in words if word not in LINKING_WORDS]
+    if names[1:] or any(word.islower() for word in names):
+        return True
+    own = [word for word in name_words(found.form.text)[1:-1] if not names or word not in LINKING_WORDS]
+    if not words or set(own) <= set(LINKING_WORDS):
+        return False
+    return not any(is_same_middle_name((names or words)[0], letters_in(word)) for word in own)
+
+
+def is_other_wording(found: Candidate) -> bool:
+    """Neither the same words with a middle name, nor their grammatical forms."""
+    first, last, between = name_parts_in(found)
+    if has_other_words_between(found, between):
+        return True
+    if found.joined_before or not all(is_same_word(*pair) or is_inflected(*pair) for pair in (first, last)):
+        return True
+    if is_same_word(*first):
+        return not between if is_same_word(*last) else found.is_whole_field
+    ending = first[0].lower().removeprefix(stem_of(first[1]))
+    return is_same_word(*last) and first[0].isascii() and bool(re.fullmatch(OTHER_FIRST_NAME, ending))
+
+
+def half_keys(found: Candidate) -> tuple[str, str]:
+    """The names of the two fields."""
+    last_field = compiled(r"[^\0-\x1f\"=:]*\Z").search(found.stored)
+    return key_before(found.before), key_before(found.stored[: last_field.start()] if last_field else "")
+
+
+def is_keyed_as_one_name(found: Candidate) -> bool:
+    """The keys are those of a first and a last name, and of the same person: not agent_first and last."""
+    keys, pattern = half_keys(found), compiled(NAME_PART_KEY)
+    return all(map(pattern.search, keys)) and len({pattern.sub("", key) for key in keys}) == 1 < len(
+        set(keys)
+    )
+
+
+def has_another_half(found: Candidate) -> bool:
+    """One field is for a part of a name and the other is not, while the record has a second such field."""
+    record, pattern = found.before + found.stored + found.after, compiled(NAME_PART_KEY)
+    keys = {key for key in compiled(r"""([\w .-]+)["']? ?[:=]""").findall(record) if pattern.search(key)}
+    return (
+        any(map(pattern.search, half_keys(found)))
+        and len(keys) >= 2
+        and not all(map(pattern.search, half_keys(found)))
+    )

@@ -1,0 +1,110 @@
+"""Phone numbers and ids: tell them from the many other numbers in a store."""
+
+from __future__ import annotations
+
+import re
+
+from ..model.values import EMAIL, ID
+from .candidates import BINARY, Candidate, key_before
+from .sieve import compiled
+from .spellings import RENUMBERED
+
+SHORT_NUMBER = 8  # digits; so few are also a size, a time or a counter
+PERSON_KEY = "(?i)user|customer|client|member|account|contact|person|owner|subject|phone|author|sender|uid"
+MEASURE_KEY = (
+    "(?i)size|bytes|length|count|tokens|total|amount|price|duration|elapsed|latency|offset|seq|time|version"
+    r"|(?<![a-z])(?:ms|us|ns|pid|port|line|row|pos|start|end)(?![a-z])"
+)
+INTEGER_SIGN = "#"  # a parsed record writes an integer as key=#481516
+
+
+def without_lead(found: Candidate) -> str:
+    """What stands before a national number, without the country code and zero that belong to it."""
+    before = found.before[-24:]
+    if not found.form.spelling.lead:
+        return before
+    rest = compiled(rf"(?:{found.form.spelling.lead})?[ ().-]*0?[ ()]*\Z").sub("", before, 1)
+    return rest if rest == before or before[len(rest)].isdigit() else rest + " "
+
+
+def is_own_wording(found: Candidate) -> bool:
+    return found.typed == found.form.typed and found.form.how != RENUMBERED and not found.form.spelling.lead
+
+
+def is_in_a_decimal(found: Candidate) -> bool:
+    if not found.is_number or (is_own_wording(found) and not found.stored.isdigit()):
+        return False
+    if found.follows(r"(?<![\w.])\d{1,3}\.\d*|:\d\d,") or (
+        found.stored.isdigit() and found.follows(r"\d{9}\.")
+    ):
+        return not found.follows(r"\+\d{1,3}\.") and not (found.holds(r"\..*\.") and found.follows(r"\d\."))
+    return found.holds(r"\A\d+\.\d+\Z") or (found.stored.isdigit() and found.precedes(r"\.0*[1-9]"))
+
+
+def is_several_numbers(found: Candidate) -> bool:
+    """A list or a row has other separators than a phone number, and a short id has none."""
+    if found.form.kind not in (ID, EMAIL) and not found.is_number:
+        return False
+    if not found.is_number:
+        same_digits = re.findall(r"\d+", found.stored) == re.findall(r"\d+", found.form.text)
+        return bool(re.search(r"[\x1f,;|]", found.gaps)) if same_digits else found.form.letters < 12
+    if len(found.form.skeleton) < SHORT_NUMBER and not found.stored.isdigit() and not is_own_wording(found):
+        return not found.holds(r"\A\d{1,3}(?:[ ,.-]\d{3})+\Z") or found.precedes(r"\w") or "," in found.gaps
+    return bool(re.search(r'[\x1e\x1f,;:"]', found.gaps))
+
+
+def is_of_another_country(found: Candidate) -> bool:
+    return bool(found.form.spelling.lead and re.search(r"\+\d{1,3}\Z", without_lead(found).rstrip()))
+
+
+def is_in_a_longer_number(found: Candidate) -> bool:
+    if not found.is_number or (
+        found.form.is_any_text and is_own_wording(found) and not found.stored.isdigit()
+    ):
+        return False
+    if not without_lead(found).rstrip("0")[-1:].isdigit() and not found.after[:1].isdigit():
+        return False
+    # In a binary record or a column of strings, the next field follows without a gap.
+    around = found.before[-40:] + found.stored + found.after[:40]
+    may_touch = not found.has_edges and compiled(rf"{BINARY}|[\d+]{{32}}").search(around)
+    return not (may_touch and (is_own_wording(found) or not found.stored.isdigit() or found.follows(r"\+")))
+
+
+def is_in_a_hash(found: Candidate) -> bool:
+    """Or in a UUID, or in base64."""
+    if not found.is_number or (found.form.is_any_text and found.is_as_given):
+        return False
+    left, right = re.split(r"[^\w-]", found.before)[-1], re.split(r"[^\w-]", found.after)[0]
+    token = left + found.stored + right
+    if re.search(r"(?i)[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}", token) and not re.search("[g-z_]", token):
+        return True
+    touches = left[-1:].isalpha() or right[:1].isalpha()
+    is_random = re.fullmatch(r"(?i)[\da-f]{12,}", token) or len(re.findall(r"\d+", token)) > 3
+    return found.has_edges and touches and found.stored.isdigit() and bool(is_random)
+
+
+def is_short_number(found: Candidate) -> bool:
+    return found.is_number and len(found.form.skeleton) <= SHORT_NUMBER
+
+
+def is_a_measure(found: Candidate) -> bool:
+    if not is_short_number(found) or (found.form.is_any_text and not found.follows("=" + INTEGER_SIGN)):
+        return False
+    key = key_before(found.before).split(" ")[-1]
+    has_unit = found.precedes(r" ?(?:[mnu]?s|[kKMG]?i?B|bytes|tokens)\b")
+    return has_unit or bool(compiled(MEASURE_KEY).search(key) and not compiled(PERSON_KEY).search(key))
+
+
+def is_an_unnamed_integer(found: Candidate) -> bool:
+    is_integer = is_short_number(found) and found.follows("=" + INTEGER_SIGN)
+    return is_integer and not compiled(PERSON_KEY).search(key_before(found.before))
+
+
+def is_a_regrouped_id(found: Candidate) -> bool:
+    """CUST481516, 481 516 or "user": 41."""
+    if found.form.kind != ID:
+        return False
+    if not found.is_number:
+        return len(found.gaps) > 1 and found.form.letters < 12
+    has_prefix = found.joined_before and not found.before[-1].isdigit() and not found.joined_after
+    return has_prefix or (is_short_number(found) and not found.stored.isdigit() and not is_own_wording(found))

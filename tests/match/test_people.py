@@ -1,0 +1,281 @@
+"""A request is about records: the same people get the same verdicts in every container that shows them."""
+
+import base64
+import csv
+import gzip
+import io
+import json
+import pickle
+import zipfile
+from xml.sax.saxutils import escape
+
+import pytest
+from support import database, read, verdict, verdict_on
+
+import erasure_selfcheck as es
+
+FOUND, CLEARED, OPEN = ["PRESENT"], ["absent"], ["PRESENT", "inconclusive"]
+
+
+def asked(text):
+    return es.Value(text, es.kind_by_shape(text))
+
+
+def as_lines(records, **how):
+    return "".join(json.dumps(record, **how) + "\n" for record in records)
+
+
+def as_table(records, **how):
+    writer = csv.DictWriter(text := io.StringIO(), records[0], **how)
+    writer.writeheader()
+    writer.writerows(records)
+    return text.getvalue()
+
+
+def as_msgpack(item):
+    if isinstance(item, (list, dict)):
+        parts = item if isinstance(item, list) else [part for pair in item.items() for part in pair]
+        return bytes([(0x90 if isinstance(item, list) else 0x80) + len(item)]) + b"".join(
+            map(as_msgpack, parts)
+        )
+    if isinstance(item, int):
+        return b"\xce" + item.to_bytes(4, "big")
+    size = len(item.encode())
+    return (bytes([0xA0 + size]) if size < 32 else bytes([0xD9, size])) + item.encode()
+
+
+def as_workbook(records):
+    rows = [list(records[0]), *(list(map(str, record.values())) for record in records)]
+    texts = sorted({text for row in rows for text in row})
+    cells = ("".join(f'<c t="s"><v>{texts.index(text)}</v></c>' for text in row) for row in rows)
+    with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as book:
+        book.writestr("xl/worksheets/sheet1.xml", "".join(f"<row>{row}</row>" for row in cells))
+        book.writestr("xl/sharedStrings.xml", "".join(f"<si><t>{escape(text)}</t></si>" for text in texts))
+    return data.getvalue()
+
+
+def file_of(encode):
+    def write(folder, records):
+        data = encode(records)
+        (folder / "data").write_bytes(data if isinstance(data, bytes) else data.encode())
+
+    return write
+
+
+def table_of(create, pragma="page_size=4096"):
+    def write(folder, records):
+        with database(folder / "app.db", pragma) as db:
+            db.execute(create.format(", ".join(records[0])))
+            marks = ", ".join("?" * len(records[0]))
+            db.executemany(f"INSERT INTO t VALUES ({marks})", [list(record.values()) for record in records])
+
+    return write
+
+
+def blobs_of(encode):
+    return lambda folder, records: table_of("CREATE TABLE t({})")(folder, [{"b": encode(r)} for r in records])
+
+
+def keys_and_values(folder, records):
+    rows = [{"owner": n, "key": k, "value": v} for n, record in enumerate(records) for k, v in record.items()]
+    table_of("CREATE TABLE t({})")(folder, rows)
+
+
+def columnar(name):
+    def write(folder, records):
+        table = pytest.importorskip("pyarrow").Table.from_pylist(records)
+        if name == "lance":
+            pytest.importorskip("lance").write_dataset(table, folder / "t.lance", data_storage_version="2.0")
+        elif name == "parquet":
+            pytest.importorskip("pyarrow.parquet").write_table(table, folder / "t.parquet")
+        else:
+            pytest.importorskip("pyarrow.feather").write_feather(table, folder / "t.arrow", "uncompressed")
+
+    return pytest.param(write, id=name, marks=pytest.mark.libraries)
+
+
+CONTAINERS = {
+    "JSON Lines": file_of(as_lines),
+    "one line of JSON": file_of(lambda records: json.dumps(records, ensure_ascii=False)),
+    "indented JSON": file_of(lambda records: json.dumps({"items": records}, indent=2)),
+    "JSON in JSON": file_of(lambda records: as_lines({"body": json.dumps(record)} for record in records)),
+    "gzip": file_of(lambda records: gzip.compress(as_lines(records).encode())),
+    "base64": file_of(lambda records: json.dumps(base64.b64encode(as_lines(records).encode()).decode())),
+    "CSV": file_of(as_table),
+    "CSV for Excel": file_of(
+        lambda rows: as_table(rows, delimiter=";", quoting=csv.QUOTE_ALL).encode("utf-16")
+    ),
+    "YAML": file_of(
+        lambda rows: "".join("- " + "  ".join(f"{k}: {v}\n" for k, v in r.items()) for r in rows)
+    ),
+    "pickle": file_of(pickle.dumps),
+    "workbook": file_of(as_workbook),
+    "rows": table_of("CREATE TABLE t({})"),
+    "rows in UTF-16": table_of("CREATE TABLE t({})", "encoding='UTF-16le'"),
+    "word index": table_of("CREATE VIRTUAL TABLE t USING fts5({})"),
+    "trigram index": table_of("CREATE VIRTUAL TABLE t USING fts5({}, tokenize=trigram)"),
+    "keys and values": keys_and_values,
+    "pickled rows": blobs_of(pickle.dumps),
+    "msgpack rows": blobs_of(as_msgpack),
+}
+COLUMNS = (
+    "first_name",
+    "status",
+    "last_name",
+    "email",
+    "user_id",
+    "customer_no",
+    "street",
+    "zip",
+    "town",
+    "note",
+)
+ROWS = [
+    ("Joanna", "active", "Lindqvist", "mjoanna@example.org", "acct_7310", 552017,
+     "118 Alder Row", "97214", "Tilbury", "Ask Christoph Baumann today"),
+    ("Pavel", "closed", "Okafor", "p.okafor@example.com.au", "acct_88", 9552018,
+     "Kiefernweg 4", "24103", "Kiel", "Call +49 431 5550912 soon"),
+    ("Дарья", "active", "Ёлкина", "d.e@example.net", "acct_5", 700111,
+     "улица Садовая, 17", "190031", "Тверь", "Счёт для Олега Громова готов"),
+    ("秀英", "active", "陈", "chen@example.net", "acct_6", 700112,
+     "5 Quay Street", "11111", "Harwich", "林志强"),
+    ("Ida", "active", "Roy", "ida@example.net", "acct_9", 700113,
+     "9 Mill Lane", "22222", "Jackson", "Met Hugo Marsh, Petra Vance"),
+]  # fmt: skip
+EXPECTED = {
+    "Joanna Lindqvist": OPEN, "Okafor, Pavel": OPEN, "Дарья Ёлкина": OPEN, "陈秀英": OPEN, "Ida Roy": OPEN,
+    "Anna Lindqvist": CLEARED, "Joanna Okafor": CLEARED, "Pavel Lindqvist": CLEARED, "林秀英": CLEARED,
+    "Christoph Baumann": FOUND, "Christoph Baum": CLEARED, "Stoph Baumann": CLEARED,
+    "Hugo Marsh": FOUND, "Petra Marsh": CLEARED, "Олег Громов": OPEN, "林志强": FOUND, "林志": CLEARED,
+    "mjoanna@example.org": FOUND, "joanna@example.org": CLEARED, "p.okafor@example.com": CLEARED,
+    "okafor@example.com.au": CLEARED, "mjoanna@example.net": CLEARED,
+    "acct_7310": FOUND, "acct_731": CLEARED, "acct_88": FOUND, "acct_8": CLEARED,
+    "552017": FOUND, "552018": CLEARED, "0431 5550912": FOUND, "+49 431 555091": CLEARED,
+    "118 Alder Row, Tilbury 97214": FOUND, "18 Alder Row, Tilbury 97214": CLEARED,
+    "Kiefernweg 4, 24103 Kiel, Germany": FOUND, "Kiefernweg 4, 80331 München": CLEARED,
+    "Kiefernweg 9, 24103 Kiel": CLEARED, "190031, Тверь, улица Садовая, 17": OPEN,
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        *(pytest.param(w, id=name) for name, w in CONTAINERS.items()),
+        *map(columnar, ["lance", "parquet", "arrow"]),
+    ],
+)
+def test_the_same_verdicts_in_every_container(tmp_path, write):
+    write(tmp_path, [dict(zip(COLUMNS, row)) for row in ROWS])
+    for needles in (list(map(asked, EXPECTED)), list(EXPECTED)):  # --value finds more, and never less
+        reading, wrong = read(tmp_path, *needles), {}
+        for number, (text, right) in enumerate(EXPECTED.items()):
+            doubted = any(gap.needle in (None, number) for gap in reading.gaps)
+            got = "PRESENT" if reading.places(number) else "inconclusive" if doubted else "absent"
+            if got not in right and (right != CLEARED or needles[0] != "Joanna Lindqvist"):
+                wrong[text] = got
+        assert not wrong
+
+
+@pytest.mark.parametrize(
+    "value, stored",
+    [
+        ("Jan Kowalski", "faktura dla Jana Kowalskiego gotowa"),
+        ("Anna Nowak", "list do Anny Nowak wysłany"),
+        ("Petr Dvořák", "napiš Petrovi Dvořákovi zítra"),
+        ("Matti Laine", "soita Matti Lainelle huomenna"),
+        ("Kovács János", "írtam Kovács Jánosnak tegnap"),
+        ("Ayşe Yılmaz", "Ayşe Yılmaz'ın siparişi"),
+        ("Γιώργος Παππάς", "η παραγγελία του Γιώργου Παππά ήρθε"),
+        ("Ольга Белова", "позвоните Ольге Беловой завтра"),
+        ("Ольга Белова", "позвоните Ольге Беловой завтра".encode("cp1251")),
+        ("محمد عباس", "اتصل بمحمد عباس غدا"),
+        ("김민준", "김민준은 내일 옵니다"),
+        ("山田 太郎", "山田太郎様からのお問い合わせ"),
+        ("王建", '{"content": "我是王建"}'),
+        ("Maria Lopez Garcia", "we wrote to Maria Lopez about it"),
+        ("Dora Maria Velikan", "from dora.velikan@example.org"),
+        ("Hauptstraße 5, 10115 Berlin", "Lieferung an Hauptstr. 5 in Berlin"),
+        ("14 Larkspur Lane, Apt 5, Dayton, OH 45402", "Dayton 45402, Larkspur Ln 14"),
+        ("8, Rue Hanovre, Paris, 75002, France", "8, Rue Hanovre|Paris|France|75002"),
+        ("ann.weber@example.org", "q=write+to+ann.weber%40example.org"),
+        ("ann.weber@example.org", "export_ann.weber@example.org.json"),
+        ("ann.weber@example.org", pickle.dumps(["ann.weber@example.org", "x"], 0)),
+        ("user_41", "session-user_41_2026.json"),
+        ("Dora Velikan", "first=Dora level=info last=Velikan"),
+        ("Dora Velikan", '{"First": {"S": "Dora"}, "Id": {"N": "7"}, "Last": {"S": "Velikan"}}'),
+        ("Dora Velikan", "<p>\n <a>Dora</a>\n <id>7</id>\n <b>Velikan</b>\n</p>"),
+        ("Dora Velikan", json.dumps({"first": "Dora", "bio": "word " * 4000, "last": "Velikan"})),
+        ("Dora Velikan", "INSERT INTO t VALUES (1,'Hugo','x','Marsh'),(2,'Dora','y','Velikan');"),
+        (
+            "Dora Velikan",
+            as_lines({"response": t, "done": False} for t in ("Hi", " Do", "ra", " Vel", "ikan")),
+        ),
+        ("Dora Velikan", "".join(f"content={t!r} id='run-1'\n" for t in ("Hi", " Do", "ra", " Vel", "ikan"))),
+        ("李秀芳", as_lines({"delta": {"content": token}} for token in "你好李秀芳")),
+        ("Zoë Müller", rb"{\rtf1\ansi Dear Zo\u235? M\'fcller,\par}"),
+    ],
+)
+def test_the_same_person_is_not_cleared(tmp_path, value, stored):
+    assert verdict_on(tmp_path, stored, asked(value)) in OPEN
+    assert verdict(tmp_path, value) in OPEN
+
+
+@pytest.mark.parametrize(
+    "value, stored",
+    [
+        ("John William", '{"name": "John Williams"}'),
+        ("Mario Rossi", "grazie a Maria Rossi per tutto"),
+        ("Daniel Peters", "ask Daniel Peterson about it"),
+        ("Мария Лопес", "Участники: Карлос Лопес, Мария Сантос"),
+        ("Maria Lopez", "To: Santos, Maria; Lopez, Carlos"),
+        ("Maria Lopez", "INSERT INTO t VALUES ('Maria','Santos'),('Carlos','Lopez');"),
+        ("Dora Maria Velikan", "we wrote to Dora Petra Velikan"),
+        ("田中 太郎", '{"name": "小田中 太郎"}'),
+        ("user_41", "role,tokens\nuser,41\n"),
+        ("481516", "sent 481516 bytes"),
+        ("481516", "at 1767160000.481516"),
+        ("12345678", "trace 12345678-55a7-4f0e-9d3b-7a1c2e4f6a88"),
+    ],
+)
+def test_somebody_else_is_cleared(tmp_path, value, stored):
+    assert verdict_on(tmp_path, stored, asked(value)) == "absent"
+
+
+@pytest.mark.parametrize("tokenizer", ["unicode61", "trigram"])
+def test_an_index_without_its_rows_has_edges_too(tmp_path, tokenizer):
+    with database(tmp_path / "app.db") as db:
+        db.execute(f"CREATE VIRTUAL TABLE t USING fts5(x, content='', tokenize={tokenizer})")
+        db.execute("INSERT INTO t VALUES ('from Joanna Lindqvist as acct_7310 on 0431 555 09 12 today')")
+    values = "Joanna Lindqvist", "Anna Lindqvist", "acct_731", "+494315550912"
+    assert [verdict(tmp_path, asked(value)) for value in values] == [
+        "PRESENT",
+        "absent",
+        "absent",
+        "inconclusive",
+    ]
+
+
+def test_a_reply_with_a_row_for_each_token(tmp_path):
+    tokens = "Hello| Do|ra| Vel|ikan|,| how| are| you".split("|")
+    table_of("CREATE TABLE t({})")(tmp_path, [{"run": "run-a7", "token": token} for token in tokens])
+    assert verdict(tmp_path, asked("Dora Velikan")) == "PRESENT"
+
+
+def test_a_window_that_ends_inside_a_word_makes_no_edge(tmp_path, monkeypatch):
+    monkeypatch.setattr(es, "CHUNK", 1 << 15)
+    for shift in range(-24, 4):
+        line = "x " * 20 + "Joanna Lindqvisten;" + "y " * 40
+        (tmp_path / "log").write_text("".join(("." * (es.CHUNK + shift - 40), line, "." * 9000, line * 400)))
+        assert verdict(tmp_path, asked("Anna Lindqvist")) == "absent"
+
+
+def test_value_says_when_it_is_inside_a_longer_word(tmp_path):
+    (tmp_path / "log").write_text("by acct_7310 today")
+    assert [place.spelling for place in read(tmp_path, "acct_731").places(0)] == [es.INSIDE_WORD]
+
+
+@pytest.mark.libraries
+def test_names_in_two_columns_without_the_library(tmp_path):
+    columnar("arrow").values[0](tmp_path, [dict(zip(COLUMNS, row)) for row in ROWS])
+    verdicts = [verdict(tmp_path, asked(name), libraries=False) for name in ("Pavel Okafor", "Pavel Marek")]
+    assert verdicts == ["inconclusive", "absent"]
