@@ -286,6 +286,7 @@ class Place(NamedTuple):
     role: str = ""  # what the file is to that store
     format: str = ""  # set where the format may hide text
     depth: int = 0
+    accounted_from: int = 0  # the depth from which random bytes are a gap
     row: int | None = None  # of the first live row of this table that holds the value
     spelling: str = ""  # how it differs there from the value as given
     # Where records can be told apart. These are as in a Finding.
@@ -297,6 +298,10 @@ class Place(NamedTuple):
     @property
     def live(self) -> bool | None:
         return True if self.role == LIVE_FRAGMENT else LIVENESS.get(self.region)
+
+    def with_keys(self, layers: int = 1) -> Place:
+        """For bytes that may look random and hide nothing, such as hashes. What they hold is judged anew."""
+        return self._replace(accounted_from=self.depth + layers)
 
     @property
     def where(self) -> str:
@@ -3658,7 +3663,12 @@ def deeper(place: Place) -> Place:
 
 
 UNPACK, DECRYPT = "unpack it and scan the result", "scan a decrypted copy"
+DECODE = "scan a decoded copy, or accept it if it holds nobody's data"
 NO_READER = "this tool has no reader for it, and an export of it would hide the deleted records"
+
+
+def advice_at(place: Place, advice: str) -> str:
+    return "it lies in freed space, which `clean` removes" if place.live is False else advice
 
 
 class Source(Stream):
@@ -3669,6 +3679,11 @@ class Source(Stream):
         self.name = name  # of a file or an archive member, with slashes; empty for other bytes
         self.path = path  # set where the bytes are a file on disk, and so may have siblings
         self.file: IO[bytes] = io.BytesIO()  # for a format that is read `whole`
+        self.explained_to = 0.0
+
+    def explain(self, size: float) -> None:
+        """The next bytes may look random, and are no ciphertext. They are still searched."""
+        self.explained_to = max(self.explained_to, self.position + size)
 
 
 def ending_in(path: str) -> re.Pattern[str]:
@@ -3682,7 +3697,7 @@ class Format(NamedTuple):
     A format is the same format inside other data, so each that has a signature has it in `anywhere`.
     There it has to be strict enough not to turn up by chance, or in a text about the format.
 
-    A format without `open` is a gap. One with it counts as fully read, unless `open` raises
+    A format without `open` or `explains` is a gap. One with `open` counts as fully read, unless `open` raises
     `Unreadable` or calls `sink.gap`. Its bytes are also searched as they are, with all that is
     embedded in them, unless it is read `whole` and `open` returns True to say that it saw to that.
     """
@@ -3695,6 +3710,7 @@ class Format(NamedTuple):
     open: Callable[[Sink, Source, Place], bool | None] | None = None
     whole: bool = False  # `open` needs `source.file`
     covers: bool = False  # `open` searches all that it takes, so those bytes need no search as they are
+    explains: bool = False  # it may look random, and hides no text: all of it, or what `open` says
     lead: int = 0  # bytes before the magic
     hides_text: bool = True  # False for a gap that concerns only vectors
     help: str = NO_READER
@@ -4310,6 +4326,10 @@ class Sought(NamedTuple):
     names: Sequence[int] = ()  # those of the texts that are people's names
 
 
+def member_place(archive: Place, name: bytes) -> Place:
+    return archive._replace(file=f"{archive.file}!{name.decode('utf-8', 'replace')}") if name else archive
+
+
 class Sink(ABC):
     """A format adds bytes, hits and gaps to this, and reads none of them back."""
 
@@ -4355,9 +4375,7 @@ class Sink(ABC):
 
     def member(self, archive: Place, name: bytes) -> Place:
         """The name of an archive's member. Returns the place for its contents."""
-        if not name:
-            return archive
-        member = archive._replace(file=f"{archive.file}!{name.decode('utf-8', 'replace')}")
+        member = member_place(archive, name)
         self.search(name, member._replace(region=FILE_NAME))
         return member
 
@@ -4377,6 +4395,14 @@ class Sink(ABC):
         """Table -> its store; "" -> the store of the other bytes."""
         return {}
 
+    def sealed_tables(self, db: Database) -> Sequence[str]:
+        """Those that its store is known to encrypt, and that hide nothing."""
+        return ()
+
+    def has_format(self, values: Sequence[bytes]) -> bool:
+        """Whether a format starts in any of them. That format then reads it, or leaves a gap of its own."""
+        return False
+
     def keep(self, name: str, file: IO[bytes]) -> dict[str, IO[bytes]]:
         """A member that is read together with others. Returns the last few of those, by name."""
         self.kept.append((name, file))
@@ -4384,7 +4410,7 @@ class Sink(ABC):
 
     def hit(self, needle: int, place: Place) -> None:
         kind = place.kind if needle in self.sought.texts else "vector"
-        self.reading.hits.add((needle, place._replace(kind=kind)))
+        self.reading.hits.add((needle, place._replace(kind=kind, accounted_from=0)))
 
     def gap(
         self,
@@ -4400,6 +4426,11 @@ class Sink(ABC):
         )
         freed = place.region in (LEFTOVER, FREED_INDEX)
         self.reading.gaps.add(Gap(place.file, code, reason, format, needle, install, table, freed))
+
+    def unexplained(self, place: Place) -> None:
+        self.gap(
+            place, UNKNOWN_BYTES, f"some of it looks encrypted or compressed; {advice_at(place, DECODE)}"
+        )
 
     def withdraw(self, place: Place, code: str, reason: str) -> None:
         """A gap that was waiting for a later member of the archive, which has now come."""
@@ -4586,20 +4617,12 @@ def read_if_proven(name: str, sink: Sink, stream: Stream, place: Place) -> None:
         read_compressed(name, sink, stream, place)
 
 
-def looks_random(data: bytes) -> bool:
-    return len(data) >= 1000 and len(zlib.compress(data, 1)) > 0.9 * len(data)
-
-
-def check_signature(sink: Sink, stream: Stream, place: Place) -> None:
-    """For a file whose name promises a signature that it does not have."""
-    if looks_random(stream.peek(HEAD)):
-        raise Unreadable(f"it looks encrypted or damaged; {DECRYPT}", OPAQUE)
-
-
 # ==== formats/archives ============================================================================
-# Zip and tar archives, mail attachments and old pickles, read forwards only.
+# Zip and tar archives, mail attachments, old pickles and printed bytes, read forwards only.
 
 MEMBERS_AT_ONCE = 64
+SHORTEST_LITERAL = 48  # characters. A shorter one is a constant in a program
+BYTE_ESCAPE = rb"\\(x[\da-f]{2}|.)"
 ZIP_END = re.compile(b".*PK\5\6\0{4}..(..).{10}", re.S)
 # A sparse member's `path` is made up, so its other name comes first.
 PAX_NAME = rb" (?:GNU\.sparse\.name|path(?!(?s:.*) GNU\.sparse\.name=))=(.*)"
@@ -4713,12 +4736,207 @@ def read_old_pickle(sink: Sink, stream: Stream, place: Place) -> None:
         sink.nested(pieces_of(strings), place)
 
 
+def read_bytes_literal(sink: Sink, stream: Stream, place: Place) -> None:
+    """As Python prints bytes, perhaps into JSON, which doubles each backslash."""
+    size, literal = HEAD, compiled(rb"b\\?(['\"])((?:[^'\"\\\n]+|\\+[^\\\n]|(?!\1)['\"])*)")
+    while (match := literal.match(stream.peek(size))) and match.end() > size - 64 and size < IN_MEMORY:
+        size *= 8
+    data = match[2] if match else b""
+    while len(data) > SHORTEST_LITERAL and data.isascii() and b"\\x" in data:
+        data, before = compiled(BYTE_ESCAPE).sub(lambda escape: escaped_byte(escape[1]), data), data
+        if data == before:
+            break
+    if match and not data.isascii():
+        stream.skip(match.end())
+        sink.nested([data], place, cost=0)
+
+
+def escaped_byte(code: bytes) -> bytes:
+    return bytes([int(code[1:], 16)]) if code[1:] else {b"n": b"\n", b"r": b"\r", b"t": b"\t"}.get(code, code)
+
+
 def pickled_texts(stream: Stream) -> Iterator[str]:
     import pickletools
 
     file: Any = SimpleNamespace(read=stream.read, readline=lambda: b"".join(stream.until(b"\n")))
     with library_errors(ValueError):
         yield from (text for _, text, _ in pickletools.genops(file) if isinstance(text, str))
+
+
+# ==== formats/entropy =============================================================================
+# Tell bytes that look encrypted or compressed from keys, hashes and everything else.
+
+EVERY_BYTE = bytes(range(256))
+HIGH_BITS = bytes(byte >> 4 for byte in range(256))
+RANDOM_WINDOW = 1024
+SHORTEST_CIPHERTEXT = 40  # a nonce, a tag and a dozen letters
+LONG_ENCODED = 800  # characters. A shorter run amid other text is taken for a token or a signature
+KEY_SIZES = {48, 64, 65, 96, 128, 192, 256, 384, 512}  # of digests, signatures and binary vectors
+# The end of a column's or a member's name: api_key, "accessToken":, sha256_hex, -----BEGIN CERTIFICATE-----
+KEY_LABEL = (
+    rb"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:(?:(?:api|pub|priv)?key|token|jwt|bearer|cookie|password|salt"
+    rb"|client_?secret|credential|sig(?:nature)?|cert(?:ificate)?|(?:min|sim)?hash|digest|checksum|h?mac|sha"
+    rb"|fingerprint|[gu]uid|embedding|vec(?:tor)?)s?"
+    rb"(?:[\W_]*(?:b64|base64|hex|bin|bits|blob|block|bytes|data|enc|encrypted))?)[^A-Za-z]*(?:\b\w\W*)?\Z"
+)
+# A JWT, a link, or a key with its prefix: eyJhb.eyJzd.c2ln, https://example.org/Zm9v, sk-Zm9v
+TOKEN_TEXT = rb"[\w-]*eyJ[\w-]+\.eyJ|https?://|(?!enc)[a-z]{2,8}[_-][\w-]{40,200}\Z"
+# Base64 or hex: wrapped in lines of a usual width, or all in one.
+ENCODED_RUN = rb"(?<![\w+/-])(?:(?:[\w+/-]{60}(?:[\w+/-]{4}|[\w+/-]{16})?\n)+[\w+/-]*|[\w+/-]{54,})"
+RUN_ESCAPES = {b"\\/": b"/", b"\\n": b"\n", b"\\r": b"", b"\r": b""}
+FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
+HasFormat = Callable[[Sequence[bytes]], bool]  # whether a format starts in any of them
+
+
+def looks_random(data: bytes) -> bool:
+    """Whether the byte values of a window, or less, are spread evenly (Pearson's chi-square).
+
+    On 1 KiB, ciphertext and deflate score 200 to 430, int8 vectors over 680, and floats over 1,500.
+    """
+    size = len(data)
+    if size < SHORTEST_CIPHERTEXT // 2:
+        return False
+    same = (int.from_bytes(data[8:], "little") ^ int.from_bytes(data[:-8], "little")).to_bytes(size, "little")
+    if same[:-8].count(0) > 4 + size // 64:  # far cheaper, and enough for floats, whose exponents repeat
+        return False
+    counts = Counter(data).values()
+    score = 256 * sum(map(operator.mul, counts, counts)) / size - size
+    return score < 360 + size / 8 and not is_packed_uuids(data)
+
+
+def is_packed_uuids(data: bytes) -> bool:
+    """Four bits of each are its version, mostly 4 or 7."""
+    high = data.translate(HIGH_BITS)
+    return any(version * 12 in high[at::16] for at in range(16) for version in (b"\4", b"\7"))
+
+
+def has_random_window(data: bytes) -> bool:
+    if data.isascii():
+        return False
+    for at in range(0, len(data) - RANDOM_WINDOW + 1, RANDOM_WINDOW):
+        missing = len(EVERY_BYTE.translate(None, data[at : at + 512]))  # 35 by chance, and 56 among floats
+        if missing < 49 and looks_random(data[at : at + RANDOM_WINDOW]):
+            return True
+    return False
+
+
+def is_random_value(data: bytes) -> bool:
+    return len(data) >= SHORTEST_CIPHERTEXT and (
+        looks_random(data[:RANDOM_WINDOW]) or has_random_window(data)
+    )
+
+
+def is_key_label(before: bytes) -> bool:
+    return bool(compiled(KEY_LABEL).search(before[-60:]))
+
+
+def encoded_runs(data: bytes, shortest: int) -> Iterator[tuple[int, bytes]]:
+    """(about where it starts, run) for the base64 and hex that is not labelled as a key."""
+    step = 1 + shortest // 100  # a look at every so many bytes rules out nearly all
+    for first, last in spans_of(data[::step].translate(membership(BASE64 + b"\\")), shortest // step):
+        start = max(0, (first - 1) * step)
+        text = data[start : last * step]
+        for escape, meaning in RUN_ESCAPES.items():
+            text = text.replace(escape, meaning)
+        for run in compiled(ENCODED_RUN).finditer(text):
+            before = data[max(0, start - 60) : start] + text[max(0, run.start() - 60) : run.start()]
+            if len(run[0]) >= shortest and not is_key_label(before):
+                yield start + run.start(), run[0]
+
+
+def decodings_of(run: bytes) -> Iterator[bytes]:
+    """At each alignment, since a prefix may cling to it."""
+    if (digits := compiled(rb"[\da-fA-F]{80,}").search(run)) and 2 * len(digits[0]) > len(run):
+        for part in (digits[0], digits[0][1:]):
+            yield binascii.unhexlify(part[: len(part) // 2 * 2])
+    elif 0.2 < len(re.sub(rb"[^A-Z]+", b"", run[:200])) / len(run[:200]) < 0.6:  # or it is a path or a word
+        symbols = run.translate(FROM_URL_SAFE, b"\n")
+        for part in (symbols[at:] for at in range(4)):
+            yield binascii.a2b_base64((part[:-1] if len(part) % 4 == 1 else part) + b"==")
+
+
+def noise_in_run(run: bytes, has_format: HasFormat) -> bytes:
+    """What base64 or hex decodes to, if that looks random and is of no known format."""
+    decodings = decodings_of(run)
+    if not is_random_value(first := next(decodings, b"")):
+        return b""
+    others = list(decodings)
+    is_known = has_format([first, *others]) or any(is_packed_uuids(one[:RANDOM_WINDOW]) for one in others)
+    return b"" if is_known else first
+
+
+def noise_in_value(value: bytes, has_format: HasFormat) -> bytes:
+    """The same for a cell or a small file: as it is, or as a run that is long or a good part of it."""
+    if is_random_value(value) and "\ufffd" in value.decode("utf-8", "replace"):
+        return b"" if has_format([value]) else value
+    if not compiled(TOKEN_TEXT).match(value):
+        for _, run in encoded_runs(value, min(LONG_ENCODED, max(SHORTEST_CIPHERTEXT, len(value) // 3))):
+            if noise := noise_in_run(run, has_format):
+                return noise
+    return b""
+
+
+def are_keys(label: str, sizes: Collection[int]) -> bool:
+    """Whether random values are keys, hashes or vectors: by their name, or by one usual size for all."""
+    if is_key_label(label.encode("utf-8", "replace")):
+        return True
+    return len(sizes) == 1 and KEY_SIZES.issuperset(sizes) and not re.search("(?i)crypt|cipher|seal", label)
+
+
+# ==== formats/columns =============================================================================
+# Find encrypted columns. One short value proves nothing, so a column is judged as a whole.
+
+ENOUGH_VALUES = 32
+Cells = Iterable[tuple[str, Any]]  # (column, value)
+
+
+class Column:
+    """The values in it that look random."""
+
+    def __init__(self) -> None:
+        self.others = 0
+        self.sizes: set[int] = set()
+        self.lengths: set[int] = set()  # as they are stored
+        self.ends: set[bytes] = set()  # the start of each may be a version, or the name of a key
+
+    def add(self, value: bytes, has_format: HasFormat) -> None:
+        if len(self.ends) == ENOUGH_VALUES and (len(value) in self.lengths or len(self.sizes) > 1):
+            return  # it would show nothing new
+        if noise := noise_in_value(value, has_format):
+            self.sizes.add(len(noise))
+            self.lengths.add(len(value))
+            if len(self.ends) < ENOUGH_VALUES:
+                self.ends.add(noise[len(noise) // 2 :][:RANDOM_WINDOW])
+        else:
+            self.others += 1
+
+    def is_random(self) -> bool:
+        """A few short values among many others may look so by chance. A long one cannot."""
+        pooled = b"".join(sorted(self.ends))[:RANDOM_WINDOW]
+        is_enough = len(self.ends) >= self.others or len(pooled) >= 128
+        return max(self.sizes, default=0) >= RANDOM_WINDOW or (is_enough and looks_random(pooled))
+
+
+def random_columns(cells: Cells, has_format: HasFormat) -> list[bool]:
+    """For each column that looks random, whether it holds keys."""
+    columns: dict[str, Column] = defaultdict(Column)
+    for name, value in cells:
+        if isinstance(value, (str, bytes)) and len(value) >= SHORTEST_CIPHERTEXT:
+            columns[name].add(value if isinstance(value, bytes) else value.encode(), has_format)
+    return [are_keys(name, column.sizes) for name, column in columns.items() if column.is_random()]
+
+
+def check_columns(sink: Sink, sample: Cells, all_cells: Cells, place: Place, has_keys: bool = False) -> bool:
+    """Leave a gap if a column looks encrypted. Returns whether one holds keys, hashes or binary vectors.
+
+    The bytes of such a table look like ciphertext anyway, so all its cells are looked at in their place.
+    """
+    kinds = random_columns(sample, sink.has_format)
+    if has_keys := has_keys or any(kinds):
+        kinds = random_columns(all_cells, sink.has_format)
+    if not all(kinds):
+        sink.unexplained(place)
+    return has_keys
 
 
 # ==== formats/lance/files =========================================================================
@@ -4881,6 +5099,22 @@ def batch_records(batch: Any) -> Iterator[Fields]:
     yield [("", batch_bytes(batch.select([n for n, packed in enumerate(is_packed) if packed])))]
 
 
+def batch_cells(batch: Any) -> Cells:
+    for name, column in zip(batch.schema.names, batch.columns):
+        if re.search("^[a-z_]*(?:binary|string)", str(column.type)):
+            with library_errors(BaseException):
+                values = column.to_pylist()
+            yield from ((name, value) for value in values)
+
+
+def with_columns_checked(sink: Sink, batch: Any, place: Place) -> Place:
+    if place.depth < place.accounted_from:  # an index
+        return place
+    has_bits = any("uint8" in str(field.type) for field in batch.schema)  # as binary vectors are kept
+    has_keys = check_columns(sink, batch_cells(batch.slice(0, 32)), batch_cells(batch), place, has_bits)
+    return place.with_keys() if has_keys else place
+
+
 def read_rows(sink: Sink, source: Source, place: Place, format: str) -> bool:
     """By way of the library that knows the format. Returns whether that is there."""
     module, _, batches = COLUMNAR_READERS[format]
@@ -4893,7 +5127,7 @@ def read_rows(sink: Sink, source: Source, place: Place, format: str) -> bool:
         if raw is batch:
             sink.search_parsed_bytes([raw], place)
         else:
-            sink.records(batch_records(batch), place, raw)
+            sink.records(batch_records(batch), with_columns_checked(sink, batch, place), raw)
     sink.search_parsed_bytes(pieces_of(source.file), place)  # for what no row has, such as statistics
     return True
 
@@ -5640,6 +5874,94 @@ def lz4_block(data: bytes, size: int, at: int = 0, lost: int = 0) -> LZ4Block:
     return LZ4Block(bytes(out[lost:size]), min(at, len(data)), whole)
 
 
+# ==== formats/media ===============================================================================
+# Pictures, sound, video and fonts. They are not decoded, but their bytes are explained.
+
+JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}  # the segments that give its size
+JPEG_SCAN = 0xDA
+LONGEST_ICON = 1 << 16  # bytes, for a GIF, which does not say where it ends
+
+
+def note_picture(sink: Sink, place: Place, width: float = math.inf, height: float = math.inf) -> bool:
+    """One that is larger than an icon may be somebody's ID card. Returns whether it is."""
+    if max(width, height) <= 128 or width == height <= 256:
+        return False
+    advice = advice_at(place, "look at it, and then remove or accept it")
+    sink.gap(place, PICTURE, f"a picture, sound or video is not read; {advice}")
+    return True
+
+
+def distance_to(source: Source, mark: bytes, start: int = 0) -> float:
+    """Nothing is taken from the source: a picture that is cut off may be followed by any other format."""
+    size = start + HEAD
+    while (at := (data := source.peek(size)).find(mark, start)) < 0 and len(data) == size < 2 * IN_MEMORY:
+        size *= 4
+    return at if at >= 0 else math.inf
+
+
+def read_png(sink: Sink, source: Source, place: Place) -> None:
+    note_picture(sink, place, *unpack(">16xII", source.peek(24)))
+    source.explain(distance_to(source, b"IEND\xaeB`\x82"))
+
+
+def read_jpeg(sink: Sink, source: Source, place: Place) -> None:
+    at, size = 2, (math.inf, math.inf)
+    while len(segment := source.peek(at + 9)[at:]) == 9 and segment[0] == 0xFF and segment[1] != JPEG_SCAN:
+        if segment[1] in JPEG_FRAMES:
+            size = unpack(">5xHH", segment)
+        at += 2 + big_endian(segment, 2, 2)
+    note_picture(sink, place, *size)
+    source.explain(distance_to(source, b"\xff\xd9", at))  # past its thumbnail, which ends likewise
+
+
+def read_gif(sink: Sink, source: Source, place: Place) -> None:
+    source.explain(math.inf if note_picture(sink, place, *unpack("<6xHH", source.peek(10))) else LONGEST_ICON)
+
+
+def read_bmp(sink: Sink, source: Source, place: Place) -> None:
+    length, width, height = unpack("<2xI12xii", source.peek(26))
+    note_picture(sink, place, width, abs(height))
+    source.explain(length)
+
+
+def webp_size(head: bytes) -> tuple[int, int]:
+    """Each of its three kinds has its own way. All but the first store one less."""
+    if head[15:16] == b" ":
+        width, height = unpack("<26xHH", head)
+        return width & 0x3FFF, height & 0x3FFF
+    at, bits = (21, 14) if head[15:16] == b"L" else (24, 24)
+    both = int.from_bytes(head[at : at + 6], "little")
+    return both % (1 << bits) + 1, (both >> bits) % (1 << bits) + 1
+
+
+def read_riff(sink: Sink, source: Source, place: Place) -> None:
+    """WebP, WAV or AVI."""
+    head = source.peek(30)
+    note_picture(sink, place, *(webp_size(head) if head[8:12] == b"WEBP" else ()))
+    source.explain(unpack("<4xI", head)[0])
+
+
+def read_recording(sink: Sink, source: Source, place: Place) -> None:
+    """Or a picture whose size and end are not worked out here."""
+    note_picture(sink, place)
+    source.explain(math.inf)
+
+
+def read_font(sink: Sink, source: Source, place: Place) -> None:
+    source.explain(unpack(">8xI", source.peek(12))[0])
+
+
+def read_plain_font(sink: Sink, source: Source, place: Place) -> None:
+    """Its tables of numbers can pass for the start of a stream."""
+    sink.search_raw(source.take(), place)
+
+
+def read_der(sink: Sink, source: Source, place: Place) -> None:
+    """A key, a certificate or a signature, as a sequence with a length of one to three bytes."""
+    (first,) = unpack("xB", head := source.peek(4))
+    source.explain(4 + (first if first < 0x80 else big_endian(head, 2, first - 0x80)))
+
+
 # ==== formats/pdf =================================================================================
 # PDF documents, by way of pypdf.
 
@@ -5650,6 +5972,7 @@ SCAN_PIXELS, STAMP_LETTERS = 500_000, 200  # a picture this large with so little
 
 def read_pdf(sink: Sink, stream: Stream, place: Place) -> None:
     """An edit is appended to a PDF, so each earlier revision is read too."""
+    inside = deeper(place).with_keys(layers=2)  # pypdf accounts for each stream, and fonts look random
     with spooled() as file:
         ends: list[int] = []
         while not ends or PDF_GOES_ON.match(stream.peek(HEAD)):
@@ -5659,13 +5982,13 @@ def read_pdf(sink: Sink, stream: Stream, place: Place) -> None:
             early = re.search(rb"startxref\s+0\s+%%EOF", read_at(file, max(0, file.tell() - 32), 32))
             if not (early or re.match(rb"\s*endstream", stream.peek(64))) or not stream.peek(1):
                 ends.append(file.tell())
-        sink.search_and_open(pieces_of(file, 1), deeper(place))  # also streams that no index lists
+        sink.search_and_open(pieces_of(file, 1), inside)  # also streams that no index lists
         if not (pypdf := sink.libraries and optional_module("pypdf")):
             raise needs_package("pypdf")
         for end in reversed(ends):
             file.truncate(end)
             sink.spend(end)
-            sink.search_and_open(sink.metered(pdf_contents(sink, pypdf, file, place)), deeper(place))
+            sink.search_and_open(sink.metered(pdf_contents(sink, pypdf, file, place)), inside)
 
 
 def pdf_contents(sink: Sink, pypdf: Any, file: IO[bytes], place: Place) -> Iterator[bytes]:
@@ -5731,15 +6054,15 @@ def page_text(page: Any) -> Iterator[bytes]:
     text = page.extract_text(visitor_text=lambda text, _, __, font, ___: runs.append((text, font)))
     yield text.encode("utf-8", "replace") + b"\n"
     objects = expect(resolved(resolved(page, "/Resources"), "/XObject"), dict)
-    is_scan = any(pixels_of(resolved(objects, name)) > SCAN_PIXELS for name in objects)
+    is_scan = any(math.prod(sides_of(resolved(objects, name))) > SCAN_PIXELS for name in objects)
     if len(text.strip()) < (STAMP_LETTERS if is_scan else 1):
         raise Unreadable("a page has no text, and may be a picture of some; look at it", OPAQUE)
     if not all(names_its_letters(font) for text, font in runs if font and text.strip()):
         raise Unreadable("a font does not say which letters it draws; look at the pages", OPAQUE)
 
 
-def pixels_of(picture: Any) -> int:
-    return expect(resolved(picture, "/Width") or 0, int) * expect(resolved(picture, "/Height") or 0, int)
+def sides_of(picture: Any) -> list[int]:
+    return [expect(resolved(picture, side) or 0, int) for side in ("/Width", "/Height")]
 
 
 def resolved(item: Any, key: str) -> Any:
@@ -5765,7 +6088,9 @@ def object_text(sink: Sink, item: Any, place: Place) -> Iterator[bytes]:
         for attached in expect(resolved(item, "/EF"), dict).values():
             member = sink.member(place, str(resolved(item, "/UF") or resolved(item, "/F")).encode())
             sink.nested([attached.get_object().get_data()], member, member.file)
-        if hasattr(item, "get_data") and item.get("/Subtype") != "/Image":
+        if item.get("/Subtype") == "/Image":
+            note_picture(sink, place, *sides_of(item))
+        elif hasattr(item, "get_data"):
             yield item.get_data()
 
 
@@ -6918,6 +7243,180 @@ def read_snapshot(sink: Sink, stream: Stream, place: Place) -> None:
     sink.search_and_open(sink.metered(Snapshot(sink, stream, place).contents()), deeper(place))
 
 
+# ==== formats/sqlite/rows =========================================================================
+# The live rows of a table as records, and the columns that spread a value over many rows.
+
+WORD_COLUMN = r"(?i)[(,]\s*\W?(?:term|(?:key)?word|token|lemma|stem)\b"
+KEY_COLUMN = "(?i)(?:meta_?|attr(?:ibute)?_?|field_?)?key|attr(?:ibute)?(?:_?name)?|field(?:_?name)?|property"
+PRIMARY_KEY = r"(?i)PRIMARY\s+KEY\s*\(([^)]*)|[(,]\s*\W?(\w+)\W?\s[^,(]*PRIMARY\s+KEY(?!\s*\()"
+LONG_NUMBER = 10**SHORT_NUMBER  # no table has so many rows
+SAMPLED_ROWS = 32
+LONGEST_PARSED_ROW = IN_MEMORY // 2  # a longer one is searched as it streams by
+MOST_FRAGMENTS = 60  # bytes of a page that may lie between its cells
+# An integer or a float: its type and size, then its digits. https://www.sqlite.org/jsonb.html
+JSONB_NUMBER = b"|".join(
+    b"%s[-+.0-9eE]{%d}" % (re.escape(bytes([size << 4 | type] if size < 12 else [0xC0 | type, size])), size)
+    for size, type in [(1, 3), (2, 3), *zip(range(3, 26), itertools.repeat(5))]
+)
+
+
+JSONB_BYTES = b"-+.0123456789eE#" + bytes([*range(12, 26), *range(0x35, 0xD0, 16)])
+
+
+def jsonb_numbers(data: bytes, shortest: int) -> bytes:
+    """The arrays of numbers that take at least so many bytes, as JSON writes them."""
+    data = SEPARATOR.join(Runs(JSONB_BYTES, shortest).cut(data))
+    arrays = map(compiled(JSONB_NUMBER).findall, compiled(b"(?:%s){4,}" % JSONB_NUMBER).findall(data))
+    return SEPARATOR.join(b", ".join(number[1 + (number[0] >= 0xC0) :] for number in one) for one in arrays)
+
+
+class RowNames:
+    """Says what each value of a table's rows is called, and leaves out the integers that only count rows."""
+
+    def __init__(self, db: Database, table: Table) -> None:
+        columns = table.columns if table.type == "table" else []
+        declared = " ".join(map("".join, re.findall(PRIMARY_KEY, table.sql)))
+        primary = [name for name in re.findall(r"\w+", declared) if name in columns]
+        if re.search(r"(?i)\bWITHOUT\s+ROWID\b", table.sql):  # which stores its key first
+            columns = primary + [name for name in columns if name not in primary]
+        self.labels = [f"{table.name} id" if name.lower() == "id" else name for name in columns]
+        self.rowid_column = columns.index(primary[0]) if len(primary) == 1 else None
+        things = {
+            other.name.lower().rstrip("s") for other in db.tables if not re.search(PERSON_KEY, other.name)
+        }
+        self.counters = {label for label in self.labels if re.sub(r"s?[ _]?id$", "", label.lower()) in things}
+        keys = (number for number, name in enumerate(columns) if re.fullmatch(KEY_COLUMN, name))
+        self.key_column = next(keys, 0) if any("value" in name.lower() for name in columns) else 0
+
+    def fields(self, rowid: int, values: list[Any]) -> Iterator[tuple[str, Any]]:
+        key = values[self.key_column] if 0 < self.key_column < len(values) else None
+        for number, (label, value) in enumerate(
+            zip(itertools.chain(self.labels, itertools.repeat("")), values)
+        ):
+            if (
+                value is None
+                and number == self.rowid_column
+                and (rowid >= LONG_NUMBER or re.search(PERSON_KEY, label))
+            ):
+                value = rowid
+            if isinstance(key, bytes) and "value" in label.lower():
+                label = key[:40].decode("utf-8", "replace")
+            if isinstance(value, bytes) or (
+                value is not None and label and (label not in self.counters or value >= LONG_NUMBER)
+            ):
+                yield label, value
+
+    def owner_of(self, row: tuple[int, list[Any]]) -> Any:
+        """The column before the key. Where that is the rowid, each row is its own."""
+        owner = row[1][self.key_column - 1 : self.key_column]
+        return row[0] if owner == [None] else owner
+
+    def records(self, rows: Iterable[tuple[int, list[Any]]]) -> Iterator[Fields]:
+        """In a table of keys and values, the rows that follow each other for one owner are one record."""
+        if not self.key_column:
+            return itertools.starmap(self.fields, rows)
+        groups = itertools.groupby(rows, self.owner_of)
+        return ([field for row in group for field in self.fields(*row)] for _, group in groups)
+
+
+def rows_on(db: Database, images: Iterable[int]) -> Iterator[tuple[int, list[Any]]]:
+    """(rowid, values) for the rows of some pages. A page with bytes that no row has comes whole too."""
+    for image in images:
+        page, header, cells, _ = db.page_at(image, image == db.pages.live(1))
+        if header.type == TABLE_INTERIOR:
+            continue
+        unused = db.pages.usable - (header.content or 65536)
+        unused -= sum(end - start for start, end in db.free_blocks(page, header.first_free))
+        for at in cells:
+            cell = db.cell(page, header.type, at)
+            unused -= max(4, cell.end - at + (4 if cell.spilled else 0))
+            if cell.spilled <= LONGEST_PARSED_ROW:
+                yield cell.rowid, record_values(db.payload(page, cell), db.codec)
+        if unused > MOST_FRAGMENTS:
+            yield 0, [page[header.content : db.pages.usable]]
+
+
+def first_columns(db: Database, table: Table) -> list[Sequence[str]]:
+    rows = (row for _, _, row in itertools.islice(db.rows(table.root), SAMPLED_ROWS))
+    return [[text_of_cell(db, cell) for cell in column] for column in zip(*rows)]
+
+
+def text_of_cell(db: Database, cell: Any) -> str:
+    return cell[:256].decode(db.codec, "replace") if isinstance(cell, bytes) else ""
+
+
+def column_texts(db: Database, table: Table, column: int) -> Iterator[str]:
+    return (text_of_cell(db, row[column]) for _, _, row in db.rows(table.root) if column < len(row))
+
+
+def holds_words(texts: Sequence[str], table: Table) -> bool:
+    """Single words in lower case, of many kinds unless a column is named for them."""
+    are_words = all(re.fullmatch(r"[\w.'@-]{1,32}", text) for text in texts)
+    are_varied = 3 * len(set(texts)) > len(texts) and any(text.isalpha() and text.islower() for text in texts)
+    return are_words and (are_varied or bool(re.search(WORD_COLUMN, table.sql)))
+
+
+def holds_tokens(texts: Sequence[str]) -> bool:
+    """A streamed reply with a row for each token, which carries the space before its word."""
+    return 4 * sum(text.startswith(" ") and len(text) < 24 for text in texts) >= len(texts)
+
+
+# ==== formats/sqlite/columns ======================================================================
+# Look for encrypted columns in a sample of each table's pages.
+
+SAMPLED_PAGES = 24
+
+
+def sampled_rows(db: Database, number: int, pages: int, depth: int = 0) -> Iterator[list[Any]]:
+    """The rows on so many leaves, spread from the first to the last. Long ones are cut short."""
+    page = db.pages.read(db.pages.live(number))
+    start = DATABASE_HEADER.size if number == 1 else 0
+    header = PAGE_HEADER.of(page, start)
+    is_interior = header.type in (INDEX_INTERIOR, TABLE_INTERIOR)
+    cells = unpack(f">{header.cells}H", page, start + (12 if is_interior else 8))
+    for at in cells if header.type != TABLE_INTERIOR else ():
+        cell = db.cell(page, header.type, at)
+        more = b"".join(part[4:end] for _, part, end in itertools.islice(db.overflow(page, cell), 2))
+        yield record_values(page[cell.start : cell.end] + more)
+    if is_interior:
+        if depth > 20:
+            raise Unreadable("a table's pages do not form a tree")
+        children = [*(big_endian(page, at) for at in cells), header.last_child]
+        chosen = {children[-1 - n * (len(children) - 1) // max(1, pages - 1)] for n in range(pages)}
+        for child in sorted(chosen):
+            yield from sampled_rows(db, child, pages // len(chosen), depth + 1)
+
+
+class ColumnCheck:
+    """Leaves a gap for each column that looks encrypted, and remembers the tables that hold keys."""
+
+    def __init__(self, sink: Sink, db: Database) -> None:
+        self.sink, self.db = sink, db
+        self.with_keys: set[str] = set()
+
+    def may_have_keys(self, table: str | None) -> bool:
+        """A page of keys, hashes or binary vectors looks like ciphertext. A free one may be any table's."""
+        return table in self.with_keys if table else bool(self.with_keys)
+
+    def check(self, tables: list[Table], database: Place) -> None:
+        sealed = self.sink.sealed_tables(self.db) if tables else ()
+        self.with_keys.update(sealed)
+        for table in tables:
+            if table.root and table.sql and table.type == "table" and table.name not in sealed:
+                with self.sink.guard(database, "SQLite"):
+                    self.check_table(table, database._replace(region=LIVE_ROW, table=table.name))
+
+    def check_table(self, table: Table, place: Place) -> None:
+        names = RowNames(self.db, table).labels
+
+        def cells(rows: Iterable[list[Any]]) -> Cells:
+            return (cell for row in rows for cell in zip(itertools.chain(names, itertools.repeat("")), row))
+
+        sample = cells(sampled_rows(self.db, table.root, SAMPLED_PAGES))
+        if check_columns(self.sink, sample, cells(row for _, _, row in self.db.rows(table.root)), place):
+            self.with_keys.add(table.name)
+
+
 # ==== formats/sqlite/fts5 =========================================================================
 # The leaves of an FTS5 index, live or among leftover bytes.
 #
@@ -7214,124 +7713,6 @@ class Postings:
                     yield phrase, next(lost[term] for term in phrase.terms if term in lost)
 
 
-# ==== formats/sqlite/rows =========================================================================
-# The live rows of a table as records, and the columns that spread a value over many rows.
-
-WORD_COLUMN = r"(?i)[(,]\s*\W?(?:term|(?:key)?word|token|lemma|stem)\b"
-KEY_COLUMN = "(?i)(?:meta_?|attr(?:ibute)?_?|field_?)?key|attr(?:ibute)?(?:_?name)?|field(?:_?name)?|property"
-PRIMARY_KEY = r"(?i)PRIMARY\s+KEY\s*\(([^)]*)|[(,]\s*\W?(\w+)\W?\s[^,(]*PRIMARY\s+KEY(?!\s*\()"
-LONG_NUMBER = 10**SHORT_NUMBER  # no table has so many rows
-SAMPLED_ROWS = 32
-LONGEST_PARSED_ROW = IN_MEMORY // 2  # a longer one is searched as it streams by
-MOST_FRAGMENTS = 60  # bytes of a page that may lie between its cells
-# An integer or a float: its type and size, then its digits. https://www.sqlite.org/jsonb.html
-JSONB_NUMBER = b"|".join(
-    b"%s[-+.0-9eE]{%d}" % (re.escape(bytes([size << 4 | type] if size < 12 else [0xC0 | type, size])), size)
-    for size, type in [(1, 3), (2, 3), *zip(range(3, 26), itertools.repeat(5))]
-)
-
-
-JSONB_BYTES = b"-+.0123456789eE#" + bytes([*range(12, 26), *range(0x35, 0xD0, 16)])
-
-
-def jsonb_numbers(data: bytes, shortest: int) -> bytes:
-    """The arrays of numbers that take at least so many bytes, as JSON writes them."""
-    data = SEPARATOR.join(Runs(JSONB_BYTES, shortest).cut(data))
-    arrays = map(compiled(JSONB_NUMBER).findall, compiled(b"(?:%s){4,}" % JSONB_NUMBER).findall(data))
-    return SEPARATOR.join(b", ".join(number[1 + (number[0] >= 0xC0) :] for number in one) for one in arrays)
-
-
-class RowNames:
-    """Says what each value of a table's rows is called, and leaves out the integers that only count rows."""
-
-    def __init__(self, db: Database, table: Table) -> None:
-        columns = table.columns if table.type == "table" else []
-        declared = " ".join(map("".join, re.findall(PRIMARY_KEY, table.sql)))
-        primary = [name for name in re.findall(r"\w+", declared) if name in columns]
-        if re.search(r"(?i)\bWITHOUT\s+ROWID\b", table.sql):  # which stores its key first
-            columns = primary + [name for name in columns if name not in primary]
-        self.labels = [f"{table.name} id" if name.lower() == "id" else name for name in columns]
-        self.rowid_column = columns.index(primary[0]) if len(primary) == 1 else None
-        things = {
-            other.name.lower().rstrip("s") for other in db.tables if not re.search(PERSON_KEY, other.name)
-        }
-        self.counters = {label for label in self.labels if re.sub(r"s?[ _]?id$", "", label.lower()) in things}
-        keys = (number for number, name in enumerate(columns) if re.fullmatch(KEY_COLUMN, name))
-        self.key_column = next(keys, 0) if any("value" in name.lower() for name in columns) else 0
-
-    def fields(self, rowid: int, values: list[Any]) -> Iterator[tuple[str, Any]]:
-        key = values[self.key_column] if 0 < self.key_column < len(values) else None
-        for number, (label, value) in enumerate(
-            zip(itertools.chain(self.labels, itertools.repeat("")), values)
-        ):
-            if (
-                value is None
-                and number == self.rowid_column
-                and (rowid >= LONG_NUMBER or re.search(PERSON_KEY, label))
-            ):
-                value = rowid
-            if isinstance(key, bytes) and "value" in label.lower():
-                label = key[:40].decode("utf-8", "replace")
-            if isinstance(value, bytes) or (
-                value is not None and label and (label not in self.counters or value >= LONG_NUMBER)
-            ):
-                yield label, value
-
-    def owner_of(self, row: tuple[int, list[Any]]) -> Any:
-        """The column before the key. Where that is the rowid, each row is its own."""
-        owner = row[1][self.key_column - 1 : self.key_column]
-        return row[0] if owner == [None] else owner
-
-    def records(self, rows: Iterable[tuple[int, list[Any]]]) -> Iterator[Fields]:
-        """In a table of keys and values, the rows that follow each other for one owner are one record."""
-        if not self.key_column:
-            return itertools.starmap(self.fields, rows)
-        groups = itertools.groupby(rows, self.owner_of)
-        return ([field for row in group for field in self.fields(*row)] for _, group in groups)
-
-
-def rows_on(db: Database, images: Iterable[int]) -> Iterator[tuple[int, list[Any]]]:
-    """(rowid, values) for the rows of some pages. A page with bytes that no row has comes whole too."""
-    for image in images:
-        page, header, cells, _ = db.page_at(image, image == db.pages.live(1))
-        if header.type == TABLE_INTERIOR:
-            continue
-        unused = db.pages.usable - (header.content or 65536)
-        unused -= sum(end - start for start, end in db.free_blocks(page, header.first_free))
-        for at in cells:
-            cell = db.cell(page, header.type, at)
-            unused -= max(4, cell.end - at + (4 if cell.spilled else 0))
-            if cell.spilled <= LONGEST_PARSED_ROW:
-                yield cell.rowid, record_values(db.payload(page, cell), db.codec)
-        if unused > MOST_FRAGMENTS:
-            yield 0, [page[header.content : db.pages.usable]]
-
-
-def first_columns(db: Database, table: Table) -> list[Sequence[str]]:
-    rows = (row for _, _, row in itertools.islice(db.rows(table.root), SAMPLED_ROWS))
-    return [[text_of_cell(db, cell) for cell in column] for column in zip(*rows)]
-
-
-def text_of_cell(db: Database, cell: Any) -> str:
-    return cell[:256].decode(db.codec, "replace") if isinstance(cell, bytes) else ""
-
-
-def column_texts(db: Database, table: Table, column: int) -> Iterator[str]:
-    return (text_of_cell(db, row[column]) for _, _, row in db.rows(table.root) if column < len(row))
-
-
-def holds_words(texts: Sequence[str], table: Table) -> bool:
-    """Single words in lower case, of many kinds unless a column is named for them."""
-    are_words = all(re.fullmatch(r"[\w.'@-]{1,32}", text) for text in texts)
-    are_varied = 3 * len(set(texts)) > len(texts) and any(text.isalpha() and text.islower() for text in texts)
-    return are_words and (are_varied or bool(re.search(WORD_COLUMN, table.sql)))
-
-
-def holds_tokens(texts: Sequence[str]) -> bool:
-    """A streamed reply with a row for each token, which carries the space before its word."""
-    return 4 * sum(text.startswith(" ") and len(text) < 24 for text in texts) >= len(texts)
-
-
 # ==== formats/sqlite/fulltext =====================================================================
 # Search the FTS5 indexes of a database, and the leaves of any index among its leftover bytes.
 
@@ -7464,6 +7845,7 @@ class DatabaseReader:
         self.sink, self.db, self.places = sink, db, places
         self.batches: dict[Place, bytearray] = defaultdict(bytearray)
         self.owners: dict[str, str] = {}
+        self.columns = ColumnCheck(sink, db)
         self.full_text = FullTextReader(sink, db, spooled())
 
     def read(self) -> None:
@@ -7480,6 +7862,7 @@ class DatabaseReader:
         shadows = {
             f"{t.name}_{end}": t.name for t in indexes if FTS5.search(t.sql) for end in ("data", "idx")
         }
+        self.columns.check([table for table in tables if table.name not in shadows], self.places[0])
         for table in filter(lambda table: table.root, tables):
             with self.sink.guard(self.places[0], "SQLite"):
                 self.read_table(table, shadows.get(table.name))
@@ -7521,6 +7904,8 @@ class DatabaseReader:
     def place(self, image: int, live: bool, table: str | None, index: str | None) -> Place:
         base = self.places[self.db.pages.locate(image)[0]]
         base = base._replace(store=self.owners.get(table or "") or self.owners.get("", ""))
+        if self.columns.may_have_keys(table):
+            base = base.with_keys()
         if index and live:
             return base._replace(region=INDEX, table=index, kind="index")
         return base._replace(region=LIVE_ROW if live else LEFTOVER, table=table)
@@ -7698,6 +8083,10 @@ def compressed(name: str, magic: bytes, rest: bytes) -> Format:
     return Format(name, anywhere={magic: rest}, open=functools.partial(read_compressed, name))
 
 
+def media(name: str, open: Any, anywhere: Mapping[bytes, bytes] = {}, head: bytes = b"") -> Format:
+    return Format(name, head, anywhere, open=open, explains=True)
+
+
 def trailer(name: str, magic: bytes, rest: bytes = b"") -> Format:
     return Format(name, anywhere={magic: rest}, tail=re.escape(magic) + rest)
 
@@ -7720,10 +8109,25 @@ ARMOUR = rb".{0,200}?[\w+/]{40}"
 CIPHERTEXTS = {
     b"Salted__": b".{0,15}[\x80-\xff]", b"age-encryption.org/": rb"v1(?:\n|\\n)-> ", b"LUKS\xba\xbe": b"\0",
     b"gAAAAA": rb"B(?:(?!AAA)[\w-]){90}", b"-BEGIN PGP MESSAGE-": ARMOUR, b"$ANSIBLE_VAULT;": ARMOUR,
-    b"INSP\1": b"",
+    b"INSP\1": b"", b"ENC[AES256_GCM,": b"data:", b"iphertext": rb'\\?": ?\\?"[\w+/-]{24}',
 }  # fmt: skip
+BYTES_LITERALS = dict.fromkeys((b"b'", b'b"', b'b\\"'), rb"[^'\"\n]{0,16}\\x[\da-f]{2}")
+JPEG_START = rb"\xe0..JFIF|\xe1..(?:Exif|http)|\xe2..ICC_|\xee..Adobe|\xdb\0[C\x84]\0|\xfe\0.Lavc"
+RECORDINGS = {
+    b"OggS": b"\0\2\0{8}", b"fLaC": b'[\0\x80]\0\0"', b"\x1aE\xdf\xa3": b".{1,8}B[\x82\x86]",
+    b"ftyp": rb"(?<=\0\0\0.ftyp)[\w ]{4}", b"ID3": b"[\2-\4]\0[\0@\x80][\0-\x7f]{4}[A-Z]{3}",
+}  # fmt: skip
+# A sequence that starts with a number, with another sequence, or with the id of signed data.
+DER_START = b"0(?:[\x20-\x7f]|\x81.|\x82..)(?:\2[\1 !01]|0[\x82\r\x10\x13]|\6\t[*]\x86H\x86\xf7\r\1\7\2)"
+KEY_RING_START = (
+    b"(?:\x98.|[\x99\xc6][\0-\4\xc0\xc1].)\4.{4}[\1\x11\x16]|\xfe\xed\xfe\xed"  # PGP's, and Java's
+)
+PROGRAM_START = b"\x7fELF|MZ.{58}..\0\0.{0,1000}PE\0\0|\xcf\xfa\xed\xfe|\xca\xfe\xba\xbe\0|\0asm\1|GGUF.\0{3}"
+HNSWLIB_START = rb"\0{8}(?:.{4}\0{4}){2}(?:.{3}\0{5}){3}.{8}(?:[^\0].\0{6}){3}.{7}\?"
+VECTORS_START = rb"IB[xwHM][FfpD2].{12}\0{4}|\x93NUMPY.{40,60}'shape': \(\d+, \d|" + HNSWLIB_START
+VECTORS_PATH = r"_indices/[\da-f-]{36}/.*|vector_(?:storage|index)[^/]*/.*|[^/]*\.usearch"
 
-# Of the rows that fit a file, the first with an `open` reads it, and each without one is a gap.
+# Of the rows that fit a file, the first with an `open` reads it, and each that only names a format is a gap.
 # Every row has a sample in tests/formats/test_table.py.
 FORMATS = (
     # A whole cluster on disk is read before any row is asked.
@@ -7755,6 +8159,7 @@ FORMATS = (
            open=read_attachment),
     Format("a pickle or msgpack", PICKLE_START + b"|" + MSGPACK_START, open=read_object, whole=True),
     Format("a pickle", anywhere={b"c_codecs\nencode\n": b""}, open=read_old_pickle),
+    Format("Python's bytes", anywhere=BYTES_LITERALS, open=read_bytes_literal),
     Format("gzip", head=b"\x1f\x8b\x08" + GZIP_HEADER, open=functools.partial(read_compressed, "gzip")),
     Format("gzip", anywhere={b"\x1f\x8b\x08": GZIP_HEADER}, open=functools.partial(read_if_proven, "gzip")),
     compressed("bz2", b"BZh", b"[1-9]1AY&SY"),
@@ -7797,8 +8202,22 @@ FORMATS = (
     Format("an archive", b"7z\xbc\xaf'\x1c|\x1f\x9d[\x89-\x90]|\xff\6\0\0sNaPpY", ARCHIVES, help=UNPACK),
     Format("encrypted data", b"Salted__|U2FsdGVkX1|age-encryption|gAAAAA[AB]|-----BEGIN (?:PGP MESSAGE|AGE)",
            CIPHERTEXTS, help=DECRYPT),
-    Format("a file without its signature", open=check_signature,
-           path=r"(?i:[^/]*\.(?:db|sqlite3?|enc|gpg|pgp|gz|tgz|bz2|xz|zst|zip)(?:\.bak|\.old)?)"),
+    media("PNG", read_png, {b"\x89PNG": b"\r\n\x1a\n\0\0\0\rIHDR.{8}"}),
+    media("JPEG", read_jpeg, {b"\xff\xd8\xff": JPEG_START}),
+    media("GIF", read_gif, {b"GIF8": b"[79]a(?:(?!\0\0).[\0-\x1f]){2}..[\0001]"}),
+    media("WebP, WAV or AVI", read_riff, {b"RIFF": b"....(?:WEBPVP8[ LX].{14}|WAVE[fJLb]|AVI LIST)"}),
+    media("a recording", read_recording, RECORDINGS, rb"\0\0\0.ftyp[\w ]{4}|II\*\0...\0|MM\0\*\0"),
+    Format("a recording", b"\xff[\xe0-\xff]", path=r"(?i:[^/]*\.(?:mp3|aac))", open=read_recording,
+           explains=True),
+    media("BMP", read_bmp, head=b"BM....\0{4}..\0\0[(l|]\0\0\0.{8}"),
+    media("a font", read_font, {b"wOF": b"[F2](?:\0\1\0\0|OTTO|true)...."}),
+    Format("a font", b"(?:\0\1\0\0|OTTO)\0.{7}[A-Z]{2}", open=read_plain_font, covers=True, explains=True),
+    media("a key or certificate", read_der, head=DER_START),
+    Format("a key or certificate", KEY_RING_START, explains=True),
+    Format("a program or a model", PROGRAM_START, explains=True),
+    Format("git's ids", b"\xfftOc\0|(?:CGPH|MIDX)\1|(?:DIRC|BITM)\0", explains=True),
+    Format("vectors", VECTORS_START, explains=True),
+    Format("vectors", path=VECTORS_PATH, explains=True),
 )  # fmt: skip
 
 
@@ -7824,6 +8243,175 @@ def formats_by_name(name: str) -> set[str]:
     if not any_format()[2].search(name):
         return set()
     return {format.name for format in FORMATS if format.path and ending_in(format.path).search(name)}
+
+
+# ==== read/signs ==================================================================================
+# Find where, in the middle of other bytes, a format may start.
+
+KEY_SIZE = 3  # bytes of a magic that are sought; its pattern checks the rest
+KEY_HASHES = 65521
+COMMON_BYTES = b"\0 etaoinsrhldcu"
+ALL_BYTES = [bytes([byte]) for byte in range(256)]
+SIGN_CONTEXT = 1024  # bytes that a pattern may need on either side of its magic
+
+
+class Sign(NamedTuple):
+    """One magic of a format, and the pattern that confirms it."""
+
+    magic: bytes
+    rest: bytes
+    format: Format
+
+    @property
+    def pattern(self) -> re.Pattern[bytes]:
+        return compiled(b"%s(?:%s)" % (re.escape(self.magic), self.rest))
+
+
+class SignFinder:
+    """Seeks all magics at once, each by a key of three different bytes, or else by its first two.
+
+    Without numpy the data is translated so that the first byte of any key becomes 1, the second 2 and
+    the third 3, and is then searched for 1, 2, 3. A byte has only one class in a table, so there are two,
+    and a magic that fits neither is searched on its own.
+    """
+
+    def __init__(self, formats: Sequence[Format]) -> None:
+        self.tables = bytearray(256), bytearray(256)
+        self.keyed: dict[bytes, list[tuple[int, Sign]]] = defaultdict(list)  # with the key's offset
+        self.on_their_own: list[tuple[int, Sign]] = []
+        self.lookups: Any = None
+        signs = [Sign(magic, rest, format) for format in formats for magic, rest in format.anywhere.items()]
+        for sign in sorted(signs, key=lambda sign: len(sign.magic)):  # short ones have the least choice
+            self.add(sign)
+
+    def add(self, sign: Sign) -> None:
+        triples = (sign.magic[at : at + KEY_SIZE] for at in range(len(sign.magic)))
+        keys = sorted((key for key in triples if len(set(key)) == KEY_SIZE), key=commonness)
+        rarest = [key for key in keys if commonness(key) == commonness(keys[0])]
+        key = sign.magic[: 2 if 0 in sign.magic else KEY_SIZE]  # a pair of zeros would be everywhere
+        for table, key in itertools.product(self.tables, rarest):
+            if all(table[byte] in (0, number) for number, byte in enumerate(key, 1)):
+                for number, byte in enumerate(key, 1):
+                    table[byte] = number
+                break
+        else:
+            self.on_their_own.append((sign.magic.index(key), sign))
+        for start in [key] if key[1:] else filter(sign.pattern.match, (key + byte for byte in ALL_BYTES)):
+            self.keyed[start].append((sign.magic.index(key), sign))
+
+    def find(self, data: bytes, numpy: Any = None) -> list[tuple[int, Format]]:
+        """(offset at which the format starts, format), in order."""
+        with_numpy = numpy and len(data) > NUMPY_PAYS
+        found = [
+            (at - shift - sign.format.lead, sign.format)
+            for at in (self.keys_by_numpy(data, numpy) if with_numpy else self.keys_by_class(data))
+            for key in {data[at : at + 2], data[at : at + KEY_SIZE]} & self.keyed.keys()
+            for shift, sign in self.keyed[key]
+            if data.startswith(sign.magic, at - shift) and sign.pattern.match(data, at - shift)
+        ]
+        # The pixels of a PNG are no text, and chunk headers break up their stream.
+        return sorted((one for one in found if not data.endswith(b"IDAT", 0, one[0])), key=lambda one: one[0])
+
+    def keys_by_class(self, data: bytes) -> set[int]:
+        copy = bytearray(data)  # which translates faster
+        keys = {at for table in self.tables for at in positions(copy.translate(table), b"\1\2\3")}
+        possible = (own for own in self.on_their_own if all(byte in data for byte in own[1].magic))
+        for shift, sign in possible:  # a missing byte shows ten times sooner than a missing magic
+            matches = map(re.Match.start, sign.pattern.finditer(data))
+            keys.update(at + shift for at in (positions(data, sign.magic) if sign.magic[1:] else matches))
+        return keys
+
+    def keys_by_numpy(self, data: bytes, numpy: Any) -> set[int]:
+        """Of the two pairs in three bytes, one lies at an even offset. A short key follows any byte."""
+        if self.lookups is None:
+            self.lookups = numpy.zeros((3, 1 << 16), bool)
+            for key in self.keyed:
+                for triple in [key] if key[2:] else [byte + key for byte in ALL_BYTES]:
+                    number = int.from_bytes(triple, "little")
+                    self.lookups[0, number & 0xFFFF] = self.lookups[0, number >> 8] = True
+                    self.lookups[(2, number % KEY_HASHES) if key[2:] else (1, number >> 8)] = True
+        pairs, short, long = self.lookups
+        even = 2 * pairs.take(numpy.frombuffer(data, "<u2", len(data) // 2)).nonzero()[0]
+        offsets = numpy.concatenate([even[even > 0] - 1, even])
+        words = numpy.ndarray(len(data), "<u4", data + bytes(3), 0, (1,))[offsets]
+        keys, shorter = long.take((words & 0xFFFFFF) % KEY_HASHES), short.take(words >> 8 & 0xFFFF)
+        return {0, *offsets[keys].tolist(), *(offsets[shorter] + 1).tolist()}
+
+
+def commonness(key: bytes) -> int:
+    return sum(byte in COMMON_BYTES for byte in key)
+
+
+@functools.cache
+def sign_finder(with_vectors: bool = True) -> SignFinder:
+    return SignFinder([format for format in FORMATS if format.hides_text or with_vectors])
+
+
+# ==== read/account ================================================================================
+# Account for the bytes that no format took: what looks encrypted or compressed there is a gap.
+
+CARRIED = 2 * RANDOM_WINDOW  # bytes that are looked at again with the next piece
+
+
+def has_known_format(values: Sequence[bytes], numpy: Any = None) -> bool:
+    if any(format.explains for value in values for format in formats_of(value[:HEAD])):
+        return True
+    starts = sign_finder().find(data := b"".join(values), numpy)
+    return any(format.name != "zlib" or inflates(data[at:]) for at, format in starts)
+
+
+def inflates(data: bytes) -> bool:
+    """The two bytes that start a zlib stream turn up in any ciphertext. Its checksum or length does not."""
+    decoder = zlib.decompressobj()
+    try:
+        return len(decoder.decompress(data, 1 << 16)) == 1 << 16 or decoder.eof
+    except zlib.error:
+        return False
+
+
+def is_unexplained(data: bytes, has_format: HasFormat = has_known_format, goes_on: bool = False) -> bool:
+    """If the data `goes_on` from earlier data, a run at its start was judged there, by its first bytes."""
+    runs = (run for at, run in encoded_runs(data, LONG_ENCODED) if at > 100 or not goes_on)
+    return has_random_window(data) or any(noise_in_run(run, has_format) for run in runs)
+
+
+def is_small_ciphertext(data: bytes, name: str) -> bool:
+    """A file that is too short for a window is judged as one value, by its size and its name."""
+    if len(data) >= CARRIED:
+        return False
+    noise = noise_in_value(data, lambda values: has_known_format(values) or inflates(values[0]))
+    name = name.rpartition("/")[2]
+    return bool(noise) and not are_keys(name, [len(noise)]) and not are_keys(name.rpartition(".")[0], [])
+
+
+def end_of_noise(file: IO[bytes], start: int) -> int:
+    """How much a share of a file has, at its start, of a stretch that the share before accounts for."""
+    at = start
+    while start and is_unexplained(read_at(file, at, HEAD)):
+        at += HEAD
+    return at - start
+
+
+class Account:
+    """Follows a source, and looks at what is passed over between its formats."""
+
+    def __init__(self, sink: Sink, source: Source, place: Place) -> None:
+        self.sink, self.source, self.place = sink, source, place
+        self.carried, self.end = b"", 0
+        if place.depth < place.accounted_from or place.kind == "index":
+            source.explain(math.inf)
+
+    def pass_to(self, offset: int) -> None:
+        source = self.source
+        source.skip(int(max(0, min(offset, source.explained_to) - source.position)))
+        if offset <= source.position:
+            return
+        carried = self.carried if source.position == self.end else b""
+        data = carried + source.read(offset - source.position)
+        self.carried, self.end = data[-CARRIED:], source.position
+        if is_unexplained(data, self.sink.has_format, goes_on=len(carried) == CARRIED):
+            self.sink.unexplained(self.place)
+            source.explain(math.inf)  # once is enough
 
 
 # ==== read/listing ================================================================================
@@ -7957,108 +8545,6 @@ def link_target(path: str) -> os.stat_result | None:
         raise  # its target may be there, on a failing disk or a stale mount
 
 
-# ==== read/signs ==================================================================================
-# Find where, in the middle of other bytes, a format may start.
-
-KEY_SIZE = 3  # bytes of a magic that are sought; its pattern checks the rest
-KEY_HASHES = 65521
-COMMON_BYTES = b"\0 etaoinsrhldcu"
-ALL_BYTES = [bytes([byte]) for byte in range(256)]
-SIGN_CONTEXT = 1024  # bytes that a pattern may need on either side of its magic
-
-
-class Sign(NamedTuple):
-    """One magic of a format, and the pattern that confirms it."""
-
-    magic: bytes
-    rest: bytes
-    format: Format
-
-    @property
-    def pattern(self) -> re.Pattern[bytes]:
-        return compiled(b"%s(?:%s)" % (re.escape(self.magic), self.rest))
-
-
-class SignFinder:
-    """Seeks all magics at once, each by a key of three different bytes, or else by its first two.
-
-    Without numpy the data is translated so that the first byte of any key becomes 1, the second 2 and
-    the third 3, and is then searched for 1, 2, 3. A byte has only one class in a table, so there are two,
-    and a magic that fits neither is searched on its own.
-    """
-
-    def __init__(self, formats: Sequence[Format]) -> None:
-        self.tables = bytearray(256), bytearray(256)
-        self.keyed: dict[bytes, list[tuple[int, Sign]]] = defaultdict(list)  # with the key's offset
-        self.on_their_own: list[tuple[int, Sign]] = []
-        self.lookups: Any = None
-        signs = [Sign(magic, rest, format) for format in formats for magic, rest in format.anywhere.items()]
-        for sign in sorted(signs, key=lambda sign: len(sign.magic)):  # short ones have the least choice
-            self.add(sign)
-
-    def add(self, sign: Sign) -> None:
-        triples = (sign.magic[at : at + KEY_SIZE] for at in range(len(sign.magic)))
-        keys = sorted((key for key in triples if len(set(key)) == KEY_SIZE), key=commonness)
-        rarest = [key for key in keys if commonness(key) == commonness(keys[0])]
-        key = sign.magic[: 2 if 0 in sign.magic else KEY_SIZE]  # a pair of zeros would be everywhere
-        for table, key in itertools.product(self.tables, rarest):
-            if all(table[byte] in (0, number) for number, byte in enumerate(key, 1)):
-                for number, byte in enumerate(key, 1):
-                    table[byte] = number
-                break
-        else:
-            self.on_their_own.append((sign.magic.index(key), sign))
-        for start in [key] if key[1:] else filter(sign.pattern.match, (key + byte for byte in ALL_BYTES)):
-            self.keyed[start].append((sign.magic.index(key), sign))
-
-    def find(self, data: bytes, numpy: Any = None) -> list[tuple[int, Format]]:
-        """(offset at which the format starts, format), in order."""
-        with_numpy = numpy and len(data) > NUMPY_PAYS
-        found = [
-            (at - shift - sign.format.lead, sign.format)
-            for at in (self.keys_by_numpy(data, numpy) if with_numpy else self.keys_by_class(data))
-            for key in {data[at : at + 2], data[at : at + KEY_SIZE]} & self.keyed.keys()
-            for shift, sign in self.keyed[key]
-            if data.startswith(sign.magic, at - shift) and sign.pattern.match(data, at - shift)
-        ]
-        # The pixels of a PNG are no text, and chunk headers break up their stream.
-        return sorted((one for one in found if not data.endswith(b"IDAT", 0, one[0])), key=lambda one: one[0])
-
-    def keys_by_class(self, data: bytes) -> set[int]:
-        copy = bytearray(data)  # which translates faster
-        keys = {at for table in self.tables for at in positions(copy.translate(table), b"\1\2\3")}
-        possible = (own for own in self.on_their_own if all(byte in data for byte in own[1].magic))
-        for shift, sign in possible:  # a missing byte shows ten times sooner than a missing magic
-            matches = map(re.Match.start, sign.pattern.finditer(data))
-            keys.update(at + shift for at in (positions(data, sign.magic) if sign.magic[1:] else matches))
-        return keys
-
-    def keys_by_numpy(self, data: bytes, numpy: Any) -> set[int]:
-        """Of the two pairs in three bytes, one lies at an even offset. A short key follows any byte."""
-        if self.lookups is None:
-            self.lookups = numpy.zeros((3, 1 << 16), bool)
-            for key in self.keyed:
-                for triple in [key] if key[2:] else [byte + key for byte in ALL_BYTES]:
-                    number = int.from_bytes(triple, "little")
-                    self.lookups[0, number & 0xFFFF] = self.lookups[0, number >> 8] = True
-                    self.lookups[(2, number % KEY_HASHES) if key[2:] else (1, number >> 8)] = True
-        pairs, short, long = self.lookups
-        even = 2 * pairs.take(numpy.frombuffer(data, "<u2", len(data) // 2)).nonzero()[0]
-        offsets = numpy.concatenate([even[even > 0] - 1, even])
-        words = numpy.ndarray(len(data), "<u4", data + bytes(3), 0, (1,))[offsets]
-        keys, shorter = long.take((words & 0xFFFFFF) % KEY_HASHES), short.take(words >> 8 & 0xFFFF)
-        return {0, *offsets[keys].tolist(), *(offsets[shorter] + 1).tolist()}
-
-
-def commonness(key: bytes) -> int:
-    return sum(byte in COMMON_BYTES for byte in key)
-
-
-@functools.cache
-def sign_finder(with_vectors: bool = True) -> SignFinder:
-    return SignFinder([format for format in FORMATS if format.hides_text or with_vectors])
-
-
 # ==== read/reader =================================================================================
 # Search bytes, and open what they hold.
 #
@@ -8070,6 +8556,7 @@ class StoreHints(NamedTuple):
 
     owners: Callable[[Database], dict[str, str]]  # table -> its store; "" -> that of the other bytes
     holds_stray_memory: Callable[[str], bool]  # by path; scraps of any format turn up in such a file
+    sealed_tables: Callable[[Database], Sequence[str]] = lambda _: ()
 
 
 NO_HINTS = StoreHints(lambda _: {}, lambda _: False)
@@ -8137,9 +8624,16 @@ class Reader(Sink):
     def table_owners(self, db: Database) -> dict[str, str]:
         return self.hints.owners(db)
 
+    def sealed_tables(self, db: Database) -> Sequence[str]:
+        return self.hints.sealed_tables(db)
+
+    def has_format(self, values: Sequence[bytes]) -> bool:
+        return has_known_format(values, self.matcher.numpy)
+
     def cross_check(self, files: Sequence[tuple[IO[bytes], Place]]) -> None:
         """The parser may have slipped if it left a gap, or if a plain search finds what it never met."""
-        faulty = {gap.file for gap in self.reading.gaps if gap.needle is None}
+        gaps = (gap for gap in self.reading.gaps if gap.code not in (PICTURE, UNKNOWN_BYTES))
+        faulty = {gap.file for gap in gaps if gap.needle is None}
         for file, place in files:
             if faulty & {place.file, files[0][1].file} or self.plain_hits(file) - self.judged[place.file]:
                 self.search_parsed_bytes(pieces_of(file, skip_holes=True), place)
@@ -8172,7 +8666,7 @@ class Reader(Sink):
             for decoded in self.matcher.search(data, found, has_edges, cut):
                 self.spend(len(decoded.data))
                 with self.ignoring_damage() if decoded.may_be_garbled else nullcontext():
-                    self.read_decoded(decoded, place)
+                    self.read_decoded(decoded, place.with_keys(layers=2))  # `Account` judges each run
         self.last_had_leads |= found.has_leads
         self.judged[place.file] |= found.judged
         for needle, match in found.items():
@@ -8236,6 +8730,11 @@ class Reader(Sink):
         )
         return is_text and not formats_of(data[:HEAD], data[-8:], name)
 
+    def account_for(self, text: bytes, place: Place, name: str) -> None:
+        """For a small text that was searched together with others."""
+        if is_unexplained(text, self.has_format) or is_small_ciphertext(text, name):
+            self.unexplained(place)
+
     def search_each(
         self, items: Sequence[tuple[Any, bytes]], sought: set[int] | None = None
     ) -> Iterator[tuple[Any, Reading]]:
@@ -8245,7 +8744,9 @@ class Reader(Sink):
         """
         trial = Reader(self.matcher, self.libraries)
         try:
-            trial.search_and_open([SEPARATOR.join(data for _, data in items)], Place(""), has_edges=True)
+            trial.search_and_open(
+                [SEPARATOR.join(data for _, data in items)], Place("").with_keys(), has_edges=True
+            )
         except LimitReached as error:
             trial.gap(Place(""), PAST_LIMIT, str(error))
         found = {needle for needle, _ in trial.reading.hits}
@@ -8267,6 +8768,8 @@ class Reader(Sink):
             if self.can_batch(contents, name.decode("latin-1"))
         ]
         clear = {number for number, _ in texts} - {number for number, _ in self.search_each(texts)}
+        for name, contents in map(members.__getitem__, clear):
+            self.account_for(contents, member := member_place(archive, name), member.file)
         super().small_members([one for number, one in enumerate(members) if number not in clear], archive)
 
     def search_raw(self, pieces: Iterable[bytes], place: Place) -> None:
@@ -8280,6 +8783,7 @@ class Reader(Sink):
         first: Format | None = None,
         more: Iterable[bytes] = (),
         has_edges: bool | None = None,
+        explained: int = 0,
     ) -> bytes:
         """Search bytes and open each format that starts in them, even if it ends in `more`.
 
@@ -8287,17 +8791,20 @@ class Reader(Sink):
         """
         windows = WindowSearch(self, place, True, has_edges)
         source = Source(itertools.chain(windows.through(pieces), more))
+        source.explain(explained)
+        account = Account(self, source, place)
         if first:
             self.open(first, source, place)
         while windows.starts or not windows.done:
             if not windows.starts:
-                source.skip(max(0, windows.size - source.position))
+                account.pass_to(windows.size)
                 source.peek(1)  # pulls the next chunk through the windows
                 continue
             offset, format = windows.starts.popleft()
             if offset >= source.position and not (offset == 0 and format is first):
-                source.skip(offset - source.position)
+                account.pass_to(offset)
                 self.open(format, source, place)
+        account.pass_to(windows.size)
         return windows.tail
 
     def open_head(self, source: Source, member: Place) -> None:
@@ -8306,11 +8813,14 @@ class Reader(Sink):
 
     def open(self, format: Format, source: Source, place: Place) -> None:
         """Open a format that starts where the source stands."""
+        if not format.open:
+            source.explain(math.inf)  # if it is a gap, it is one under its own name
         if not format.hides_text:
             for needle in self.sought.vectors:
                 self.gap(place, OPAQUE, f"{format.name} is not read; {format.help}", needle=needle)
         elif not format.open:
-            self.gap(place, OPAQUE, f"{format.name} is not read; {format.help}", format.name)
+            if not format.explains:
+                self.gap(place, OPAQUE, f"{format.name} is not read; {format.help}", format.name)
         elif format.whole:
             self.gap(place, OPAQUE, f"{format.name} is read only as a file of its own", format.name)
         else:
@@ -8338,6 +8848,8 @@ class Reader(Sink):
         """Read bytes that can be had in any order."""
         head, tail = ends_of(file, file.seek(0, 2))
         formats = formats_of(head, tail, name)
+        if name and not any(format.path for format in formats) and is_small_ciphertext(head, name):
+            self.unexplained(place)
         first = next((format for format in formats if format.open), None)
         if first and first.open and first.whole:
             source = Source(pieces_of(file), name, path)
@@ -8359,7 +8871,9 @@ class Reader(Sink):
 
     def mark_opaque(self, formats: list[Format], place: Place) -> Place:
         """Flag the formats that may hide text. Hits in one carry its name, for calibration."""
-        opaque = [format for format in formats if not format.open]
+        unread = [format for format in formats if not format.open]
+        place = place.with_keys() if unread else place
+        opaque = [format for format in unread if not format.explains]
         for format in opaque:
             self.open(format, Source([]), place)
         return place._replace(format=opaque[0].name) if opaque else place
@@ -8474,15 +8988,16 @@ def read_share(reader: Reader, file: IO[bytes], entry: Entry, share: Share) -> N
     place, name, (head, tail) = Place(entry.name), entry.telling_name, ends_of(file, entry.size)
     start, end = share.bounds(entry.size, reader.matcher.overlap)
     pieces, formats = pieces_of(file, start, end, skip_holes=True), formats_of(head, tail, name)
-    if any(format.open for format in formats):
+    if not formats and reader.hints.holds_stray_memory(entry.path):
+        reader.search_raw(pieces, place)
+    elif share == WHOLE or any(format.open and not format.explains for format in formats):
         if share.number == 0:
             reader.read(file, place, name, entry.path)
-    elif not formats and reader.hints.holds_stray_memory(entry.path):
-        reader.search_raw(pieces, place)
-    elif end < math.inf:
-        reader.search_and_open(pieces, reader.mark_opaque(formats, place), more=pieces_of(file, int(end)))
     else:
-        reader.read_plain(head, pieces, place, formats)
+        place = reader.mark_opaque(formats, place.with_keys() if formats else place)
+        first = next((format for format in formats if format.open and not start), None)
+        more = pieces_of(file, int(end)) if end < math.inf else ()
+        reader.search_and_open(pieces, place, first, more, explained=end_of_noise(file, start))
 
 
 def read_literally(reader: Reader, file: IO[bytes], entry: Entry, share: Share) -> None:
@@ -8490,8 +9005,10 @@ def read_literally(reader: Reader, file: IO[bytes], entry: Entry, share: Share) 
     formats = formats_of(head, tail, entry.telling_name)
     place = reader.mark_opaque(formats, Place(entry.name))
     first = next((format for format in formats if format.open), None)
-    if first and first.open is check_signature:
-        reader.open(first, Source([head]), place)
+    if first and first.explains:
+        reader.open(first, Source(pieces_of(file)), place)
+    elif not formats and is_unexplained(head):
+        reader.unexplained(place)
     elif (first and not first.name.startswith("SQLite")) or compiled(ARROW_STREAM).match(head):
         reader.gap(place, OPAQUE, "--literal does not open archives or compressed formats")
     start, end = share.bounds(entry.size, reader.matcher.overlap)
@@ -8524,6 +9041,8 @@ def worth_reading(reader: Reader, groups: Sequence[list[Entry]]) -> Iterator[lis
             yield group
         else:
             texts.append((group, text))
+            with reader.guard(place := Place(group[0].name), "not read"):
+                reader.account_for(text, place, group[0].name)
     for batch in batches_of(texts):
         yield from (group for group, _ in reader.search_each(batch))
 
@@ -8868,6 +9387,8 @@ class Store:
     head: ClassVar[bytes] = b""  # for a single file: a regular expression for its first bytes
     format: ClassVar[str] = ""  # a row of the table of formats that no other store writes
 
+    # Encrypted tables that hide nothing: live records are in plain text too, and erasure destroys the key.
+    sealed: ClassVar[tuple[str, ...]] = ()
     causes: ClassVar[tuple[Cause, ...]] = ()  # the first that fits a place wins
     shows_live: ClassVar[bool] = True  # whether the reader can tell a live record in it from residue
     if_live: ClassVar[Remedy | None] = None  # for a finding without a cause, which may be live
@@ -10340,6 +10861,7 @@ class DelentiaStore(RowStore):
         "memory_events": "namespace memory_id payload prev_hash event_hash",
         "memories": "namespace memory_type",
     }
+    sealed = ("memory_events", "memory_checkpoints")
     homes, inherited = ("DELENTIA_HOME",), ("DELENTIA_MEMORY_SEAL",)
     counted = Count("", "unsealed Delentia events of erased people", 0, "delentia.log", table="memory_events")
     cost = "keeps every row; a log with erased people's events in plain text cannot be cleaned"
@@ -13601,7 +14123,11 @@ def table_owners(db: Database) -> dict[str, str]:
     return {**dict(owned), "": kinds[0].name}
 
 
-STORE_HINTS = StoreHints(table_owners, lambda path: any(kind.holds_stray_memory(path) for kind in STORES))
+STORE_HINTS = StoreHints(
+    table_owners,
+    lambda path: any(kind.holds_stray_memory(path) for kind in STORES),
+    lambda db: [table for kind in kinds_of_database(db) for table in kind.sealed],
+)
 
 
 def kinds_starting(path: Path, head: bytes) -> list[type[Store]]:
@@ -20531,7 +21057,9 @@ def residue_keys(
 def as_known(unseen: Iterable[dict[str, str]], old: Residue) -> Iterator[dict[str, str]]:
     """A file that was not read at all is no new gap when a later release reads a part of it."""
     for spot in unseen:
-        yield {**spot, "code": OPAQUE} if unseen_key(without_numbers(spot["file"]), OPAQUE) in old else spot
+        codes = (OPAQUE, DAMAGED) if spot["code"] == UNKNOWN_BYTES else (OPAQUE,)
+        known = (code for code in codes if unseen_key(without_numbers(spot["file"]), code) in old)
+        yield {**spot, "code": next(known, spot["code"])}
 
 
 def baseline_in(report: dict[str, Any]) -> Baseline:
@@ -20683,7 +21211,7 @@ class Judge:
             problems.append(Gap("", "api", "the API did not return every target before the delete"))
         formats = {spot.format for spot in now.gaps if spot.format}
         calibrated = {format for format in formats if self.vouches_for(format, now)}
-        return problems + [spot for spot in now.gaps if spot.format not in calibrated]
+        return problems + [gap for gap in now.gaps if gap.format not in calibrated and gap.code != PICTURE]
 
     def vouches_for(self, format: str, now: Sighting) -> bool:
         """A format hides nothing if every record was seen in it, and the control still is."""

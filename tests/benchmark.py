@@ -25,6 +25,7 @@ import workloads  # noqa: E402
 
 SCRIPT, SIZE, ROUNDS = ROOT / "erasure_selfcheck.py", 100_000_000, 3
 FIVE = ["chroma", "qdrant-local", "mem0", "lancedb", "inspeximus"]
+WITH_ATTACHMENTS = set()  # of the workloads' folders
 # Peak memory is inherited across fork, so a small process has to do the measuring.
 METER = """import resource, subprocess, sys, time
 start = time.perf_counter()
@@ -61,7 +62,9 @@ def heading(*cells):
     print("|---" * len(cells) + "|")
 
 
-def scan_of(data, *options, python=sys.executable, exit_code=0):
+def scan_of(data, *options, python=sys.executable, exit_code=None):
+    if exit_code is None:  # nothing is found, but an attachment of random bytes leaves no verdict
+        exit_code = 3 if data in WITH_ATTACHMENTS else 0
     return exit_code, python, SCRIPT, "scan", data, *options
 
 
@@ -76,6 +79,8 @@ def workload(name, size=SIZE):
     with ProcessPoolExecutor(1) as pool:  # a library's threads end with its process
         pool.submit(workloads.WORKLOADS[name], folder, size, random.Random(name)).result()
     os.sync()
+    if name not in ("vectors and prose", "a Chroma store"):
+        WITH_ATTACHMENTS.add(folder)
     measure(*scan_of(folder, "--value", workloads.PLANTED, exit_code=1))
     return folder
 

@@ -82,6 +82,13 @@ def prose(rng, size):
     return " ".join(rng.choices(WORDS, k=size // 4 + 1))[:size]
 
 
+def binary(rng, size):
+    """Filler that is as much like noise as floats are. Real noise is a gap."""
+    data = bytearray(rng.randbytes(size))
+    data[3::4] = data[3::4].translate(bytes(0xBC + byte % 2 for byte in range(256)))
+    return bytes(data)
+
+
 def database(path, *pragmas):
     db = sqlite3.connect(path, isolation_level=None)
     for pragma in ("secure_delete=OFF", "synchronous=OFF", *pragmas):

@@ -15,7 +15,7 @@ import zlib
 
 import pytest
 from fuzz import mutate, samples
-from support import MAIL, NAME, assert_only_finds, prose, read, tarred, verdict, verdict_on, zipped
+from support import MAIL, NAME, assert_only_finds, binary, prose, read, tarred, verdict, verdict_on, zipped
 
 import erasure_selfcheck as es
 
@@ -69,7 +69,7 @@ def test_any_nesting(tmp_path, seed):
 @pytest.mark.parametrize("name", ["gzip", "bz2", "xz", "zlib", "zip"])
 @pytest.mark.parametrize("back", [0, 1, 2, 3, 40, 9000])
 def test_a_stream_that_starts_at_a_chunk_border(tmp_path, name, back):
-    noise = random.Random(0).randbytes(es.CHUNK - back)
+    noise = binary(random.Random(0), es.CHUNK - back)
     (tmp_path / "data").write_bytes(
         noise + gzip.compress(b"other")[: 99 * (back > 99)] + LAYERS[name](TEXT) + noise
     )
@@ -81,7 +81,7 @@ def test_a_stream_that_starts_at_a_chunk_border(tmp_path, name, back):
 )
 def test_content_larger_than_a_chunk(tmp_path, wrap):
     (tmp_path / "data").write_bytes(
-        wrap(gzip.compress(tarred(random.Random(0).randbytes(1_200_000) + TEXT), 1))
+        wrap(gzip.compress(tarred(binary(random.Random(0), 1_200_000) + TEXT), 1))
     )
     assert_only_finds(tmp_path, MAIL)
 
@@ -167,9 +167,9 @@ def test_an_opaque_format_is_no_verdict(tmp_path, name, data, libraries):
     assert verdict_on(tmp_path, data, MAIL, name, libraries=libraries) == "inconclusive"
 
 
-def test_noise_and_misleading_names_are_not_opaque(tmp_path):
+def test_floats_and_misleading_names_are_not_opaque(tmp_path):
     (tmp_path / "notes.gz").write_text("plain text")
-    (tmp_path / "noise").write_bytes(random.Random(0).randbytes(20 << 20))
+    (tmp_path / "noise").write_bytes(binary(random.Random(0), 20 << 20))
     assert verdict(tmp_path, MAIL) == "absent"
 
 
@@ -232,7 +232,7 @@ def test_an_opaque_member_of_unknown_or_64_bit_size(tmp_path, member):
 
 
 def test_a_long_zlib_stream_that_starts_uncompressed(tmp_path):
-    data = zlib.compress(random.Random(0).randbytes(300_000) + TEXT)
+    data = zlib.compress(binary(random.Random(0), 300_000) + TEXT)
     assert verdict_on(tmp_path, b"\0" + data, MAIL) == "PRESENT"
 
 
@@ -262,7 +262,7 @@ def test_a_scratch_store_that_changes_is_read_again(tmp_path, monkeypatch, chang
 
 
 def test_a_share_follows_a_stream_past_its_end_and_literal_admits_compression(tmp_path):
-    noise = random.Random(0).randbytes(3000)
+    noise = binary(random.Random(0), 3000)
     (tmp_path / "data").write_bytes(noise + gzip.compress(noise[::-1] + TEXT))
     (group,), reader = es.Listing({str(tmp_path): ""}).groups(), es.Reader(es.Matcher([MAIL]))
     es.read_group(reader, group, es.Share(0, 2))

@@ -9,7 +9,7 @@ import tempfile
 import tracemalloc
 
 import pytest
-from support import MAIL, NAME, assert_only_finds, prose, read, tarred, verdict, verdict_on
+from support import MAIL, NAME, assert_only_finds, binary, prose, read, tarred, verdict, verdict_on
 
 import erasure_selfcheck as es
 
@@ -103,7 +103,7 @@ def frames_of(data):
 @pytest.mark.parametrize("size", [0, 900, 400_000])
 def test_a_frame_ends_where_the_next_thing_starts(tmp_path, monkeypatch, size):
     monkeypatch.setattr(es, "optional_module", lambda name, *_: {"pyarrow": pyarrow}.get(name))
-    data = bytes(size) + random.Random(0).randbytes(size) + f"{MAIL[:20]} or {MAIL}".encode()
+    data = bytes(size) + binary(random.Random(0), size) + f"{MAIL[:20]} or {MAIL}".encode()
     for frame in frames_of(data):
         (tmp_path / "data").write_bytes(b"head" + frame + gzip.compress(NAME.encode() * 3))
         reading = read(tmp_path, MAIL, NAME)
@@ -142,7 +142,7 @@ def test_numpy_changes_no_result(tmp_path, length):
     ]
     planted = [rng.choice(forms)(value) for value in values[::2]]
     (tmp_path / "data").write_bytes(
-        b"".join(p + b"\1" + rng.randbytes(rng.randrange(30_000)) + b"\1" for p in planted)
+        b"".join(p + b"\1" + binary(rng, rng.randrange(30_000)) + b"\1" for p in planted)
     )
     readings = [vars(es.read_folder(tmp_path, es.Matcher(values, one), True)) for one in (None, numpy)]
     assert readings[0] == readings[1]
@@ -198,7 +198,7 @@ def test_a_quantised_faiss_index_hides_vectors_but_no_text(tmp_path, kind, expec
 
 @pytest.mark.parametrize("size", [9, 9 << 20])
 def test_a_lance_file_in_an_archive_gets_no_named_copy(tmp_path, monkeypatch, size):
-    lance(tmp_path / "table", [MAIL.encode(), random.Random(0).randbytes(size)])
+    lance(tmp_path / "table", [MAIL.encode(), binary(random.Random(0), size)])
     (scratch := tmp_path / "scratch").mkdir()
     (data,), library, seen = tmp_path.glob("table/data/*"), pytest.importorskip("lance.file"), []
     (tmp_path / "table/backup").write_bytes(tarred(data.read_bytes(), data.name))

@@ -6,7 +6,7 @@ import random
 import zlib
 
 import pytest
-from support import MAIL, NAME, assert_only_finds, database, read, verdict, verdict_on
+from support import MAIL, NAME, assert_only_finds, binary, database, read, verdict, verdict_on
 
 import erasure_selfcheck as es
 
@@ -101,7 +101,7 @@ def test_read_with_pypdf_and_no_verdict_without(tmp_path, monkeypatch, place):
 
 @pytest.mark.parametrize("wrap", [bytes, base64.b64encode, base64.encodebytes])
 def test_in_the_rows_of_a_database(tmp_path, wrap):
-    noise = random.Random(0).randbytes(9000)
+    noise = binary(random.Random(0), 9000)
     long = edited(TELLING, lambda writer: writer.add_attachment("noise", noise))
     with database(tmp_path / "m.db", "secure_delete=ON") as db:
         db.execute("CREATE TABLE t(name, body)")

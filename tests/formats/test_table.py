@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import pytest
 from fuzz import samples, sqlite_files
-from support import MAIL, database, prose, tarred, zipped
+from support import MAIL, binary, database, prose, tarred, zipped
 
 from erasure.formats.base import Format
 from erasure.formats.table import FORMATS, formats_of
@@ -24,6 +24,7 @@ from erasure.stores.explain import read_folder
 
 TEXT = f"{prose(random.Random(0), 3000)} {MAIL[:12]} {MAIL[9:]} {MAIL} the end".encode()
 NOISE = random.Random(0).randbytes(6000)
+FLOATS = binary(random.Random(0), 6000)
 MATCHER = Matcher([MAIL, [random.Random(n).gauss(0, 1) for n in range(16)]])
 
 
@@ -102,14 +103,29 @@ SAMPLES = [
     Sample("encrypted data", b"Salted__" + NOISE),
     Sample("encrypted data", base64.urlsafe_b64encode(b"\x80" + struct.pack(">Q", 17 * 10**8) + NOISE[:64])),
     Sample("encrypted data", b"-----BEGIN PGP MESSAGE-----\n\n" + base64.encodebytes(NOISE)),
-    Sample("a file without its signature", NOISE, "memory.db"),
+    Sample("Python's bytes", repr(gzip.compress(TEXT)).encode(), outcome="found"),
+    Sample("PNG", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", 640, 480)),
+    Sample("JPEG", b"\xff\xd8\xff\xe0\0\x10JFIF\0"),
+    Sample("GIF", b"GIF89a" + struct.pack("<HH3x", 640, 480)),
+    Sample("WebP, WAV or AVI", b"RIFF\x16\0\0\0WEBPVP8X" + bytes(8) + b"\x7f\2\0\xdf\1\0"),
+    Sample("a recording", b"OggS\0\2" + bytes(8)),
+    Sample("a recording", b"\xff\xfb\x90\0", "call.mp3"),
+    Sample("BMP", b"BM" + struct.pack("<I4xIIii", 54, 54, 40, 640, -480), "photo"),
+    Sample("a font", b"wOFF\0\1\0\0" + struct.pack(">I", 6012) + NOISE, outcome="clear"),
+    Sample("a font", b"\0\1\0\0\0\x0c\0\x80\0\3\0@OS/2" + NOISE, outcome="clear"),
+    Sample("a key or certificate", b"0\x82\x17\x73\2\1\0" + NOISE, outcome="clear"),
+    Sample("a key or certificate", b"\x99\2\x0d\4time\1" + NOISE, outcome="clear"),
+    Sample("a program or a model", b"\x7fELF" + NOISE, outcome="clear"),
+    Sample("git's ids", b"\xfftOc\0\0\0\2" + NOISE, outcome="clear"),
+    Sample("vectors", b"IBxF" + struct.pack("<iiq", 64, 8, 750) + NOISE, outcome="clear"),
+    Sample("vectors", NOISE, "index.usearch", "clear"),
 ]
 # fmt: on
 WITHOUT_PLACE = [  # what is known only by its name, or by a start that chance makes too often
     s
     for s in SAMPLES
-    if s.format == "Arrow"
-    or s.name == "page_0.dat"
+    if s.format in ("Arrow", "BMP")
+    or s.name in ("page_0.dat", "call.mp3")
     or s.data == small_window(TEXT)
     or (s.name != "data" and s.format not in [row.name for row in formats_of(s.data, s.data[-8:])])
 ]  # fmt: skip
@@ -139,7 +155,7 @@ NAMING = {
     "tar in a BLOB": lambda data, name, folder: in_blob(tarred(data, name), name, folder),
 }
 NAMELESS = {
-    "noise": lambda data, *_: NOISE + b"\0" + data + b"\0" + NOISE,
+    "floats": lambda data, *_: FLOATS + b"\0" + data + b"\0" + FLOATS,
     "BLOB": in_blob,
     "base64 in JSON": lambda data, *_: json.dumps(
         ["a" * 99, base64.b64encode(data.ljust(48)).decode()]
@@ -185,7 +201,7 @@ def test_a_format_is_the_same_inside_another(tmp_path, wrapper):
 
 
 def test_every_signature_counts_anywhere():
-    signed = {row.name for row in FORMATS if (row.head or row.tail) and not row.path}
+    signed = {row.name for row in FORMATS if (row.head or row.tail) and not (row.path or row.explains)}
     assert signed - {row.name for row in FORMATS if row.anywhere} == {
         "Arrow",
         "SQLite log",

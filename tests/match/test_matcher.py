@@ -13,7 +13,7 @@ import unicodedata
 import urllib.parse
 
 import pytest
-from support import MAIL, NAME, assert_only_finds, near_miss, prose, read, verdict, verdict_on
+from support import MAIL, NAME, assert_only_finds, binary, near_miss, prose, read, verdict, verdict_on
 
 import erasure_selfcheck as es
 from erasure.match.judge import Found
@@ -93,7 +93,7 @@ def test_a_random_form_at_a_chunk_border(tmp_path, seed, monkeypatch):
         text = ESCAPES[rng.choice(["json", "percent", "html", "ascii"])](text)
     data = ENCODINGS[encoding](text)
     start = rng.choice([1, 2, 3]) * es.CHUNK - rng.randrange(len(data) + 1)
-    filler = rng.choice([rng.randbytes, bytes, lambda size: prose(rng, size).encode()])
+    filler = rng.choice([lambda size: binary(rng, size), bytes, lambda size: prose(rng, size).encode()])
     (tmp_path / "data").write_bytes(filler(start) + data + filler(rng.randrange(es.CHUNK)))
     assert_only_finds(tmp_path, value)
 
@@ -163,7 +163,7 @@ def test_a_two_character_name(tmp_path, codec):
 
 
 def test_four_bytes_among_noise_are_chance(tmp_path):
-    noise = random.Random(0).randbytes(5000)
+    noise = binary(random.Random(0), 5000)
     assert verdict_on(tmp_path, noise + "王伟".encode("gbk") + noise, "王伟") == "absent"
     assert verdict_on(tmp_path, noise + "王伟".encode() + noise, "王伟") == "PRESENT"
 

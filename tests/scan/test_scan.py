@@ -17,7 +17,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from support import MAIL, NAME, SCRIPT, database, run, run_json, snapshot, zipped
+from support import MAIL, NAME, SCRIPT, binary, database, run, run_json, snapshot, zipped
 
 import erasure_selfcheck as es
 
@@ -98,8 +98,8 @@ def test_links_pipes_and_holes(store, tmp_path):
 def test_a_large_file_is_shared_without_a_gap(tmp_path, monkeypatch):
     monkeypatch.setattr(es, "SHARE", 3 << 20)
     rng = random.Random(0)
-    data = bytearray(rng.randbytes(12 << 20))
-    packed = gzip.compress(rng.randbytes(900_000).hex().encode() + b" inside a stream ", 1)
+    data = bytearray(binary(rng, 12 << 20))
+    packed = gzip.compress(rng.randbytes(900_000).hex(" ", 16).encode() + b" inside a stream ", 1)
     for at, part in ((3 << 20) - 9, MAIL.encode()), ((6 << 20) - 1, packed), (len(data) - 40, NAME.encode()):
         data[at : at + len(part)] = part
     (tmp_path / "big").write_bytes(data)

@@ -1,4 +1,4 @@
-"""Zip and tar archives, mail attachments and old pickles, read forwards only."""
+"""Zip and tar archives, mail attachments, old pickles and printed bytes, read forwards only."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any, cast
 
-from ..match.sieve import SEPARATOR
+from ..match.sieve import SEPARATOR, compiled
 from ..model.errors import DAMAGED, OPAQUE, Unreadable, library_errors
 from ..model.places import Place
 from .base import Source
@@ -16,6 +16,8 @@ from .compressed import decompressed
 from .sink import Sink
 
 MEMBERS_AT_ONCE = 64
+SHORTEST_LITERAL = 48  # characters. A shorter one is a constant in a program
+BYTE_ESCAPE = rb"\\(x[\da-f]{2}|.)"
 ZIP_END = re.compile(b".*PK\5\6\0{4}..(..).{10}", re.S)
 # A sparse member's `path` is made up, so its other name comes first.
 PAX_NAME = rb" (?:GNU\.sparse\.name|path(?!(?s:.*) GNU\.sparse\.name=))=(.*)"
@@ -127,6 +129,25 @@ def read_old_pickle(sink: Sink, stream: Stream, place: Place) -> None:
     """Before protocol 3, bytes are kept as text. The opcodes are only listed, and nothing is run."""
     with spooled(text.encode("latin-1", "replace") + SEPARATOR for text in pickled_texts(stream)) as strings:
         sink.nested(pieces_of(strings), place)
+
+
+def read_bytes_literal(sink: Sink, stream: Stream, place: Place) -> None:
+    """As Python prints bytes, perhaps into JSON, which doubles each backslash."""
+    size, literal = HEAD, compiled(rb"b\\?(['\"])((?:[^'\"\\\n]+|\\+[^\\\n]|(?!\1)['\"])*)")
+    while (match := literal.match(stream.peek(size))) and match.end() > size - 64 and size < IN_MEMORY:
+        size *= 8
+    data = match[2] if match else b""
+    while len(data) > SHORTEST_LITERAL and data.isascii() and b"\\x" in data:
+        data, before = compiled(BYTE_ESCAPE).sub(lambda escape: escaped_byte(escape[1]), data), data
+        if data == before:
+            break
+    if match and not data.isascii():
+        stream.skip(match.end())
+        sink.nested([data], place, cost=0)
+
+
+def escaped_byte(code: bytes) -> bytes:
+    return bytes([int(code[1:], 16)]) if code[1:] else {b"n": b"\n", b"r": b"\r", b"t": b"\t"}.get(code, code)
 
 
 def pickled_texts(stream: Stream) -> Iterator[str]:

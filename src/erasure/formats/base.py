@@ -28,7 +28,12 @@ def deeper(place: Place) -> Place:
 
 
 UNPACK, DECRYPT = "unpack it and scan the result", "scan a decrypted copy"
+DECODE = "scan a decoded copy, or accept it if it holds nobody's data"
 NO_READER = "this tool has no reader for it, and an export of it would hide the deleted records"
+
+
+def advice_at(place: Place, advice: str) -> str:
+    return "it lies in freed space, which `clean` removes" if place.live is False else advice
 
 
 class Source(Stream):
@@ -39,6 +44,11 @@ class Source(Stream):
         self.name = name  # of a file or an archive member, with slashes; empty for other bytes
         self.path = path  # set where the bytes are a file on disk, and so may have siblings
         self.file: IO[bytes] = io.BytesIO()  # for a format that is read `whole`
+        self.explained_to = 0.0
+
+    def explain(self, size: float) -> None:
+        """The next bytes may look random, and are no ciphertext. They are still searched."""
+        self.explained_to = max(self.explained_to, self.position + size)
 
 
 def ending_in(path: str) -> re.Pattern[str]:
@@ -52,7 +62,7 @@ class Format(NamedTuple):
     A format is the same format inside other data, so each that has a signature has it in `anywhere`.
     There it has to be strict enough not to turn up by chance, or in a text about the format.
 
-    A format without `open` is a gap. One with it counts as fully read, unless `open` raises
+    A format without `open` or `explains` is a gap. One with `open` counts as fully read, unless `open` raises
     `Unreadable` or calls `sink.gap`. Its bytes are also searched as they are, with all that is
     embedded in them, unless it is read `whole` and `open` returns True to say that it saw to that.
     """
@@ -65,6 +75,7 @@ class Format(NamedTuple):
     open: Callable[[Sink, Source, Place], bool | None] | None = None
     whole: bool = False  # `open` needs `source.file`
     covers: bool = False  # `open` searches all that it takes, so those bytes need no search as they are
+    explains: bool = False  # it may look random, and hides no text: all of it, or what `open` says
     lead: int = 0  # bytes before the magic
     hides_text: bool = True  # False for a gap that concerns only vectors
     help: str = NO_READER

@@ -22,6 +22,7 @@ from ..model.errors import (
 from ..model.places import Place
 from .base import Source
 from .binary import CHUNK, IN_MEMORY, descriptor_path, ends_of, pieces_of, read_at, spooled
+from .columns import Cells, check_columns
 from .fields import Fields
 from .lance.files import fsst_text, packed_numbers
 from .sink import Sink
@@ -106,6 +107,22 @@ def batch_records(batch: Any) -> Iterator[Fields]:
     yield [("", batch_bytes(batch.select([n for n, packed in enumerate(is_packed) if packed])))]
 
 
+def batch_cells(batch: Any) -> Cells:
+    for name, column in zip(batch.schema.names, batch.columns):
+        if re.search("^[a-z_]*(?:binary|string)", str(column.type)):
+            with library_errors(BaseException):
+                values = column.to_pylist()
+            yield from ((name, value) for value in values)
+
+
+def with_columns_checked(sink: Sink, batch: Any, place: Place) -> Place:
+    if place.depth < place.accounted_from:  # an index
+        return place
+    has_bits = any("uint8" in str(field.type) for field in batch.schema)  # as binary vectors are kept
+    has_keys = check_columns(sink, batch_cells(batch.slice(0, 32)), batch_cells(batch), place, has_bits)
+    return place.with_keys() if has_keys else place
+
+
 def read_rows(sink: Sink, source: Source, place: Place, format: str) -> bool:
     """By way of the library that knows the format. Returns whether that is there."""
     module, _, batches = COLUMNAR_READERS[format]
@@ -118,7 +135,7 @@ def read_rows(sink: Sink, source: Source, place: Place, format: str) -> bool:
         if raw is batch:
             sink.search_parsed_bytes([raw], place)
         else:
-            sink.records(batch_records(batch), place, raw)
+            sink.records(batch_records(batch), with_columns_checked(sink, batch, place), raw)
     sink.search_parsed_bytes(pieces_of(source.file), place)  # for what no row has, such as statistics
     return True
 

@@ -8,10 +8,10 @@ from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
-from ..model.errors import OPAQUE, Unreadable, library_errors, needs_package, optional_module
+from ..model.errors import Unreadable, library_errors, needs_package, optional_module
 from ..model.places import Place
-from .base import DECRYPT, REMNANT, deeper
-from .binary import CHUNK, HEAD, Stream, big_endian, unpack
+from .base import REMNANT, deeper
+from .binary import CHUNK, Stream, big_endian, unpack
 from .sink import Sink
 
 STREAM_PROOF = 128  # bytes of input; chance does not go so far without an error
@@ -153,13 +153,3 @@ def read_if_proven(name: str, sink: Sink, stream: Stream, place: Place) -> None:
         sink.search(output, deeper(place))  # it may be a damaged one
     else:
         read_compressed(name, sink, stream, place)
-
-
-def looks_random(data: bytes) -> bool:
-    return len(data) >= 1000 and len(zlib.compress(data, 1)) > 0.9 * len(data)
-
-
-def check_signature(sink: Sink, stream: Stream, place: Place) -> None:
-    """For a file whose name promises a signature that it does not have."""
-    if looks_random(stream.peek(HEAD)):
-        raise Unreadable(f"it looks encrypted or damaged; {DECRYPT}", OPAQUE)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from ..model.errors import OPAQUE, Unreadable, needs_package, optional_module
 from ..model.places import Place
 from .base import deeper
 from .binary import HEAD, Stream, expect, pieces_of, read_at, spooled
+from .media import note_picture
 from .sink import Sink
 
 PDF_END = b"%%EOF"
@@ -22,6 +24,7 @@ SCAN_PIXELS, STAMP_LETTERS = 500_000, 200  # a picture this large with so little
 
 def read_pdf(sink: Sink, stream: Stream, place: Place) -> None:
     """An edit is appended to a PDF, so each earlier revision is read too."""
+    inside = deeper(place).with_keys(layers=2)  # pypdf accounts for each stream, and fonts look random
     with spooled() as file:
         ends: list[int] = []
         while not ends or PDF_GOES_ON.match(stream.peek(HEAD)):
@@ -31,13 +34,13 @@ def read_pdf(sink: Sink, stream: Stream, place: Place) -> None:
             early = re.search(rb"startxref\s+0\s+%%EOF", read_at(file, max(0, file.tell() - 32), 32))
             if not (early or re.match(rb"\s*endstream", stream.peek(64))) or not stream.peek(1):
                 ends.append(file.tell())
-        sink.search_and_open(pieces_of(file, 1), deeper(place))  # also streams that no index lists
+        sink.search_and_open(pieces_of(file, 1), inside)  # also streams that no index lists
         if not (pypdf := sink.libraries and optional_module("pypdf")):
             raise needs_package("pypdf")
         for end in reversed(ends):
             file.truncate(end)
             sink.spend(end)
-            sink.search_and_open(sink.metered(pdf_contents(sink, pypdf, file, place)), deeper(place))
+            sink.search_and_open(sink.metered(pdf_contents(sink, pypdf, file, place)), inside)
 
 
 def pdf_contents(sink: Sink, pypdf: Any, file: IO[bytes], place: Place) -> Iterator[bytes]:
@@ -103,15 +106,15 @@ def page_text(page: Any) -> Iterator[bytes]:
     text = page.extract_text(visitor_text=lambda text, _, __, font, ___: runs.append((text, font)))
     yield text.encode("utf-8", "replace") + b"\n"
     objects = expect(resolved(resolved(page, "/Resources"), "/XObject"), dict)
-    is_scan = any(pixels_of(resolved(objects, name)) > SCAN_PIXELS for name in objects)
+    is_scan = any(math.prod(sides_of(resolved(objects, name))) > SCAN_PIXELS for name in objects)
     if len(text.strip()) < (STAMP_LETTERS if is_scan else 1):
         raise Unreadable("a page has no text, and may be a picture of some; look at it", OPAQUE)
     if not all(names_its_letters(font) for text, font in runs if font and text.strip()):
         raise Unreadable("a font does not say which letters it draws; look at the pages", OPAQUE)
 
 
-def pixels_of(picture: Any) -> int:
-    return expect(resolved(picture, "/Width") or 0, int) * expect(resolved(picture, "/Height") or 0, int)
+def sides_of(picture: Any) -> list[int]:
+    return [expect(resolved(picture, side) or 0, int) for side in ("/Width", "/Height")]
 
 
 def resolved(item: Any, key: str) -> Any:
@@ -137,5 +140,7 @@ def object_text(sink: Sink, item: Any, place: Place) -> Iterator[bytes]:
         for attached in expect(resolved(item, "/EF"), dict).values():
             member = sink.member(place, str(resolved(item, "/UF") or resolved(item, "/F")).encode())
             sink.nested([attached.get_object().get_data()], member, member.file)
-        if hasattr(item, "get_data") and item.get("/Subtype") != "/Image":
+        if item.get("/Subtype") == "/Image":
+            note_picture(sink, place, *sides_of(item))
+        elif hasattr(item, "get_data"):
             yield item.get_data()

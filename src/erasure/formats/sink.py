@@ -19,7 +19,7 @@ from ..model.errors import (
     describe_bug,
 )
 from ..model.places import FILE_NAME, FREED_INDEX, LEFTOVER, Gap, Place, Reading
-from .base import EXPANSION_FLOOR, UNPACK, Source
+from .base import DECODE, EXPANSION_FLOOR, UNPACK, Source, advice_at
 from .binary import is_uniform
 from .fields import Fields
 from .sqlite.tables import Database
@@ -33,6 +33,10 @@ class Sought(NamedTuple):
     shortest: int = 4  # bytes that any of them takes
     shortest_vector: int = 0
     names: Sequence[int] = ()  # those of the texts that are people's names
+
+
+def member_place(archive: Place, name: bytes) -> Place:
+    return archive._replace(file=f"{archive.file}!{name.decode('utf-8', 'replace')}") if name else archive
 
 
 class Sink(ABC):
@@ -80,9 +84,7 @@ class Sink(ABC):
 
     def member(self, archive: Place, name: bytes) -> Place:
         """The name of an archive's member. Returns the place for its contents."""
-        if not name:
-            return archive
-        member = archive._replace(file=f"{archive.file}!{name.decode('utf-8', 'replace')}")
+        member = member_place(archive, name)
         self.search(name, member._replace(region=FILE_NAME))
         return member
 
@@ -102,6 +104,14 @@ class Sink(ABC):
         """Table -> its store; "" -> the store of the other bytes."""
         return {}
 
+    def sealed_tables(self, db: Database) -> Sequence[str]:
+        """Those that its store is known to encrypt, and that hide nothing."""
+        return ()
+
+    def has_format(self, values: Sequence[bytes]) -> bool:
+        """Whether a format starts in any of them. That format then reads it, or leaves a gap of its own."""
+        return False
+
     def keep(self, name: str, file: IO[bytes]) -> dict[str, IO[bytes]]:
         """A member that is read together with others. Returns the last few of those, by name."""
         self.kept.append((name, file))
@@ -109,7 +119,7 @@ class Sink(ABC):
 
     def hit(self, needle: int, place: Place) -> None:
         kind = place.kind if needle in self.sought.texts else "vector"
-        self.reading.hits.add((needle, place._replace(kind=kind)))
+        self.reading.hits.add((needle, place._replace(kind=kind, accounted_from=0)))
 
     def gap(
         self,
@@ -125,6 +135,11 @@ class Sink(ABC):
         )
         freed = place.region in (LEFTOVER, FREED_INDEX)
         self.reading.gaps.add(Gap(place.file, code, reason, format, needle, install, table, freed))
+
+    def unexplained(self, place: Place) -> None:
+        self.gap(
+            place, UNKNOWN_BYTES, f"some of it looks encrypted or compressed; {advice_at(place, DECODE)}"
+        )
 
     def withdraw(self, place: Place, code: str, reason: str) -> None:
         """A gap that was waiting for a later member of the archive, which has now come."""

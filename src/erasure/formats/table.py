@@ -4,14 +4,34 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Mapping
+from typing import Any
 
-from .archives import read_attachment, read_object, read_old_pickle, read_tars, read_zip_member
+from .archives import (
+    read_attachment,
+    read_bytes_literal,
+    read_object,
+    read_old_pickle,
+    read_tars,
+    read_zip_member,
+)
 from .base import DECRYPT, UNPACK, Format, ending_in
 from .columnar import read_arrow, read_lance, read_parquet, read_row_numbers
-from .compressed import check_signature, read_compressed, read_if_proven, read_zlib
+from .compressed import read_compressed, read_if_proven, read_zlib
 from .git import read_git_pack
 from .kuzu.reader import read_kuzu
 from .lance.terms import LANCE_TERMS, read_lance_terms
+from .media import (
+    read_bmp,
+    read_der,
+    read_font,
+    read_gif,
+    read_jpeg,
+    read_plain_font,
+    read_png,
+    read_recording,
+    read_riff,
+)
 from .objects import MSGPACK_START, PICKLE_START
 from .pdf import read_pdf
 from .postgres.names import PG_CONTROL_SIGN, PG_FIRST_PAGE, PG_PATH, read_pg_apart
@@ -31,6 +51,10 @@ from .workbook import WORKBOOK_PART, read_workbook_part
 
 def compressed(name: str, magic: bytes, rest: bytes) -> Format:
     return Format(name, anywhere={magic: rest}, open=functools.partial(read_compressed, name))
+
+
+def media(name: str, open: Any, anywhere: Mapping[bytes, bytes] = {}, head: bytes = b"") -> Format:
+    return Format(name, head, anywhere, open=open, explains=True)
 
 
 def trailer(name: str, magic: bytes, rest: bytes = b"") -> Format:
@@ -55,10 +79,25 @@ ARMOUR = rb".{0,200}?[\w+/]{40}"
 CIPHERTEXTS = {
     b"Salted__": b".{0,15}[\x80-\xff]", b"age-encryption.org/": rb"v1(?:\n|\\n)-> ", b"LUKS\xba\xbe": b"\0",
     b"gAAAAA": rb"B(?:(?!AAA)[\w-]){90}", b"-BEGIN PGP MESSAGE-": ARMOUR, b"$ANSIBLE_VAULT;": ARMOUR,
-    b"INSP\1": b"",
+    b"INSP\1": b"", b"ENC[AES256_GCM,": b"data:", b"iphertext": rb'\\?": ?\\?"[\w+/-]{24}',
 }  # fmt: skip
+BYTES_LITERALS = dict.fromkeys((b"b'", b'b"', b'b\\"'), rb"[^'\"\n]{0,16}\\x[\da-f]{2}")
+JPEG_START = rb"\xe0..JFIF|\xe1..(?:Exif|http)|\xe2..ICC_|\xee..Adobe|\xdb\0[C\x84]\0|\xfe\0.Lavc"
+RECORDINGS = {
+    b"OggS": b"\0\2\0{8}", b"fLaC": b'[\0\x80]\0\0"', b"\x1aE\xdf\xa3": b".{1,8}B[\x82\x86]",
+    b"ftyp": rb"(?<=\0\0\0.ftyp)[\w ]{4}", b"ID3": b"[\2-\4]\0[\0@\x80][\0-\x7f]{4}[A-Z]{3}",
+}  # fmt: skip
+# A sequence that starts with a number, with another sequence, or with the id of signed data.
+DER_START = b"0(?:[\x20-\x7f]|\x81.|\x82..)(?:\2[\1 !01]|0[\x82\r\x10\x13]|\6\t[*]\x86H\x86\xf7\r\1\7\2)"
+KEY_RING_START = (
+    b"(?:\x98.|[\x99\xc6][\0-\4\xc0\xc1].)\4.{4}[\1\x11\x16]|\xfe\xed\xfe\xed"  # PGP's, and Java's
+)
+PROGRAM_START = b"\x7fELF|MZ.{58}..\0\0.{0,1000}PE\0\0|\xcf\xfa\xed\xfe|\xca\xfe\xba\xbe\0|\0asm\1|GGUF.\0{3}"
+HNSWLIB_START = rb"\0{8}(?:.{4}\0{4}){2}(?:.{3}\0{5}){3}.{8}(?:[^\0].\0{6}){3}.{7}\?"
+VECTORS_START = rb"IB[xwHM][FfpD2].{12}\0{4}|\x93NUMPY.{40,60}'shape': \(\d+, \d|" + HNSWLIB_START
+VECTORS_PATH = r"_indices/[\da-f-]{36}/.*|vector_(?:storage|index)[^/]*/.*|[^/]*\.usearch"
 
-# Of the rows that fit a file, the first with an `open` reads it, and each without one is a gap.
+# Of the rows that fit a file, the first with an `open` reads it, and each that only names a format is a gap.
 # Every row has a sample in tests/formats/test_table.py.
 FORMATS = (
     # A whole cluster on disk is read before any row is asked.
@@ -90,6 +129,7 @@ FORMATS = (
            open=read_attachment),
     Format("a pickle or msgpack", PICKLE_START + b"|" + MSGPACK_START, open=read_object, whole=True),
     Format("a pickle", anywhere={b"c_codecs\nencode\n": b""}, open=read_old_pickle),
+    Format("Python's bytes", anywhere=BYTES_LITERALS, open=read_bytes_literal),
     Format("gzip", head=b"\x1f\x8b\x08" + GZIP_HEADER, open=functools.partial(read_compressed, "gzip")),
     Format("gzip", anywhere={b"\x1f\x8b\x08": GZIP_HEADER}, open=functools.partial(read_if_proven, "gzip")),
     compressed("bz2", b"BZh", b"[1-9]1AY&SY"),
@@ -132,8 +172,22 @@ FORMATS = (
     Format("an archive", b"7z\xbc\xaf'\x1c|\x1f\x9d[\x89-\x90]|\xff\6\0\0sNaPpY", ARCHIVES, help=UNPACK),
     Format("encrypted data", b"Salted__|U2FsdGVkX1|age-encryption|gAAAAA[AB]|-----BEGIN (?:PGP MESSAGE|AGE)",
            CIPHERTEXTS, help=DECRYPT),
-    Format("a file without its signature", open=check_signature,
-           path=r"(?i:[^/]*\.(?:db|sqlite3?|enc|gpg|pgp|gz|tgz|bz2|xz|zst|zip)(?:\.bak|\.old)?)"),
+    media("PNG", read_png, {b"\x89PNG": b"\r\n\x1a\n\0\0\0\rIHDR.{8}"}),
+    media("JPEG", read_jpeg, {b"\xff\xd8\xff": JPEG_START}),
+    media("GIF", read_gif, {b"GIF8": b"[79]a(?:(?!\0\0).[\0-\x1f]){2}..[\0001]"}),
+    media("WebP, WAV or AVI", read_riff, {b"RIFF": b"....(?:WEBPVP8[ LX].{14}|WAVE[fJLb]|AVI LIST)"}),
+    media("a recording", read_recording, RECORDINGS, rb"\0\0\0.ftyp[\w ]{4}|II\*\0...\0|MM\0\*\0"),
+    Format("a recording", b"\xff[\xe0-\xff]", path=r"(?i:[^/]*\.(?:mp3|aac))", open=read_recording,
+           explains=True),
+    media("BMP", read_bmp, head=b"BM....\0{4}..\0\0[(l|]\0\0\0.{8}"),
+    media("a font", read_font, {b"wOF": b"[F2](?:\0\1\0\0|OTTO|true)...."}),
+    Format("a font", b"(?:\0\1\0\0|OTTO)\0.{7}[A-Z]{2}", open=read_plain_font, covers=True, explains=True),
+    media("a key or certificate", read_der, head=DER_START),
+    Format("a key or certificate", KEY_RING_START, explains=True),
+    Format("a program or a model", PROGRAM_START, explains=True),
+    Format("git's ids", b"\xfftOc\0|(?:CGPH|MIDX)\1|(?:DIRC|BITM)\0", explains=True),
+    Format("vectors", VECTORS_START, explains=True),
+    Format("vectors", path=VECTORS_PATH, explains=True),
 )  # fmt: skip
 
 

@@ -42,6 +42,7 @@ class Place(NamedTuple):
     role: str = ""  # what the file is to that store
     format: str = ""  # set where the format may hide text
     depth: int = 0
+    accounted_from: int = 0  # the depth from which random bytes are a gap
     row: int | None = None  # of the first live row of this table that holds the value
     spelling: str = ""  # how it differs there from the value as given
     # Where records can be told apart. These are as in a Finding.
@@ -53,6 +54,10 @@ class Place(NamedTuple):
     @property
     def live(self) -> bool | None:
         return True if self.role == LIVE_FRAGMENT else LIVENESS.get(self.region)
+
+    def with_keys(self, layers: int = 1) -> Place:
+        """For bytes that may look random and hide nothing, such as hashes. What they hold is judged anew."""
+        return self._replace(accounted_from=self.depth + layers)
 
     @property
     def where(self) -> str:

@@ -12,13 +12,13 @@ from typing import IO, NamedTuple
 
 from ..formats.base import EXPANSION_FLOOR, EXPANSION_RATIO, Source
 from ..formats.binary import SMALL_FILE, batches_of, ends_of, open_file, pieces_of, read_at
-from ..formats.compressed import check_signature
 from ..formats.sqlite.pages import SQLITE_MAGIC
 from ..formats.sqlite.reader import read_sqlite
 from ..formats.table import formats_of
 from ..match.sieve import FEW_ANCHORS, compiled
 from ..model.errors import OPAQUE, PAST_LIMIT, LimitReached
 from ..model.places import FILE_NAME, Place
+from .account import end_of_noise, is_unexplained
 from .listing import Entry
 from .postgres_parts import pg_part_of, read_cluster_part
 from .reader import Reader
@@ -66,15 +66,16 @@ def read_share(reader: Reader, file: IO[bytes], entry: Entry, share: Share) -> N
     place, name, (head, tail) = Place(entry.name), entry.telling_name, ends_of(file, entry.size)
     start, end = share.bounds(entry.size, reader.matcher.overlap)
     pieces, formats = pieces_of(file, start, end, skip_holes=True), formats_of(head, tail, name)
-    if any(format.open for format in formats):
+    if not formats and reader.hints.holds_stray_memory(entry.path):
+        reader.search_raw(pieces, place)
+    elif share == WHOLE or any(format.open and not format.explains for format in formats):
         if share.number == 0:
             reader.read(file, place, name, entry.path)
-    elif not formats and reader.hints.holds_stray_memory(entry.path):
-        reader.search_raw(pieces, place)
-    elif end < math.inf:
-        reader.search_and_open(pieces, reader.mark_opaque(formats, place), more=pieces_of(file, int(end)))
     else:
-        reader.read_plain(head, pieces, place, formats)
+        place = reader.mark_opaque(formats, place.with_keys() if formats else place)
+        first = next((format for format in formats if format.open and not start), None)
+        more = pieces_of(file, int(end)) if end < math.inf else ()
+        reader.search_and_open(pieces, place, first, more, explained=end_of_noise(file, start))
 
 
 def read_literally(reader: Reader, file: IO[bytes], entry: Entry, share: Share) -> None:
@@ -82,8 +83,10 @@ def read_literally(reader: Reader, file: IO[bytes], entry: Entry, share: Share) 
     formats = formats_of(head, tail, entry.telling_name)
     place = reader.mark_opaque(formats, Place(entry.name))
     first = next((format for format in formats if format.open), None)
-    if first and first.open is check_signature:
-        reader.open(first, Source([head]), place)
+    if first and first.explains:
+        reader.open(first, Source(pieces_of(file)), place)
+    elif not formats and is_unexplained(head):
+        reader.unexplained(place)
     elif (first and not first.name.startswith("SQLite")) or compiled(ARROW_STREAM).match(head):
         reader.gap(place, OPAQUE, "--literal does not open archives or compressed formats")
     start, end = share.bounds(entry.size, reader.matcher.overlap)
@@ -116,6 +119,8 @@ def worth_reading(reader: Reader, groups: Sequence[list[Entry]]) -> Iterator[lis
             yield group
         else:
             texts.append((group, text))
+            with reader.guard(place := Place(group[0].name), "not read"):
+                reader.account_for(text, place, group[0].name)
     for batch in batches_of(texts):
         yield from (group for group, _ in reader.search_each(batch))
 

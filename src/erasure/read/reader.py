@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import io
 import itertools
+import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -17,7 +18,7 @@ from ..formats.archives import check_zip_end
 from ..formats.base import Format, Source, deeper
 from ..formats.binary import CHUNK, HEAD, SMALL_FILE, Stream, ends_of, is_uniform, pieces_of, spooled
 from ..formats.fields import Fields, RecordWriter
-from ..formats.sink import Sink, Sought
+from ..formats.sink import Sink, Sought, member_place
 from ..formats.sqlite.tables import Database
 from ..formats.table import formats_of
 from ..match.decoder import Decoded
@@ -25,8 +26,9 @@ from ..match.judge import Found, Match, judge
 from ..match.letters import looks_like_text
 from ..match.matcher import AnyMatcher, Matcher
 from ..match.sieve import BASE64, SEPARATOR, base64_end, compiled
-from ..model.errors import DAMAGED, IN_DOUBT, OPAQUE, PAST_LIMIT, LimitReached
+from ..model.errors import DAMAGED, IN_DOUBT, OPAQUE, PAST_LIMIT, PICTURE, UNKNOWN_BYTES, LimitReached
 from ..model.places import Place, Reading
+from .account import Account, has_known_format, is_small_ciphertext, is_unexplained
 from .signs import SIGN_CONTEXT, sign_finder
 
 
@@ -35,6 +37,7 @@ class StoreHints(NamedTuple):
 
     owners: Callable[[Database], dict[str, str]]  # table -> its store; "" -> that of the other bytes
     holds_stray_memory: Callable[[str], bool]  # by path; scraps of any format turn up in such a file
+    sealed_tables: Callable[[Database], Sequence[str]] = lambda _: ()
 
 
 NO_HINTS = StoreHints(lambda _: {}, lambda _: False)
@@ -102,9 +105,16 @@ class Reader(Sink):
     def table_owners(self, db: Database) -> dict[str, str]:
         return self.hints.owners(db)
 
+    def sealed_tables(self, db: Database) -> Sequence[str]:
+        return self.hints.sealed_tables(db)
+
+    def has_format(self, values: Sequence[bytes]) -> bool:
+        return has_known_format(values, self.matcher.numpy)
+
     def cross_check(self, files: Sequence[tuple[IO[bytes], Place]]) -> None:
         """The parser may have slipped if it left a gap, or if a plain search finds what it never met."""
-        faulty = {gap.file for gap in self.reading.gaps if gap.needle is None}
+        gaps = (gap for gap in self.reading.gaps if gap.code not in (PICTURE, UNKNOWN_BYTES))
+        faulty = {gap.file for gap in gaps if gap.needle is None}
         for file, place in files:
             if faulty & {place.file, files[0][1].file} or self.plain_hits(file) - self.judged[place.file]:
                 self.search_parsed_bytes(pieces_of(file, skip_holes=True), place)
@@ -137,7 +147,7 @@ class Reader(Sink):
             for decoded in self.matcher.search(data, found, has_edges, cut):
                 self.spend(len(decoded.data))
                 with self.ignoring_damage() if decoded.may_be_garbled else nullcontext():
-                    self.read_decoded(decoded, place)
+                    self.read_decoded(decoded, place.with_keys(layers=2))  # `Account` judges each run
         self.last_had_leads |= found.has_leads
         self.judged[place.file] |= found.judged
         for needle, match in found.items():
@@ -201,6 +211,11 @@ class Reader(Sink):
         )
         return is_text and not formats_of(data[:HEAD], data[-8:], name)
 
+    def account_for(self, text: bytes, place: Place, name: str) -> None:
+        """For a small text that was searched together with others."""
+        if is_unexplained(text, self.has_format) or is_small_ciphertext(text, name):
+            self.unexplained(place)
+
     def search_each(
         self, items: Sequence[tuple[Any, bytes]], sought: set[int] | None = None
     ) -> Iterator[tuple[Any, Reading]]:
@@ -210,7 +225,9 @@ class Reader(Sink):
         """
         trial = Reader(self.matcher, self.libraries)
         try:
-            trial.search_and_open([SEPARATOR.join(data for _, data in items)], Place(""), has_edges=True)
+            trial.search_and_open(
+                [SEPARATOR.join(data for _, data in items)], Place("").with_keys(), has_edges=True
+            )
         except LimitReached as error:
             trial.gap(Place(""), PAST_LIMIT, str(error))
         found = {needle for needle, _ in trial.reading.hits}
@@ -232,6 +249,8 @@ class Reader(Sink):
             if self.can_batch(contents, name.decode("latin-1"))
         ]
         clear = {number for number, _ in texts} - {number for number, _ in self.search_each(texts)}
+        for name, contents in map(members.__getitem__, clear):
+            self.account_for(contents, member := member_place(archive, name), member.file)
         super().small_members([one for number, one in enumerate(members) if number not in clear], archive)
 
     def search_raw(self, pieces: Iterable[bytes], place: Place) -> None:
@@ -245,6 +264,7 @@ class Reader(Sink):
         first: Format | None = None,
         more: Iterable[bytes] = (),
         has_edges: bool | None = None,
+        explained: int = 0,
     ) -> bytes:
         """Search bytes and open each format that starts in them, even if it ends in `more`.
 
@@ -252,17 +272,20 @@ class Reader(Sink):
         """
         windows = WindowSearch(self, place, True, has_edges)
         source = Source(itertools.chain(windows.through(pieces), more))
+        source.explain(explained)
+        account = Account(self, source, place)
         if first:
             self.open(first, source, place)
         while windows.starts or not windows.done:
             if not windows.starts:
-                source.skip(max(0, windows.size - source.position))
+                account.pass_to(windows.size)
                 source.peek(1)  # pulls the next chunk through the windows
                 continue
             offset, format = windows.starts.popleft()
             if offset >= source.position and not (offset == 0 and format is first):
-                source.skip(offset - source.position)
+                account.pass_to(offset)
                 self.open(format, source, place)
+        account.pass_to(windows.size)
         return windows.tail
 
     def open_head(self, source: Source, member: Place) -> None:
@@ -271,11 +294,14 @@ class Reader(Sink):
 
     def open(self, format: Format, source: Source, place: Place) -> None:
         """Open a format that starts where the source stands."""
+        if not format.open:
+            source.explain(math.inf)  # if it is a gap, it is one under its own name
         if not format.hides_text:
             for needle in self.sought.vectors:
                 self.gap(place, OPAQUE, f"{format.name} is not read; {format.help}", needle=needle)
         elif not format.open:
-            self.gap(place, OPAQUE, f"{format.name} is not read; {format.help}", format.name)
+            if not format.explains:
+                self.gap(place, OPAQUE, f"{format.name} is not read; {format.help}", format.name)
         elif format.whole:
             self.gap(place, OPAQUE, f"{format.name} is read only as a file of its own", format.name)
         else:
@@ -303,6 +329,8 @@ class Reader(Sink):
         """Read bytes that can be had in any order."""
         head, tail = ends_of(file, file.seek(0, 2))
         formats = formats_of(head, tail, name)
+        if name and not any(format.path for format in formats) and is_small_ciphertext(head, name):
+            self.unexplained(place)
         first = next((format for format in formats if format.open), None)
         if first and first.open and first.whole:
             source = Source(pieces_of(file), name, path)
@@ -324,7 +352,9 @@ class Reader(Sink):
 
     def mark_opaque(self, formats: list[Format], place: Place) -> Place:
         """Flag the formats that may hide text. Hits in one carry its name, for calibration."""
-        opaque = [format for format in formats if not format.open]
+        unread = [format for format in formats if not format.open]
+        place = place.with_keys() if unread else place
+        opaque = [format for format in unread if not format.explains]
         for format in opaque:
             self.open(format, Source([]), place)
         return place._replace(format=opaque[0].name) if opaque else place

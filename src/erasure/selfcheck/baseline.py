@@ -9,7 +9,16 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ..model.errors import DAMAGED, IN_DOUBT, OPAQUE, PAST_LIMIT, UNAVAILABLE, UsageError, describe
+from ..model.errors import (
+    DAMAGED,
+    IN_DOUBT,
+    OPAQUE,
+    PAST_LIMIT,
+    UNAVAILABLE,
+    UNKNOWN_BYTES,
+    UsageError,
+    describe,
+)
 from ..model.results import (
     ABSENT,
     NOT_INSTALLED,
@@ -91,7 +100,9 @@ def residue_keys(
 def as_known(unseen: Iterable[dict[str, str]], old: Residue) -> Iterator[dict[str, str]]:
     """A file that was not read at all is no new gap when a later release reads a part of it."""
     for spot in unseen:
-        yield {**spot, "code": OPAQUE} if unseen_key(without_numbers(spot["file"]), OPAQUE) in old else spot
+        codes = (OPAQUE, DAMAGED) if spot["code"] == UNKNOWN_BYTES else (OPAQUE,)
+        known = (code for code in codes if unseen_key(without_numbers(spot["file"]), code) in old)
+        yield {**spot, "code": next(known, spot["code"])}
 
 
 def baseline_in(report: dict[str, Any]) -> Baseline:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from ..model.errors import PICTURE
 from ..model.places import KEY, Gap, Place, gap_lines
 from ..model.results import (
     ABSENT,
@@ -95,7 +96,7 @@ class Judge:
             problems.append(Gap("", "api", "the API did not return every target before the delete"))
         formats = {spot.format for spot in now.gaps if spot.format}
         calibrated = {format for format in formats if self.vouches_for(format, now)}
-        return problems + [spot for spot in now.gaps if spot.format not in calibrated]
+        return problems + [gap for gap in now.gaps if gap.format not in calibrated and gap.code != PICTURE]
 
     def vouches_for(self, format: str, now: Sighting) -> bool:
         """A format hides nothing if every record was seen in it, and the control still is."""

@@ -127,6 +127,8 @@ class Store:
     head: ClassVar[bytes] = b""  # for a single file: a regular expression for its first bytes
     format: ClassVar[str] = ""  # a row of the table of formats that no other store writes
 
+    # Encrypted tables that hide nothing: live records are in plain text too, and erasure destroys the key.
+    sealed: ClassVar[tuple[str, ...]] = ()
     causes: ClassVar[tuple[Cause, ...]] = ()  # the first that fits a place wins
     shows_live: ClassVar[bool] = True  # whether the reader can tell a live record in it from residue
     if_live: ClassVar[Remedy | None] = None  # for a finding without a cause, which may be live

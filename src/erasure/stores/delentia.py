@@ -78,6 +78,7 @@ class DelentiaStore(RowStore):
         "memory_events": "namespace memory_id payload prev_hash event_hash",
         "memories": "namespace memory_type",
     }
+    sealed = ("memory_events", "memory_checkpoints")
     homes, inherited = ("DELENTIA_HOME",), ("DELENTIA_MEMORY_SEAL",)
     counted = Count("", "unsealed Delentia events of erased people", 0, "delentia.log", table="memory_events")
     cost = "keeps every row; a log with erased people's events in plain text cannot be cleaned"

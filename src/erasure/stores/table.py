@@ -88,7 +88,11 @@ def table_owners(db: Database) -> dict[str, str]:
     return {**dict(owned), "": kinds[0].name}
 
 
-STORE_HINTS = StoreHints(table_owners, lambda path: any(kind.holds_stray_memory(path) for kind in STORES))
+STORE_HINTS = StoreHints(
+    table_owners,
+    lambda path: any(kind.holds_stray_memory(path) for kind in STORES),
+    lambda db: [table for kind in kinds_of_database(db) for table in kind.sealed],
+)
 
 
 def kinds_starting(path: Path, head: bytes) -> list[type[Store]]:

@@ -16,6 +16,7 @@ from ...model.places import INDEX, LEFTOVER, LIVE_ROW, Gap, Place
 from ..base import REMNANT, deeper
 from ..binary import CHUNK, Stream, pieces_of, read_at, spooled
 from ..sink import Sink
+from .columns import ColumnCheck
 from .fts5 import FTS5, FTS_TABLE
 from .fulltext import FullTextReader
 from .pages import LOG_SUFFIXES, SQLITE_MAGIC, WAL_MAGIC, stated_length, stated_page_size
@@ -39,6 +40,7 @@ class DatabaseReader:
         self.sink, self.db, self.places = sink, db, places
         self.batches: dict[Place, bytearray] = defaultdict(bytearray)
         self.owners: dict[str, str] = {}
+        self.columns = ColumnCheck(sink, db)
         self.full_text = FullTextReader(sink, db, spooled())
 
     def read(self) -> None:
@@ -55,6 +57,7 @@ class DatabaseReader:
         shadows = {
             f"{t.name}_{end}": t.name for t in indexes if FTS5.search(t.sql) for end in ("data", "idx")
         }
+        self.columns.check([table for table in tables if table.name not in shadows], self.places[0])
         for table in filter(lambda table: table.root, tables):
             with self.sink.guard(self.places[0], "SQLite"):
                 self.read_table(table, shadows.get(table.name))
@@ -96,6 +99,8 @@ class DatabaseReader:
     def place(self, image: int, live: bool, table: str | None, index: str | None) -> Place:
         base = self.places[self.db.pages.locate(image)[0]]
         base = base._replace(store=self.owners.get(table or "") or self.owners.get("", ""))
+        if self.columns.may_have_keys(table):
+            base = base.with_keys()
         if index and live:
             return base._replace(region=INDEX, table=index, kind="index")
         return base._replace(region=LIVE_ROW if live else LEFTOVER, table=table)

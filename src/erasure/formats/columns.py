@@ -1,0 +1,63 @@
+"""Find encrypted columns. One short value proves nothing, so a column is judged as a whole."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from ..model.places import Place
+from .entropy import RANDOM_WINDOW, SHORTEST_CIPHERTEXT, HasFormat, are_keys, looks_random, noise_in_value
+from .sink import Sink
+
+ENOUGH_VALUES = 32
+Cells = Iterable[tuple[str, Any]]  # (column, value)
+
+
+class Column:
+    """The values in it that look random."""
+
+    def __init__(self) -> None:
+        self.others = 0
+        self.sizes: set[int] = set()
+        self.lengths: set[int] = set()  # as they are stored
+        self.ends: set[bytes] = set()  # the start of each may be a version, or the name of a key
+
+    def add(self, value: bytes, has_format: HasFormat) -> None:
+        if len(self.ends) == ENOUGH_VALUES and (len(value) in self.lengths or len(self.sizes) > 1):
+            return  # it would show nothing new
+        if noise := noise_in_value(value, has_format):
+            self.sizes.add(len(noise))
+            self.lengths.add(len(value))
+            if len(self.ends) < ENOUGH_VALUES:
+                self.ends.add(noise[len(noise) // 2 :][:RANDOM_WINDOW])
+        else:
+            self.others += 1
+
+    def is_random(self) -> bool:
+        """A few short values among many others may look so by chance. A long one cannot."""
+        pooled = b"".join(sorted(self.ends))[:RANDOM_WINDOW]
+        is_enough = len(self.ends) >= self.others or len(pooled) >= 128
+        return max(self.sizes, default=0) >= RANDOM_WINDOW or (is_enough and looks_random(pooled))
+
+
+def random_columns(cells: Cells, has_format: HasFormat) -> list[bool]:
+    """For each column that looks random, whether it holds keys."""
+    columns: dict[str, Column] = defaultdict(Column)
+    for name, value in cells:
+        if isinstance(value, (str, bytes)) and len(value) >= SHORTEST_CIPHERTEXT:
+            columns[name].add(value if isinstance(value, bytes) else value.encode(), has_format)
+    return [are_keys(name, column.sizes) for name, column in columns.items() if column.is_random()]
+
+
+def check_columns(sink: Sink, sample: Cells, all_cells: Cells, place: Place, has_keys: bool = False) -> bool:
+    """Leave a gap if a column looks encrypted. Returns whether one holds keys, hashes or binary vectors.
+
+    The bytes of such a table look like ciphertext anyway, so all its cells are looked at in their place.
+    """
+    kinds = random_columns(sample, sink.has_format)
+    if has_keys := has_keys or any(kinds):
+        kinds = random_columns(all_cells, sink.has_format)
+    if not all(kinds):
+        sink.unexplained(place)
+    return has_keys
