@@ -238,6 +238,7 @@ def pasteable_place(file: str, table: str | None = None, record: str | None = No
 
 ANY_TEXT = ""  # from --value: a string, wherever it stands
 NAME, EMAIL, PHONE_NUMBER, POSTAL_ADDRESS, ID = "name", "e-mail", "phone", "address", "id"
+KEYED_ID = "keyed id"  # one that is too short to count alone, after its key: "user_id=42"
 # The `spelling` of a hit that may be a part of somebody else's value. No record is removed for one.
 INSIDE_WORD = "inside a longer word"
 
@@ -1226,7 +1227,7 @@ def joins(left: str, right: str, kind: str) -> bool:
     """Whether two characters side by side belong to one word. A digit does not go on a name."""
     scripts = {script_of(left), script_of(right)}
     if scripts == {"DIGIT", "LATIN"}:
-        return kind in (ID, EMAIL) and not (left.isdigit() and right.isupper() and kind == EMAIL)
+        return kind in (ID, KEYED_ID, EMAIL) and not (left.isdigit() and right.isupper() and kind == EMAIL)
     if len(scripts) > 1 or "" in scripts or is_unspaced(left):
         return False
     return not (left.islower() and right.isupper())  # as in customerAnna
@@ -1984,7 +1985,7 @@ def own_letters(form: Form) -> int:
 def part_anchors(form: Form) -> Iterator[tuple[bytes, int]]:
     """(anchor, offset). One of two parts has half of the value, and a long part has any stretch."""
     skeleton, own = form.skeleton, own_letters(form)
-    if form.plain.lstrip(b"+").isdigit() or (form.kind == ID and own < SHORTEST_CUT_ID):
+    if form.plain.lstrip(b"+").isdigit() or (form.kind in (ID, KEYED_ID) and own < SHORTEST_CUT_ID):
         return
     half = (own + 1) // 2
     spans = [(0, half), (own - half, own), *((at, at + LONGEST_ANCHOR) for at in range(24, own - 24, 24))]
@@ -3354,7 +3355,8 @@ class Matcher:
             Form(needle, value, spelling)
             for needle, value in self.values.items()
             for spelling in dict.fromkeys(spellings_for(value.text))
-            if value.kind != POSTAL_ADDRESS or spelling.how not in DOUBTFUL  # its street is sought instead
+            # An address's street is sought instead, and a key alone says nothing.
+            if value.kind not in (POSTAL_ADDRESS, KEYED_ID) or spelling.how not in DOUBTFUL
         ]
         self.names = list({form.needle: None for form in forms if form.kind == NAME})
         self.in_text = TextFinder(forms, numpy, parts)
@@ -17032,6 +17034,8 @@ class WorkSections:
             yield f"in {listed(members, FEW)}"
         elif loose := [f for f in findings if f.where != "file contents" and not (f.records or f.count)]:
             yield joined(map(where_in_file, loose), self.most)
+        if chores[0].action == BY_CLEANING and findings[0].column:
+            return  # in leftover bytes, fields run into each other
         exact = {chore.name for chore in chores if not chore.finding.spelling}
         yield from sorted({chore.finding.spelling or "" for chore in chores if chore.name not in exact})
 
@@ -18583,7 +18587,7 @@ class Sheet:
             for value in cell.values:
                 if value.kind == ID and is_too_short(value.text) and self.says_whose(group[0], value.text):
                     request.short_ids.append((column, value.text))
-                    value = Value(f"{kind_of_person(column)}_id: {value.text}", ID)  # as in a log or JSON
+                    value = Value(f"{kind_of_person(column)}_id={value.text}", KEYED_ID)
                 try:
                     value = value._replace(text=checked_value(value.text, "the cell"))
                 except UsageError as error:

@@ -110,7 +110,8 @@ def test_a_table_is_not_proposed_while_remove_would_take_a_row_that_is_in_use():
     "line, verdict",
     [
         ('{"user_id": 42, "memory": "Has asthma"}', "PRESENT"),
-        ('{"user_id": 7, "took": 42}', "absent"),
+        ("INFO saved userId=42", "PRESENT"),
+        ('{"user_id": 421, "took": 42}\n{"user_id": 4, "n": 2}\nuser_id=142', "absent"),
     ],
 )
 def test_a_short_id_counts_under_its_key(tmp_path, line, verdict):

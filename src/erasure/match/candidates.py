@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..model.values import ANY_TEXT, EMAIL, ID, NAME, Value
+from ..model.values import ANY_TEXT, EMAIL, ID, KEYED_ID, NAME, Value
 from .letters import ACCENTS, MARKS, NO_LETTERS, is_unspaced, plain_of, readable, script_of, skeleton_of
 from .sieve import compiled
 from .spellings import AS_GIVEN, ONE_OF_SEVERAL, Spelling, kind_by_shape
@@ -81,7 +81,7 @@ def joins(left: str, right: str, kind: str) -> bool:
     """Whether two characters side by side belong to one word. A digit does not go on a name."""
     scripts = {script_of(left), script_of(right)}
     if scripts == {"DIGIT", "LATIN"}:
-        return kind in (ID, EMAIL) and not (left.isdigit() and right.isupper() and kind == EMAIL)
+        return kind in (ID, KEYED_ID, EMAIL) and not (left.isdigit() and right.isupper() and kind == EMAIL)
     if len(scripts) > 1 or "" in scripts or is_unspaced(left):
         return False
     return not (left.islower() and right.isupper())  # as in customerAnna

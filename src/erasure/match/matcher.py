@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, Union
 
-from ..model.values import NAME, POSTAL_ADDRESS, Value
+from ..model.values import KEYED_ID, NAME, POSTAL_ADDRESS, Value
 from .candidates import INDEXED_WORDS, WHOLE_VALUE, Candidate, Form
 from .decoder import Decoded, Decoder
 from .deltas import joined_deltas
@@ -76,7 +76,8 @@ class Matcher:
             Form(needle, value, spelling)
             for needle, value in self.values.items()
             for spelling in dict.fromkeys(spellings_for(value.text))
-            if value.kind != POSTAL_ADDRESS or spelling.how not in DOUBTFUL  # its street is sought instead
+            # An address's street is sought instead, and a key alone says nothing.
+            if value.kind not in (POSTAL_ADDRESS, KEYED_ID) or spelling.how not in DOUBTFUL
         ]
         self.names = list({form.needle: None for form in forms if form.kind == NAME})
         self.in_text = TextFinder(forms, numpy, parts)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..model.values import EMAIL, ID
+from ..model.values import EMAIL, ID, KEYED_ID
 from .candidates import BINARY, PART, TWO_PARTS, Candidate, Form, Stretch, words_in
 from .letters import ACCENTS, MARKS, letters_in, skeleton_of
 from .sieve import compiled
@@ -30,7 +30,7 @@ def own_letters(form: Form) -> int:
 def part_anchors(form: Form) -> Iterator[tuple[bytes, int]]:
     """(anchor, offset). One of two parts has half of the value, and a long part has any stretch."""
     skeleton, own = form.skeleton, own_letters(form)
-    if form.plain.lstrip(b"+").isdigit() or (form.kind == ID and own < SHORTEST_CUT_ID):
+    if form.plain.lstrip(b"+").isdigit() or (form.kind in (ID, KEYED_ID) and own < SHORTEST_CUT_ID):
         return
     half = (own + 1) // 2
     spans = [(0, half), (own - half, own), *((at, at + LONGEST_ANCHOR) for at in range(24, own - 24, 24))]

@@ -120,6 +120,8 @@ class WorkSections:
             yield f"in {listed(members, FEW)}"
         elif loose := [f for f in findings if f.where != "file contents" and not (f.records or f.count)]:
             yield joined(map(where_in_file, loose), self.most)
+        if chores[0].action == BY_CLEANING and findings[0].column:
+            return  # in leftover bytes, fields run into each other
         exact = {chore.name for chore in chores if not chore.finding.spelling}
         yield from sorted({chore.finding.spelling or "" for chore in chores if chore.name not in exact})
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from ..model.errors import UsageError, printable
-from ..model.values import EMAIL, ID, NAME, PHONE_NUMBER, POSTAL_ADDRESS, Value
+from ..model.values import EMAIL, ID, KEYED_ID, NAME, PHONE_NUMBER, POSTAL_ADDRESS, Value
 from ..report.commands import shell_word
 from ..stores.records.base import kind_of_person
 from ..stores.sqlite.owned import PEOPLE
@@ -232,7 +232,7 @@ class Sheet:
             for value in cell.values:
                 if value.kind == ID and is_too_short(value.text) and self.says_whose(group[0], value.text):
                     request.short_ids.append((column, value.text))
-                    value = Value(f"{kind_of_person(column)}_id: {value.text}", ID)  # as in a log or JSON
+                    value = Value(f"{kind_of_person(column)}_id={value.text}", KEYED_ID)
                 try:
                     value = value._replace(text=checked_value(value.text, "the cell"))
                 except UsageError as error:
