@@ -11,7 +11,7 @@ from support import prose, run, tarred, zipped
 
 import erasure_selfcheck as es
 
-OTHERS = ["Tobias Wrenfield", "t.wrenfield@example.org", "Marit Halloran", "Jörg Oksendal", "nobody"]
+OTHERS = ["Tobias Wrenfield", "tamarit.oksendal@example.org", "Marit Halloran", "Jörg Oksendal", "nobody"]
 CROWD = " ".join(f"person{n}@example.org" for n in range(12))
 
 
@@ -158,6 +158,8 @@ NEVER = {
     "index/rows.json": json.dumps(ROWS),
     "index/rows.jsonl": "".join(json.dumps(row) + "\n" for row in ROWS),
     "index/vectors.npy": "",
+    "docstore.json": json.dumps({"docstore/data": {"n1a": ROWS[0]}, "docstore/metadata": {}}),
+    f"{HER_NAME}.json": json.dumps({"docstore/data": {}}),
     "twice.json": f'{{"k1a": "{HER_NAME}", "k1a": "Tobias"}}',
     "field.json": json.dumps({"owner": HER_NAME, "data": [{"a": 1}]}),
     "broken.json": f'[{{"text": "{HER_NAME}"}}, {{"te',
@@ -222,10 +224,12 @@ def test_only_named_places_lose_records_and_never_accepted_ones(data):
 
 
 def test_neither_the_control_nor_a_part_of_a_word_removes_anything(data):
-    lines = ["10:00:00 user_4711 came\n", "10:00:01 user_4712 came\n", "10:00:02 Tobias Wrenfield came\n"]
+    lines = ["10:00:00 user_4711 came\n", "10:00:01 user_47110 came\n", "10:00:02 Tobias Wrenfield came\n"]
     write(data, "a.log", "".join(lines))
     copy, _ = removed(data, "a.log", people=(), values="user_4711", control="Tobias Wrenfield")
     assert (copy / "a.log").read_text() == "".join(lines[1:])
+    write(data, "user_47110.txt", "x")
+    assert (removed(data, "*", "*::*", people=(), values="user_4711")[0] / "user_47110.txt").exists()
     with pytest.raises(es.UsageError, match="--literal"):
         removed(data, "a.log", literal=True)
 

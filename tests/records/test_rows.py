@@ -107,6 +107,24 @@ CENSUS = {
         + notes("user_id REFERENCES users ON DELETE SET NULL", "1", "9"),
         {},
     ),
+    "no account is left": ("CREATE TABLE users(id PRIMARY KEY);" + notes("user_id", "'ann'"), {1: BY_RECORD}),
+    "only orphans": (CHATS + notes("c REFERENCES chats ON DELETE CASCADE", "7"), {1: SAFE}),
+    "float": (USERS + notes("user_id", "1", "9.0"), {2: SAFE}),
+    "its own key": (table("users", "user_id PRIMARY KEY", "1") + notes("user_id", "1", "9"), {2: SAFE}),
+    "two keys": (table("users", "a, b, PRIMARY KEY (a, b)", "1, 1") + notes("user_id", "1", "9"), {}),
+    "marked, by address": (
+        table("users", "id, email, deleted", "1, 'a@x.org', 1") + notes("user_id", "'a@x.org'"),
+        {1: SAFE},
+    ),
+    "not another's number": (
+        table("users", "id, uid, deleted", "1, 2, 1", "2, 3, 0") + notes("user_id", "2"),
+        {},
+    ),
+    "let go": (USERS + CHATS + notes("c REFERENCES chats ON DELETE SET NULL", "2"), {}),
+    "nobody's trash": (
+        notes("user_id, deleted", "NULL, 1", "NULL, 0", "'system', 1", "'system', 0"),
+        {1: SAFE, 3: SAFE},
+    ),
     "written by": (USERS + notes("created_by", "1", "9"), {}),
     "a library's": (
         table("history", "memory_id, old_memory, new_memory, event, is_deleted", "1, 2, 3, 4, 1"),
@@ -142,6 +160,22 @@ def test_an_address_shows_whose_the_orphans_are(data):
     assert es.scan(data, requests=[HIM, HER]).results[0].verdict == "absent"
     copy, report = removed(data, "app.db:events")
     assert (column(copy / "app.db", "SELECT rowid FROM events"), report.exit_code) == ([1], 0)
+
+
+def test_a_row_of_somebody_who_stays_does_not_make_their_others_hers(data):
+    rows = (f"1, '{HER_MAIL}'", "1, 'tea'", f"9, 'ta{HER_MAIL}'", "9, 'tea'")
+    build(data, USERS + notes("user_id, text", *rows))
+    result, census = scanned(data)
+    assert (named(result.findings), named(census)) == ({"app.db:notes": {"1"}}, {"app.db:notes": {"3", "4"}})
+
+
+def test_her_account_takes_its_rows_by_id_and_by_address(data):
+    rows = ("2", f"'{HER_MAIL.upper()}'", "1")
+    build(data, USERS + f"INSERT INTO users VALUES (2, 'M', '{HER_MAIL}');" + notes("user_id", *rows))
+    assert list(kept(removed(data, "app.db:users")[1])) == ["app.db:users"]
+    copy, report = removed(data, "app.db")
+    assert column(copy / "app.db", "SELECT id FROM users UNION ALL SELECT user_id FROM notes") == [1, 1]
+    assert report.exit_code == 0
 
 
 def test_a_name_or_the_addresses_of_two_show_nothing(data):
