@@ -35,8 +35,9 @@ def members_at(text: str, at: int) -> Iterator[Member]:
     def skip(at: int) -> int:
         return JSON_SPACE.match(text, at).end()  # type: ignore[union-attr]
 
-    decode, is_object, number = json.JSONDecoder().raw_decode, text[at := skip(at)] == "{", 0
-    while text[at] not in "]}" and text[start := skip(at + 1)] not in "]}":
+    at = skip(at)
+    decode, is_object, number = json.JSONDecoder().raw_decode, text[at] == "{", 0
+    while text[at] not in "]}" and text[(start := skip(at + 1))] not in "]}":
         key, value_start = str(number), start
         if is_object:
             key, colon = decode(text, start)
