@@ -5497,27 +5497,32 @@ def packed_values(graph: KuzuGraph) -> Iterator[bytes]:
 
 
 def read_kuzu(sink: Sink, source: Source, place: Place) -> bool:
-    place = place._replace(format="Kuzu")
-    sink.search_and_open(pieces_of(source.file), place)
-    sink.search_raw(key_seams(source.file), place)
+    """Its hashes and packed numbers look random. Only a BLOB could be what an application has encrypted."""
+    place, has_blobs = place._replace(format="Kuzu"), False  # where that is not known, there is a gap
     with sink.guard(place, place.format):
-        read_what_is_packed(sink, source.file, place)
+        has_blobs = "BLOB" in read_what_is_packed(sink, source.file, place)
+    sink.search_and_open(pieces_of(source.file), place if has_blobs else place.with_keys())
+    sink.search_raw(key_seams(source.file), place)
     return True
 
 
-def read_what_is_packed(sink: Sink, file: IO[bytes], place: Place) -> None:
+def read_what_is_packed(sink: Sink, file: IO[bytes], place: Place) -> str:
+    """Returns the types of its columns."""
     if not sink.libraries:
-        return sink.gap(place, OPAQUE, "Kuzu packs numbers and vectors", "Kuzu")
+        sink.gap(place, OPAQUE, "Kuzu packs numbers and vectors", "Kuzu")
+        return ""
     texts = sink.sought.texts
     numbers = [*sink.sought.vectors, *(n for n, text in texts.items() if MAY_BE_PACKED.fullmatch(text))]
     with scratch_graph(file) as graph:
         if numbers:
             sink.search_raw(sink.metered(packed_values(graph)), place)
+        types = " ".join(column[1] for table, *_ in graph.tables for column in graph.columns(table))
         left = kuzu_leftovers(graph)
     if left.hides_words:
         sink.gap(place, OPAQUE, "its index may keep deleted words in pieces, until clean has run", "Kuzu")
     for needle in numbers if left.hides_numbers and not left.hides_words else ():
         sink.gap(place, OPAQUE, "it may keep deleted numbers packed, until clean has run", "Kuzu", needle)
+    return types
 
 
 # ==== formats/lance/manifest ======================================================================

@@ -222,3 +222,10 @@ def test_the_proof_notices_a_loss(tmp_path):
     }
     steps = [functools.partial(make, tmp_path / "old", [statement]) for statement in losses]
     assert parts_lost(es.KuzuStore(tmp_path / "old/graph.kuzu"), tmp_path, *steps) == list(losses.values())
+
+
+@pytest.mark.parametrize(("more", "verdict"), [("STRING", "absent"), ("BLOB", "inconclusive")])
+def test_packed_numbers_are_explained_unless_a_blob_could_hide_among_them(tmp_path, more, verdict):
+    rows = "UNWIND range(1, 3000) AS i CREATE (:N {id: i, n: CAST(hash(i) % 16777216 AS INT64)})"
+    make(tmp_path, [f"CREATE NODE TABLE N(id INT64 PRIMARY KEY, n INT64, more {more})", rows])
+    assert es.scan(tmp_path, values="Ottilie Brandvold").results[0].verdict == verdict
