@@ -304,7 +304,7 @@ def old_store(folder):
 
 def test_a_store_of_version_0_4_is_explained(tmp_path):
     old_store(tmp_path)
-    assert causes(tmp_path, "Tobiah Quennell", None) == {("text", None), ("index", None)}
+    assert causes(tmp_path, "Tobiah Quennell", None) == {("text", None)}
     assert causes(tmp_path, "Ysolde Marchetti", None) >= {
         ("text", "chroma.log"),
         ("text", "chroma.ownerless"),

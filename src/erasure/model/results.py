@@ -134,6 +134,10 @@ def file_pattern(file: str) -> str:
 
 
 def without_stale_copies(findings: Sequence[Finding]) -> list[Finding]:
-    """Whether a live row also has an old copy in its file's free space is chance."""
+    """Whether a live row also has an old copy in its file's free space is chance.
+
+    A record that is named stands for its entries in an index too.
+    """
     live = {(finding.file, finding.kind) for finding in findings if finding.live is not False}
+    live |= {(finding.file, "index") for finding in findings if finding.records and finding.kind == "text"}
     return [f for f in findings if f.live is not False or (f.file, f.kind) not in live]
