@@ -866,6 +866,7 @@ ESCAPED_BASE64 = re.compile(rb"\\(?:[nr/]|u002[bBfF])[\w\\+/]|%2[bBfF]|%0[aAdD]"
 
 # What a view of a text is. One that takes some escapes for plain text garbles base64 where they were not.
 WHOLE_TEXT, MADE_NARROW, EXCERPTS, PARTLY_UNDONE = "whole", "narrowed", "excerpts", "partly undone"
+RTF_LETTER = rb"\\'[89a-f][0-9a-f]"
 RTF_CONTROL = rb"\\'([0-9a-f]{2})|\\u(-?\d{1,5}) ?(?:\\'[0-9a-f]{2}|\?)?|\\([a-z]+)-?\d* ?|[{}]|\r?\n"
 
 
@@ -883,6 +884,13 @@ def rtf_text(text: bytes) -> bytes:
     return compiled(RTF_CONTROL).sub(meaning, text)
 
 
+def rtf_stretches(text: bytes, reach: int) -> bytes:
+    """All of a document. Far from its start, only its escaped letters show that it is RTF."""
+    if b"{\\rtf" in text[:64]:
+        return text
+    return around(text, compiled(RTF_LETTER), None, reach) if b"\\" in text and b"\\'" in text else b""
+
+
 def around(text: bytes, pattern: re.Pattern[bytes], starts: Iterable[int] | None, reach: int) -> bytes:
     """The parts of a text within `reach` of a match, never ending inside base64."""
     spans: list[list[int]] = []
@@ -891,9 +899,8 @@ def around(text: bytes, pattern: re.Pattern[bytes], starts: Iterable[int] | None
     for match in searched if starts is None else matches_at(pattern, text, starts):
         if not spans or match.start() - reach > spans[-1][1]:
             start = max(0, match.start() - reach)
-            spans.append(
-                [max(0, start - 64, text.rfind(b" ", max(0, start - 64), start)), 0]
-            )  # not in a word
+            word_start = text.rfind(b" ", max(0, start - 64), start)
+            spans.append([max(0, start - 64, word_start), 0])
         at = match.start() + reach
         spans[-1][1] = base64_end(text, max(at + reach, spans[-1][1]))
     return SEPARATOR.join(text[start:end] for start, end in spans)
@@ -960,7 +967,8 @@ def undo_json(pattern: re.Pattern[bytes], text: bytes, numpy: Any) -> tuple[byte
 
 def false_escapes(values: Iterable[str], encoded: int) -> dict[bytes, re.Pattern[bytes]]:
     """For each sign, where it may be plain text: before a value, or before so much base64 or hex."""
-    starts = (re.match(r"\W*([0-9a-fnrtx][0-9a-z]{0,2})", value.lower()) for value in values)
+    pieces = (piece for value in values for piece in value.lower().split(":"))  # user_id: 42 as user_id=42
+    starts = (re.match(r"\W*([0-9a-fnrtx][0-9a-z]{0,2})", piece) for piece in pieces)
     groups = itertools.groupby(sorted({start[1] for start in starts if start}), key=lambda start: start[0])
     value = "|".join(f"{first}(?:{'|'.join(start[1:] for start in group)})" for first, group in groups)
     eaten = rf"(?=(?i:{value or '(?!)'})|[\w+/-]{{{min(encoded, 40)}}})"
@@ -1013,8 +1021,8 @@ def views_of(
         new_nul = new_nul or b"\0" in signs
         waiting |= {b"?", b"\n"} if b"=" in signs else set()
     yield text, WHOLE_TEXT
-    if (b"{\\" in given and b"\\'" in given) or b"{\\rtf" in given[:64]:
-        yield rtf_text(given), EXCERPTS
+    if rtf := rtf_stretches(given, reach):
+        yield rtf_text(rtf), EXCERPTS
     for source in [given, *[text] * new_nul] if wide else ():
         if b"\0" in source and (stretches := around(source, compiled(WIDE_TEXT), None, 4 * reach)):
             views = views_of(narrow(stretches), reach, false, wide=False)
@@ -1031,6 +1039,7 @@ ONE_OF_SEVERAL = "one of several things in the value"
 NO_MIDDLE_NAME, NO_SECOND_SURNAME = SHORTER_NAMES = "without the middle name", "without the last word"
 DOUBTFUL = ONE_OF_SEVERAL, *SHORTER_NAMES
 TITLE = r"(?i)\b\w{1,4}\.(?:\s|$)|^(?:mrs?|ms|miss|dr|prof|herr|frau|mme)\s"
+LABEL = r"(?i)\A\D*(?:id|no|nr|number)\Z"  # as in "user_id: 42"
 LONGEST_NUMBER = 15  # digits of one phone number
 COUNTRY_CODE = r"[17]|2[07]|3[0-469]|4[013-9]|5[1-8]|6[0-6]|8[1246]|9[0-58]|[2-9]\d\d"
 MAILBOX, PHONE = r"[\w.%+'-]+@[\w-]+(?:\.[\w-]+)+", r"\+?\d(?:[ ()/.-]{0,3}\d){7,}"
@@ -1111,7 +1120,7 @@ def pieces_in(value: str) -> set[str]:
     pieces.add(re.sub(TITLE, "", value).strip(" ,") if is_name(value) else "")
     whole = len(letters_in(value))
     pieces = {p for p in pieces if (is_name(p) and p == p.title()) or (not p.isascii() and " " not in p)}
-    pieces |= {cell for cell in cells if 2 * len(letters_in(cell)) > whole}
+    pieces |= {cell for cell in cells if 2 * len(letters_in(cell)) > whole and not re.search(LABEL, cell)}
     pieces |= {line for line in value.splitlines() if not re.match(r"\d{4,5} \D+$", line)}  # no mere town
     pieces |= set(re.findall(f"{MAILBOX}|{PHONE}", f"{value};{value.replace('/', ';')}"))
     return {piece for piece in pieces if 6 <= len(letters_in(piece)) < whole}
@@ -1663,20 +1672,24 @@ def text_in_base64(run: bytes) -> bytes:
 # ==== match/deltas ================================================================================
 # Join the pieces of a streamed reply, which a log keeps as one event for each token.
 
-# A token carries the space before its word, as in "content": " Mar". In Chinese the key shows it.
-STREAM_SIGNS = (b'": " ', b'":" ', b"=' ", b"delta")
-SHORT_FIELD = rb"""(\w+)["']?[:=] ?(?:"([^"]{0,48})"|'([^']{0,48})')"""
-TOKEN_KEYS = (b"content", b"text", b"delta")
+# A token carries the space before its word, as in "content": " Mar". Chinese has none, so an event's
+# other fields have to show it. Each pattern starts with a fixed byte, which keeps it quick.
+STREAM_SIGNS = (
+    rb""":(?:(?<=\w["']:) ?["'] \w[^"']{0,46}["']\s*[,}]|(?<=delta":)|(?<="done":) ?false)""",
+    rb"""=(?<=\w=)["'] \w[^"']{0,46}["']""",
+)
+EVENT_REACH = 4096  # bytes around a sign
+SHORT_FIELD = rb"""(?<!\w)(\w{1,40})["']?[:=] ?(?:"([^"]{0,48})"|'([^']{0,48})')"""
+TOKEN_KEYS = (b"content", b"text", b"delta", b"response")
 FEWEST_PIECES = 2
 
 
 def joined_deltas(text: bytes) -> bytes:
     """The values of each field that holds tokens: all together, and for each id, as streams may mingle."""
-    if not any(sign in text for sign in STREAM_SIGNS):
-        return b""
-    fields = [(key, one or other) for key, one, other in compiled(SHORT_FIELD).findall(text)]
+    events = b"".join(around(text, compiled(sign), None, EVENT_REACH) for sign in STREAM_SIGNS)
+    fields = [(key, one or other) for key, one, other in compiled(SHORT_FIELD).findall(events)]
     keys = {key for key, value in fields if value.startswith(b" ")}
-    keys.update(TOKEN_KEYS if b"delta" in text else ())
+    keys.update(TOKEN_KEYS if b'delta"' in events or b'"done"' in events else ())
     streams, id = defaultdict[tuple[bytes, object], list[bytes]](list), b""
     for key, value in fields:
         if key in keys:
@@ -2666,7 +2679,8 @@ def is_a_regrouped_id(found: Candidate) -> bool:
     if found.form.kind != ID:
         return False
     if not found.is_number:
-        return len(found.gaps) > 1 and found.form.letters < 12
+        is_keyed = ":" in found.form.text and not found.gaps.strip("\"' :=#")  # user_id: 42 in JSON
+        return len(found.gaps) > 1 and found.form.letters < 12 and not is_keyed
     has_prefix = found.joined_before and not found.before[-1].isdigit() and not found.joined_after
     return has_prefix or (is_short_number(found) and not found.stored.isdigit() and not is_own_wording(found))
 
@@ -18216,6 +18230,11 @@ class Mask:
         return {letters: words for letters, words in companions.items() if letters}
 
     @functools.cached_property
+    def own_words(self) -> set[bytes]:
+        names = (value.split() for value in self.values if is_name(value))
+        return {letters_in(word) for words in names if words[2:] for word in words if len(word) > 3}
+
+    @functools.cached_property
     def sieves(self) -> list[Sieve]:
         return Sieve.by_length(self.companions, None)
 
@@ -18240,7 +18259,7 @@ class Mask:
         return tuple(map(printable if is_plain else self.show, names))
 
     def personal_words(self, name: str, words: Sequence[re.Match[str]]) -> set[int]:
-        """The numbers of the words in each shortest run of them that holds a value."""
+        """The numbers of the words in each shortest run that holds a value, and of a name's other words."""
         personal, first = set[int](), 0
         for last, word in enumerate(words):
             start = first
@@ -18248,7 +18267,7 @@ class Mask:
                 first += 1
             if first > start:
                 personal.update(range(first - 1, last + 1))
-        return personal
+        return personal | {n for n, word in enumerate(words) if letters_in(word[0]) in self.own_words}
 
     def masked(self, name: str) -> str:
         if not self.values or re.fullmatch("[0-9]{1,5}", name) or not self.holds_value(name):

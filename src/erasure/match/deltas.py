@@ -4,22 +4,27 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from .escapes import around
 from .sieve import SEPARATOR, compiled
 
-# A token carries the space before its word, as in "content": " Mar". In Chinese the key shows it.
-STREAM_SIGNS = (b'": " ', b'":" ', b"=' ", b"delta")
-SHORT_FIELD = rb"""(\w+)["']?[:=] ?(?:"([^"]{0,48})"|'([^']{0,48})')"""
-TOKEN_KEYS = (b"content", b"text", b"delta")
+# A token carries the space before its word, as in "content": " Mar". Chinese has none, so an event's
+# other fields have to show it. Each pattern starts with a fixed byte, which keeps it quick.
+STREAM_SIGNS = (
+    rb""":(?:(?<=\w["']:) ?["'] \w[^"']{0,46}["']\s*[,}]|(?<=delta":)|(?<="done":) ?false)""",
+    rb"""=(?<=\w=)["'] \w[^"']{0,46}["']""",
+)
+EVENT_REACH = 4096  # bytes around a sign
+SHORT_FIELD = rb"""(?<!\w)(\w{1,40})["']?[:=] ?(?:"([^"]{0,48})"|'([^']{0,48})')"""
+TOKEN_KEYS = (b"content", b"text", b"delta", b"response")
 FEWEST_PIECES = 2
 
 
 def joined_deltas(text: bytes) -> bytes:
     """The values of each field that holds tokens: all together, and for each id, as streams may mingle."""
-    if not any(sign in text for sign in STREAM_SIGNS):
-        return b""
-    fields = [(key, one or other) for key, one, other in compiled(SHORT_FIELD).findall(text)]
+    events = b"".join(around(text, compiled(sign), None, EVENT_REACH) for sign in STREAM_SIGNS)
+    fields = [(key, one or other) for key, one, other in compiled(SHORT_FIELD).findall(events)]
     keys = {key for key, value in fields if value.startswith(b" ")}
-    keys.update(TOKEN_KEYS if b"delta" in text else ())
+    keys.update(TOKEN_KEYS if b'delta"' in events or b'"done"' in events else ())
     streams, id = defaultdict[tuple[bytes, object], list[bytes]](list), b""
     for key, value in fields:
         if key in keys:

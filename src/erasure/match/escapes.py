@@ -84,6 +84,7 @@ ESCAPED_BASE64 = re.compile(rb"\\(?:[nr/]|u002[bBfF])[\w\\+/]|%2[bBfF]|%0[aAdD]"
 
 # What a view of a text is. One that takes some escapes for plain text garbles base64 where they were not.
 WHOLE_TEXT, MADE_NARROW, EXCERPTS, PARTLY_UNDONE = "whole", "narrowed", "excerpts", "partly undone"
+RTF_LETTER = rb"\\'[89a-f][0-9a-f]"
 RTF_CONTROL = rb"\\'([0-9a-f]{2})|\\u(-?\d{1,5}) ?(?:\\'[0-9a-f]{2}|\?)?|\\([a-z]+)-?\d* ?|[{}]|\r?\n"
 
 
@@ -101,6 +102,13 @@ def rtf_text(text: bytes) -> bytes:
     return compiled(RTF_CONTROL).sub(meaning, text)
 
 
+def rtf_stretches(text: bytes, reach: int) -> bytes:
+    """All of a document. Far from its start, only its escaped letters show that it is RTF."""
+    if b"{\\rtf" in text[:64]:
+        return text
+    return around(text, compiled(RTF_LETTER), None, reach) if b"\\" in text and b"\\'" in text else b""
+
+
 def around(text: bytes, pattern: re.Pattern[bytes], starts: Iterable[int] | None, reach: int) -> bytes:
     """The parts of a text within `reach` of a match, never ending inside base64."""
     spans: list[list[int]] = []
@@ -109,9 +117,8 @@ def around(text: bytes, pattern: re.Pattern[bytes], starts: Iterable[int] | None
     for match in searched if starts is None else matches_at(pattern, text, starts):
         if not spans or match.start() - reach > spans[-1][1]:
             start = max(0, match.start() - reach)
-            spans.append(
-                [max(0, start - 64, text.rfind(b" ", max(0, start - 64), start)), 0]
-            )  # not in a word
+            word_start = text.rfind(b" ", max(0, start - 64), start)
+            spans.append([max(0, start - 64, word_start), 0])
         at = match.start() + reach
         spans[-1][1] = base64_end(text, max(at + reach, spans[-1][1]))
     return SEPARATOR.join(text[start:end] for start, end in spans)
@@ -178,7 +185,8 @@ def undo_json(pattern: re.Pattern[bytes], text: bytes, numpy: Any) -> tuple[byte
 
 def false_escapes(values: Iterable[str], encoded: int) -> dict[bytes, re.Pattern[bytes]]:
     """For each sign, where it may be plain text: before a value, or before so much base64 or hex."""
-    starts = (re.match(r"\W*([0-9a-fnrtx][0-9a-z]{0,2})", value.lower()) for value in values)
+    pieces = (piece for value in values for piece in value.lower().split(":"))  # user_id: 42 as user_id=42
+    starts = (re.match(r"\W*([0-9a-fnrtx][0-9a-z]{0,2})", piece) for piece in pieces)
     groups = itertools.groupby(sorted({start[1] for start in starts if start}), key=lambda start: start[0])
     value = "|".join(f"{first}(?:{'|'.join(start[1:] for start in group)})" for first, group in groups)
     eaten = rf"(?=(?i:{value or '(?!)'})|[\w+/-]{{{min(encoded, 40)}}})"
@@ -231,8 +239,8 @@ def views_of(
         new_nul = new_nul or b"\0" in signs
         waiting |= {b"?", b"\n"} if b"=" in signs else set()
     yield text, WHOLE_TEXT
-    if (b"{\\" in given and b"\\'" in given) or b"{\\rtf" in given[:64]:
-        yield rtf_text(given), EXCERPTS
+    if rtf := rtf_stretches(given, reach):
+        yield rtf_text(rtf), EXCERPTS
     for source in [given, *[text] * new_nul] if wide else ():
         if b"\0" in source and (stretches := around(source, compiled(WIDE_TEXT), None, 4 * reach)):
             views = views_of(narrow(stretches), reach, false, wide=False)

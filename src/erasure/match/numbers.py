@@ -105,6 +105,7 @@ def is_a_regrouped_id(found: Candidate) -> bool:
     if found.form.kind != ID:
         return False
     if not found.is_number:
-        return len(found.gaps) > 1 and found.form.letters < 12
+        is_keyed = ":" in found.form.text and not found.gaps.strip("\"' :=#")  # user_id: 42 in JSON
+        return len(found.gaps) > 1 and found.form.letters < 12 and not is_keyed
     has_prefix = found.joined_before and not found.before[-1].isdigit() and not found.joined_after
     return has_prefix or (is_short_number(found) and not found.stored.isdigit() and not is_own_wording(found))

@@ -21,6 +21,7 @@ ONE_OF_SEVERAL = "one of several things in the value"
 NO_MIDDLE_NAME, NO_SECOND_SURNAME = SHORTER_NAMES = "without the middle name", "without the last word"
 DOUBTFUL = ONE_OF_SEVERAL, *SHORTER_NAMES
 TITLE = r"(?i)\b\w{1,4}\.(?:\s|$)|^(?:mrs?|ms|miss|dr|prof|herr|frau|mme)\s"
+LABEL = r"(?i)\A\D*(?:id|no|nr|number)\Z"  # as in "user_id: 42"
 LONGEST_NUMBER = 15  # digits of one phone number
 COUNTRY_CODE = r"[17]|2[07]|3[0-469]|4[013-9]|5[1-8]|6[0-6]|8[1246]|9[0-58]|[2-9]\d\d"
 MAILBOX, PHONE = r"[\w.%+'-]+@[\w-]+(?:\.[\w-]+)+", r"\+?\d(?:[ ()/.-]{0,3}\d){7,}"
@@ -101,7 +102,7 @@ def pieces_in(value: str) -> set[str]:
     pieces.add(re.sub(TITLE, "", value).strip(" ,") if is_name(value) else "")
     whole = len(letters_in(value))
     pieces = {p for p in pieces if (is_name(p) and p == p.title()) or (not p.isascii() and " " not in p)}
-    pieces |= {cell for cell in cells if 2 * len(letters_in(cell)) > whole}
+    pieces |= {cell for cell in cells if 2 * len(letters_in(cell)) > whole and not re.search(LABEL, cell)}
     pieces |= {line for line in value.splitlines() if not re.match(r"\d{4,5} \D+$", line)}  # no mere town
     pieces |= set(re.findall(f"{MAILBOX}|{PHONE}", f"{value};{value.replace('/', ';')}"))
     return {piece for piece in pieces if 6 <= len(letters_in(piece)) < whole}

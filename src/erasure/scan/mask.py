@@ -42,6 +42,11 @@ class Mask:
         return {letters: words for letters, words in companions.items() if letters}
 
     @functools.cached_property
+    def own_words(self) -> set[bytes]:
+        names = (value.split() for value in self.values if is_name(value))
+        return {letters_in(word) for words in names if words[2:] for word in words if len(word) > 3}
+
+    @functools.cached_property
     def sieves(self) -> list[Sieve]:
         return Sieve.by_length(self.companions, None)
 
@@ -66,7 +71,7 @@ class Mask:
         return tuple(map(printable if is_plain else self.show, names))
 
     def personal_words(self, name: str, words: Sequence[re.Match[str]]) -> set[int]:
-        """The numbers of the words in each shortest run of them that holds a value."""
+        """The numbers of the words in each shortest run that holds a value, and of a name's other words."""
         personal, first = set[int](), 0
         for last, word in enumerate(words):
             start = first
@@ -74,7 +79,7 @@ class Mask:
                 first += 1
             if first > start:
                 personal.update(range(first - 1, last + 1))
-        return personal
+        return personal | {n for n, word in enumerate(words) if letters_in(word[0]) in self.own_words}
 
     def masked(self, name: str) -> str:
         if not self.values or re.fullmatch("[0-9]{1,5}", name) or not self.holds_value(name):
