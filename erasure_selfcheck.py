@@ -15837,7 +15837,8 @@ class Survey:
                 self.found[alike._replace(standing=Standing()) if is_named else alike].append(record.id)
                 return
             if is_followed:  # it cannot go, but it counts
-                self.containers[home := home_of(suspect, file)] = file
+                home = home_of(suspect, file)
+                self.containers[home] = file
                 self.found[self.alike(home, record, ())].append(record.id)
         if (
             container
