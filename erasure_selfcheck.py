@@ -16921,8 +16921,11 @@ class WorkList:
         return (holder_of if is_loose or chore.action == BY_CLEANING else spot_of)(chore.finding)
 
     def place_names(self, action: str) -> dict[Spot, str]:
-        """--remove leaves alone what it cannot take, but --accept would settle all that a glob covers."""
-        others = [chore.finding for chore in self.chores if chore.action != action]
+        """--remove leaves alone what it cannot take, but --accept would settle all that a glob covers.
+
+        Records that have to be named get no glob.
+        """
+        others = [chore.finding for chore in self.chores if chore.action != action or action == IF_NAMED]
         if action != IN_ARCHIVE:
             others = [f for f in others if f.removal and action in ACTION_OF_REMOVAL.values()]
         spots = map(self.spot_for, self.of(action))
@@ -16974,7 +16977,7 @@ WORK_HEADINGS = {
     BY_CLEANING: "Left over from deletes. clean removes this:",
     WILL_REMOVE: "Logs, and records without an owner or marked as deleted. To remove for good:",
     MAY_REMOVE: "Records that the application may still use. Delete them there, or give clean:",
-    IF_NAMED: "Records of people who stay. Edit them, --accept them, or name each to clean:",
+    IF_NAMED: "Records that others may need. Edit them, --accept them, or name each to clean:",
     BY_HAND: "For you to deal with, or to --accept:",
     IN_ARCHIVE: "In archives, which clean never changes. Make them anew, or add:",
     IS_ACCEPTED: "Found in accepted places:",
@@ -17109,13 +17112,21 @@ class WorkSections:
         findings = self.work.findings(action) if self.detail and action in (BY_CLEANING, BY_HAND) else []
         return list({("why", CAUSES[finding.cause].why): None for finding in findings if finding.cause})
 
+    def reader_lines(self) -> Iterator[tuple[str, str]]:
+        files = defaultdict(list)
+        for _, problem in self.work.problems():
+            if problem.install:
+                files[problem.install].append(problem.file)
+        yield from (("", f"pip install {package}: {listed(names, 1)}") for package, names in files.items())
+
     def unseen_lines(self) -> Iterator[tuple[str, str]]:
         places: dict[str, list[tuple[str, Problem]]] = defaultdict(list)
         for place, name, problem in self.work.unseen():
-            places[place].append((name, problem))
+            if not problem.install:
+                places[place].append((name, problem))
         for place, problems in places.items():
             first, files = problems[0][1], {problem.file for _, problem in problems}
-            can_be_mended = first.install or first.code == UNAVAILABLE
+            can_be_mended = first.code == UNAVAILABLE
             title = unbroken(place) if can_be_mended else option_text(*way_out(place, first))
             facts = [counted(len(files), "file") if files - {first.file} else "", first.reason]
             yield "", f"{title}: {'; '.join(filter(None, [*facts, self.who(name for name, _ in problems)]))}"
@@ -17132,17 +17143,20 @@ class WorkSections:
             yield "", f"{self.who(names)}: {words}" if any(names) else words
 
     def all(self) -> list[Section]:
-        most, sections = MOST_PLACES + self.most, []
+        most = MOST_PLACES + self.most
+        sections = [Section("Not read, since a package is missing:", list(self.reader_lines()))]
         for action, heading in WORK_HEADINGS.items():
             lines = shortened(list(self.place_lines(action)), most)
             lines += self.cause_lines(action)
             is_left = action == BY_CLEANING and self.report.job == "clean"
             sections.append(Section(LEFT_BY_CLEAN if is_left else heading, lines))
+        unseen = shortened(list(self.unseen_lines()), most)
+        sections.append(
+            Section("Not read, or in doubt. Look at these, delete what is theirs, and then add:", unseen)
+        )
+        sections.append(Section("No verdict:", shortened(list(self.doubt_lines()), most)))
         if self.has_namesakes:
             sections.append(Section("", [("", NAMESAKE)]))
-        unseen = shortened(list(self.unseen_lines()), most)
-        sections.append(Section("Not read, or in doubt. Look at these yourself, and then add:", unseen))
-        sections.append(Section("No verdict:", shortened(list(self.doubt_lines()), most)))
         for folder, sql in self.work.statements().items():
             sections.append(Section(f"Statements for {unbroken(folder)}", [], sql))
         return [section for section in sections if section.lines or section.sql]
@@ -20453,7 +20467,8 @@ class CleanReport(Report[ScanResult]):
         self.results = [result for result in self.results if result is not self.census]
         census = self.census or ScanResult()
         self.found = f"the stores show {'' if census.findings else 'no '}deleted records"
-        self.found += f"; {tally(self)}" if self.results else ""
+        if self.results:
+            self.found = f"{self.found}; {tally(self)}" if census.findings else tally(self)
         if census.findings or census.problems:
             self.results.append(census)
 
@@ -20508,7 +20523,8 @@ class CleanReport(Report[ScanResult]):
     def step_after(self, again: str) -> Step:
         """`again` repeats the run, and writes."""
         if not self.written:
-            return Step("mend that, and run" if self.results else "stop the application, and run", again)
+            words = "if those records may go for good, stop" if self.removed else "stop"
+            return Step("mend that, and run" if self.results else f"{words} the application, and run", again)
         rest = "" if self.ok else ". Then scan again, for the way to deal with what is left"
         if self.swapped:
             remove = "rmdir /s" if os.name == "nt" else "rm -r"
@@ -20522,7 +20538,9 @@ class CleanReport(Report[ScanResult]):
     def outcome(self) -> str:
         source, dest, old = map(unbroken, (self.source, self.dest, self.old))
         states = Counter(unit.state for unit in self.stores).items()
-        stores = ", ".join(f"{counted(number, 'store')} {state}" for state, number in states) or "no store"
+        stores = (
+            ", ".join(f"{counted(number, 'store')} {state}" for state, number in states) or "no known store"
+        )
         if self.swapped:
             kept = f"{old} holds the data until you remove it"
             return f"{source} is now the clean copy; {stores}; {self.found}. {kept}"

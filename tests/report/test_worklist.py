@@ -66,7 +66,7 @@ def test_fifty_people_fit_on_a_page_with_each_thing_once(crowded):
     assert len(text.splitlines()) <= 120
     assert all(person["ticket"] in text for person in PEOPLE)
     assert DEEP in text
-    assert re.search(r"app log.txt'?: [^:]*T-100 \(name only\)", words)
+    assert re.search(r"app log.txt::whole': 1 file; T-100 \(name only\)", words)
     assert "may be a namesake's" in words
     assert "--accept 'uploads/2025/*.7z=checked by hand': 300 files" in words
     assert "--accept 'backup.tar.gz=a backup that will expire'" in words

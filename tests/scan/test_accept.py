@@ -1,6 +1,7 @@
 """--accept: places whose findings the user answers for."""
 
 import json
+import struct
 from xml.etree import ElementTree
 
 import pytest
@@ -74,3 +75,11 @@ def test_clean_accepts_too(data, tmp_path):
 def test_a_place_needs_a_reason_and_lies_inside(data, text):
     done = run("scan", data, "--accept", text)
     assert (done.returncode, "--accept takes" in done.stderr, MAIL in done.stderr) == (2, True, False)
+
+
+def test_a_picture_withholds_a_verdict_from_a_person_and_not_from_a_value(tmp_path):
+    size = struct.pack(">II", 640, 480)
+    (tmp_path / "id.png").write_bytes(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + size + b"\x08\2" + bytes(7))
+    results = es.scan(tmp_path, requests=PEOPLE[:1], values=MAIL).results
+    assert [result.verdict for result in results] == ["inconclusive", "absent"]
+    assert es.scan(tmp_path, requests=PEOPLE[:1], accept="*.png=product photos").ok

@@ -3,11 +3,12 @@
 import json
 import random
 import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from support import MAIL, NAME, database, run, tarred
+from support import MAIL, NAME, SCRIPT, database, run, tarred
 
 import erasure_selfcheck as es
 
@@ -127,3 +128,11 @@ def test_what_cannot_be_read_in_freed_space_is_cleaned_and_not_accepted(data):
         db.execute("DELETE FROM files")
     first = scan()
     assert (first.returncode, "--accept" in first.stdout, paste(first).returncode) == (3, False, 0)
+
+
+def test_a_missing_reader_comes_first(data):
+    (data / "old.parquet").write_bytes(b"PAR1\x15" + bytes(40) + b"PAR1")
+    bare = [sys.executable, "-S", SCRIPT, "scan", "my data", "--requests", "erased.csv"]
+    text = subprocess.run(bare, capture_output=True, text=True, timeout=300).stdout
+    assert "  pip install pyarrow: old.parquet\n" in text
+    assert text.endswith(" -m pip install pyarrow\n")

@@ -39,7 +39,8 @@ class CleanReport(Report[ScanResult]):
         self.results = [result for result in self.results if result is not self.census]
         census = self.census or ScanResult()
         self.found = f"the stores show {'' if census.findings else 'no '}deleted records"
-        self.found += f"; {tally(self)}" if self.results else ""
+        if self.results:
+            self.found = f"{self.found}; {tally(self)}" if census.findings else tally(self)
         if census.findings or census.problems:
             self.results.append(census)
 
@@ -94,7 +95,8 @@ class CleanReport(Report[ScanResult]):
     def step_after(self, again: str) -> Step:
         """`again` repeats the run, and writes."""
         if not self.written:
-            return Step("mend that, and run" if self.results else "stop the application, and run", again)
+            words = "if those records may go for good, stop" if self.removed else "stop"
+            return Step("mend that, and run" if self.results else f"{words} the application, and run", again)
         rest = "" if self.ok else ". Then scan again, for the way to deal with what is left"
         if self.swapped:
             remove = "rmdir /s" if os.name == "nt" else "rm -r"
@@ -108,7 +110,9 @@ class CleanReport(Report[ScanResult]):
     def outcome(self) -> str:
         source, dest, old = map(unbroken, (self.source, self.dest, self.old))
         states = Counter(unit.state for unit in self.stores).items()
-        stores = ", ".join(f"{counted(number, 'store')} {state}" for state, number in states) or "no store"
+        stores = (
+            ", ".join(f"{counted(number, 'store')} {state}" for state, number in states) or "no known store"
+        )
         if self.swapped:
             kept = f"{old} holds the data until you remove it"
             return f"{source} is now the clean copy; {stores}; {self.found}. {kept}"

@@ -129,8 +129,11 @@ class WorkList:
         return (holder_of if is_loose or chore.action == BY_CLEANING else spot_of)(chore.finding)
 
     def place_names(self, action: str) -> dict[Spot, str]:
-        """--remove leaves alone what it cannot take, but --accept would settle all that a glob covers."""
-        others = [chore.finding for chore in self.chores if chore.action != action]
+        """--remove leaves alone what it cannot take, but --accept would settle all that a glob covers.
+
+        Records that have to be named get no glob.
+        """
+        others = [chore.finding for chore in self.chores if chore.action != action or action == IF_NAMED]
         if action != IN_ARCHIVE:
             others = [f for f in others if f.removal and action in ACTION_OF_REMOVAL.values()]
         spots = map(self.spot_for, self.of(action))
