@@ -51,7 +51,7 @@ from collections.abc import Callable, Collection, Container, Iterable, Iterator,
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any, AnyStr, ClassVar, Generic, IO, NamedTuple, NoReturn, TYPE_CHECKING, TypeVar, Union, cast
 
@@ -3512,7 +3512,7 @@ def pieces_of(
 
 def end_of_hole(file: IO[bytes], at: int) -> int:
     """On macOS, seeking data from inside data may skip to the next region, so a hole is sought first."""
-    if not isinstance(file, io.BufferedReader) or not hasattr(os, "SEEK_DATA"):
+    if type(file) is not io.BufferedReader or not hasattr(os, "SEEK_DATA"):
         return at  # only a file on disk has holes
     try:
         return file.seek(at, os.SEEK_DATA) if file.seek(at, os.SEEK_HOLE) == at else at
@@ -3659,6 +3659,8 @@ class Stream:
 
 def open_file(path: str | Path) -> IO[bytes]:
     """Without blocking, in case a pipe has taken the file's place."""
+    if not isinstance(path, (str, Path)):  # a path inside an archive
+        return path.open("rb")
     flags = getattr(os, "O_NONBLOCK", 0)
     return open(path, "rb", opener=lambda name, mode: os.open(name, mode | flags))
 
@@ -3666,6 +3668,17 @@ def open_file(path: str | Path) -> IO[bytes]:
 def file_bytes(path: str | Path, start: int = 0, size: int = -1) -> bytes:
     with open_file(path) as file:
         return read_at(file, start, size)
+
+
+def file_size(path: Path) -> int:
+    with open_file(path) as file:
+        return file.seek(0, 2)
+
+
+def uuid_text(data: bytes) -> str | bytes:
+    """Sixteen bytes as people write a UUID. Any others stay as they are."""
+    parts = (data[start:end].hex() for start, end in ((0, 4), (4, 6), (6, 8), (8, 10), (10, 16)))
+    return "-".join(parts) if len(data) == 16 else data
 
 
 # ==== formats/base ================================================================================
@@ -3694,10 +3707,10 @@ def advice_at(place: Place, advice: str) -> str:
 class Source(Stream):
     """The bytes that a format opens: forwards, or out of order by way of `file`."""
 
-    def __init__(self, pieces: Iterable[bytes], name: str = "", path: str | None = None) -> None:
+    def __init__(self, pieces: Iterable[bytes], name: str = "", path: str | Path | None = None) -> None:
         super().__init__(pieces)
         self.name = name  # of a file or an archive member, with slashes; empty for other bytes
-        self.path = path  # set where the bytes are a file on disk, and so may have siblings
+        self.path = path  # set where the bytes are a file whose siblings can be read
         self.file: IO[bytes] = io.BytesIO()  # for a format that is read `whole`
         self.explained_to = 0.0
 
@@ -4385,6 +4398,10 @@ class Sink(ABC):
     @abstractmethod
     def indexed(self, needle: int, order: str, place: Place, before: str = "", after: str = "") -> None:
         """A word index has a value's words. Its terms may have letters `before` and `after` the value's."""
+
+    @abstractmethod
+    def read(self, file: IO[bytes], place: Place, name: str, path: str | Path | None = None) -> None:
+        """A file whose bytes can be had in any order."""
 
     def small_members(self, members: Sequence[tuple[bytes, bytes]], archive: Place) -> None:
         """(name, contents) of members that follow each other. A sink may search them all at once."""
@@ -5141,7 +5158,7 @@ def read_rows(sink: Sink, source: Source, place: Place, format: str) -> bool:
     if not (library := sink.libraries and optional_module("pyarrow") and optional_module(module)):
         return False
     source.file.seek(0)
-    for batch in from_library(batches(library, source.file, source.path)):
+    for batch in from_library(batches(library, source.file, str(source.path) if source.path else None)):
         raw = batch if isinstance(batch, bytes) else batch_bytes(batch)
         sink.spend(len(raw))
         if raw is batch:
@@ -5796,7 +5813,7 @@ def read_lance_terms(sink: Sink, source: Source, place: Place) -> bool:
     read_lance(sink, source, place)
     place = place._replace(kind="index", format=LANCE_TERMS)
     if sink.sought.texts and source.path and source.name.endswith("tokens.lance"):
-        search_terms(sink, fst_in(source.file), partners_of(source.path), place)
+        search_terms(sink, fst_in(source.file), partners_of(str(source.path)), place)
     elif sink.sought.texts and not source.path:
         files = sink.keep(place.file, spooled(pieces_of(source.file)))
         for name, file in files.items():
@@ -6301,14 +6318,6 @@ def with_datums_unpacked(data: bytes, pattern: bytes = INLINE_DATUM) -> Iterator
     yield data[done:]
 
 
-def jsonb_numerics(data: bytes) -> Iterator[float]:
-    """jsonb has numbers in base 10,000, after a word with their sign and weight (numeric.c)."""
-    for match in compiled(rb"[\x18 (08@HPX]\0\0\0.[\x80-\xbf](?=.{16})").finditer(data + bytes(16)):
-        head, *digits = unpack(f"<{match[0][0] // 8 - 2}H", match.string, match.start() + 4)
-        weight, sign = (head & 63) - (head & 64), -1 if head & 0x2000 else 1
-        yield sign * sum(digit * 1e4 ** (weight - place) for place, digit in enumerate(digits))
-
-
 def picked_up_midway(data: bytes) -> Iterator[bytes]:
     """Compressed bytes without their start, by both methods. A decoder soon falls into step."""
     for decode, window in ((pglz_block, PGLZ_WINDOW), (lz4_block, LZ4_WINDOW)):
@@ -6318,6 +6327,213 @@ def picked_up_midway(data: bytes) -> Iterator[bytes]:
             yield block.text
             if (at := block.end + 1) >= len(data):
                 break
+
+
+# ==== formats/postgres/gin ========================================================================
+# Tell which values the keys of a PostgreSQL GIN index may add up to.
+
+GIN_LEAF = b"\2\0"  # a page's flags, where it has keys with their lists of rows
+# An e-mail address that the server keeps as one word. It splits others, as at a plus sign.
+ONE_KEY = r"(?ai)[a-z][a-z\d]*(?:[._-][a-z][a-z\d]*)*(?:\.\d+)?@(?:[a-z][a-z\d]*[.-])*[a-z]+\.[a-z]{2,}"
+
+
+class GinKeys:
+    """A GIN index keeps each word apart, often as a stem, and keeps it when its last row is gone."""
+
+    def __init__(self, texts: Mapping[int, str]) -> None:
+        self.texts, self.emptied = texts, False
+        self.words = Vocabulary({n: text for n, text in texts.items() if not re.fullmatch(ONE_KEY, text)})
+
+    def add(self, page: PgPage) -> None:
+        if not self.texts:
+            return
+        keys = re.findall(r"[^\W_]{2,}", page.data.decode("utf-8", "replace"))
+        self.words.add(
+            {part for key in keys for part in (key, key[:-1], key[:-2])}
+        )  # a row's number may follow
+        if page.data[-2:] == GIN_LEAF:
+            self.emptied |= any(page.data.startswith(b"\0\0", (at & 0x7FFF) + 4) for at in page.pointers)
+
+    def matches(self, has_words: bool) -> list[int]:
+        """Trigrams may add up to anything."""
+        return sorted(self.words.needles(fewest=1) if has_words else self.texts)
+
+
+# ==== formats/postgres/values =====================================================================
+# The types that PostgreSQL does not keep as text, after its numeric.c, jsonb.h, inet.h and ts_type.h.
+#
+# They are also carved by their looks, since free space, the log and arrays do not say what type they hold.
+
+# Each value starts with its length, in one byte or in four.
+ANY_NUMERIC = rb"[\x18 (08@HPX]\0\0\0(?=.[\x80-\xbf])"
+LONG_NUMERIC = rb"(?:[\x0b\x0d\x0f\x11\x13]|[ (08@]\0\0\0)(?=[\1-\4\x81-\x84][\x80-\x9f])"  # 5 to 20 digits
+INET = rb"(?:\x0f|\(\0\0\0)\x02[\1- ](.{4})|(?:'|X\0\0\0)\x03[\1-\x80](.{16})"  # family, mask, address
+TSVECTOR = rb"[^\0](?=[\0-\x7f]\0\0[\2-\xff]\0\0\0)"  # how many words; the first one's length, and offset 0
+JSONB_SCALAR, JSONB_OBJECT, JSONB_ARRAY, JSONB_SIZE, DEEPEST_JSONB = 1, 2, 4, 0x0FFFFFFF, 200
+LONGEST_PHRASE = 12  # words
+
+
+def pg_numeric(data: bytes) -> float:
+    """A word with the sign and the weight, and then digits in base 10,000."""
+    head, *digits = unpack(f"<{max(1, len(data) // 2)}H", data)
+    if head >> 14 != 2:  # NaN, or a number of hundreds of digits
+        return 0
+    weight, sign = (head & 63) - (head & 64), -1 if head & 0x2000 else 1
+    return sign * sum(digit * 10_000 ** (weight - place) for place, digit in enumerate(digits[:20]))
+
+
+def carved_numerics(data: bytes, pattern: bytes = ANY_NUMERIC) -> Iterator[float]:
+    for match in compiled(pattern).finditer(data):
+        size = match[0][0] >> (1 if len(match[0]) == 1 else 2)
+        yield pg_numeric(data[match.end() : match.start() + size])
+
+
+def carved_text(data: bytes) -> bytes:
+    """The long whole numbers and the IP addresses in some bytes, as people write them."""
+    import ipaddress
+
+    numbers = (number for number in carved_numerics(data, LONG_NUMERIC) if isinstance(number, int))
+    addresses = (ipaddress.ip_address(four or six) for four, six in compiled(INET).findall(data))
+    return SEPARATOR.join(str(value).encode() for value in (*numbers, *addresses))
+
+
+def pg_jsonb(data: bytes, depth: int = 0) -> Any:
+    """A count, each item's type with its length or end, and then the items. Keys come first."""
+    kind, count = divmod(unpack("<I", data)[0], JSONB_SIZE + 1)
+    count *= known({JSONB_OBJECT: 2, JSONB_ARRAY: 1, JSONB_ARRAY | JSONB_SCALAR: 1}, kind)
+    entries, body, start, items = unpack(f"<4x{count}I", data), data[4 + 4 * count :], 0, list[Any]()
+    for entry in entries:
+        type, end = entry >> 28 & 7, (entry & JSONB_SIZE) + (0 if entry >> 31 else start)
+        aligned = body[start + 3 & ~3 : end]
+        if end < start or depth > DEEPEST_JSONB:
+            raise Unreadable
+        if type == 0:
+            items.append(body[start:end].decode("utf-8", "surrogateescape"))
+        elif type == 5:
+            items.append(pg_jsonb(aligned, depth + 1))
+        else:  # a number, or else true, false or null
+            items.append(pg_numeric(aligned[4:]) if type == 1 else None)
+        start = end
+    if start != len(body):
+        raise Unreadable
+    return dict(zip(map(str, items), items[count // 2 :])) if kind == JSONB_OBJECT else items
+
+
+def tsvector_words(data: bytes, at: int) -> Iterator[tuple[int, bytes]]:
+    """(position, stem). A word for each stem has its length and offset; its positions follow the stem."""
+    with suppress(Unreadable):  # a false start, or a value that is cut off
+        (count,), expected = unpack("<I", data, at), 0
+        for number in range(count):
+            (entry,) = unpack("<I", data, at + 4 + 4 * number)
+            size, start = entry >> 1 & 0x7FF, at + 4 + 4 * count + expected
+            if entry >> 12 != expected or not size:
+                return
+            expected, positions = expected + size, (0,)
+            if entry & 1:
+                (many,) = unpack("<H", data, listed := start + size + expected % 2)
+                positions = unpack(f"<{min(many, 256)}H", data, listed + 2)
+                expected += expected % 2 + 2 + 2 * many
+            yield from ((position & 0x3FFF, data[start : start + size]) for position in positions)
+
+
+class StemmedPhrases:
+    """Tells which values have their words side by side in a tsvector, which keeps only stems."""
+
+    def __init__(self, texts: Mapping[int, str]) -> None:
+        self.texts = {needle: text for needle, text in texts.items() if not compiled(ONE_KEY).fullmatch(text)}
+        self.words = Vocabulary(self.texts)
+
+    def needles_in(self, data: bytes) -> Iterator[int]:
+        for span, seen in set(self.phrases(data)):
+            self.words.seen = set(seen)
+            needles = self.words.needles(fewest=1)
+            yield from (n for n in needles if span <= len(compiled(r"[^\W_]+").findall(self.texts[n])))
+
+    def phrases(self, data: bytes) -> Iterator[tuple[int, frozenset[bytes]]]:
+        """How many positions apart some of the values' words are, and those words."""
+        for match in compiled(TSVECTOR).finditer(data):
+            found = []
+            for position, stem in sorted(tsvector_words(data, match.start())):
+                self.words.seen = set()
+                self.words.add(compiled(r"[^\W_]+").findall(stem.decode("utf-8", "replace")))
+                found += [(position, self.words.seen)] if self.words.seen else []
+            for number, (first, _) in enumerate(found):
+                seen = frozenset[bytes]()
+                for position, words in found[number:]:
+                    if position - first > LONGEST_PHRASE:
+                        break
+                    yield position - first, (seen := seen | words)
+
+
+# ==== formats/postgres/rows =======================================================================
+# Split a row of a table or of a B-tree into its columns, so that it is known where each value ends.
+
+PG_INTEGERS, PG_NUMERIC, PG_UUID, PG_TSVECTOR = (20, 21, 23), 1700, 2950, 3614  # oids of types
+TOAST_POINTER = b"\1\x12"  # its value is in the TOAST table. The second byte is the pointer's length
+INDEX_ROW_HEADER, HAS_NULLS = 8, 1
+
+
+class PgColumn(NamedTuple):
+    name: str
+    type: int  # 0 once it is dropped
+    size: int  # -1 where each value says its own
+    alignment: int
+
+
+def row_fields(row: bytes, columns: Sequence[PgColumn], in_index: bool) -> list[tuple[str, Any]]:
+    """Raises Unreadable unless the columns account for the row."""
+    if in_index:  # the numbers of more rows may follow its key
+        if unpack("<6xH", row)[0] & ~0x6000 != len(row):
+            raise Unreadable
+        return list(column_values(row, INDEX_ROW_HEADER, columns, False))
+    count, hints, start = unpack("<18xHHB", row)
+    if not 0 < count & 0x7FF <= len(columns) or start not in range(24, 256, 8):
+        raise Unreadable
+    stored = int.from_bytes(row[23:start], "little") if hints & HAS_NULLS else -1
+    present = [column for n, column in enumerate(columns[: count & 0x7FF]) if stored >> n & 1]
+    return list(column_values(row, start, present, True))
+
+
+def column_values(
+    row: bytes, at: int, columns: Sequence[PgColumn], fills_row: bool
+) -> Iterator[tuple[str, Any]]:
+    for name, type, size, alignment in columns:
+        if size > 0 or not unpack("B", row, at)[0]:  # a length in one byte is never aligned, and never 0
+            at += -at % alignment
+        if size > 0:
+            (value,) = unpack(f"{size}s", row, at)
+            if type in PG_INTEGERS:
+                value = int.from_bytes(value, "little", signed=True)
+            yield name, uuid_text(value) if type == PG_UUID else value
+        elif row.startswith(TOAST_POINTER, at):
+            size = TOAST_POINTER[1]
+        else:
+            size, value = sized_value(row, at)
+            yield name, pg_numeric(value) if type == PG_NUMERIC else parsed_value(value)
+            if type != PG_NUMERIC and (carved := carved_text(row[at : at + size])):
+                yield name, carved
+        at += size
+    if at > len(row) or (fills_row and at < len(row)):
+        raise Unreadable
+
+
+def sized_value(row: bytes, at: int) -> tuple[int, bytes]:
+    """The low bits of its length say whether that takes one byte, and whether the value is compressed."""
+    (first,) = unpack("B", row, at)
+    header, size = (1, first >> 1) if first & 1 else (4, unpack("<I", row, at)[0] >> 2)
+    value, whole = row[at + header : at + size], size >= header
+    if first & 3 == 2:
+        value, _, whole = pg_datum(value)[1]
+    if not whole:
+        raise Unreadable
+    return size, value
+
+
+def parsed_value(data: bytes) -> Any:
+    """Only jsonb adds up as jsonb, so its column's type is not needed."""
+    with suppress(Unreadable):
+        return pg_jsonb(data)
+    return data
 
 
 # ==== formats/postgres/cluster ====================================================================
@@ -6334,6 +6550,7 @@ PG_TYPE, PG_ATTRIBUTE, PG_CLASS, PG_AM, PG_INDEX = 1247, 1249, 1259, 2601, 2610
 PG_LARGEOBJECT, PG_NAMESPACE, PG_OPCLASS, FIRST_USER_OID = 2613, 2615, 2616, 16384
 PG_STATISTICS = ("pg_statistic", "pg_statistic_ext_data")
 PG_READ_KINDS = ("heap", "toast", "btree", "hash", "gist", "brin", "hnsw", "ivfflat", "gin", "trigram gin")
+COLUMN_ALIGNMENT = rb"[\0\1](?=[pexm][csid]|[csid][pexm])[pexm]?([csid])"  # beside the kind of storage
 
 # Hints in a row's header, and the states in pg_xact.
 HAS_OID, ONLY_LOCKED, XMIN_COMMITTED, XMIN_ABORTED = 0x8, 0x80, 0x100, 0x200
@@ -6348,6 +6565,8 @@ class Relation(NamedTuple):
     kind: str = ""  # toast, or its access method: heap, btree, gin and so on
     builtin: bool = False  # a catalog that holds no copies of users' rows
     table_oid: int = 0
+    columns: tuple[PgColumn, ...] = ()  # of a user's table or B-tree
+    has_tsvector: bool = False  # whether its table has such a column
 
 
 def usual_schema(table: str) -> str:
@@ -6377,11 +6596,12 @@ class PgCluster:
         log, self.xact = ("pg_xlog", "pg_clog") if version.startswith("9") else ("pg_wal", "pg_xact")
         if not all(map(Path.is_dir, (root / "base", root / log, *(root / "pg_tblspc").glob("*")))):
             raise Unreadable(f"its base, {log} or a tablespace is missing", UNAVAILABLE)
+        self.version = float(version)
         self.has_checksums = sizes[24:25] == b"\1"
         self.commits = functools.lru_cache(64)(lambda number: small_file(root / self.xact / f"{number:04X}"))
         self.nodes: dict[int, dict[int, int]] = {}  # database -> oid -> file number
         self.relations = functools.cache(self.read_catalog)
-        self.tables_with_vectors = functools.cache(self.read_columns)
+        self.tables_with_vectors = functools.cache(self.read_vector_tables)
 
     def state_of(self, transaction: int) -> int:
         number, index = divmod(transaction, 1 << 20)
@@ -6437,7 +6657,18 @@ class PgCluster:
                 row = page.data[start + header - (4 if hints & HAS_OID else 0) : end]
                 yield int.from_bytes(row[:4], "little"), row
 
-    def read_columns(self, database: int) -> set[int]:
+    def read_columns(self, database: int) -> dict[int, tuple[PgColumn, ...]]:
+        """Of users' tables and indexes, by oid. Version 16 moved the fields of pg_attribute."""
+        numbered: dict[int, list[tuple[int, PgColumn]]] = {}
+        for table, row in self.catalog(database, PG_ATTRIBUTE):
+            type, size, number = unpack("<68xIhh" if self.version >= 16 else "<68xI4xhh", row)
+            if table >= FIRST_USER_OID and number > 0:
+                letter = expect(re.search(COLUMN_ALIGNMENT, row[82:]), re.Match)[1]
+                column = PgColumn(catalog_name(row), type, size, 1 << b"csid".index(letter))
+                numbered.setdefault(table, []).append((number, column))
+        return {table: tuple(column for _, column in sorted(found)) for table, found in numbered.items()}
+
+    def read_vector_tables(self, database: int) -> set[int]:
         names = ("vector", "halfvec", "sparsevec", "_float4", "_float8")
         types = {row[:4] for _, row in self.catalog(database, PG_TYPE) if catalog_name(row) in names}
         return {table for table, row in self.catalog(database, PG_ATTRIBUTE) if row[68:72] in types}
@@ -6456,7 +6687,7 @@ class PgCluster:
             dict(self.catalog(database, table)) for table in (PG_NAMESPACE, PG_AM, PG_INDEX, PG_OPCLASS)
         )
         trigrams = [row[:4] for row in operators.values() if "_trgm_" in catalog_name(row, 8)]
-        relations = {}
+        relations, columns = {}, self.read_columns(database)
         for oid in nodes.keys() & classes.keys():
             owner = int.from_bytes(indexes[oid][4:8], "little") if oid in indexes else oid
             kind = catalog_name(methods.get(fields[oid][1])) if fields[oid][1] else "heap"
@@ -6469,40 +6700,11 @@ class PgCluster:
                 plain = schema == usual_schema(name) and re.fullmatch(r"\w+", name)
                 builtin = owner < FIRST_USER_OID and name not in PG_STATISTICS
                 kind = "large object" if oid == PG_LARGEOBJECT else kind
-                relations[nodes[oid]] = Relation(
-                    name if plain else sql_name(schema, name), kind, builtin, owner
-                )
+                own = columns.get(oid, ()) if kind in ("heap", "btree") else ()
+                has_tsvector = any(column.type == PG_TSVECTOR for column in columns.get(owner, ()))
+                table = name if plain else sql_name(schema, name)
+                relations[nodes[oid]] = Relation(table, kind, builtin, owner, own, has_tsvector)
         return relations
-
-
-# ==== formats/postgres/gin ========================================================================
-# Tell which values the keys of a PostgreSQL GIN index may add up to.
-
-GIN_LEAF = b"\2\0"  # a page's flags, where it has keys with their lists of rows
-# An e-mail address that the server keeps as one word. It splits others, as at a plus sign.
-ONE_KEY = r"(?ai)[a-z][a-z\d]*(?:[._-][a-z][a-z\d]*)*(?:\.\d+)?@(?:[a-z][a-z\d]*[.-])*[a-z]+\.[a-z]{2,}"
-
-
-class GinKeys:
-    """A GIN index keeps each word apart, often as a stem, and keeps it when its last row is gone."""
-
-    def __init__(self, texts: Mapping[int, str]) -> None:
-        self.texts, self.emptied = texts, False
-        self.words = Vocabulary({n: text for n, text in texts.items() if not re.fullmatch(ONE_KEY, text)})
-
-    def add(self, page: PgPage) -> None:
-        if not self.texts:
-            return
-        keys = re.findall(r"[^\W_]{2,}", page.data.decode("utf-8", "replace"))
-        self.words.add(
-            {part for key in keys for part in (key, key[:-1], key[:-2])}
-        )  # a row's number may follow
-        if page.data[-2:] == GIN_LEAF:
-            self.emptied |= any(page.data.startswith(b"\0\0", (at & 0x7FFF) + 4) for at in page.pointers)
-
-    def matches(self, has_words: bool) -> list[int]:
-        """Trigrams may add up to anything."""
-        return sorted(self.words.needles(fewest=1) if has_words else self.texts)
 
 
 # ==== formats/postgres/names ======================================================================
@@ -6708,6 +6910,9 @@ SHORTEST_PIECE = 16  # bytes; no value hides in fewer compressed ones
 CONVINCING = 300  # bytes that other data hardly ever yield when they are decoded by mistake
 PLAIN_PIECE = rb"[^\0-\x08\x0e-\x1f]*\Z"  # compressed bytes are full of control characters
 NO_SPECIAL_SPACE = PG_PAGE.to_bytes(2, "little")  # in a page's header: it is no index
+UNLISTED_RELATION = Relation()
+ONE_VALUE = Relation(kind="toast")  # stands for the relation of bytes that are a value, and not a row
+STEMS_LEFT = "a tsvector of {} has the stems of its words side by side; delete that row if it is live"
 PIECES_LEFT = "pieces of old rows are left that may be compressed, and cannot be decoded"
 
 
@@ -6717,10 +6922,14 @@ class ClusterReader:
     def __init__(self, sink: Sink, folder: str, names: dict[str, str], chunks: ChunkIndex) -> None:
         """`names` says how each path is shown."""
         self.sink, self.names, self.chunks, self.folder = sink, names, chunks, Place(folder or ".")
-        self.batches: dict[Place, bytearray] = defaultdict(bytearray)
+        self.batches: dict[tuple[Place, Relation | None], list[bytes]] = defaultdict(list)
+        self.waiting = 0  # bytes in the batches
+        self.stemmed: set[str | None] = {None}  # the tables that may have a tsvector
         self.damaged: set[str] = set()
 
-    def place(self, path: str, region: str = "", table: str | None = None) -> Place:
+    def place(self, path: str, region: str = "", relation: Relation = UNLISTED_RELATION) -> Place:
+        table = relation.table
+        self.stemmed.update([table] if relation.has_tsvector else [])
         role = SAMPLES if table in PG_STATISTICS else PG_ROLES.get(region, "") if table else ""
         return Place(self.names[path], region, table, store="postgres", root=self.folder.file, role=role)
 
@@ -6734,7 +6943,7 @@ class ClusterReader:
         """A `fork` is one of the maps beside a table or an index."""
         relation, paths = cluster.relations(database).get(node, Relation()), list(self.names)
         regions = (LIVE_ROW, DEAD_ROW, FREED_ROW, "" if fork else IN_INDEX)  # by a chunk's rank, and the rest
-        places = [[self.place(path, region, relation.table) for region in regions] for path in paths]
+        places = [[self.place(path, region, relation) for region in regions] for path in paths]
         keys = GinKeys(self.sink.sought.texts if relation.kind.endswith("gin") and not fork else {})
         with ExitStack() as stack:
             files = [stack.enter_context(open_file(path)) for path in paths]
@@ -6744,7 +6953,7 @@ class ClusterReader:
                     try:
                         page, source = PgPage(data), (node, origin, number)
                         if fork or page.special < PG_PAGE:
-                            self.add(places[origin][-1], data)
+                            self.add_page(places[origin][-1], data, Relation() if fork else relation)
                             keys.add(page)
                         else:
                             for rank, chunk in self.read_rows(page, relation, places[origin], cluster):
@@ -6776,7 +6985,7 @@ class ClusterReader:
         self, page: PgPage, relation: Relation, places: list[Place], cluster: PgCluster | None = None
     ) -> Iterator[tuple[int, ToastChunk]]:
         """Search a table's page, but yield its TOAST chunks, each with its rank."""
-        data, may_be_toast, rows = page.data, relation.kind in ("toast", ""), (list[bytes](), list[bytes]())
+        data, may_be_toast = page.data, relation.kind in ("toast", "")
         for start, end in page.rows():
             dead = cluster.is_dead(data, start) if cluster else False
             if may_be_toast and (chunk := toast_chunk(data, start + ROW_FIELDS)) and sum(chunk[2:]) == end:
@@ -6784,9 +6993,7 @@ class ClusterReader:
             elif relation.kind == "toast":
                 raise Unreadable("a row of a TOAST table is damaged")
             else:
-                rows[dead].append(data[start:end])
-        for place, found in zip(places, rows):
-            self.add(place, SEPARATOR.join(found))
+                self.add(places[dead], data[start:end], relation)
         if not PG_ZERO_PAGE.startswith(free := data[page.lower : page.upper]):
             self.add(places[2], free)
             yield from ((2, chunk) for chunk in page.freed_chunks() if may_be_toast)
@@ -6800,7 +7007,7 @@ class ClusterReader:
         @functools.lru_cache(256)
         def described(path: str, database: int, node: int) -> tuple[Relation, Place]:
             relation = cluster.relations(database).get(node, Relation()) if cluster else Relation()
-            return relation, self.place(path, IN_WAL, relation.table)
+            return relation, self.place(path, IN_WAL, relation)
 
         for path, record, magic in xlog_records(xlog_pages(self.names, self.damaged)):
             try:
@@ -6838,11 +7045,11 @@ class ClusterReader:
         if may_be_toast and image and image.is_of_rows and page[16:18] == NO_SPECIAL_SPACE:
             yield from ((page, chunk) for _, chunk in self.read_rows(PgPage(page), relation, [place] * 3))
         else:
-            self.add(place, page)
+            self.add_page(place, page, relation)
         if may_be_toast and (chunk := toast_chunk(data, 0)) and sum(chunk[2:]) == len(data):
             yield data, chunk
-        else:
-            self.add(place, data)
+        elif data:  # an insert has a table's row without the first fields of its header
+            self.add(place, bytes(ROW_FIELDS) + data if relation.kind == "heap" else data, relation)
 
     def unpacked(self, image: XlogImage) -> bytes:
         data = image.data
@@ -6859,41 +7066,70 @@ class ClusterReader:
         size, (text, end, whole) = pg_datum(data if has_start else b"")
         compressed = 0 < size < 16 * len(data) or len(text) - text.count(0) > CONVINCING
         self.sink.spend(len(text))
-        self.add(place, text)
+        self.add(place, text, ONE_VALUE if whole else None)
         if max(len(data), size * compressed) > LONGEST_DATUM:
             self.sink.gap(self.folder, PAST_LIMIT, f"PostgreSQL: a value is over {LONGEST_DATUM >> 20} MB")
         elif not (whole and end == len(data)):
-            self.add(place, data)
+            self.add(place, data, ONE_VALUE if has_start else None)
             if has_start or len(data) < SHORTEST_PIECE or compiled(PLAIN_PIECE).match(data):
                 return not compressed
             self.sink.search_raw(picked_up_midway(data), place)
             return False
         return True
 
-    def add(self, place: Place, data: bytes) -> None:
-        """Small pieces are searched together."""
+    def add_page(self, place: Place, data: bytes, relation: Relation) -> None:
+        """An index's page, or an image in the log. One that is not all rows is searched as it is."""
+        with suppress(Unreadable):
+            if relation.columns and (rows := (page := PgPage(data)).rows()):
+                for start, end in rows:
+                    self.add(place, data[start:end], relation)
+                data = data[page.lower : page.upper]
+        self.add(place, data)
+
+    def add(self, place: Place, data: bytes, relation: Relation | None = None) -> None:
+        """Small pieces are searched together. With a `relation`, the piece may be one of its rows."""
         if data:
-            batch = self.batches[place]
-            batch += data + SEPARATOR
-            if len(batch) > CHUNK or len(self.batches) > 64:
+            can_parse = relation is ONE_VALUE or (relation and relation.columns)
+            self.batches[place, relation if can_parse else None].append(data)
+            self.waiting += len(data)
+            if self.waiting > 2 * CHUNK:
                 self.flush()
 
     def flush(self) -> None:
-        def pieces(data: bytes) -> Iterator[bytes]:
-            for piece in self.sink.metered(with_datums_unpacked(data)):
-                yield from (piece, SEPARATOR)
-                if self.sink.sought.vectors and len(numbers := array.array("d", jsonb_numerics(piece))) > 3:
-                    yield numbers.tobytes()
-
+        self.waiting = 0
         while self.batches:
-            place, batch = self.batches.popitem()
-            self.sink.search_and_open(pieces(bytes(batch)), place)
+            (place, relation), batch = self.batches.popitem()
+            raw = SEPARATOR.join(self.pieces(SEPARATOR.join(batch)))
+            if relation:
+                self.sink.records((self.fields(data, relation) for data in batch), place, raw)
+            else:
+                self.sink.search_and_open([raw], place)
+            for needle in set(self.phrases.needles_in(raw)) if place.table in self.stemmed else ():
+                self.doubt(STEMS_LEFT.format(place.table or "a table"), needle)
+
+    @functools.cached_property
+    def phrases(self) -> StemmedPhrases:
+        return StemmedPhrases(self.sink.sought.texts)
+
+    def pieces(self, data: bytes) -> Iterator[bytes]:
+        for piece in self.sink.metered(with_datums_unpacked(data)):
+            yield from (piece, carved_text(piece))
+            if self.sink.sought.vectors and len(numbers := array.array("d", carved_numerics(piece))) > 3:
+                yield numbers.tobytes()
+
+    def fields(self, data: bytes, relation: Relation) -> Fields:
+        with suppress(Unreadable):
+            if relation is not ONE_VALUE:
+                return row_fields(data, relation.columns, relation.kind == "btree")
+            if (value := parsed_value(data)) is not data:
+                return [("", value)]
+        return [("", piece) for piece in self.pieces(data)]
 
 
 # ==== formats/qdrant/files ========================================================================
-# Qdrant's segments and write-ahead log.
+# Qdrant's segments.
 #
-# The layouts are those of lib/blobstore, lib/segment and lib/wal in https://github.com/qdrant/qdrant.
+# The layouts are those of lib/blobstore and lib/segment in https://github.com/qdrant/qdrant.
 # Payloads, and the indexes of a segment that takes writes, are kept in a "Gridstore": pages of
 # blocks, and a tracker that points at each live value. A delete clears the pointer and no byte.
 
@@ -6904,9 +7140,6 @@ PAYLOAD_START = re.compile(rb'...[\0\1](?:[\x20-\xef]|[\xf0-\xff]\xff*[^\xff])\{
 WRITTEN_BYTES = re.compile(rb"[^\0]+(?:\0{1,7}[^\0]+){0,4096}")  # LZ4 has no long run of zeros
 # In a segment that takes writes: a number or a UUID gets a slot (1, 2), or is deleted (3, 4).
 ID_CHANGE = re.compile(rb"\x01.{12}|\x02.{20}|(\x03.{8}|\x04.{16})", re.S)
-LOGGED_CHANGE = re.compile(rb".{2,3}(?:delete|clear|set|overwrite|update|sync)_(?!index)", re.S)
-LOGGED_POINT = re.compile(rb"\xa3bid(.{1,38}?)fvector", re.S)
-REMEMBERED_IDS = 500_000
 
 
 def written_part(file: IO[bytes]) -> bytes:
@@ -6926,9 +7159,9 @@ def live_spans(page: Path) -> dict[int, int]:
     if not page.stem.startswith("page_"):
         raise Unreadable("it has a layout that is not known", OPAQUE)
     number = int(page.stem.removeprefix("page_"))
-    with open_file(str(page.with_name("tracker.dat"))) as tracker:
+    with open_file(page.with_name("tracker.dat")) as tracker:
         end = 4 + unpack("<I", tracker.read(4))[0] * GRID_POINTER.size
-        if end > tracker.seek(0, 2) or not size == page.stat().st_size <= GRID_PAGE:
+        if end > tracker.seek(0, 2) or not size == file_size(page) <= GRID_PAGE:
             raise Unreadable("it is damaged or cut off")
         for piece in pieces_of(tracker, 4, end):
             for used, first_page, block, length in GRID_POINTER.iter_unpack(piece):
@@ -7001,33 +7234,8 @@ def payload_tails(data: bytes) -> Iterator[tuple[None, bytes]]:
             yield None, block.text
 
 
-def qdrant_log_entries(file: IO[bytes]) -> Iterator[bytes]:
-    """Each entry is a length, an operation in CBOR, and a checksum that ends on a multiple of 8."""
-    if read_at(file, 0, 4) != b"wal\0":
-        raise Unreadable("it has a layout that is not known", OPAQUE)
-    at, size = 8, file.seek(0, 2)
-    while length := int.from_bytes(read_at(file, at, 8), "little"):
-        start, at = at + 8, at + 8 + (length + 4 + 7) // 8 * 8
-        if at > size:
-            raise Unreadable("it is damaged or cut off")
-        for offset in range(0, length, GRID_MARGIN):  # a whole import may be one operation
-            yield read_at(file, start + offset, min(length - offset, GRID_MARGIN))
-
-
-def logged_changes(logs: Iterable[Path]) -> int:
-    """The operations that remove or replace something. What they did it to may be earlier in the log."""
-    changes, seen = 0, set[bytes]()
-    for path in logs:
-        with open_file(path) as file:
-            for entry in qdrant_log_entries(file):
-                points = LOGGED_POINT.findall(entry)
-                changes += bool(LOGGED_CHANGE.match(entry)) or len(set(points) - seen) < len(points)
-                seen.update(points if len(seen) < REMEMBERED_IDS else ())
-    return changes
-
-
 def point_slots(segment: Path) -> int:
-    return sum(path.stat().st_size // 8 for path in segment.glob("*id_tracker.versions"))
+    return sum(file_size(path) // 8 for path in segment.rglob("*id_tracker.versions"))
 
 
 def flagged_slots(segment: Path, name: str, header: int = 0) -> Iterator[int]:
@@ -7039,7 +7247,7 @@ def deleted_points(segment: Path) -> int:
     """The slots of a segment whose point was deleted, or was changed and so moved to another."""
     if (segment / "id_tracker.deleted").exists():
         return sum(1 for _ in flagged_slots(segment, "id_tracker.deleted"))
-    logs = segment.glob("mutable_id_tracker.mappings")  # the first write makes it
+    logs = segment.rglob("mutable_id_tracker.mappings")  # the first write makes it
     return sum(bool(change[1]) for log in logs for change in ID_CHANGE.finditer(file_bytes(log)))
 
 
@@ -7064,6 +7272,84 @@ def deleted_vectors(segment: Path) -> Iterator[bool]:
                 yield vector != vector[:width] * config["size"]
 
 
+# ==== formats/qdrant/log ==========================================================================
+# Qdrant's write-ahead log, after lib/wal and lib/shard/src/operations in its source.
+
+CBOR_ARGUMENTS = {24: ">B", 25: ">H", 26: ">I", 27: ">Q"}  # by the low five bits of an item's first byte
+CBOR_FLOATS = {0xF9: ">e", 0xFA: ">f", 0xFB: ">d"}
+CBOR_HALF = re.compile(rb"(?:\xfa.{4})+|\xf9(..)", re.S)
+CBOR_UNTIL_BREAK, CBOR_BREAK, DEEPEST_CBOR = 31, b"\xff", 200
+ONLY_ADDING = {"upsert_points", "create_index", "delete_index", "create_vector_name", "clock_tag"}
+REMEMBERED_IDS = 500_000
+
+
+def widened(floats: re.Match[bytes]) -> bytes:
+    """CBOR stores a float in 16 bits where that loses nothing, even amid others."""
+    return b"\xfa" + struct.pack(">f", *struct.unpack(">e", floats[1])) if floats[1] else floats[0]
+
+
+def cbor_item(data: bytes, at: int, depth: int = 0) -> tuple[Any, int]:
+    """An item, and where it ends. A vector stays in bytes, and a UUID becomes text."""
+    (first,), at = unpack("B", data, at), at + 1
+    major, size = divmod(first, 32)
+    if size not in (*range(24), CBOR_UNTIL_BREAK):
+        code = CBOR_FLOATS.get(first) or known(CBOR_ARGUMENTS, size)
+        (size,), at = unpack(code, data, at), at + struct.calcsize(code)
+    if major in (0, 1, 7):
+        return -1 - size if major == 1 else size, at  # true, false and null come as small numbers
+    is_open = first & 31 == CBOR_UNTIL_BREAK and major in (4, 5)
+    if depth > DEEPEST_CBOR or major == 6 or (size > len(data) - at and not is_open):
+        raise Unreadable
+    if major in (2, 3):
+        value = data[at : at + size]
+        return value.decode("utf-8", "replace") if major == 3 else uuid_text(value), at + size
+    may_be_vector = major == 4 and not is_open and data.startswith((b"\xf9", b"\xfa"), at)
+    if may_be_vector and (floats := compiled(rb"(?:\xfa.{4}|\xf9..){%d}" % size).match(data, at)):
+        return CBOR_HALF.sub(widened, floats[0]), floats.end()
+    items = list[Any]()
+    while not data.startswith(CBOR_BREAK, at) if is_open else len(items) < size * (major - 3):
+        item, at = cbor_item(data, at, depth + 1)
+        items.append(item)
+    return items if major == 4 else dict(zip(map(str, items[::2]), items[1::2])), at + is_open
+
+
+def logged_operations(file: IO[bytes]) -> Iterator[Any]:
+    """Each entry is a length, an operation in CBOR, and a checksum that ends on a multiple of 8.
+
+    The file is left behind the last entry that was read.
+    """
+    size = file.seek(0, 2)
+    if read_at(file, 0, 8)[:4] != b"wal\0":
+        raise Unreadable("it has a layout that is not known", OPAQUE)
+    while length := int.from_bytes(file.read(8), "little"):
+        if length > size - file.tell():
+            raise Unreadable
+        operation, end = cbor_item(file.read((length + 4 + 7) // 8 * 8), 0)
+        if end != length:
+            raise Unreadable
+        yield operation
+
+
+def upserted_ids(operation: Any) -> list[str]:
+    """Points come as a list, or as a batch with a list for each of their parts."""
+    upsert = expect(operation.get("upsert_points", {}), dict)
+    ids = member_of(upsert["batch"], "ids", list) if "batch" in upsert else []
+    points = expect(upsert.get("points") or [], list)
+    return list(map(str, [*ids, *(expect(point, dict).get("id") for point in points)]))
+
+
+def logged_changes(logs: Iterable[Path]) -> int:
+    """The operations that remove or replace something. What they did it to may be earlier in the log."""
+    changes, seen = 0, set[str]()
+    for path in logs:
+        with open_file(path) as file:
+            for operation in logged_operations(file):
+                ids = upserted_ids(expect(operation, dict))
+                changes += not ONLY_ADDING.issuperset(operation) or len(set(ids) - seen) < len(ids)
+                seen.update(ids if len(seen) < REMEMBERED_IDS else ())
+    return changes
+
+
 # ==== formats/qdrant/reader =======================================================================
 # Search a Qdrant shard: its payloads, indexes and log, and what its configuration says may be hidden.
 
@@ -7071,7 +7357,6 @@ QDRANT_INDEX = r"payload_index/[^/]+/(?:(?:log_)?page_\d+\.dat|vocab\.dat|point_
 QDRANT_SCRAPS = "parts of deleted records cannot be decoded; rebuild the shard, and scan it again"
 QDRANT_STALE = "an index may keep words or numbers of deleted records; rebuild the shard, and scan it again"
 NUMERIC_VALUE = re.compile(r"[\W\da-fA-FTZ]+")  # a number, date or UUID, which an index keeps in binary
-CBOR_FLOATS = re.compile(rb"(?:\xfa.{4})+|\xf9(..)", re.S)
 CBOR_WORD = re.compile(b"|".join([b"\\x%x(.{%d})" % (0x60 + n, n) for n in range(1, 24)]), re.S)
 
 
@@ -7086,12 +7371,16 @@ def hide_in_shard(sink: Sink, place: Place, reason: str, needles: Iterable[int |
         sink.gap(shard_of(place), OPAQUE, f"Qdrant: {reason}", needle=needle)
 
 
+def path_of(source: Source) -> Path | None:
+    return Path(source.path) if isinstance(source.path, str) else source.path
+
+
 def read_qdrant_payloads(sink: Sink, source: Source, place: Place) -> bool:
     """A payload needs no other file to be decoded. Only the tracker beside it says whether it is live."""
     named, full = re.search(r"page_\d+\.dat$", source.name), source.file.seek(0, 2) == GRID_PAGE
     if not (named or full):  # other data may start as a payload does
         return False
-    page, live, regions = Path(source.path) if source.path and named else None, dict[int, int](), ("", "")
+    page, live, regions = path_of(source) if named else None, dict[int, int](), ("", "")
     with sink.guard(shard_of(place), "Qdrant"):
         if page:
             live, regions = live_spans(page), (FREED_PAYLOAD, LIVE_PAYLOAD)
@@ -7117,9 +7406,8 @@ def read_qdrant_index(sink: Sink, source: Source, place: Place) -> None:
     if of_words and name != "vocab.dat":  # in their order only if it matches phrases
         words = (b"".join(word.groups(b"")) + b" " for word in CBOR_WORD.finditer(written_part(source.file)))
         sink.search_raw(words, place._replace(region=INDEX, table=folder.partition("-")[2], kind="index"))
-    if source.path and "/payload_index/" in place.file:  # or its payloads are not among what is scanned
+    if (path := path_of(source)) and "/payload_index/" in place.file:  # or its payloads are not scanned
         with sink.guard(shard_of(place), "Qdrant"):
-            path = Path(source.path)
             stale = has_leftovers(path) if "page" in name else deleted_points(path.parents[2]) > 0
             stale |= not (path.parents[2] / "payload_storage/page_0.dat").exists()
     hidden = [n for n, text in sink.sought.texts.items() if of_words or NUMERIC_VALUE.fullmatch(text)]
@@ -7127,15 +7415,12 @@ def read_qdrant_index(sink: Sink, source: Source, place: Place) -> None:
 
 
 def read_qdrant_log(sink: Sink, source: Source, place: Place) -> bool:
-    """CBOR has text as it is. It stores a float in 16 bits where that loses nothing, even amid others."""
-
-    def widened(floats: re.Match[bytes]) -> bytes:
-        return b"\xfa" + struct.pack(">f", *struct.unpack(">e", floats[1])) if floats[1] else floats[0]
-
-    sink.search_raw(pieces_of(source.file, skip_holes=True), place)
+    """What follows its last entry is searched as plain bytes, and all of it if it is damaged."""
+    parsed = 0
     with sink.guard(shard_of(place), "Qdrant"):
-        entries = qdrant_log_entries(source.file)
-        sink.search_raw((CBOR_FLOATS.sub(widened, e) for e in entries if sink.sought.vectors), place)
+        sink.records(([("", operation)] for operation in logged_operations(source.file)), place)
+        parsed = source.file.tell()
+    sink.search_raw(pieces_of(source.file, parsed, skip_holes=True), place)
     return True
 
 
@@ -7153,35 +7438,118 @@ def read_qdrant_segment(sink: Sink, source: Source, place: Place) -> bool:
     return True
 
 
+# ==== formats/qdrant/snapshot =====================================================================
+# A Qdrant snapshot is a tar of tars with sparse files. It is read in place, as the folder it would make.
+
+# The first member of the snapshot of a collection, of a shard, of a segment, or of a whole server.
+SNAPSHOT_START = rb"(?:(?:\d+/)?segments/[\da-f-]{36}[./]|snapshot/files/|[^\0/]+-\d\d\.snapshot\0)"
+TAR_START = rb"(?=.{257}ustar)"
+SPARSE_DISCOUNT = 64  # nearly all of a member may be holes, which cost little to read
+
+
+class QdrantTar:
+    """Its members by name. A "!" leads into a tar that it holds."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.members: list[tuple[str, Any, Any]] = []  # (name, its archive, its header)
+        self.ends: list[tuple[IO[bytes], int]] = []  # where the members of each archive stop
+        self.add(file, "")
+
+    def add(self, file: IO[bytes], prefix: str) -> None:
+        import tarfile
+
+        if prefix.count("!") > MAX_DEPTH:
+            raise Unreadable
+        file.seek(0)
+        with library_errors(tarfile.TarError, ValueError):
+            archive: Any = tarfile.TarFile(fileobj=file)
+            headers = archive.getmembers()
+        self.ends.append((file, archive.offset))
+        for header in headers:
+            name = prefix + header.name.removeprefix("./")
+            if header.sparse:  # with its unused entries, tarfile gives zeros for data after a seek backwards
+                header.sparse = [(offset, size) for offset, size in header.sparse if size]
+            is_nested = header.isfile() and name.endswith((".tar", ".snapshot"))
+            if is_nested and read_at(member := archive.extractfile(header), 257, 5) == b"ustar":
+                self.add(member, f"{name}!")
+            else:
+                self.members.append((name, archive, header))
+
+    def folder(self) -> Path:
+        """With as much of a `Path` as the readers of a shard use."""
+        members = {unpacked_name(name): (tar, info) for name, tar, info in self.members if info.isfile()}
+
+        class PathInTar(PurePosixPath):
+            def exists(self) -> bool:
+                return any(f"{name}/".startswith(f"{self}/") for name in members)
+
+            def rglob(self, pattern: str) -> Iterator[PathInTar]:
+                paths = map(PathInTar, members)
+                return (path for path in paths if path.is_relative_to(self) and path.match(pattern))
+
+            def open(self, mode: str) -> Any:
+                if str(self) not in members:
+                    raise Unreadable(f"its file {self.name} is missing")
+                archive, header = members[str(self)]
+                return archive.extractfile(header)
+
+        return cast(Path, PathInTar())
+
+
+def unpacked_name(name: str) -> str:
+    return str(PurePosixPath(name.replace("!", "/").lstrip("/")))
+
+
+def read_qdrant_snapshot(sink: Sink, source: Source, place: Place) -> bool:
+    tar, place = QdrantTar(source.file), deeper(place)._replace(store="qdrant-snapshot")
+    folder = tar.folder()
+    for name, archive, header in tar.members:
+        sink.spend(header.size // SPARSE_DISCOUNT)
+        member = sink.member(place, name.encode("utf-8", "surrogateescape"))
+        sink.search(header.linkname.encode("utf-8", "surrogateescape"), member)
+        if header.isfile():
+            sink.read(archive.extractfile(header), member, member.file, folder / unpacked_name(name))
+    for file, end in tar.ends:  # damage, or whatever was appended
+        sink.search_and_open(pieces_of(file, end), place)
+    return True
+
+
 # ==== formats/rdb =================================================================================
-# Redis snapshots, which are also the base of its log.
+# The snapshots of Redis and Valkey, and their logs of commands. Up to Redis 6, one file may have both.
 #
 # https://github.com/redis/redis/blob/unstable/src/rdb.h
 
-# The layout of what follows each type byte: s is a string, p one that packs several entries, i a set
-# of integers, n a number and m a module's data. An int is so many bytes; a list is a count and items.
+# The layout of what follows each type byte: s is a string, l a listpack, p a ziplist, i a set of integers,
+# n a number, a an array and m a module's data; f, d and q are as in `struct`. An int is so many bytes that
+# hold no value, and a list is a count and its items.
 RDB_GROUP = (*"snnn", [16, 8, "n"], ["s", 16, [16]])
 RDB_PRODUCERS = (*"nn", ["s", [*"snn"]], *"nn")
 RDB_VALUES: dict[int, Sequence[Any]] = {
-    0: "s", 1: (["s"],), 2: (["s"],), 3: ([*"ss"],), 4: ([*"ss"],), 5: (["s", 8],), 7: "m", 9: "p", 10: "p",
-    11: "i", 12: "p", 13: "p", 14: (["p"],), 16: "p", 17: "p", 18: ([*"np"],), 20: "p",
-    24: (8, [*"nss"]), 25: (8, "p"),
-    15: ([*"sp"], *"nnn", [*"snn", [16, 8, "n"], ["s", 8, [16]]]),  # streams
-    19: ([*"sp"], *"n" * 8, [*"snnn", [16, 8, "n"], ["s", 8, [16]]]),
-    21: ([*"sp"], *"n" * 8, [*RDB_GROUP]),
-    26: ([*"sp"], *"n" * 8, [*RDB_GROUP], *RDB_PRODUCERS),
-    27: ([*"sp"], *"n" * 8, [*RDB_GROUP, [16]], *RDB_PRODUCERS),
+    0: "s", 1: (["s"],), 2: (["s"],), 3: ([*"ss"],), 4: ([*"ss"],), 5: ([*"sd"],), 7: "m", 9: "p", 10: "p",
+    11: "i", 12: "p", 13: "p", 14: (["p"],), 16: "l", 17: "l", 18: ([*"nl"],), 20: "l", 28: "a",
+    22: ([*"ss", 8],), 24: (8, [*"nss"]), 25: (8, "l"),  # hashes whose fields expire; the first is Valkey's
+    15: ([*"sl"], *"nnn", [*"snn", [16, 8, "n"], ["s", 8, [16]]]),  # streams
+    19: ([*"sl"], *"n" * 8, [*"snnn", [16, 8, "n"], ["s", 8, [16]]]),
+    21: ([*"sl"], *"n" * 8, [*RDB_GROUP]),
+    26: ([*"sl"], *"n" * 8, [*RDB_GROUP], *RDB_PRODUCERS),
+    27: ([*"sl"], *"n" * 8, [*RDB_GROUP, [16]], *RDB_PRODUCERS),
 }  # fmt: skip
 RDB_RECORDS: dict[int, Sequence[Any]] = {
     **{type: ("s", *layout) for type, layout in RDB_VALUES.items()},  # a key, and its value
     244: "nnn", 245: "s", 247: "nM", 248: "n", 249: (1,), 250: "ss", 251: "nn", 252: (8,), 253: (4,),
     254: "n",
 }  # fmt: skip
-MODULE_FIELDS: dict[int, Sequence[Any]] = {1: "n", 2: "n", 3: (4,), 4: (8,), 5: "s"}
+MODULE_FIELDS = {1: "n", 2: "n", 3: "f", 4: "d", 5: "s"}
+ARRAY_ITEMS = {0: "s", 1: "q", 2: "d", 3: "s"}
+LISTPACK_INTEGERS = {0xF1: 2, 0xF2: 3, 0xF3: 4, 0xF4: 8}  # their widths
+FIELDS_AT_ONCE = 1000
 JSON_MODULE = 0x45E25238DF912C00 >> 10  # "ReJSON-RL", which saves plain text
 RDB_END, LZF_STRING = b"\xff", 0xC3
-# An integer of six digits or more in a listpack or ziplist. A chance match only adds a number to search.
-PACKED_INTEGER = re.compile(b"[\xd0\xe0\xf0-\xf4](?=(?<=[\xf0\xf2])(...)|(?<=[\xd0\xf3])(....)|(.{8}))", re.S)
+# An integer of six digits or more in a ziplist. A chance match only adds a number to search.
+PACKED_INTEGER = re.compile(b"[\xd0\xe0\xf0](?=(?<=\xf0)(...)|(?<=\xd0)(....)|(.{8}))", re.S)
+LOG_COMMAND = re.compile(rb"(?:#TS:\d+\r\n)?\*(\d{1,10})\r\n")  # how many words follow
+LOG_WORD = re.compile(rb"\$(\d{1,8})\r\n")
+REDIS_START = rb"REDIS0[0-9]{3}|VALKEY[0-9]{3}|(?:#TS:\d+\r\n)?\*\d+\r\n\$\d+\r\n(?i:SELECT|MULTI)\r\n"
 
 
 def lzf(data: bytes, size: int) -> bytes:
@@ -7205,42 +7573,82 @@ def lzf(data: bytes, size: int) -> bytes:
     return bytes(out)
 
 
+def listpack_entries(data: bytes) -> Iterator[bytes]:
+    """Each is a header and its contents, and then their length in digits of seven bits."""
+    at = 6
+    while (first := unpack("B", data, at)[0]) != RDB_END[0]:
+        if first in LISTPACK_INTEGERS:
+            size = 1 + LISTPACK_INTEGERS[first]
+            yield b"%d" % int.from_bytes(data[at + 1 : at + size], "little", signed=True)
+        elif first < 0x80 or 0xC0 <= first < 0xE0:  # a number of four digits at most
+            size = 1 if first < 0x80 else 2
+            yield b"%d" % (big_endian(data, at, size) & 0x1FFF)
+        else:
+            header, mask = (1, 0x3F) if first < 0xC0 else (2, 0xFFF) if first < 0xF0 else (5, 0)
+            size = header + (big_endian(data, at, header) & mask if mask else unpack("<I", data, at + 1)[0])
+            yield data[at + header : at + size]
+        at += size + 1 + bisect.bisect([128, 16383, 2097151, 268435455], size)
+    if at + 1 != len(data):
+        raise Unreadable
+
+
+def unpacked_string(kind: str, data: bytes) -> Iterator[bytes]:
+    """A long item of a list stands alone where a listpack would."""
+    if kind == "l" and data.endswith(RDB_END) and int.from_bytes(data[:4], "little") == len(data):
+        yield from listpack_entries(data)
+    elif kind == "i":
+        (width,) = unpack("<I", data)
+        code = known({2: "h", 4: "i", 8: "q"}, width)
+        yield from (b"%d" % number for number in unpack(f"<{len(data[8:]) // width}{code}", data, 8))
+    else:
+        yield data
+        for groups in PACKED_INTEGER.findall(data) if kind == "p" else ():
+            yield b"%d" % int.from_bytes(b"".join(groups), "little")
+
+
 class Snapshot:
     """Walks a snapshot, and yields all that it holds, uncompressed."""
 
-    def __init__(self, sink: Sink, stream: Stream, place: Place) -> None:
-        self.sink, self.stream, self.place = sink, stream, place
+    def __init__(self, stream: Stream) -> None:
+        self.stream, self.has_modules = stream, False
 
-    def contents(self) -> Iterator[bytes]:
-        with self.sink.guard(self.place, "Redis"):
+    def entries(self) -> Iterator[Iterator[Any]]:
+        """For each key, its name and then its contents, which have to be taken before the next key."""
+        if self.stream.peek(1).isalpha():  # a log may start without one
             self.stream.read(len("REDIS0011"))
             while (type := self.stream.exactly(1)) != RDB_END:
-                yield from self.fields(known(RDB_RECORDS, type[0]))
+                yield self.fields(known(RDB_RECORDS, type[0]))
+            self.stream.read(8)  # a checksum
 
-    def fields(self, layout: Sequence[Any]) -> Iterator[bytes]:
+    def fields(self, layout: Sequence[Any]) -> Iterator[Any]:
         for field in layout:
             if isinstance(field, list):
                 for _ in range(self.number()):
                     yield from self.fields(field)
             elif isinstance(field, int):
-                yield b"\0" + self.stream.exactly(field)  # a module may save a vector number by number
+                self.stream.exactly(field)
             elif field == "n":
                 self.number()
+            elif field in "fd":
+                yield from unpack(f"<{field}", self.stream.exactly(4 if field == "f" else 8))
+            elif field == "q":
+                yield b"%d" % unpack("<q", self.stream.exactly(8))[0]
             elif field in "mM":
-                if field == "m" and self.number() >> 10 != JSON_MODULE:
-                    self.sink.gap(self.place, OPAQUE, "Redis: a module may encode its values in any way")
+                self.has_modules |= field == "m" and self.number() >> 10 != JSON_MODULE
                 while opcode := self.number():
                     yield from self.fields(known(MODULE_FIELDS, opcode))
+            elif field == "a":
+                yield from self.array()
             else:
-                yield SEPARATOR + (data := self.string()) + SEPARATOR
-                if field == "p":
-                    numbers = [b"".join(groups) for groups in PACKED_INTEGER.findall(data)]
-                    yield SEPARATOR.join(b"%d" % int.from_bytes(raw, "little") for raw in numbers)
-                elif field == "i":
-                    (width,) = unpack("<I", data)
-                    code = known({2: "h", 4: "i", 8: "q"}, width)
-                    integers = unpack(f"<{len(data[8:]) // width}{code}", data, 8)
-                    yield SEPARATOR.join(b"%d" % number for number in integers)
+                yield from unpacked_string(field, self.string())
+
+    def array(self) -> Iterator[Any]:
+        count = self.number()
+        if self.number():  # it remembers where the last insert was
+            self.number()
+        for _ in range(count):
+            self.number()  # the item's index
+            yield from self.fields(known(ARRAY_ITEMS, self.number()))
 
     def number(self) -> int:
         first = self.stream.exactly(1)[0]
@@ -7263,9 +7671,39 @@ class Snapshot:
         return b"%d" % int.from_bytes(self.stream.exactly(width), "little", signed=True)
 
 
-def read_snapshot(sink: Sink, stream: Stream, place: Place) -> None:
-    """What follows its end, or its damage, is searched as plain bytes. So are the commands of a log."""
-    sink.search_and_open(sink.metered(Snapshot(sink, stream, place).contents()), deeper(place))
+def log_commands(stream: Stream) -> Iterator[list[Any]]:
+    """Up to the first bytes that are not one. A command that is cut off comes as far as it goes."""
+    while start := LOG_COMMAND.match(stream.peek(48)):
+        stream.skip(start.end())
+        words: list[bytes] = []
+        while len(words) < int(start[1]) and (word := LOG_WORD.match(stream.peek(12))):
+            stream.skip(word.end())
+            words.append(stream.read(int(word[1]) + 2).removesuffix(b"\r\n"))
+        if words:
+            yield words
+
+
+def redis_records(snapshot: Snapshot) -> Iterator[Fields]:
+    """A key with its contents is a record, and so is a command."""
+    for entry in snapshot.entries():
+        while fields := list(itertools.islice(entry, FIELDS_AT_ONCE)):
+            yield in_sequence(fields)
+    for words in log_commands(snapshot.stream):
+        if words[0].upper().startswith(b"RESTORE") and len(words) > 3:
+            dump = Snapshot(Stream([words.pop(3)]))
+            words += dump.fields(known(RDB_VALUES, dump.stream.exactly(1)[0]))
+            snapshot.has_modules |= dump.has_modules
+        elif b"VALUES" in map(bytes.upper, words[2:5]):  # a vector, given number by number
+            words.append(b" ".join(words))
+        yield in_sequence(words)
+
+
+def read_redis(sink: Sink, stream: Stream, place: Place) -> None:
+    """What follows its end, or its damage, is searched as plain bytes."""
+    snapshot = Snapshot(stream)
+    sink.records(redis_records(snapshot), deeper(place))
+    if snapshot.has_modules:
+        sink.gap(place, OPAQUE, "Redis: a module may encode its values in any way")
 
 
 # ==== formats/sqlite/rows =========================================================================
@@ -8166,8 +8604,10 @@ FORMATS = (
     Format("Qdrant", PAYLOAD_START.pattern, open=read_qdrant_payloads, whole=True),
     Format("Qdrant", path=QDRANT_INDEX, open=read_qdrant_index, whole=True),
     Format("Qdrant", path=r"wal/(?:open|closed)-[\d-]+", open=read_qdrant_log, whole=True),
-    Format("Qdrant", path=r"(?:[\da-f-]{36}|snapshot/files)/segment\.json", open=read_qdrant_segment,
-           whole=True),
+    Format("Qdrant", path=r"(?:[\da-f-]{36}(?:/files)?|snapshot/files)/segment\.json",
+           open=read_qdrant_segment, whole=True),
+    Format("Qdrant", TAR_START + SNAPSHOT_START, open=read_qdrant_snapshot, whole=True),
+    Format("Qdrant", TAR_START, path=r"[^/]*\.snapshot", open=read_qdrant_snapshot, whole=True),
     Format("Qdrant", anywhere={b'"payload_storage_type":{': b'"type":"'}, help="scan its shard as a folder"),
     # Lance has its signature at the end, so a stream or a cut-off file goes by its name.
     Format("Lance", anywhere={b"\0LANC": b"(?<=(?:\0\0\3|\2\0[\0-\t])\0LANC)"}, open=read_lance, whole=True,
@@ -8207,7 +8647,7 @@ FORMATS = (
            help="it keeps deleted rows until it is copied to a new file, with COPY FROM DATABASE"),
     Format("Kuzu", b"KUZU.\0|LBUG.\0", open=read_kuzu, whole=True),
     Format("Kuzu", anywhere=dict.fromkeys([b"KUZU", b"LBUG"], b"(?<=.{5})[^\0]\0{7}"), help=UNPACK),
-    Format("Redis", b"REDIS0[0-9]{3}|VALKEY[0-9]{3}", open=read_snapshot, covers=True,
+    Format("Redis", REDIS_START, open=read_redis, covers=True,
            anywhere=dict.fromkeys([b"REDIS0", b"VALKEY"], b"[0-9]{3}[\xfa\xfe]")),
     Format("a key that Redis restored", anywhere={b"\nRESTORE\r": rb"\n\$", b"\nrestore\r": rb"\n\$"},
            help="run BGREWRITEAOF"),
@@ -8869,8 +9309,7 @@ class Reader(Sink):
         else:
             self.read_plain(head, stream.take(), place, formats)
 
-    def read(self, file: IO[bytes], place: Place, name: str, path: str | None = None) -> None:
-        """Read bytes that can be had in any order."""
+    def read(self, file: IO[bytes], place: Place, name: str, path: str | Path | None = None) -> None:
         head, tail = ends_of(file, file.seek(0, 2))
         formats = formats_of(head, tail, name)
         if name and not any(format.path for format in formats) and is_small_ciphertext(head, name):
@@ -9127,6 +9566,24 @@ class LooseEnds(NamedTuple):
 
 class Missing(Exception):
     """An engine that a backend needs is not installed. The message says what to install."""
+
+
+def program_on_path(product: str, *names: str) -> str:
+    """A server's program, by the first of its names that is there."""
+    import shutil
+
+    if os.name == "posix" and (found := next(filter(None, map(shutil.which, names)), None)):
+        return found
+    raise Missing(f"install {product}, with {' or '.join(names)} on PATH")
+
+
+def program_output(*command: str | Path, **how: Any) -> str:
+    import subprocess
+
+    done = subprocess.run(command, capture_output=True, text=True, check=False, **how)
+    if done.returncode:
+        raise RuntimeError(f"{Path(command[0]).name}: {done.stderr.strip()}")
+    return str(done.stdout.strip())
 
 
 def switch(text: str) -> bool:
@@ -13502,15 +13959,6 @@ class PgVector(Backend):
     name, compaction = "pgvector", "VACUUM and CHECKPOINT"
     settings = {"dimensions": number_in(int, 8, 2000), "text_length": number_in(int, 0, 1_000_000)}
 
-    @staticmethod
-    def output(*command: str | Path, **how: Any) -> str:
-        import subprocess
-
-        done = subprocess.run(command, capture_output=True, text=True, check=False, **how)
-        if done.returncode:
-            raise RuntimeError(f"{Path(command[0]).name}: {done.stderr.strip()}")
-        return str(done.stdout.strip())
-
     @classmethod
     def installation(cls) -> tuple[Path, str]:
         """The first folder of PostgreSQL programs that has pgvector, and pgvector's version."""
@@ -13518,7 +13966,7 @@ class PgVector(Backend):
             beside = (folder / "initdb").resolve().with_name("pg_config")
             for config in (path for path in (beside, folder / "pg_config") if path.is_file()):
                 with suppress(OSError, RuntimeError, ValueError):  # a client-only installation
-                    programs, share = map(Path, cls.output(config, "--bindir", "--sharedir").splitlines())
+                    programs, share = map(Path, program_output(config, "--bindir", "--sharedir").splitlines())
                     version = re.search("'([0-9.]+)'", (share / "extension/vector.control").read_text())
                     if version and all((programs / name).exists() for name in ("initdb", "postgres", "psql")):
                         return programs, version[1]
@@ -13527,7 +13975,7 @@ class PgVector(Backend):
     @classmethod
     def version(cls) -> str:
         programs, version = cls.installation()
-        return f"{version}, PostgreSQL {cls.output(programs / 'postgres', '-V').split()[2]}"
+        return f"{version}, PostgreSQL {program_output(programs / 'postgres', '-V').split()[2]}"
 
     @classmethod
     def scratch_parent(cls) -> str | None:
@@ -13548,7 +13996,7 @@ class PgVector(Backend):
         account: dict[str, Any] = {"cwd": self.directory, **self.unprivileged()}
         if new := not (self.directory / "PG_VERSION").exists():
             flags = ("-U", "probe", "-A", "trust", "--no-sync", "--no-locale", "-E", "UTF8")
-            self.output(self.programs / "initdb", "-D", self.directory, *flags, **account)
+            program_output(self.programs / "initdb", "-D", self.directory, *flags, **account)
         settings = ("listen_addresses=", "autovacuum=off", "fsync=off", "shared_buffers=16MB")
         command = [str(self.programs / "postgres"), "-D", str(self.directory), "-k", str(self.socket)]
         self.server = subprocess.Popen(command + [f"--{s}" for s in settings], **account)
@@ -13575,7 +14023,7 @@ class PgVector(Backend):
 
     def sql(self, script: str) -> str:
         login = ("-h", self.socket, "-U", "probe", "-d", "postgres")
-        return self.output(self.programs / "psql", "-XqAt", "-vON_ERROR_STOP=1", *login, input=script)
+        return program_output(self.programs / "psql", "-XqAt", "-vON_ERROR_STOP=1", *login, input=script)
 
     def write(self, records: Sequence[Record]) -> None:
         for table, group in by_collection(records):
@@ -13681,7 +14129,7 @@ class PostgresStore(Store):
     def census(self) -> Iterator[Count]:
         cluster, counters = PgCluster(self.root), {"heap": old_rows_in, "toast": old_values_in}
         for database in (int(folder.name) for folder in self.root.glob("base/[0-9]*")):
-            for node, (table, kind, builtin, oid) in cluster.relations(database).items():
+            for node, (table, kind, builtin, oid, *_) in cluster.relations(database).items():
                 if kind in counters and not builtin and table not in PG_STATISTICS:
                     vectors = oid in cluster.tables_with_vectors(database)
                     for path in cluster.find(database, node):
@@ -13696,9 +14144,13 @@ class PostgresStore(Store):
 # ==== stores/qdrant/edge ==========================================================================
 # Qdrant's segment engine: a shard of Qdrant Edge, or of the server.
 
-class QdrantEdge(Backend):
-    name, package, module = "qdrant-edge", "qdrant-edge-py", "qdrant_edge"
-    filler, compaction = 1200, "optimize()"
+INDEXED_FIELDS = {"subject": "Keyword", "tags": "Keyword", "text": "Text"}  # in the aged scenario
+
+
+class QdrantEngine(Backend):
+    """What the probes of Edge and of the server share."""
+
+    filler = 1200
     settings = {
         "deleted_threshold": number_in(float, 0, 1),
         "vacuum_min_vector_number": number_in(int, 1, 1_000_000),
@@ -13706,13 +14158,29 @@ class QdrantEdge(Backend):
         "text_length": number_in(int, 0, 100_000),
     }
 
+    def optimizer_settings(self) -> dict[str, Any]:
+        """Takes the other options, which shape the records."""
+        options = dict(self.options)
+        self.dimensions = options.pop("dimensions", self.dimensions)
+        self.padding = "".join(f" note {n * n % 997}" for n in range(options.pop("text_length", 0) // 18))
+        return options
+
+    def payload(self, record: Record) -> dict[str, Any]:
+        return {
+            "text": f"{self.padding} {record.text}{self.padding}".lstrip(),
+            "subject": record.subject,
+            **record.metadata,
+        }
+
+
+class QdrantEdge(QdrantEngine):
+    name, package, module, compaction = "qdrant-edge", "qdrant-edge-py", "qdrant_edge", "optimize()"
+
     def open(self) -> None:
         import qdrant_edge as edge
 
         self.notes.append("this is Qdrant's segment engine, embedded, and not the server itself")
-        options, path = dict(self.options), self.directory / "shard"
-        self.edge, self.dimensions = edge, options.pop("dimensions", self.dimensions)
-        self.padding = "".join(f" note {n * n % 997}" for n in range(options.pop("text_length", 0) // 18))
+        self.edge, options, path = edge, self.optimizer_settings(), self.directory / "shard"
         vectors = edge.EdgeVectorParams(size=self.dimensions, distance=edge.Distance.Cosine)
         config = edge.EdgeConfig(vectors=vectors, optimizers=edge.EdgeOptimizersConfig(**options))
         start = edge.EdgeShard.load if path.exists() else edge.EdgeShard.create
@@ -13728,15 +14196,8 @@ class QdrantEdge(Backend):
 
     overwrite = write
 
-    def payload(self, record: Record) -> dict[str, Any]:
-        return {
-            "text": f"{self.padding} {record.text}{self.padding}".lstrip(),
-            "subject": record.subject,
-            **record.metadata,
-        }
-
     def mature(self) -> None:
-        for field, kind in (("subject", "Keyword"), ("tags", "Keyword"), ("text", "Text")):
+        for field, kind in INDEXED_FIELDS.items():
             index = self.edge.UpdateOperation.create_field_index(
                 field, getattr(self.edge.PayloadSchemaType, kind)
             )
@@ -13773,10 +14234,6 @@ SEGMENT_LISTINGS = {
     "chunk_0.mmap": "status.dat",
 }
 SERVER_FILES = ("shard_config.json", "replica_state.json", "newest_clocks.json")
-ON_A_SERVER = (
-    "copy the points to a new collection, and delete the old one and its snapshots. deleted_threshold=0.0001 "
-    "with vacuum_min_vector_number=100 rebuilds segments of 100 points or more, but leaves the WAL"
-)
 KEPT_SEGMENT = Cause(
     "qdrant.segment", "by design a segment is rebuilt from 1,000 points and 20% deleted", BY_CLEAN
 )
@@ -13813,10 +14270,25 @@ def plain_vectors(vectors: Any) -> Any:
     return (vectors.indices, vectors.values) if hasattr(vectors, "indices") else vectors
 
 
+def qdrant_counts(top: Path, logs: Iterable[Path]) -> Iterator[Count]:
+    """Of the segments under `top`, and of some folders that each hold one shard's WAL."""
+    changes = sum(logged_changes(log.rglob("[oc]*-*")) for log in logs)
+    yield Count("wal", "deletes and updates in the Qdrant WAL", changes, "qdrant.wal", with_vectors=True)
+    segments = [path.parent for path in top.rglob("segment.json")]
+    points = sum(map(deleted_points, segments))
+    yield Count("segments", "deleted Qdrant points", points, KEPT_SEGMENT.id, with_vectors=True)
+    vectors = sum(sum(deleted_vectors(segment)) for segment in segments)
+    yield Count("segments", "deleted Qdrant vectors", vectors, KEPT_SEGMENT.id, "vector")
+    pages = list(filter(has_leftovers, top.rglob("page_*.dat")))
+    yield Count("segments", "Qdrant pages with freed bytes", len(pages), KEPT_SEGMENT.id)
+    payloads = sum(freed_payloads(page) for page in pages if page.parent.name == "payload_storage")
+    yield Count("segments", "freed Qdrant payloads", payloads, KEPT_SEGMENT.id)
+
+
 class QdrantShard(Store):
     name, shows_live = "qdrant", False  # of a vector, or of an entry in the log, it cannot be told
     backends: ClassVar[tuple[type[Backend], ...]] = (QdrantEdge,)
-    landmarks = ("segments/*/segment.json",)
+    landmarks: ClassVar[tuple[str, ...]] = ("segments/*/segment.json",)
     causes = (
         Cause(
             "qdrant.wal",
@@ -13842,16 +14314,7 @@ class QdrantShard(Store):
         return [path.parent for path in self.root.glob(self.landmarks[0])]
 
     def census(self) -> Iterator[Count]:
-        changes = logged_changes(self.root.glob("wal/[oc]*-*"))
-        yield Count("wal", "deletes and updates in the Qdrant WAL", changes, "qdrant.wal", with_vectors=True)
-        points = sum(map(deleted_points, self.segments()))
-        yield Count("segments", "deleted Qdrant points", points, KEPT_SEGMENT.id, with_vectors=True)
-        vectors = sum(sum(deleted_vectors(segment)) for segment in self.segments())
-        yield Count("segments", "deleted Qdrant vectors", vectors, KEPT_SEGMENT.id, "vector")
-        pages = list(filter(has_leftovers, self.root.glob("segments/**/page_*.dat")))
-        yield Count("segments", "Qdrant pages with freed bytes", len(pages), KEPT_SEGMENT.id)
-        payloads = sum(freed_payloads(page) for page in pages if page.parent.name == "payload_storage")
-        yield Count("segments", "freed Qdrant payloads", payloads, KEPT_SEGMENT.id)
+        return qdrant_counts(self.root / "segments", [self.root / "wal"])
 
     def check_cleanable(self) -> None:
         check_library(QdrantEdge)
@@ -13902,10 +14365,174 @@ class QdrantShard(Store):
         require_same(before, self.survivors(job))
 
 
-class QdrantServerShard(QdrantShard):
-    """The same files. A server's log, clocks and replicas refer to them, so only it may rewrite them."""
+# ==== stores/qdrant/server ========================================================================
+# The Qdrant server. Its shards have the same files as those of Qdrant Edge.
 
-    name, backends = "qdrant-server", ()
+ON_A_SERVER = (
+    "copy the points to a new collection, delete the old one's snapshots and then itself, "
+    "and give the new one its name as an alias"
+)
+NEW_SNAPSHOT = "delete the snapshot, or let it expire; take a new one once the collection is clean"
+FLUSH_SECONDS = 1  # 5 by default. A server that is stopped does not flush
+COPY_REQUESTS = """GET /collections/OLD  # its settings and indexes
+PUT /collections/NEW
+PUT /collections/NEW/index  # for each index
+POST /collections/OLD/points/scroll  # with_vector, page by page
+PUT /collections/NEW/points
+DELETE /collections/OLD/snapshots/NAME  # for each snapshot
+DELETE /collections/OLD
+POST /collections/aliases  # create_alias OLD for NEW
+"""
+
+
+class QdrantServer(QdrantEngine):
+    """A throwaway server on loopback, behind a random key. It is never an existing one."""
+
+    name, compaction = "qdrant-server", "its optimizers"
+
+    @staticmethod
+    def program() -> str:
+        return program_on_path("Qdrant", "qdrant")
+
+    @classmethod
+    def version(cls) -> str:
+        return program_output(cls.program(), "--version").split()[-1]
+
+    def open(self) -> None:
+        import socket
+        import subprocess
+
+        self.optimizers = {**self.optimizer_settings(), "flush_interval_sec": FLUSH_SECONDS}
+        self.key = os.urandom(16).hex()
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = free.getsockname()[1]
+        # These overrule /etc/qdrant. A file of settings that it cannot load would be passed over, and it
+        # would then listen on all interfaces.
+        settings = {
+            "SERVICE__HOST": "127.0.0.1",
+            "SERVICE__HTTP_PORT": self.port,
+            "SERVICE__GRPC_PORT": 0,
+            "SERVICE__API_KEY": self.key,
+            "SERVICE__ENABLE_TLS": "false",
+            "CLUSTER__ENABLED": "false",
+            "STORAGE__SNAPSHOTS_CONFIG__SNAPSHOTS_STORAGE": "local",
+            **{f"STORAGE__{n.upper()}_PATH": self.directory / n for n in ("storage", "snapshots", "temp")},
+        }
+        variables = {**os.environ, **{f"QDRANT__{name}": str(value) for name, value in settings.items()}}
+        command = [self.program(), "--disable-telemetry"]
+        self.server = subprocess.Popen(command, cwd=self.directory.parent, env=variables)
+        while self.server.poll() is None:
+            with suppress(OSError):  # still starting
+                if self.request("GET", "", key="wrong")[0] == 200:
+                    raise RuntimeError("another server has taken its port")
+                return
+            time.sleep(0.05)
+        raise RuntimeError(f"the server exited with {self.server.returncode}")
+
+    def request(self, method: str, path: str, body: Any = None, key: str = "") -> tuple[int, bytes]:
+        from http.client import HTTPConnection
+
+        headers = {"api-key": key or self.key, "Content-Type": "application/json"}
+        with closing(HTTPConnection("127.0.0.1", self.port)) as link:
+            link.request(method, f"/collections{path}?wait=true", body and json.dumps(body), headers)
+            reply = link.getresponse()
+            return reply.status, reply.read()
+
+    def call(self, method: str, path: str, **body: Any) -> Any:
+        status, reply = self.request(method, path, body or None)
+        if status != 200:
+            raise RuntimeError(f"{method} {path}: {status} {reply[:200]!r}")
+        return json.loads(reply)["result"]
+
+    def collections(self) -> list[str]:
+        return [collection["name"] for collection in self.call("GET", "")["collections"]]
+
+    def write(self, records: Sequence[Record]) -> None:
+        for name, group in by_collection(records):
+            if name not in self.collections():
+                vectors = {"size": self.dimensions, "distance": "Cosine"}
+                self.call("PUT", f"/{name}", vectors=vectors, optimizers_config=self.optimizers)
+            for at in range(0, len(group), POINTS_AT_ONCE):
+                points = [self.point(record) for record in group[at : at + POINTS_AT_ONCE]]
+                self.call("PUT", f"/{name}/points", points=points)
+
+    overwrite = write
+
+    def point(self, record: Record) -> dict[str, Any]:
+        return {"id": record.id, "vector": record.vector, "payload": self.payload(record)}
+
+    def mature(self) -> None:
+        self.notes.append("a snapshot was taken before the delete, as a backup job would")
+        for name in self.collections():
+            for field, kind in INDEXED_FIELDS.items():
+                self.call("PUT", f"/{name}/index", field_name=field, field_schema=kind.lower())
+            self.call("POST", f"/{name}/snapshots")
+
+    def delete(self, records: Sequence[Record]) -> None:
+        self.call("POST", f"/{KEPT}/points/delete", points=ids_of(records))
+
+    def delete_subject(self, subjects: Sequence[str]) -> None:
+        owned = {"key": "subject", "match": {"any": subjects}}
+        self.call("POST", f"/{KEPT}/points/delete", filter={"must": [owned]})
+
+    def drop(self, collection: str) -> None:
+        self.call("DELETE", f"/{collection}")
+
+    def pages(self, name: str, **wanted: bool) -> Iterator[list[Any]]:
+        page: Any = {"next_page_offset": 0}
+        while (offset := page["next_page_offset"]) is not None:
+            page = self.call("POST", f"/{name}/points/scroll", offset=offset, limit=POINTS_AT_ONCE, **wanted)
+            yield page["points"]
+
+    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
+        names = self.collections()
+        found = [
+            self.call("POST", f"/{name}/points", ids=ids_of(records), with_payload=True) for name in names
+        ]
+        return {"query": found, "listing": [list(self.pages(name)) for name in names]}
+
+    def compact(self) -> None:
+        """The optimizers start by themselves. This waits until none is left, and then for a flush."""
+        while any(map(self.is_optimizing, self.collections())):
+            time.sleep(0.1)
+        time.sleep(FLUSH_SECONDS + 0.5)
+
+    def is_optimizing(self, name: str) -> bool:
+        plan = self.call("GET", f"/{name}/optimizations")
+        return bool(plan["running"] or plan["summary"]["queued_optimizations"])
+
+    def purge(self) -> str:
+        for name in self.collections():
+            old, new = self.call("GET", f"/{name}"), f"{name}-new"
+            self.call("PUT", f"/{new}", **old["config"]["params"], optimizers_config=self.optimizers)
+            for field, index in old["payload_schema"].items():
+                self.call("PUT", f"/{new}/index", field_name=field, field_schema=index["data_type"])
+            for points in self.pages(name, with_vector=True):
+                self.call("PUT", f"/{new}/points", points=points)
+            for snapshot in self.call("GET", f"/{name}/snapshots"):
+                self.call("DELETE", f"/{name}/snapshots/{snapshot['name']}")
+            self.drop(name)
+            self.call(
+                "POST", "/aliases", actions=[{"create_alias": {"collection_name": new, "alias_name": name}}]
+            )
+        self.compact()
+        return COPY_REQUESTS
+
+    def close(self) -> None:
+        self.server.terminate()
+        self.server.wait()
+
+
+class QdrantServerShard(QdrantShard):
+    """A server's log, clocks and replicas refer to these files, so only it may rewrite them."""
+
+    name, backends = "qdrant-server", (QdrantServer,)
+    # The last three are those of an unpacked snapshot.
+    landmarks = tuple(
+        f"segments/*{end}"
+        for end in ("/segment.json", ".tar", "/files/segment.json", "/snapshot/files/segment.json")
+    )
+    cost = "needs the space for a second copy, and a pause in writes"
 
     @staticmethod
     def advice(cause: Cause, finding: Finding) -> Remedy:
@@ -13913,6 +14540,26 @@ class QdrantServerShard(QdrantShard):
 
     def check_cleanable(self) -> None:
         raise CannotClean(f"it is a server's shard: {ON_A_SERVER}")
+
+
+class QdrantSnapshot(Store):
+    name, head, cost = "qdrant-snapshot", TAR_START, "none: clean copies it as it is"
+    causes = (
+        Cause("qdrant.snapshot", "by design a snapshot keeps all that its shards held", Remedy(NEW_SNAPSHOT)),
+    )
+
+    @classmethod
+    def is_file(cls, path: Path) -> bool:
+        return path.suffix == ".snapshot" or bool(re.match(SNAPSHOT_START, file_bytes(path, 0, HEAD)))
+
+    def census(self) -> Iterator[Count]:
+        with open_file(self.root) as file:
+            folder = QdrantTar(file).folder()
+            for count in qdrant_counts(folder, {path.parent for path in folder.rglob("wal/*")}):
+                yield count._replace(file="", cause=self.causes[0].id)
+
+    def check_cleanable(self) -> None:
+        raise CannotClean(NEW_SNAPSHOT)
 
 
 # ==== stores/ragleap ==============================================================================
@@ -13962,7 +14609,12 @@ class RagleapStore(Store):
 # ==== stores/redis ================================================================================
 # Redis and Valkey: the snapshot and the append-only log.
 
-REDIS_DELETE = rb"(?i)\r\n\$\d\r\n(?:DEL|UNLINK|HDEL|SREM|ZREM|LREM|LTRIM|XDEL|FLUSHDB|FLUSHALL)\r\n"
+# Any other command counts as a delete. A key that expires is logged as deleted.
+ONLY_ADD = re.compile(
+    rb"SELECT|MULTI|EXEC|H?PEXPIREAT|H?PERSIST|[HM]?SETNX|APPEND|H?INCR(?:BY)?|DECR(?:BY)?|[LR]PUSHX?|LINSERT"
+    rb"|SADD|ZADD|ZINCRBY|PFADD|SETBIT|XGROUP|XCLAIM|XACK|XSETID|JSON\.ARRAPPEND|FT\._?CREATE\w*"
+)
+REMEMBERED_KEYS = 1_000_000  # past this, every write may be an overwrite
 
 
 def redis_reply(stream: IO[bytes]) -> Any:
@@ -13985,20 +14637,11 @@ class Redis(Backend):
 
     @staticmethod
     def program() -> str:
-        import shutil
-
-        found = os.name == "posix" and (shutil.which("redis-server") or shutil.which("valkey-server"))
-        if not found:
-            raise Missing("install Redis or Valkey, with redis-server or valkey-server on PATH")
-        return found
+        return program_on_path("Redis or Valkey", "redis-server", "valkey-server")
 
     @classmethod
     def version(cls) -> str:
-        import subprocess
-
-        said = subprocess.run(
-            [cls.program(), "--version"], capture_output=True, text=True, check=False
-        ).stdout
+        said = program_output(cls.program(), "--version")
         return " ".join([*re.findall(r"v=(\S+)", said), *re.findall("^Valkey", said)])
 
     def open(self) -> None:
@@ -14060,11 +14703,56 @@ class Redis(Backend):
         self.server.wait()
 
 
+def written_parts(name: bytes, words: Sequence[bytes]) -> Sequence[bytes] | None:
+    """The parts of its key that a command adds or replaces. None for one that may remove anything."""
+    options = [word.upper() for word in words[2:6]]
+    if name in (b"SET", b"JSON.SET"):
+        return [b""]
+    if name in (b"HSET", b"HMSET"):
+        return words[2::2]
+    if name == b"VADD":  # the element follows FP32 and a string, or VALUES, a count and so many numbers
+        kind = 4 if options[:1] == [b"REDUCE"] else 2
+        count = b"".join(words[kind + 1 : kind + 2]) if b"VALUES" in options else b"0"
+        return words[kind + 2 + int(count[:9]) :][:1] if count.isdigit() else None
+    if name == b"XADD":
+        return None if {b"MAXLEN", b"MINID"}.intersection(options) else []
+    return [] if ONLY_ADD.fullmatch(name) else None
+
+
+class LogCensus:
+    """Counts the commands that remove or replace something."""
+
+    def __init__(self) -> None:
+        self.written: set[int] = set()  # hashes of (key, part). A key of a snapshot may have any part
+
+    def count(self, path: Path) -> int:
+        with open_file(path) as file:
+            stream = Stream(pieces_of(file))
+            for entry in Snapshot(stream).entries():
+                self.remember(next(entry, None), [None])
+                deque(entry, maxlen=0)
+            number = sum(map(self.is_a_change, log_commands(stream)))
+            if stream.peek(1):
+                raise Unreadable
+        return number
+
+    def remember(self, key: Any, parts: Sequence[bytes | None]) -> None:
+        if len(self.written) < REMEMBERED_KEYS:
+            self.written.update(hash((key, part)) for part in parts)
+
+    def is_a_change(self, words: Sequence[bytes]) -> bool:
+        if not (parts := written_parts(words[0].upper(), words)):
+            return parts is None
+        key = b"".join(words[1:2])
+        is_old = any(hash((key, part)) in self.written for part in (None, *parts))
+        self.remember(key, parts)
+        return is_old or len(self.written) >= REMEMBERED_KEYS
+
+
 class RedisFile(Store):
     """A snapshot, or one file of a log."""
 
-    name, backends = "redis", (Redis,)
-    head = rb"REDIS0[0-9]{3}|VALKEY[0-9]{3}|(?:#TS:\d+\r\n)?\*\d+\r\n\$\d+\r\n(?i:SELECT|MULTI)\r\n"
+    name, backends, head = "redis", (Redis,), REDIS_START
     cost = "SAVE blocks the server while it writes; replicas keep their own files"
     causes = (
         Cause(
@@ -14082,14 +14770,16 @@ class RedisFile(Store):
     )
 
     def census(self) -> Iterator[Count]:
-        """Up to Redis 6, the commands may follow a snapshot in one file. A snapshot alone shows no delete."""
-        number, tail = 0, b""
-        with open_file(self.root) as file:
-            for piece in pieces_of(file):
-                number += sum(found.end() > len(tail) for found in re.finditer(REDIS_DELETE, tail + piece))
-                tail = piece[-HEAD:]
-            if number or read_at(file, 0, 1) in b"*#":
-                yield Count("", "deletes in Redis's log", number, "redis.aof", with_vectors=True)
+        """A snapshot alone shows no delete. A part of a log may replace what its other parts hold."""
+        if self.root.suffix == ".rdb":
+            return
+        census = LogCensus()
+        if part := re.fullmatch(r"(.*)\.\d+\.incr\.aof", self.root.name):
+            for other in set(self.root.parent.iterdir()) - {self.root}:
+                if other.name.startswith(part[1]) and other.suffix in (".aof", ".rdb"):
+                    census.count(other)
+        what = "deletes and overwrites in Redis's log"
+        yield Count("", what, census.count(self.root), "redis.aof", with_vectors=True)
 
     def check_cleanable(self) -> None:
         raise CannotClean("a server rewrites its own files: run SAVE and BGREWRITEAOF there")
@@ -14113,6 +14803,7 @@ STORES: tuple[type[Store], ...] = (
     PostgresStore,
     QdrantShard,
     QdrantServerShard,
+    QdrantSnapshot,
     KuzuStore,
     DelentiaStore,
     AgentSessions,

@@ -78,7 +78,7 @@ class Cluster:
             self.run("cp", "-a", blank(version).data, self.data)
 
     def run(self, *command, **how):
-        return es.PgVector.output(*command, cwd=self.home, **ACCOUNT, **how)
+        return es.program_output(*command, cwd=self.home, **ACCOUNT, **how)
 
     def sql(self, script):
         flags = ("-XqAt", "-vON_ERROR_STOP=1", "-h", self.home, "-U", "probe", "-d", "postgres")

@@ -20,9 +20,7 @@ def remedy(kind):
 
 
 TABLES = {
-    "| store | its remedy |": [
-        [f"`{kind.name}`", remedy(kind)] for kind in es.STORES if kind.name != "qdrant-server"
-    ],
+    "| store | its remedy |": [[f"`{kind.name}`", remedy(kind)] for kind in es.STORES],
     "| cause | why the data stays |": [
         [f"`{id}`", c.why, cure(c), c.upstream] for id, c in es.CAUSES.items()
     ],

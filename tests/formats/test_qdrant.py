@@ -14,7 +14,8 @@ from shards import SEGMENT, Shard, library, person, small_shard, vector, write_f
 from support import MAIL, assert_only_finds, read, verdict
 
 import erasure_selfcheck as es
-from erasure.formats.qdrant.files import live_spans, logged_changes
+from erasure.formats.qdrant.files import live_spans
+from erasure.formats.qdrant.log import logged_changes
 
 real = pytest.mark.libraries
 STRANGER = "quirin.abelforth@example.net"
@@ -237,5 +238,4 @@ def test_a_shard_in_a_tar(tmp_path, form):
     sparse = ["--sparse", f"--format={form}"] if form in ("gnu", "pax") else []
     subprocess.run(["tar", *sparse, "-cf", "backups/memories.snapshot", "shard"], cwd=tmp_path, check=True)
     (found, _), gaps = regions(tmp_path / "backups", [people[2][1], STRANGER])
-    assert found == {""}
-    assert [file for file, _ in gaps] == ["memories.snapshot!shard"] * bool(sparse)
+    assert (found, gaps) == ({"freed payload"}, set())

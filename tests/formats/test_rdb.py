@@ -19,11 +19,17 @@ pytestmark = pytest.mark.libraries
 
 rng = random.Random(0)
 VECTOR = [rng.gauss(0, 1) for _ in range(64)]
-KINDS = (
-    "string key list long_list set big_set zset big_zset hash big_hash ttl big_ttl stream function".split()
-)
+KINDS = """string key list long_list set big_set zset big_zset hash big_hash ttl big_ttl stream function
+    array""".split()
 PEOPLE = {kind: f"{rng.getrandbits(64):x}.{kind}@example.org" for kind in KINDS}
-NUMBERS = {"string": 4155550, "list": 5155551, "hash": 415555013, "zset": 14155550132, "set": 7155550}
+NUMBERS = {
+    "string": 4155550,
+    "list": 5155551,
+    "hash": 415555013,
+    "zset": 14155550132,
+    "set": 7155550,
+    "array": 8155559,
+}
 
 
 def said(kind):
@@ -60,6 +66,9 @@ def commands():
         "LOAD",
         f"#!lua name=f\nredis.register_function('f', function() return '{said('function')}' end)",
     )
+    yield "ARSET", "array", 5, said("array"), NUMBERS["array"], 1.5, "abc"
+    yield "ARINSERT", "inserted", "one"
+    yield "HSET", "user", "id", "user_410", "vector", struct.pack("<64f", *VECTOR)[:40]
     yield "SELECT", 3
     yield "SET", "other", 12
 
@@ -90,7 +99,10 @@ def written(tmp_path_factory):
                 while b"aof_rewrite_in_progress:1" in ask("INFO", "persistence"):
                     time.sleep(0.02)
                 ask("SET", "later", MAIL)
-                ask("RESTORE", "copy", 0, ask("DUMP", "other"))
+                ask("SELECT", 0)
+                ask("RESTORE", "copy", 0, ask("DUMP", "string"))
+                ask("VADD", "vectors", "VALUES", 64, *VECTOR, "element")
+                ask("HSET", "later user", "vector", struct.pack("<64f", *VECTOR)[:40], "id", "user_410")
             finally:
                 server.terminate()
     return folder
@@ -115,9 +127,24 @@ def test_the_commands_after_a_preamble_are_read(tmp_path, written):
     assert_only_finds(tmp_path, PEOPLE["string"])
 
 
-def test_a_restored_key_is_packed_in_the_log(tmp_path, written):
+def test_a_restored_key_and_a_vector_in_numbers_are_read_in_the_log(tmp_path, written):
     (log,) = written.glob("*/*.incr.aof")
-    assert verdict_on(tmp_path, log.read_bytes(), NAME) == "inconclusive"
+    assert verdict_on(tmp_path, log.read_bytes(), NAME) == "absent"
+    assert (verdict(tmp_path, PEOPLE["string"]), verdict(tmp_path, VECTOR)) == ("PRESENT", "PRESENT")
+
+
+@pytest.mark.parametrize("pattern", ["dump.rdb", "*/*.incr.aof"])
+def test_a_value_ends_where_its_field_does(tmp_path, written, pattern):
+    shutil.copy(*written.glob(pattern), tmp_path)
+    reading = read(tmp_path, es.Value("user_41", es.ID), es.Value("user_410", es.ID))
+    assert ({needle for needle, _ in reading.hits}, reading.gaps) == ({1}, set())
+
+
+def test_a_hash_of_valkey_whose_fields_expire(tmp_path):
+    """As Valkey 9.1 saves it: after each field and its value comes a time, or -1."""
+    fields = b"\1f\1vZ\xca\5\xcb\xa2\1\0\0" + b"\1g\x1b" + MAIL.encode() + b"\xff" * 8
+    (tmp_path / "dump.rdb").write_bytes(b"VALKEY080\xfe\0\x16\1h\2" + fields + b"\xff" + bytes(8))
+    assert_only_finds(tmp_path, MAIL)
 
 
 def test_cut_off_anywhere_it_is_no_verdict(tmp_path, written):

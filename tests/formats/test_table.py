@@ -52,6 +52,8 @@ SAMPLES = [
     Sample("Qdrant", NOISE, "payload_index/a-text/vocab.dat"),
     Sample("Qdrant", b"wal\0seed\xff\0\0\0\0\0\0\0 cut off", "wal/open-1"),
     Sample("Qdrant", b'{"config":{"vector_data":{}}}', "snapshot/files/segment.json"),
+    Sample("Qdrant", tarred(gzip.compress(TEXT), "snapshot/files/x"), outcome="found"),
+    Sample("Qdrant", tarred(gzip.compress(TEXT)), "memories.snapshot", "found"),
     Sample("Qdrant", b'"payload_storage_type":{"type":"mmap"}'),
     Sample("PostgreSQL", struct.pack("<dI", 1234567.0, 8192)[4:]),
     Sample("a temporary file of PostgreSQL", NOISE, "base/pgsql_tmp/pgsql_tmp7.0"),

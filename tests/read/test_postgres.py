@@ -379,3 +379,50 @@ def test_fuzzing():
 def test_a_value_past_the_limit_is_no_all_clear(notes, monkeypatch):
     monkeypatch.setattr(es, "LONGEST_DATUM", 4000)
     assert ".: PostgreSQL: a value is over 0 MB" in seen(notes, STRANGER)[1]
+
+
+TYPED = {
+    "5839201746": """jsonb: '{"a": "b", "telegram_id": 5839201746}'""",
+    "4915112340000": "numeric(15, 2): 4915112340000",
+    "7155550132": "numeric[]: '{1, 7155550132}'",
+    "203.0.113.77": "inet: '203.0.113.77'",
+    "2001:db8::7:77": "inet[]: '{2001:db8::7:77}'",
+}
+
+
+@pytest.mark.parametrize("then", ["", "DELETE FROM t WHERE id = 0; VACUUM t"], ids=["live", "freed"])
+def test_numbers_and_addresses_that_are_not_kept_as_text(tmp_path, then):
+    cluster, (types, values) = new_cluster(), zip(*(one.split(": ", 1) for one in TYPED.values()))
+    columns = ", ".join(f"c{n} {type}" for n, type in enumerate(types))
+    rows = f"INSERT INTO t VALUES (1); INSERT INTO t VALUES (0, {', '.join(values)});"
+    cluster.session(f"CREATE TABLE t (id int, {columns}); {rows} {then}")
+    wheres, _ = seen(cluster.slim(tmp_path), *TYPED, "5839201747", "203.0.113.78")
+    expected = {"table t, WAL", "table t, free space" if then else "table t, live row"}
+    assert wheres == [expected] * len(TYPED) + [set(), set()]
+
+
+@pytest.mark.parametrize("version", ["newest", "oldest"])
+def test_a_value_ends_where_its_column_does(tmp_path, version):
+    cluster, long = new_cluster(version), english(random.Random(0), 9000)
+    cluster.session(f"""
+        CREATE TABLE t (flag bool, gone int8, nothing text, owner text PRIMARY KEY, id uuid, about jsonb);
+        INSERT INTO t VALUES (true, 1, NULL, 'user_410', '{uuid.uuid4()}', '{{"a": "user_420", "b": "x"}}'),
+            (true, 1, 'a', 'user_430', NULL, '{{"a": "user_440", "text": "{long}"}}');
+        ALTER TABLE t DROP gone; CHECKPOINT; INSERT INTO t (owner) VALUES ('user_450')""")
+    ids = [f"user_4{n}{end}" for end in ("0", "") for n in range(1, 6)]
+    folder = cluster.slim(tmp_path) if version == "newest" else cluster.data
+    wheres, unread = seen(folder, *(es.Value(id, es.ID) for id in ids))
+    assert all("table t, live row" in where for where in wheres[:5])
+    assert (wheres[5:], unread) == ([set()] * 5, [])
+
+
+@pytest.mark.parametrize("keep", ["", "strip"])
+def test_a_name_in_a_tsvector_is_never_absent(tmp_path, keep):
+    cluster = new_cluster()
+    texts = ["We met Mary Harding, and later talked about invoices with Tobias", "Wrenfield came on Monday"]
+    rows = ", ".join(f"({keep}(to_tsvector('english', '{text}')))" for text in texts)
+    cluster.session(f"CREATE TABLE t (words tsvector); INSERT INTO t VALUES {rows}")
+    names = ["Mary Harding", "Tobias Wrenfield", "Tobias Harding"]
+    reading = read(cluster.slim(tmp_path), *(es.Value(name, es.NAME) for name in names))
+    doubted = {gap.needle for gap in reading.gaps} | {needle for needle, _ in reading.hits}
+    assert doubted == ({0, 2} if keep else {0})

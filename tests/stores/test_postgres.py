@@ -219,10 +219,6 @@ def test_the_statements_outlast_wal_keep_size_and_give_up_on_a_slot(version):
     assert verdicts(es.scan(cluster.data, values=STRANGER)) == {"absent"}
 
 
-def test_the_manual_has_the_statements_as_they_are_printed():
-    assert es.pg_statements({"16384": ["mem0"]}) in (ROOT / "docs/servers.md").read_text()
-
-
 @newest
 def test_a_person_is_not_absent_while_deleted_vectors_are_left(version, tmp_path):
     cluster, request = Cluster(version), [{"email": STRANGER}]

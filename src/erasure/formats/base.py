@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import re
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple
 
 from ..match.sieve import compiled
@@ -39,10 +40,10 @@ def advice_at(place: Place, advice: str) -> str:
 class Source(Stream):
     """The bytes that a format opens: forwards, or out of order by way of `file`."""
 
-    def __init__(self, pieces: Iterable[bytes], name: str = "", path: str | None = None) -> None:
+    def __init__(self, pieces: Iterable[bytes], name: str = "", path: str | Path | None = None) -> None:
         super().__init__(pieces)
         self.name = name  # of a file or an archive member, with slashes; empty for other bytes
-        self.path = path  # set where the bytes are a file on disk, and so may have siblings
+        self.path = path  # set where the bytes are a file whose siblings can be read
         self.file: IO[bytes] = io.BytesIO()  # for a format that is read `whole`
         self.explained_to = 0.0
 

@@ -55,7 +55,7 @@ def pieces_of(
 
 def end_of_hole(file: IO[bytes], at: int) -> int:
     """On macOS, seeking data from inside data may skip to the next region, so a hole is sought first."""
-    if not isinstance(file, io.BufferedReader) or not hasattr(os, "SEEK_DATA"):
+    if type(file) is not io.BufferedReader or not hasattr(os, "SEEK_DATA"):
         return at  # only a file on disk has holes
     try:
         return file.seek(at, os.SEEK_DATA) if file.seek(at, os.SEEK_HOLE) == at else at
@@ -202,6 +202,8 @@ class Stream:
 
 def open_file(path: str | Path) -> IO[bytes]:
     """Without blocking, in case a pipe has taken the file's place."""
+    if not isinstance(path, (str, Path)):  # a path inside an archive
+        return path.open("rb")
     flags = getattr(os, "O_NONBLOCK", 0)
     return open(path, "rb", opener=lambda name, mode: os.open(name, mode | flags))
 
@@ -209,3 +211,14 @@ def open_file(path: str | Path) -> IO[bytes]:
 def file_bytes(path: str | Path, start: int = 0, size: int = -1) -> bytes:
     with open_file(path) as file:
         return read_at(file, start, size)
+
+
+def file_size(path: Path) -> int:
+    with open_file(path) as file:
+        return file.seek(0, 2)
+
+
+def uuid_text(data: bytes) -> str | bytes:
+    """Sixteen bytes as people write a UUID. Any others stay as they are."""
+    parts = (data[start:end].hex() for start, end in ((0, 4), (4, 6), (6, 8), (8, 10), (10, 16)))
+    return "-".join(parts) if len(data) == 16 else data

@@ -129,7 +129,7 @@ def read_rows(sink: Sink, source: Source, place: Place, format: str) -> bool:
     if not (library := sink.libraries and optional_module("pyarrow") and optional_module(module)):
         return False
     source.file.seek(0)
-    for batch in from_library(batches(library, source.file, source.path)):
+    for batch in from_library(batches(library, source.file, str(source.path) if source.path else None)):
         raw = batch if isinstance(batch, bytes) else batch_bytes(batch)
         sink.spend(len(raw))
         if raw is batch:

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import IO, NamedTuple
 
 from ..model.errors import (
@@ -74,6 +75,10 @@ class Sink(ABC):
     @abstractmethod
     def indexed(self, needle: int, order: str, place: Place, before: str = "", after: str = "") -> None:
         """A word index has a value's words. Its terms may have letters `before` and `after` the value's."""
+
+    @abstractmethod
+    def read(self, file: IO[bytes], place: Place, name: str, path: str | Path | None = None) -> None:
+        """A file whose bytes can be had in any order."""
 
     def small_members(self, members: Sequence[tuple[bytes, bytes]], archive: Place) -> None:
         """(name, contents) of members that follow each other. A sink may search them all at once."""

@@ -43,7 +43,8 @@ from .qdrant.reader import (
     read_qdrant_payloads,
     read_qdrant_segment,
 )
-from .rdb import read_snapshot
+from .qdrant.snapshot import SNAPSHOT_START, TAR_START, read_qdrant_snapshot
+from .rdb import REDIS_START, read_redis
 from .sqlite.pages import JOURNAL_MAGIC, SQLITE_MAGIC
 from .sqlite.reader import read_embedded_sqlite, read_lone_log
 from .workbook import WORKBOOK_PART, read_workbook_part
@@ -111,8 +112,10 @@ FORMATS = (
     Format("Qdrant", PAYLOAD_START.pattern, open=read_qdrant_payloads, whole=True),
     Format("Qdrant", path=QDRANT_INDEX, open=read_qdrant_index, whole=True),
     Format("Qdrant", path=r"wal/(?:open|closed)-[\d-]+", open=read_qdrant_log, whole=True),
-    Format("Qdrant", path=r"(?:[\da-f-]{36}|snapshot/files)/segment\.json", open=read_qdrant_segment,
-           whole=True),
+    Format("Qdrant", path=r"(?:[\da-f-]{36}(?:/files)?|snapshot/files)/segment\.json",
+           open=read_qdrant_segment, whole=True),
+    Format("Qdrant", TAR_START + SNAPSHOT_START, open=read_qdrant_snapshot, whole=True),
+    Format("Qdrant", TAR_START, path=r"[^/]*\.snapshot", open=read_qdrant_snapshot, whole=True),
     Format("Qdrant", anywhere={b'"payload_storage_type":{': b'"type":"'}, help="scan its shard as a folder"),
     # Lance has its signature at the end, so a stream or a cut-off file goes by its name.
     Format("Lance", anywhere={b"\0LANC": b"(?<=(?:\0\0\3|\2\0[\0-\t])\0LANC)"}, open=read_lance, whole=True,
@@ -152,7 +155,7 @@ FORMATS = (
            help="it keeps deleted rows until it is copied to a new file, with COPY FROM DATABASE"),
     Format("Kuzu", b"KUZU.\0|LBUG.\0", open=read_kuzu, whole=True),
     Format("Kuzu", anywhere=dict.fromkeys([b"KUZU", b"LBUG"], b"(?<=.{5})[^\0]\0{7}"), help=UNPACK),
-    Format("Redis", b"REDIS0[0-9]{3}|VALKEY[0-9]{3}", open=read_snapshot, covers=True,
+    Format("Redis", REDIS_START, open=read_redis, covers=True,
            anywhere=dict.fromkeys([b"REDIS0", b"VALKEY"], b"[0-9]{3}[\xfa\xfe]")),
     Format("a key that Redis restored", anywhere={b"\nRESTORE\r": rb"\n\$", b"\nrestore\r": rb"\n\$"},
            help="run BGREWRITEAOF"),

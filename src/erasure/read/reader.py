@@ -12,6 +12,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from ..formats.archives import check_zip_end
@@ -325,8 +326,7 @@ class Reader(Sink):
         else:
             self.read_plain(head, stream.take(), place, formats)
 
-    def read(self, file: IO[bytes], place: Place, name: str, path: str | None = None) -> None:
-        """Read bytes that can be had in any order."""
+    def read(self, file: IO[bytes], place: Place, name: str, path: str | Path | None = None) -> None:
         head, tail = ends_of(file, file.seek(0, 2))
         formats = formats_of(head, tail, name)
         if name and not any(format.path for format in formats) and is_small_ciphertext(head, name):

@@ -54,6 +54,24 @@ class Missing(Exception):
     """An engine that a backend needs is not installed. The message says what to install."""
 
 
+def program_on_path(product: str, *names: str) -> str:
+    """A server's program, by the first of its names that is there."""
+    import shutil
+
+    if os.name == "posix" and (found := next(filter(None, map(shutil.which, names)), None)):
+        return found
+    raise Missing(f"install {product}, with {' or '.join(names)} on PATH")
+
+
+def program_output(*command: str | Path, **how: Any) -> str:
+    import subprocess
+
+    done = subprocess.run(command, capture_output=True, text=True, check=False, **how)
+    if done.returncode:
+        raise RuntimeError(f"{Path(command[0]).name}: {done.stderr.strip()}")
+    return str(done.stdout.strip())
+
+
 def switch(text: str) -> bool:
     return bool(("off", "on").index(text.lower()))
 

@@ -6,15 +6,24 @@ import json
 import os
 import re
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import IO, Any
 
-from ..formats.binary import HEAD, open_file, pieces_of, read_at
-from .backend import Backend, Missing, Record, float32, ids_of
+from ..formats.binary import HEAD, Stream, open_file, pieces_of
+from ..formats.rdb import REDIS_START, Snapshot, log_commands
+from ..model.errors import Unreadable
+from .backend import Backend, Record, float32, ids_of, program_on_path, program_output
 from .base import CannotClean, Cause, Count, Remedy, Store
 
-REDIS_DELETE = rb"(?i)\r\n\$\d\r\n(?:DEL|UNLINK|HDEL|SREM|ZREM|LREM|LTRIM|XDEL|FLUSHDB|FLUSHALL)\r\n"
+# Any other command counts as a delete. A key that expires is logged as deleted.
+ONLY_ADD = re.compile(
+    rb"SELECT|MULTI|EXEC|H?PEXPIREAT|H?PERSIST|[HM]?SETNX|APPEND|H?INCR(?:BY)?|DECR(?:BY)?|[LR]PUSHX?|LINSERT"
+    rb"|SADD|ZADD|ZINCRBY|PFADD|SETBIT|XGROUP|XCLAIM|XACK|XSETID|JSON\.ARRAPPEND|FT\._?CREATE\w*"
+)
+REMEMBERED_KEYS = 1_000_000  # past this, every write may be an overwrite
 
 
 def redis_reply(stream: IO[bytes]) -> Any:
@@ -37,20 +46,11 @@ class Redis(Backend):
 
     @staticmethod
     def program() -> str:
-        import shutil
-
-        found = os.name == "posix" and (shutil.which("redis-server") or shutil.which("valkey-server"))
-        if not found:
-            raise Missing("install Redis or Valkey, with redis-server or valkey-server on PATH")
-        return found
+        return program_on_path("Redis or Valkey", "redis-server", "valkey-server")
 
     @classmethod
     def version(cls) -> str:
-        import subprocess
-
-        said = subprocess.run(
-            [cls.program(), "--version"], capture_output=True, text=True, check=False
-        ).stdout
+        said = program_output(cls.program(), "--version")
         return " ".join([*re.findall(r"v=(\S+)", said), *re.findall("^Valkey", said)])
 
     def open(self) -> None:
@@ -112,11 +112,56 @@ class Redis(Backend):
         self.server.wait()
 
 
+def written_parts(name: bytes, words: Sequence[bytes]) -> Sequence[bytes] | None:
+    """The parts of its key that a command adds or replaces. None for one that may remove anything."""
+    options = [word.upper() for word in words[2:6]]
+    if name in (b"SET", b"JSON.SET"):
+        return [b""]
+    if name in (b"HSET", b"HMSET"):
+        return words[2::2]
+    if name == b"VADD":  # the element follows FP32 and a string, or VALUES, a count and so many numbers
+        kind = 4 if options[:1] == [b"REDUCE"] else 2
+        count = b"".join(words[kind + 1 : kind + 2]) if b"VALUES" in options else b"0"
+        return words[kind + 2 + int(count[:9]) :][:1] if count.isdigit() else None
+    if name == b"XADD":
+        return None if {b"MAXLEN", b"MINID"}.intersection(options) else []
+    return [] if ONLY_ADD.fullmatch(name) else None
+
+
+class LogCensus:
+    """Counts the commands that remove or replace something."""
+
+    def __init__(self) -> None:
+        self.written: set[int] = set()  # hashes of (key, part). A key of a snapshot may have any part
+
+    def count(self, path: Path) -> int:
+        with open_file(path) as file:
+            stream = Stream(pieces_of(file))
+            for entry in Snapshot(stream).entries():
+                self.remember(next(entry, None), [None])
+                deque(entry, maxlen=0)
+            number = sum(map(self.is_a_change, log_commands(stream)))
+            if stream.peek(1):
+                raise Unreadable
+        return number
+
+    def remember(self, key: Any, parts: Sequence[bytes | None]) -> None:
+        if len(self.written) < REMEMBERED_KEYS:
+            self.written.update(hash((key, part)) for part in parts)
+
+    def is_a_change(self, words: Sequence[bytes]) -> bool:
+        if not (parts := written_parts(words[0].upper(), words)):
+            return parts is None
+        key = b"".join(words[1:2])
+        is_old = any(hash((key, part)) in self.written for part in (None, *parts))
+        self.remember(key, parts)
+        return is_old or len(self.written) >= REMEMBERED_KEYS
+
+
 class RedisFile(Store):
     """A snapshot, or one file of a log."""
 
-    name, backends = "redis", (Redis,)
-    head = rb"REDIS0[0-9]{3}|VALKEY[0-9]{3}|(?:#TS:\d+\r\n)?\*\d+\r\n\$\d+\r\n(?i:SELECT|MULTI)\r\n"
+    name, backends, head = "redis", (Redis,), REDIS_START
     cost = "SAVE blocks the server while it writes; replicas keep their own files"
     causes = (
         Cause(
@@ -134,14 +179,16 @@ class RedisFile(Store):
     )
 
     def census(self) -> Iterator[Count]:
-        """Up to Redis 6, the commands may follow a snapshot in one file. A snapshot alone shows no delete."""
-        number, tail = 0, b""
-        with open_file(self.root) as file:
-            for piece in pieces_of(file):
-                number += sum(found.end() > len(tail) for found in re.finditer(REDIS_DELETE, tail + piece))
-                tail = piece[-HEAD:]
-            if number or read_at(file, 0, 1) in b"*#":
-                yield Count("", "deletes in Redis's log", number, "redis.aof", with_vectors=True)
+        """A snapshot alone shows no delete. A part of a log may replace what its other parts hold."""
+        if self.root.suffix == ".rdb":
+            return
+        census = LogCensus()
+        if part := re.fullmatch(r"(.*)\.\d+\.incr\.aof", self.root.name):
+            for other in set(self.root.parent.iterdir()) - {self.root}:
+                if other.name.startswith(part[1]) and other.suffix in (".aof", ".rdb"):
+                    census.count(other)
+        what = "deletes and overwrites in Redis's log"
+        yield Count("", what, census.count(self.root), "redis.aof", with_vectors=True)
 
     def check_cleanable(self) -> None:
         raise CannotClean("a server rewrites its own files: run SAVE and BGREWRITEAOF there")

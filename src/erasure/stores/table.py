@@ -31,8 +31,9 @@ from .mem0.faiss import Mem0Faiss
 from .mem0.store import Mem0Store
 from .milvus import MilvusCollection
 from .postgres.store import PostgresStore
-from .qdrant.edge import QdrantServerShard, QdrantShard
+from .qdrant.edge import QdrantShard
 from .qdrant.local import QdrantLocalStore
+from .qdrant.server import QdrantServerShard, QdrantSnapshot
 from .ragleap import RagleapStore
 from .records.base import RECORD_CAUSES
 from .redis import RedisFile
@@ -53,6 +54,7 @@ STORES: tuple[type[Store], ...] = (
     PostgresStore,
     QdrantShard,
     QdrantServerShard,
+    QdrantSnapshot,
     KuzuStore,
     DelentiaStore,
     AgentSessions,

@@ -127,7 +127,7 @@ def read_lance_terms(sink: Sink, source: Source, place: Place) -> bool:
     read_lance(sink, source, place)
     place = place._replace(kind="index", format=LANCE_TERMS)
     if sink.sought.texts and source.path and source.name.endswith("tokens.lance"):
-        search_terms(sink, fst_in(source.file), partners_of(source.path), place)
+        search_terms(sink, fst_in(source.file), partners_of(str(source.path)), place)
     elif sink.sought.texts and not source.path:
         files = sink.keep(place.file, spooled(pieces_of(source.file)))
         for name, file in files.items():

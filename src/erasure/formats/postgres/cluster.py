@@ -13,6 +13,7 @@ from ...model.errors import OPAQUE, UNAVAILABLE, Unreadable
 from ..binary import expect, file_bytes, open_file, read_at, unpack
 from ..sqlite.tables import sql_name
 from .pages import PG_PAGE, POINTER_DEAD, TOAST_CHUNK, PgPage, written_pages
+from .rows import PG_TSVECTOR, PgColumn
 
 PG_CONTROL = "global/pg_control"
 PG_VERSIONS = ("9.5", "9.6", *map(str, range(10, 19)))
@@ -25,6 +26,7 @@ PG_TYPE, PG_ATTRIBUTE, PG_CLASS, PG_AM, PG_INDEX = 1247, 1249, 1259, 2601, 2610
 PG_LARGEOBJECT, PG_NAMESPACE, PG_OPCLASS, FIRST_USER_OID = 2613, 2615, 2616, 16384
 PG_STATISTICS = ("pg_statistic", "pg_statistic_ext_data")
 PG_READ_KINDS = ("heap", "toast", "btree", "hash", "gist", "brin", "hnsw", "ivfflat", "gin", "trigram gin")
+COLUMN_ALIGNMENT = rb"[\0\1](?=[pexm][csid]|[csid][pexm])[pexm]?([csid])"  # beside the kind of storage
 
 # Hints in a row's header, and the states in pg_xact.
 HAS_OID, ONLY_LOCKED, XMIN_COMMITTED, XMIN_ABORTED = 0x8, 0x80, 0x100, 0x200
@@ -39,6 +41,8 @@ class Relation(NamedTuple):
     kind: str = ""  # toast, or its access method: heap, btree, gin and so on
     builtin: bool = False  # a catalog that holds no copies of users' rows
     table_oid: int = 0
+    columns: tuple[PgColumn, ...] = ()  # of a user's table or B-tree
+    has_tsvector: bool = False  # whether its table has such a column
 
 
 def usual_schema(table: str) -> str:
@@ -68,11 +72,12 @@ class PgCluster:
         log, self.xact = ("pg_xlog", "pg_clog") if version.startswith("9") else ("pg_wal", "pg_xact")
         if not all(map(Path.is_dir, (root / "base", root / log, *(root / "pg_tblspc").glob("*")))):
             raise Unreadable(f"its base, {log} or a tablespace is missing", UNAVAILABLE)
+        self.version = float(version)
         self.has_checksums = sizes[24:25] == b"\1"
         self.commits = functools.lru_cache(64)(lambda number: small_file(root / self.xact / f"{number:04X}"))
         self.nodes: dict[int, dict[int, int]] = {}  # database -> oid -> file number
         self.relations = functools.cache(self.read_catalog)
-        self.tables_with_vectors = functools.cache(self.read_columns)
+        self.tables_with_vectors = functools.cache(self.read_vector_tables)
 
     def state_of(self, transaction: int) -> int:
         number, index = divmod(transaction, 1 << 20)
@@ -128,7 +133,18 @@ class PgCluster:
                 row = page.data[start + header - (4 if hints & HAS_OID else 0) : end]
                 yield int.from_bytes(row[:4], "little"), row
 
-    def read_columns(self, database: int) -> set[int]:
+    def read_columns(self, database: int) -> dict[int, tuple[PgColumn, ...]]:
+        """Of users' tables and indexes, by oid. Version 16 moved the fields of pg_attribute."""
+        numbered: dict[int, list[tuple[int, PgColumn]]] = {}
+        for table, row in self.catalog(database, PG_ATTRIBUTE):
+            type, size, number = unpack("<68xIhh" if self.version >= 16 else "<68xI4xhh", row)
+            if table >= FIRST_USER_OID and number > 0:
+                letter = expect(re.search(COLUMN_ALIGNMENT, row[82:]), re.Match)[1]
+                column = PgColumn(catalog_name(row), type, size, 1 << b"csid".index(letter))
+                numbered.setdefault(table, []).append((number, column))
+        return {table: tuple(column for _, column in sorted(found)) for table, found in numbered.items()}
+
+    def read_vector_tables(self, database: int) -> set[int]:
         names = ("vector", "halfvec", "sparsevec", "_float4", "_float8")
         types = {row[:4] for _, row in self.catalog(database, PG_TYPE) if catalog_name(row) in names}
         return {table for table, row in self.catalog(database, PG_ATTRIBUTE) if row[68:72] in types}
@@ -147,7 +163,7 @@ class PgCluster:
             dict(self.catalog(database, table)) for table in (PG_NAMESPACE, PG_AM, PG_INDEX, PG_OPCLASS)
         )
         trigrams = [row[:4] for row in operators.values() if "_trgm_" in catalog_name(row, 8)]
-        relations = {}
+        relations, columns = {}, self.read_columns(database)
         for oid in nodes.keys() & classes.keys():
             owner = int.from_bytes(indexes[oid][4:8], "little") if oid in indexes else oid
             kind = catalog_name(methods.get(fields[oid][1])) if fields[oid][1] else "heap"
@@ -160,7 +176,8 @@ class PgCluster:
                 plain = schema == usual_schema(name) and re.fullmatch(r"\w+", name)
                 builtin = owner < FIRST_USER_OID and name not in PG_STATISTICS
                 kind = "large object" if oid == PG_LARGEOBJECT else kind
-                relations[nodes[oid]] = Relation(
-                    name if plain else sql_name(schema, name), kind, builtin, owner
-                )
+                own = columns.get(oid, ()) if kind in ("heap", "btree") else ()
+                has_tsvector = any(column.type == PG_TSVECTOR for column in columns.get(owner, ()))
+                table = name if plain else sql_name(schema, name)
+                relations[nodes[oid]] = Relation(table, kind, builtin, owner, own, has_tsvector)
         return relations

@@ -167,14 +167,6 @@ def with_datums_unpacked(data: bytes, pattern: bytes = INLINE_DATUM) -> Iterator
     yield data[done:]
 
 
-def jsonb_numerics(data: bytes) -> Iterator[float]:
-    """jsonb has numbers in base 10,000, after a word with their sign and weight (numeric.c)."""
-    for match in compiled(rb"[\x18 (08@HPX]\0\0\0.[\x80-\xbf](?=.{16})").finditer(data + bytes(16)):
-        head, *digits = unpack(f"<{match[0][0] // 8 - 2}H", match.string, match.start() + 4)
-        weight, sign = (head & 63) - (head & 64), -1 if head & 0x2000 else 1
-        yield sign * sum(digit * 1e4 ** (weight - place) for place, digit in enumerate(digits))
-
-
 def picked_up_midway(data: bytes) -> Iterator[bytes]:
     """Compressed bytes without their start, by both methods. A decoder soon falls into step."""
     for decode, window in ((pglz_block, PGLZ_WINDOW), (lz4_block, LZ4_WINDOW)):

@@ -6,7 +6,7 @@ import array
 import functools
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
@@ -15,6 +15,7 @@ from ...model.errors import IN_DOUBT, OPAQUE, PAST_LIMIT, Unreadable
 from ...model.places import DEAD_ROW, FREED_ROW, LIVE_ROW, Place
 from ..binary import CHUNK, Stream, open_file, read_at
 from ..compressed import decompressed
+from ..fields import Fields
 from ..sink import Sink
 from .cluster import (
     PG_READ_KINDS,
@@ -33,7 +34,6 @@ from .pages import (
     ROW_FIELDS,
     PgPage,
     ToastChunk,
-    jsonb_numerics,
     pg_checksum,
     pg_datum,
     picked_up_midway,
@@ -41,7 +41,9 @@ from .pages import (
     with_datums_unpacked,
     written_pages,
 )
+from .rows import parsed_value, row_fields
 from .toast import Chunk, ChunkIndex
+from .values import StemmedPhrases, carved_numerics, carved_text
 from .wal import XlogImage, xlog_pages, xlog_parts, xlog_records
 
 IN_WAL, IN_INDEX = "WAL", "index"
@@ -51,6 +53,9 @@ SHORTEST_PIECE = 16  # bytes; no value hides in fewer compressed ones
 CONVINCING = 300  # bytes that other data hardly ever yield when they are decoded by mistake
 PLAIN_PIECE = rb"[^\0-\x08\x0e-\x1f]*\Z"  # compressed bytes are full of control characters
 NO_SPECIAL_SPACE = PG_PAGE.to_bytes(2, "little")  # in a page's header: it is no index
+UNLISTED_RELATION = Relation()
+ONE_VALUE = Relation(kind="toast")  # stands for the relation of bytes that are a value, and not a row
+STEMS_LEFT = "a tsvector of {} has the stems of its words side by side; delete that row if it is live"
 PIECES_LEFT = "pieces of old rows are left that may be compressed, and cannot be decoded"
 
 
@@ -60,10 +65,14 @@ class ClusterReader:
     def __init__(self, sink: Sink, folder: str, names: dict[str, str], chunks: ChunkIndex) -> None:
         """`names` says how each path is shown."""
         self.sink, self.names, self.chunks, self.folder = sink, names, chunks, Place(folder or ".")
-        self.batches: dict[Place, bytearray] = defaultdict(bytearray)
+        self.batches: dict[tuple[Place, Relation | None], list[bytes]] = defaultdict(list)
+        self.waiting = 0  # bytes in the batches
+        self.stemmed: set[str | None] = {None}  # the tables that may have a tsvector
         self.damaged: set[str] = set()
 
-    def place(self, path: str, region: str = "", table: str | None = None) -> Place:
+    def place(self, path: str, region: str = "", relation: Relation = UNLISTED_RELATION) -> Place:
+        table = relation.table
+        self.stemmed.update([table] if relation.has_tsvector else [])
         role = SAMPLES if table in PG_STATISTICS else PG_ROLES.get(region, "") if table else ""
         return Place(self.names[path], region, table, store="postgres", root=self.folder.file, role=role)
 
@@ -77,7 +86,7 @@ class ClusterReader:
         """A `fork` is one of the maps beside a table or an index."""
         relation, paths = cluster.relations(database).get(node, Relation()), list(self.names)
         regions = (LIVE_ROW, DEAD_ROW, FREED_ROW, "" if fork else IN_INDEX)  # by a chunk's rank, and the rest
-        places = [[self.place(path, region, relation.table) for region in regions] for path in paths]
+        places = [[self.place(path, region, relation) for region in regions] for path in paths]
         keys = GinKeys(self.sink.sought.texts if relation.kind.endswith("gin") and not fork else {})
         with ExitStack() as stack:
             files = [stack.enter_context(open_file(path)) for path in paths]
@@ -87,7 +96,7 @@ class ClusterReader:
                     try:
                         page, source = PgPage(data), (node, origin, number)
                         if fork or page.special < PG_PAGE:
-                            self.add(places[origin][-1], data)
+                            self.add_page(places[origin][-1], data, Relation() if fork else relation)
                             keys.add(page)
                         else:
                             for rank, chunk in self.read_rows(page, relation, places[origin], cluster):
@@ -119,7 +128,7 @@ class ClusterReader:
         self, page: PgPage, relation: Relation, places: list[Place], cluster: PgCluster | None = None
     ) -> Iterator[tuple[int, ToastChunk]]:
         """Search a table's page, but yield its TOAST chunks, each with its rank."""
-        data, may_be_toast, rows = page.data, relation.kind in ("toast", ""), (list[bytes](), list[bytes]())
+        data, may_be_toast = page.data, relation.kind in ("toast", "")
         for start, end in page.rows():
             dead = cluster.is_dead(data, start) if cluster else False
             if may_be_toast and (chunk := toast_chunk(data, start + ROW_FIELDS)) and sum(chunk[2:]) == end:
@@ -127,9 +136,7 @@ class ClusterReader:
             elif relation.kind == "toast":
                 raise Unreadable("a row of a TOAST table is damaged")
             else:
-                rows[dead].append(data[start:end])
-        for place, found in zip(places, rows):
-            self.add(place, SEPARATOR.join(found))
+                self.add(places[dead], data[start:end], relation)
         if not PG_ZERO_PAGE.startswith(free := data[page.lower : page.upper]):
             self.add(places[2], free)
             yield from ((2, chunk) for chunk in page.freed_chunks() if may_be_toast)
@@ -143,7 +150,7 @@ class ClusterReader:
         @functools.lru_cache(256)
         def described(path: str, database: int, node: int) -> tuple[Relation, Place]:
             relation = cluster.relations(database).get(node, Relation()) if cluster else Relation()
-            return relation, self.place(path, IN_WAL, relation.table)
+            return relation, self.place(path, IN_WAL, relation)
 
         for path, record, magic in xlog_records(xlog_pages(self.names, self.damaged)):
             try:
@@ -181,11 +188,11 @@ class ClusterReader:
         if may_be_toast and image and image.is_of_rows and page[16:18] == NO_SPECIAL_SPACE:
             yield from ((page, chunk) for _, chunk in self.read_rows(PgPage(page), relation, [place] * 3))
         else:
-            self.add(place, page)
+            self.add_page(place, page, relation)
         if may_be_toast and (chunk := toast_chunk(data, 0)) and sum(chunk[2:]) == len(data):
             yield data, chunk
-        else:
-            self.add(place, data)
+        elif data:  # an insert has a table's row without the first fields of its header
+            self.add(place, bytes(ROW_FIELDS) + data if relation.kind == "heap" else data, relation)
 
     def unpacked(self, image: XlogImage) -> bytes:
         data = image.data
@@ -202,32 +209,61 @@ class ClusterReader:
         size, (text, end, whole) = pg_datum(data if has_start else b"")
         compressed = 0 < size < 16 * len(data) or len(text) - text.count(0) > CONVINCING
         self.sink.spend(len(text))
-        self.add(place, text)
+        self.add(place, text, ONE_VALUE if whole else None)
         if max(len(data), size * compressed) > LONGEST_DATUM:
             self.sink.gap(self.folder, PAST_LIMIT, f"PostgreSQL: a value is over {LONGEST_DATUM >> 20} MB")
         elif not (whole and end == len(data)):
-            self.add(place, data)
+            self.add(place, data, ONE_VALUE if has_start else None)
             if has_start or len(data) < SHORTEST_PIECE or compiled(PLAIN_PIECE).match(data):
                 return not compressed
             self.sink.search_raw(picked_up_midway(data), place)
             return False
         return True
 
-    def add(self, place: Place, data: bytes) -> None:
-        """Small pieces are searched together."""
+    def add_page(self, place: Place, data: bytes, relation: Relation) -> None:
+        """An index's page, or an image in the log. One that is not all rows is searched as it is."""
+        with suppress(Unreadable):
+            if relation.columns and (rows := (page := PgPage(data)).rows()):
+                for start, end in rows:
+                    self.add(place, data[start:end], relation)
+                data = data[page.lower : page.upper]
+        self.add(place, data)
+
+    def add(self, place: Place, data: bytes, relation: Relation | None = None) -> None:
+        """Small pieces are searched together. With a `relation`, the piece may be one of its rows."""
         if data:
-            batch = self.batches[place]
-            batch += data + SEPARATOR
-            if len(batch) > CHUNK or len(self.batches) > 64:
+            can_parse = relation is ONE_VALUE or (relation and relation.columns)
+            self.batches[place, relation if can_parse else None].append(data)
+            self.waiting += len(data)
+            if self.waiting > 2 * CHUNK:
                 self.flush()
 
     def flush(self) -> None:
-        def pieces(data: bytes) -> Iterator[bytes]:
-            for piece in self.sink.metered(with_datums_unpacked(data)):
-                yield from (piece, SEPARATOR)
-                if self.sink.sought.vectors and len(numbers := array.array("d", jsonb_numerics(piece))) > 3:
-                    yield numbers.tobytes()
-
+        self.waiting = 0
         while self.batches:
-            place, batch = self.batches.popitem()
-            self.sink.search_and_open(pieces(bytes(batch)), place)
+            (place, relation), batch = self.batches.popitem()
+            raw = SEPARATOR.join(self.pieces(SEPARATOR.join(batch)))
+            if relation:
+                self.sink.records((self.fields(data, relation) for data in batch), place, raw)
+            else:
+                self.sink.search_and_open([raw], place)
+            for needle in set(self.phrases.needles_in(raw)) if place.table in self.stemmed else ():
+                self.doubt(STEMS_LEFT.format(place.table or "a table"), needle)
+
+    @functools.cached_property
+    def phrases(self) -> StemmedPhrases:
+        return StemmedPhrases(self.sink.sought.texts)
+
+    def pieces(self, data: bytes) -> Iterator[bytes]:
+        for piece in self.sink.metered(with_datums_unpacked(data)):
+            yield from (piece, carved_text(piece))
+            if self.sink.sought.vectors and len(numbers := array.array("d", carved_numerics(piece))) > 3:
+                yield numbers.tobytes()
+
+    def fields(self, data: bytes, relation: Relation) -> Fields:
+        with suppress(Unreadable):
+            if relation is not ONE_VALUE:
+                return row_fields(data, relation.columns, relation.kind == "btree")
+            if (value := parsed_value(data)) is not data:
+                return [("", value)]
+        return [("", piece) for piece in self.pieces(data)]

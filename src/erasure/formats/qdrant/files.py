@@ -1,6 +1,6 @@
-"""Qdrant's segments and write-ahead log.
+"""Qdrant's segments.
 
-The layouts are those of lib/blobstore, lib/segment and lib/wal in https://github.com/qdrant/qdrant.
+The layouts are those of lib/blobstore and lib/segment in https://github.com/qdrant/qdrant.
 Payloads, and the indexes of a segment that takes writes, are kept in a "Gridstore": pages of
 blocks, and a tracker that points at each live value. A delete clears the pointer and no byte.
 """
@@ -9,12 +9,23 @@ from __future__ import annotations
 
 import re
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
 from ...model.errors import OPAQUE, Unreadable
-from ..binary import CHUNK, expect, file_bytes, member_of, open_file, parse_json, pieces_of, read_at, unpack
+from ..binary import (
+    CHUNK,
+    expect,
+    file_bytes,
+    file_size,
+    member_of,
+    open_file,
+    parse_json,
+    pieces_of,
+    read_at,
+    unpack,
+)
 from ..lz4 import LZ4_WINDOW, LZ4Block, lz4_block
 
 GRID_POINTER = struct.Struct("<4I")  # in use, page, block, length
@@ -24,9 +35,6 @@ PAYLOAD_START = re.compile(rb'...[\0\1](?:[\x20-\xef]|[\xf0-\xff]\xff*[^\xff])\{
 WRITTEN_BYTES = re.compile(rb"[^\0]+(?:\0{1,7}[^\0]+){0,4096}")  # LZ4 has no long run of zeros
 # In a segment that takes writes: a number or a UUID gets a slot (1, 2), or is deleted (3, 4).
 ID_CHANGE = re.compile(rb"\x01.{12}|\x02.{20}|(\x03.{8}|\x04.{16})", re.S)
-LOGGED_CHANGE = re.compile(rb".{2,3}(?:delete|clear|set|overwrite|update|sync)_(?!index)", re.S)
-LOGGED_POINT = re.compile(rb"\xa3bid(.{1,38}?)fvector", re.S)
-REMEMBERED_IDS = 500_000
 
 
 def written_part(file: IO[bytes]) -> bytes:
@@ -46,9 +54,9 @@ def live_spans(page: Path) -> dict[int, int]:
     if not page.stem.startswith("page_"):
         raise Unreadable("it has a layout that is not known", OPAQUE)
     number = int(page.stem.removeprefix("page_"))
-    with open_file(str(page.with_name("tracker.dat"))) as tracker:
+    with open_file(page.with_name("tracker.dat")) as tracker:
         end = 4 + unpack("<I", tracker.read(4))[0] * GRID_POINTER.size
-        if end > tracker.seek(0, 2) or not size == page.stat().st_size <= GRID_PAGE:
+        if end > tracker.seek(0, 2) or not size == file_size(page) <= GRID_PAGE:
             raise Unreadable("it is damaged or cut off")
         for piece in pieces_of(tracker, 4, end):
             for used, first_page, block, length in GRID_POINTER.iter_unpack(piece):
@@ -121,33 +129,8 @@ def payload_tails(data: bytes) -> Iterator[tuple[None, bytes]]:
             yield None, block.text
 
 
-def qdrant_log_entries(file: IO[bytes]) -> Iterator[bytes]:
-    """Each entry is a length, an operation in CBOR, and a checksum that ends on a multiple of 8."""
-    if read_at(file, 0, 4) != b"wal\0":
-        raise Unreadable("it has a layout that is not known", OPAQUE)
-    at, size = 8, file.seek(0, 2)
-    while length := int.from_bytes(read_at(file, at, 8), "little"):
-        start, at = at + 8, at + 8 + (length + 4 + 7) // 8 * 8
-        if at > size:
-            raise Unreadable("it is damaged or cut off")
-        for offset in range(0, length, GRID_MARGIN):  # a whole import may be one operation
-            yield read_at(file, start + offset, min(length - offset, GRID_MARGIN))
-
-
-def logged_changes(logs: Iterable[Path]) -> int:
-    """The operations that remove or replace something. What they did it to may be earlier in the log."""
-    changes, seen = 0, set[bytes]()
-    for path in logs:
-        with open_file(path) as file:
-            for entry in qdrant_log_entries(file):
-                points = LOGGED_POINT.findall(entry)
-                changes += bool(LOGGED_CHANGE.match(entry)) or len(set(points) - seen) < len(points)
-                seen.update(points if len(seen) < REMEMBERED_IDS else ())
-    return changes
-
-
 def point_slots(segment: Path) -> int:
-    return sum(path.stat().st_size // 8 for path in segment.glob("*id_tracker.versions"))
+    return sum(file_size(path) // 8 for path in segment.rglob("*id_tracker.versions"))
 
 
 def flagged_slots(segment: Path, name: str, header: int = 0) -> Iterator[int]:
@@ -159,7 +142,7 @@ def deleted_points(segment: Path) -> int:
     """The slots of a segment whose point was deleted, or was changed and so moved to another."""
     if (segment / "id_tracker.deleted").exists():
         return sum(1 for _ in flagged_slots(segment, "id_tracker.deleted"))
-    logs = segment.glob("mutable_id_tracker.mappings")  # the first write makes it
+    logs = segment.rglob("mutable_id_tracker.mappings")  # the first write makes it
     return sum(bool(change[1]) for log in logs for change in ID_CHANGE.finditer(file_bytes(log)))
 
 

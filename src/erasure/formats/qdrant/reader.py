@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import struct
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -19,16 +18,15 @@ from .files import (
     has_leftovers,
     live_spans,
     page_payloads,
-    qdrant_log_entries,
     vector_settings,
     written_part,
 )
+from .log import logged_operations
 
 QDRANT_INDEX = r"payload_index/[^/]+/(?:(?:log_)?page_\d+\.dat|vocab\.dat|point_to_values\.bin)"
 QDRANT_SCRAPS = "parts of deleted records cannot be decoded; rebuild the shard, and scan it again"
 QDRANT_STALE = "an index may keep words or numbers of deleted records; rebuild the shard, and scan it again"
 NUMERIC_VALUE = re.compile(r"[\W\da-fA-FTZ]+")  # a number, date or UUID, which an index keeps in binary
-CBOR_FLOATS = re.compile(rb"(?:\xfa.{4})+|\xf9(..)", re.S)
 CBOR_WORD = re.compile(b"|".join([b"\\x%x(.{%d})" % (0x60 + n, n) for n in range(1, 24)]), re.S)
 
 
@@ -43,12 +41,16 @@ def hide_in_shard(sink: Sink, place: Place, reason: str, needles: Iterable[int |
         sink.gap(shard_of(place), OPAQUE, f"Qdrant: {reason}", needle=needle)
 
 
+def path_of(source: Source) -> Path | None:
+    return Path(source.path) if isinstance(source.path, str) else source.path
+
+
 def read_qdrant_payloads(sink: Sink, source: Source, place: Place) -> bool:
     """A payload needs no other file to be decoded. Only the tracker beside it says whether it is live."""
     named, full = re.search(r"page_\d+\.dat$", source.name), source.file.seek(0, 2) == GRID_PAGE
     if not (named or full):  # other data may start as a payload does
         return False
-    page, live, regions = Path(source.path) if source.path and named else None, dict[int, int](), ("", "")
+    page, live, regions = path_of(source) if named else None, dict[int, int](), ("", "")
     with sink.guard(shard_of(place), "Qdrant"):
         if page:
             live, regions = live_spans(page), (FREED_PAYLOAD, LIVE_PAYLOAD)
@@ -74,9 +76,8 @@ def read_qdrant_index(sink: Sink, source: Source, place: Place) -> None:
     if of_words and name != "vocab.dat":  # in their order only if it matches phrases
         words = (b"".join(word.groups(b"")) + b" " for word in CBOR_WORD.finditer(written_part(source.file)))
         sink.search_raw(words, place._replace(region=INDEX, table=folder.partition("-")[2], kind="index"))
-    if source.path and "/payload_index/" in place.file:  # or its payloads are not among what is scanned
+    if (path := path_of(source)) and "/payload_index/" in place.file:  # or its payloads are not scanned
         with sink.guard(shard_of(place), "Qdrant"):
-            path = Path(source.path)
             stale = has_leftovers(path) if "page" in name else deleted_points(path.parents[2]) > 0
             stale |= not (path.parents[2] / "payload_storage/page_0.dat").exists()
     hidden = [n for n, text in sink.sought.texts.items() if of_words or NUMERIC_VALUE.fullmatch(text)]
@@ -84,15 +85,12 @@ def read_qdrant_index(sink: Sink, source: Source, place: Place) -> None:
 
 
 def read_qdrant_log(sink: Sink, source: Source, place: Place) -> bool:
-    """CBOR has text as it is. It stores a float in 16 bits where that loses nothing, even amid others."""
-
-    def widened(floats: re.Match[bytes]) -> bytes:
-        return b"\xfa" + struct.pack(">f", *struct.unpack(">e", floats[1])) if floats[1] else floats[0]
-
-    sink.search_raw(pieces_of(source.file, skip_holes=True), place)
+    """What follows its last entry is searched as plain bytes, and all of it if it is damaged."""
+    parsed = 0
     with sink.guard(shard_of(place), "Qdrant"):
-        entries = qdrant_log_entries(source.file)
-        sink.search_raw((CBOR_FLOATS.sub(widened, e) for e in entries if sink.sought.vectors), place)
+        sink.records(([("", operation)] for operation in logged_operations(source.file)), place)
+        parsed = source.file.tell()
+    sink.search_raw(pieces_of(source.file, parsed, skip_holes=True), place)
     return True
 
 

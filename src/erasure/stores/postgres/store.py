@@ -19,7 +19,18 @@ from ...formats.postgres.pages import PG_ZERO_PAGE, ROW_FIELDS, toast_chunk
 from ...formats.postgres.reader import INDEX_KEYS, OLD_ROWS, SAMPLES
 from ...formats.postgres.toast import Chunk, ChunkIndex
 from ...model.results import Finding
-from ..backend import KEPT, SEARCHES, Backend, Missing, Record, by_collection, ids_of, number_in, sql_list
+from ..backend import (
+    KEPT,
+    SEARCHES,
+    Backend,
+    Missing,
+    Record,
+    by_collection,
+    ids_of,
+    number_in,
+    program_output,
+    sql_list,
+)
 from ..base import CannotClean, Cause, Count, Remedy, Store
 from .remedy import USE_UP_WAL, pg_statements
 
@@ -35,15 +46,6 @@ class PgVector(Backend):
     name, compaction = "pgvector", "VACUUM and CHECKPOINT"
     settings = {"dimensions": number_in(int, 8, 2000), "text_length": number_in(int, 0, 1_000_000)}
 
-    @staticmethod
-    def output(*command: str | Path, **how: Any) -> str:
-        import subprocess
-
-        done = subprocess.run(command, capture_output=True, text=True, check=False, **how)
-        if done.returncode:
-            raise RuntimeError(f"{Path(command[0]).name}: {done.stderr.strip()}")
-        return str(done.stdout.strip())
-
     @classmethod
     def installation(cls) -> tuple[Path, str]:
         """The first folder of PostgreSQL programs that has pgvector, and pgvector's version."""
@@ -51,7 +53,7 @@ class PgVector(Backend):
             beside = (folder / "initdb").resolve().with_name("pg_config")
             for config in (path for path in (beside, folder / "pg_config") if path.is_file()):
                 with suppress(OSError, RuntimeError, ValueError):  # a client-only installation
-                    programs, share = map(Path, cls.output(config, "--bindir", "--sharedir").splitlines())
+                    programs, share = map(Path, program_output(config, "--bindir", "--sharedir").splitlines())
                     version = re.search("'([0-9.]+)'", (share / "extension/vector.control").read_text())
                     if version and all((programs / name).exists() for name in ("initdb", "postgres", "psql")):
                         return programs, version[1]
@@ -60,7 +62,7 @@ class PgVector(Backend):
     @classmethod
     def version(cls) -> str:
         programs, version = cls.installation()
-        return f"{version}, PostgreSQL {cls.output(programs / 'postgres', '-V').split()[2]}"
+        return f"{version}, PostgreSQL {program_output(programs / 'postgres', '-V').split()[2]}"
 
     @classmethod
     def scratch_parent(cls) -> str | None:
@@ -81,7 +83,7 @@ class PgVector(Backend):
         account: dict[str, Any] = {"cwd": self.directory, **self.unprivileged()}
         if new := not (self.directory / "PG_VERSION").exists():
             flags = ("-U", "probe", "-A", "trust", "--no-sync", "--no-locale", "-E", "UTF8")
-            self.output(self.programs / "initdb", "-D", self.directory, *flags, **account)
+            program_output(self.programs / "initdb", "-D", self.directory, *flags, **account)
         settings = ("listen_addresses=", "autovacuum=off", "fsync=off", "shared_buffers=16MB")
         command = [str(self.programs / "postgres"), "-D", str(self.directory), "-k", str(self.socket)]
         self.server = subprocess.Popen(command + [f"--{s}" for s in settings], **account)
@@ -108,7 +110,7 @@ class PgVector(Backend):
 
     def sql(self, script: str) -> str:
         login = ("-h", self.socket, "-U", "probe", "-d", "postgres")
-        return self.output(self.programs / "psql", "-XqAt", "-vON_ERROR_STOP=1", *login, input=script)
+        return program_output(self.programs / "psql", "-XqAt", "-vON_ERROR_STOP=1", *login, input=script)
 
     def write(self, records: Sequence[Record]) -> None:
         for table, group in by_collection(records):
@@ -214,7 +216,7 @@ class PostgresStore(Store):
     def census(self) -> Iterator[Count]:
         cluster, counters = PgCluster(self.root), {"heap": old_rows_in, "toast": old_values_in}
         for database in (int(folder.name) for folder in self.root.glob("base/[0-9]*")):
-            for node, (table, kind, builtin, oid) in cluster.relations(database).items():
+            for node, (table, kind, builtin, oid, *_) in cluster.relations(database).items():
                 if kind in counters and not builtin and table not in PG_STATISTICS:
                     vectors = oid in cluster.tables_with_vectors(database)
                     for path in cluster.find(database, node):

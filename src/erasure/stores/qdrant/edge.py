@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
@@ -15,11 +15,10 @@ from ...formats.qdrant.files import (
     deleted_vectors,
     freed_payloads,
     has_leftovers,
-    logged_changes,
     point_slots,
 )
+from ...formats.qdrant.log import logged_changes
 from ...model.places import FREED_PAYLOAD
-from ...model.results import Finding
 from ..backend import Backend, Record, ids_of, number_in
 from ..base import (
     BY_CLEAN,
@@ -27,7 +26,6 @@ from ..base import (
     Cause,
     Cleaning,
     Count,
-    Remedy,
     Store,
     check_library,
     digests,
@@ -35,10 +33,13 @@ from ..base import (
     require_same,
 )
 
+INDEXED_FIELDS = {"subject": "Keyword", "tags": "Keyword", "text": "Text"}  # in the aged scenario
 
-class QdrantEdge(Backend):
-    name, package, module = "qdrant-edge", "qdrant-edge-py", "qdrant_edge"
-    filler, compaction = 1200, "optimize()"
+
+class QdrantEngine(Backend):
+    """What the probes of Edge and of the server share."""
+
+    filler = 1200
     settings = {
         "deleted_threshold": number_in(float, 0, 1),
         "vacuum_min_vector_number": number_in(int, 1, 1_000_000),
@@ -46,13 +47,29 @@ class QdrantEdge(Backend):
         "text_length": number_in(int, 0, 100_000),
     }
 
+    def optimizer_settings(self) -> dict[str, Any]:
+        """Takes the other options, which shape the records."""
+        options = dict(self.options)
+        self.dimensions = options.pop("dimensions", self.dimensions)
+        self.padding = "".join(f" note {n * n % 997}" for n in range(options.pop("text_length", 0) // 18))
+        return options
+
+    def payload(self, record: Record) -> dict[str, Any]:
+        return {
+            "text": f"{self.padding} {record.text}{self.padding}".lstrip(),
+            "subject": record.subject,
+            **record.metadata,
+        }
+
+
+class QdrantEdge(QdrantEngine):
+    name, package, module, compaction = "qdrant-edge", "qdrant-edge-py", "qdrant_edge", "optimize()"
+
     def open(self) -> None:
         import qdrant_edge as edge
 
         self.notes.append("this is Qdrant's segment engine, embedded, and not the server itself")
-        options, path = dict(self.options), self.directory / "shard"
-        self.edge, self.dimensions = edge, options.pop("dimensions", self.dimensions)
-        self.padding = "".join(f" note {n * n % 997}" for n in range(options.pop("text_length", 0) // 18))
+        self.edge, options, path = edge, self.optimizer_settings(), self.directory / "shard"
         vectors = edge.EdgeVectorParams(size=self.dimensions, distance=edge.Distance.Cosine)
         config = edge.EdgeConfig(vectors=vectors, optimizers=edge.EdgeOptimizersConfig(**options))
         start = edge.EdgeShard.load if path.exists() else edge.EdgeShard.create
@@ -68,15 +85,8 @@ class QdrantEdge(Backend):
 
     overwrite = write
 
-    def payload(self, record: Record) -> dict[str, Any]:
-        return {
-            "text": f"{self.padding} {record.text}{self.padding}".lstrip(),
-            "subject": record.subject,
-            **record.metadata,
-        }
-
     def mature(self) -> None:
-        for field, kind in (("subject", "Keyword"), ("tags", "Keyword"), ("text", "Text")):
+        for field, kind in INDEXED_FIELDS.items():
             index = self.edge.UpdateOperation.create_field_index(
                 field, getattr(self.edge.PayloadSchemaType, kind)
             )
@@ -113,10 +123,6 @@ SEGMENT_LISTINGS = {
     "chunk_0.mmap": "status.dat",
 }
 SERVER_FILES = ("shard_config.json", "replica_state.json", "newest_clocks.json")
-ON_A_SERVER = (
-    "copy the points to a new collection, and delete the old one and its snapshots. deleted_threshold=0.0001 "
-    "with vacuum_min_vector_number=100 rebuilds segments of 100 points or more, but leaves the WAL"
-)
 KEPT_SEGMENT = Cause(
     "qdrant.segment", "by design a segment is rebuilt from 1,000 points and 20% deleted", BY_CLEAN
 )
@@ -153,10 +159,25 @@ def plain_vectors(vectors: Any) -> Any:
     return (vectors.indices, vectors.values) if hasattr(vectors, "indices") else vectors
 
 
+def qdrant_counts(top: Path, logs: Iterable[Path]) -> Iterator[Count]:
+    """Of the segments under `top`, and of some folders that each hold one shard's WAL."""
+    changes = sum(logged_changes(log.rglob("[oc]*-*")) for log in logs)
+    yield Count("wal", "deletes and updates in the Qdrant WAL", changes, "qdrant.wal", with_vectors=True)
+    segments = [path.parent for path in top.rglob("segment.json")]
+    points = sum(map(deleted_points, segments))
+    yield Count("segments", "deleted Qdrant points", points, KEPT_SEGMENT.id, with_vectors=True)
+    vectors = sum(sum(deleted_vectors(segment)) for segment in segments)
+    yield Count("segments", "deleted Qdrant vectors", vectors, KEPT_SEGMENT.id, "vector")
+    pages = list(filter(has_leftovers, top.rglob("page_*.dat")))
+    yield Count("segments", "Qdrant pages with freed bytes", len(pages), KEPT_SEGMENT.id)
+    payloads = sum(freed_payloads(page) for page in pages if page.parent.name == "payload_storage")
+    yield Count("segments", "freed Qdrant payloads", payloads, KEPT_SEGMENT.id)
+
+
 class QdrantShard(Store):
     name, shows_live = "qdrant", False  # of a vector, or of an entry in the log, it cannot be told
     backends: ClassVar[tuple[type[Backend], ...]] = (QdrantEdge,)
-    landmarks = ("segments/*/segment.json",)
+    landmarks: ClassVar[tuple[str, ...]] = ("segments/*/segment.json",)
     causes = (
         Cause(
             "qdrant.wal",
@@ -182,16 +203,7 @@ class QdrantShard(Store):
         return [path.parent for path in self.root.glob(self.landmarks[0])]
 
     def census(self) -> Iterator[Count]:
-        changes = logged_changes(self.root.glob("wal/[oc]*-*"))
-        yield Count("wal", "deletes and updates in the Qdrant WAL", changes, "qdrant.wal", with_vectors=True)
-        points = sum(map(deleted_points, self.segments()))
-        yield Count("segments", "deleted Qdrant points", points, KEPT_SEGMENT.id, with_vectors=True)
-        vectors = sum(sum(deleted_vectors(segment)) for segment in self.segments())
-        yield Count("segments", "deleted Qdrant vectors", vectors, KEPT_SEGMENT.id, "vector")
-        pages = list(filter(has_leftovers, self.root.glob("segments/**/page_*.dat")))
-        yield Count("segments", "Qdrant pages with freed bytes", len(pages), KEPT_SEGMENT.id)
-        payloads = sum(freed_payloads(page) for page in pages if page.parent.name == "payload_storage")
-        yield Count("segments", "freed Qdrant payloads", payloads, KEPT_SEGMENT.id)
+        return qdrant_counts(self.root / "segments", [self.root / "wal"])
 
     def check_cleanable(self) -> None:
         check_library(QdrantEdge)
@@ -240,16 +252,3 @@ class QdrantShard(Store):
             if (fresh / name).exists():
                 (fresh / name).rename(self.root / name)
         require_same(before, self.survivors(job))
-
-
-class QdrantServerShard(QdrantShard):
-    """The same files. A server's log, clocks and replicas refer to them, so only it may rewrite them."""
-
-    name, backends = "qdrant-server", ()
-
-    @staticmethod
-    def advice(cause: Cause, finding: Finding) -> Remedy:
-        return Remedy(ON_A_SERVER)
-
-    def check_cleanable(self) -> None:
-        raise CannotClean(f"it is a server's shard: {ON_A_SERVER}")
