@@ -4658,7 +4658,7 @@ def read_if_proven(name: str, sink: Sink, stream: Stream, place: Place) -> None:
 # Zip and tar archives, mail attachments, old pickles and printed bytes, read forwards only.
 
 MEMBERS_AT_ONCE = 64
-SHORTEST_LITERAL = 48  # characters. A shorter one is a constant in a program
+PRINTED_LEAD = 12  # letters that printed bytes may have before their first escape
 BYTE_ESCAPE = rb"\\(x[\da-f]{2}|.)"
 ZIP_END = re.compile(b".*PK\5\6\0{4}..(..).{10}", re.S)
 # A sparse member's `path` is made up, so its other name comes first.
@@ -4773,19 +4773,20 @@ def read_old_pickle(sink: Sink, stream: Stream, place: Place) -> None:
         sink.nested(pieces_of(strings), place)
 
 
-def read_bytes_literal(sink: Sink, stream: Stream, place: Place) -> None:
-    """As Python prints bytes, perhaps into JSON, which doubles each backslash."""
-    size, literal = HEAD, compiled(rb"b\\?(['\"])((?:[^'\"\\\n]+|\\+[^\\\n]|(?!\1)['\"])*)")
-    while (match := literal.match(stream.peek(size))) and match.end() > size - 64 and size < IN_MEMORY:
+def read_printed_bytes(sink: Sink, stream: Stream, place: Place) -> None:
+    """As Python prints them, up to the end of the line."""
+    size = HEAD
+    while len(line := printed_line(stream.peek(size))) == size < IN_MEMORY:
         size *= 8
-    data = match[2] if match else b""
-    while len(data) > SHORTEST_LITERAL and data.isascii() and b"\\x" in data:
-        data, before = compiled(BYTE_ESCAPE).sub(lambda escape: escaped_byte(escape[1]), data), data
-        if data == before:
-            break
-    if match and not data.isascii():
-        stream.skip(match.end())
-        sink.nested([data], place, cost=0)
+    stream.skip(max(0, len(line) - PRINTED_LEAD))  # the lead of the next line may reach back into this one
+    if 2 * line.count(b"\\\\x") > line.count(b"\\x"):  # in JSON, which doubles each backslash
+        line = re.sub(rb'\\([\\"])', rb"\1", line)
+    sink.nested([compiled(BYTE_ESCAPE).sub(lambda escape: escaped_byte(escape[1]), line)], place, cost=0)
+
+
+def printed_line(data: bytes) -> bytes:
+    end = compiled(rb"[^ -~]").search(data, PRINTED_LEAD)
+    return data[: end.start()] if end else data
 
 
 def escaped_byte(code: bytes) -> bytes:
@@ -4798,6 +4799,65 @@ def pickled_texts(stream: Stream) -> Iterator[str]:
     file: Any = SimpleNamespace(read=stream.read, readline=lambda: b"".join(stream.until(b"\n")))
     with library_errors(ValueError):
         yield from (text for _, text, _ in pickletools.genops(file) if isinstance(text, str))
+
+
+# ==== formats/blocks ==============================================================================
+# Recognise raw LZ4 and Snappy. They have no signature, and do not look random, but they can be walked.
+
+# The usual starts: LZ4 bare or after its size, and Snappy after its size. Text follows the first tag.
+LZ4_START = rb"(?:[\x40-\xef]|[\xf0-\xff]\xff*.)[ -~]{4}"
+SNAPPY_SIZE = rb"[\x80-\xff]{0,3}[\1-\x7f](?=.{1,3}[ -~]{4})"
+CONVINCING_COPIES = 12
+Steps = Iterator[tuple[int, int, int]]  # (bytes made, distance of the copy or -1, offset after the step)
+
+
+def lz4_steps(data: bytes, at: int) -> Steps:
+    def length(nibble: int) -> int:
+        nonlocal at
+        more = nibble == 15
+        while more and at < len(data):
+            nibble, more, at = nibble + data[at], data[at] == 255, at + 1
+        return nibble
+
+    while at < len(data):
+        token, at = data[at], at + 1
+        literals = length(token >> 4)
+        yield literals, -1, (at := at + literals)
+        distance, at = int.from_bytes(data[at : at + 2], "little"), at + 2
+        yield 4 + length(token & 15), distance, at
+
+
+def snappy_steps(data: bytes, at: int) -> Steps:
+    while at < len(data):
+        high, kind = divmod(data[at], 4)
+        width = (max(0, high - 59), 1, 2, 4)[kind]
+        number, at = int.from_bytes(data[at + 1 : at + 1 + width], "little"), at + 1 + width
+        if kind == 0:
+            literals = 1 + (number if width else high)
+            yield literals, -1, (at := at + literals)
+        else:
+            yield (4 + high % 8, high // 8 << 8 | number, at) if kind == 1 else (1 + high, number, at)
+
+
+def adds_up(steps: Steps, end: int) -> bool:
+    """Each copy has to reach back into what was made, which chance does not manage for long."""
+    made = copies = 0
+    for size, distance, at in steps:
+        if distance == 0 or distance > made or at > end:
+            return False
+        made, copies = made + size, copies + (distance > 0)
+        if copies == CONVINCING_COPIES or at == end:
+            return copies > 0
+    return False
+
+
+def is_raw_block(data: bytes) -> bool:
+    if b"\0" not in (data := data[:HEAD]) and data.isascii():  # far quicker, for text
+        return False
+    walks = [lz4_steps(data, at) for at in (0, 4) if compiled(LZ4_START).match(data, at)]
+    if size := compiled(SNAPPY_SIZE).match(data):
+        walks.append(snappy_steps(data, size.end()))
+    return any(adds_up(steps, len(data)) for steps in walks)
 
 
 # ==== formats/entropy =============================================================================
@@ -4825,20 +4885,25 @@ FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 HasFormat = Callable[[Sequence[bytes]], bool]  # whether a format starts in any of them
 
 
-def looks_random(data: bytes) -> bool:
+def looks_random(data: bytes, highest: int = 360) -> bool:
     """Whether the byte values of a window, or less, are spread evenly (Pearson's chi-square).
 
-    On 1 KiB, ciphertext and deflate score 200 to 430, int8 vectors over 680, and floats over 1,500.
+    On 1 KiB, ciphertext and deflate score about 260, int8 vectors over 680, and floats over 1,500.
     """
     size = len(data)
     if size < SHORTEST_CIPHERTEXT // 2:
         return False
     same = (int.from_bytes(data[8:], "little") ^ int.from_bytes(data[:-8], "little")).to_bytes(size, "little")
-    if same[:-8].count(0) > 4 + size // 64:  # far cheaper, and enough for floats, whose exponents repeat
+    if same[:-8].count(0) > most_repeats(size):  # far cheaper, and enough to rule out floats
         return False
     counts = Counter(data).values()
     score = 256 * sum(map(operator.mul, counts, counts)) / size - size
-    return score < 360 + size / 8 and not is_packed_uuids(data)
+    return score < highest and not is_packed_uuids(data)
+
+
+def most_repeats(size: int) -> int:
+    """How many random bytes may equal the eighth before them. The exponents of floats often do."""
+    return 4 + size // 80
 
 
 def is_packed_uuids(data: bytes) -> bool:
@@ -4847,14 +4912,16 @@ def is_packed_uuids(data: bytes) -> bool:
     return any(version * 12 in high[at::16] for at in range(16) for version in (b"\4", b"\7"))
 
 
-def has_random_window(data: bytes) -> bool:
-    if data.isascii():
-        return False
-    for at in range(0, len(data) - RANDOM_WINDOW + 1, RANDOM_WINDOW):
-        missing = len(EVERY_BYTE.translate(None, data[at : at + 512]))  # 35 by chance, and 56 among floats
-        if missing < 49 and looks_random(data[at : at + RANDOM_WINDOW]):
-            return True
-    return False
+def has_random_window(data: bytes, numpy: Any = None) -> bool:
+    count = 0 if data.isascii() else len(data) // RANDOM_WINDOW
+    starts: Iterable[int] = range(0, count * RANDOM_WINDOW, RANDOM_WINDOW)
+    if numpy and count > 16:  # the first test of `looks_random`, on all windows at once
+        windows = numpy.frombuffer(data, "u1", count * RANDOM_WINDOW).reshape(count, -1)
+        same = (windows[:, 8:] == windows[:, :-8]).view("u8").sum(1).view("u1").reshape(count, 8).sum(1)
+        starts = ((same <= most_repeats(RANDOM_WINDOW)).nonzero()[0] * RANDOM_WINDOW).tolist()
+    # Of the byte values, 512 random bytes lack about 35, and floats about 56.
+    likely = (at for at in starts if len(EVERY_BYTE.translate(None, data[at : at + 512])) < 49)
+    return any(looks_random(data[at : at + RANDOM_WINDOW]) for at in likely)
 
 
 def is_random_value(data: bytes) -> bool:
@@ -4931,7 +4998,7 @@ class Column:
     """The values in it that look random."""
 
     def __init__(self) -> None:
-        self.others = 0
+        self.others, self.is_packed = 0, False
         self.sizes: set[int] = set()
         self.lengths: set[int] = set()  # as they are stored
         self.ends: set[bytes] = set()  # the start of each may be a version, or the name of a key
@@ -4946,21 +5013,24 @@ class Column:
                 self.ends.add(noise[len(noise) // 2 :][:RANDOM_WINDOW])
         else:
             self.others += 1
+            self.is_packed = self.is_packed or is_raw_block(value)
 
     def is_random(self) -> bool:
         """A few short values among many others may look so by chance. A long one cannot."""
         pooled = b"".join(sorted(self.ends))[:RANDOM_WINDOW]
         is_enough = len(self.ends) >= self.others or len(pooled) >= 128
-        return max(self.sizes, default=0) >= RANDOM_WINDOW or (is_enough and looks_random(pooled))
+        is_even = looks_random(pooled, 360 + len(pooled) // 8)  # short deflate is not quite as even
+        return max(self.sizes, default=0) >= RANDOM_WINDOW or (is_enough and is_even)
 
 
 def random_columns(cells: Cells, has_format: HasFormat) -> list[bool]:
-    """For each column that looks random, whether it holds keys."""
+    """For each column that looks random or compressed, whether it holds keys."""
     columns: dict[str, Column] = defaultdict(Column)
     for name, value in cells:
         if isinstance(value, (str, bytes)) and len(value) >= SHORTEST_CIPHERTEXT:
             columns[name].add(value if isinstance(value, bytes) else value.encode(), has_format)
-    return [are_keys(name, column.sizes) for name, column in columns.items() if column.is_random()]
+    packed = [False for column in columns.values() if column.is_packed]
+    return packed + [are_keys(name, column.sizes) for name, column in columns.items() if column.is_random()]
 
 
 def check_columns(sink: Sink, sample: Cells, all_cells: Cells, place: Place, has_keys: bool = False) -> bool:
@@ -8574,10 +8644,15 @@ CIPHERTEXTS = {
     b"gAAAAA": rb"B(?:(?!AAA)[\w-]){90}", b"-BEGIN PGP MESSAGE-": ARMOUR, b"$ANSIBLE_VAULT;": ARMOUR,
     b"INSP\1": b"", b"ENC[AES256_GCM,": b"data:", b"iphertext": rb'\\?": ?\\?"[\w+/-]{24}',
 }  # fmt: skip
-BYTES_LITERALS = dict.fromkeys((b"b'", b'b"', b'b\\"'), rb"[^'\"\n]{0,16}\\x[\da-f]{2}")
-JPEG_START = rb"\xe0..JFIF|\xe1..(?:Exif|http)|\xe2..ICC_|\xee..Adobe|\xdb\0[C\x84]\0|\xfe\0.Lavc"
+# One of the first escapes in b'\x1f\x8b...' or b'x\x9c...', with many more behind it.
+MORE_ESCAPES = rb"(?:[ -~]{1,24}?\\x){12}"
+BYTE_ESCAPES = {b"\\x%c" % digit: MORE_ESCAPES for digit in b"0189d"}
+JPEG_STARTS = {
+    b"\xff\xd8\xff\xe0": b"..JFIF", b"\xff\xd8\xff\xe1": b"..(?:Exif|http)", b"\xff\xd8\xff\xe2": b"..ICC_",
+    b"\xff\xd8\xff\xee": b"..Adobe", b"\xff\xd8\xff\xdb": b"\0[C\x84]\0", b"\xff\xd8\xff\xfe": b"\0.Lavc",
+}  # fmt: skip
 RECORDINGS = {
-    b"OggS": b"\0\2\0{8}", b"fLaC": b'[\0\x80]\0\0"', b"\x1aE\xdf\xa3": b".{1,8}B[\x82\x86]",
+    b"OggS\0\2": b"\0{8}", b"fLaC": b'[\0\x80]\0\0"', b"\x1aE\xdf\xa3": b".{1,8}B[\x82\x86]",
     b"ftyp": rb"(?<=\0\0\0.ftyp)[\w ]{4}", b"ID3": b"[\2-\4]\0[\0@\x80][\0-\x7f]{4}[A-Z]{3}",
 }  # fmt: skip
 # A sequence that starts with a number, with another sequence, or with the id of signed data.
@@ -8588,7 +8663,7 @@ KEY_RING_START = (
 PROGRAM_START = b"\x7fELF|MZ.{58}..\0\0.{0,1000}PE\0\0|\xcf\xfa\xed\xfe|\xca\xfe\xba\xbe\0|\0asm\1|GGUF.\0{3}"
 HNSWLIB_START = rb"\0{8}(?:.{4}\0{4}){2}(?:.{3}\0{5}){3}.{8}(?:[^\0].\0{6}){3}.{7}\?"
 VECTORS_START = rb"IB[xwHM][FfpD2].{12}\0{4}|\x93NUMPY.{40,60}'shape': \(\d+, \d|" + HNSWLIB_START
-VECTORS_PATH = r"_indices/[\da-f-]{36}/.*|vector_(?:storage|index)[^/]*/.*|[^/]*\.usearch"
+VECTORS_PATH = r"_indices/[\da-f-]{36}/.*|[\da-f-]{36}/(?:.*/)?vector_(?:storage|index).*|[^/]*\.usearch"
 
 # Of the rows that fit a file, the first with an `open` reads it, and each that only names a format is a gap.
 # Every row has a sample in tests/formats/test_table.py.
@@ -8624,7 +8699,8 @@ FORMATS = (
            open=read_attachment),
     Format("a pickle or msgpack", PICKLE_START + b"|" + MSGPACK_START, open=read_object, whole=True),
     Format("a pickle", anywhere={b"c_codecs\nencode\n": b""}, open=read_old_pickle),
-    Format("Python's bytes", anywhere=BYTES_LITERALS, open=read_bytes_literal),
+    Format("Python's bytes", rb".{0,12}\\x" + MORE_ESCAPES, BYTE_ESCAPES, lead=PRINTED_LEAD,
+           open=read_printed_bytes),
     Format("gzip", head=b"\x1f\x8b\x08" + GZIP_HEADER, open=functools.partial(read_compressed, "gzip")),
     Format("gzip", anywhere={b"\x1f\x8b\x08": GZIP_HEADER}, open=functools.partial(read_if_proven, "gzip")),
     compressed("bz2", b"BZh", b"[1-9]1AY&SY"),
@@ -8668,7 +8744,7 @@ FORMATS = (
     Format("encrypted data", b"Salted__|U2FsdGVkX1|age-encryption|gAAAAA[AB]|-----BEGIN (?:PGP MESSAGE|AGE)",
            CIPHERTEXTS, help=DECRYPT),
     media("PNG", read_png, {b"\x89PNG": b"\r\n\x1a\n\0\0\0\rIHDR.{8}"}),
-    media("JPEG", read_jpeg, {b"\xff\xd8\xff": JPEG_START}),
+    media("JPEG", read_jpeg, JPEG_STARTS),
     media("GIF", read_gif, {b"GIF8": b"[79]a(?:(?!\0\0).[\0-\x1f]){2}..[\0001]"}),
     media("WebP, WAV or AVI", read_riff, {b"RIFF": b"....(?:WEBPVP8[ LX].{14}|WAVE[fJLb]|AVI LIST)"}),
     media("a recording", read_recording, RECORDINGS, rb"\0\0\0.ftyp[\w ]{4}|II\*\0...\0|MM\0\*\0"),
@@ -8715,7 +8791,7 @@ def formats_by_name(name: str) -> set[str]:
 
 KEY_SIZE = 3  # bytes of a magic that are sought; its pattern checks the rest
 KEY_HASHES = 65521
-COMMON_BYTES = b"\0 etaoinsrhldcu"
+COMMON_BYTES = b'\0 etaoinsrhldcu":'
 ALL_BYTES = [bytes([byte]) for byte in range(256)]
 SIGN_CONTEXT = 1024  # bytes that a pattern may need on either side of its magic
 
@@ -8740,14 +8816,15 @@ class SignFinder:
     and a magic that fits neither is searched on its own.
     """
 
-    def __init__(self, formats: Sequence[Format]) -> None:
+    def __init__(self, formats: Sequence[Format], only_ascii: bool = False) -> None:
         self.tables = bytearray(256), bytearray(256)
         self.keyed: dict[bytes, list[tuple[int, Sign]]] = defaultdict(list)  # with the key's offset
         self.on_their_own: list[tuple[int, Sign]] = []
         self.lookups: Any = None
         signs = [Sign(magic, rest, format) for format in formats for magic, rest in format.anywhere.items()]
         for sign in sorted(signs, key=lambda sign: len(sign.magic)):  # short ones have the least choice
-            self.add(sign)
+            if not only_ascii or (sign.magic.isascii() and 0 not in sign.magic):
+                self.add(sign)
 
     def add(self, sign: Sign) -> None:
         triples = (sign.magic[at : at + KEY_SIZE] for at in range(len(sign.magic)))
@@ -8779,7 +8856,11 @@ class SignFinder:
 
     def keys_by_class(self, data: bytes) -> set[int]:
         copy = bytearray(data)  # which translates faster
-        keys = {at for table in self.tables for at in positions(copy.translate(table), b"\1\2\3")}
+        in_classes = (
+            compiled(b"\1\2\3").finditer(copy.translate(table)) for table in filter(any, self.tables)
+        )
+        starts = map(re.Match.start, itertools.chain(*in_classes))
+        keys = {at for at in starts if data[at : at + KEY_SIZE] in self.keyed}
         possible = (own for own in self.on_their_own if all(byte in data for byte in own[1].magic))
         for shift, sign in possible:  # a missing byte shows ten times sooner than a missing magic
             matches = map(re.Match.start, sign.pattern.finditer(data))
@@ -8808,8 +8889,9 @@ def commonness(key: bytes) -> int:
 
 
 @functools.cache
-def sign_finder(with_vectors: bool = True) -> SignFinder:
-    return SignFinder([format for format in FORMATS if format.hides_text or with_vectors])
+def sign_finder(with_vectors: bool = True, only_ascii: bool = False) -> SignFinder:
+    """Most magics cannot stand in plain ASCII, and without them it is searched faster."""
+    return SignFinder([format for format in FORMATS if format.hides_text or with_vectors], only_ascii)
 
 
 # ==== read/account ================================================================================
@@ -8834,10 +8916,11 @@ def inflates(data: bytes) -> bool:
         return False
 
 
-def is_unexplained(data: bytes, has_format: HasFormat = has_known_format, goes_on: bool = False) -> bool:
+def is_unexplained(data: bytes, numpy: Any = None, goes_on: bool = False) -> bool:
     """If the data `goes_on` from earlier data, a run at its start was judged there, by its first bytes."""
     runs = (run for at, run in encoded_runs(data, LONG_ENCODED) if at > 100 or not goes_on)
-    return has_random_window(data) or any(noise_in_run(run, has_format) for run in runs)
+    has_format = functools.partial(has_known_format, numpy=numpy)
+    return has_random_window(data, numpy) or any(noise_in_run(run, has_format) for run in runs)
 
 
 def is_small_ciphertext(data: bytes, name: str) -> bool:
@@ -8860,8 +8943,8 @@ def end_of_noise(file: IO[bytes], start: int) -> int:
 class Account:
     """Follows a source, and looks at what is passed over between its formats."""
 
-    def __init__(self, sink: Sink, source: Source, place: Place) -> None:
-        self.sink, self.source, self.place = sink, source, place
+    def __init__(self, sink: Sink, source: Source, place: Place, numpy: Any) -> None:
+        self.sink, self.source, self.place, self.numpy = sink, source, place, numpy
         self.carried, self.end = b"", 0
         if place.depth < place.accounted_from or place.kind == "index":
             source.explain(math.inf)
@@ -8874,7 +8957,7 @@ class Account:
         carried = self.carried if source.position == self.end else b""
         data = carried + source.read(offset - source.position)
         self.carried, self.end = data[-CARRIED:], source.position
-        if is_unexplained(data, self.sink.has_format, goes_on=len(carried) == CARRIED):
+        if is_unexplained(data, self.numpy, goes_on=len(carried) == CARRIED):
             self.sink.unexplained(self.place)
             source.explain(math.inf)  # once is enough
 
@@ -9066,7 +9149,8 @@ class WindowSearch:
         behind = chunk[:SIGN_CONTEXT] if skipped else self.tail[-SIGN_CONTEXT:]
         data = b"".join([behind, chunk[skipped:], ahead])
         matcher = self.reader.matcher
-        for at, format in sign_finder(bool(matcher.vectors)).find(data, matcher.numpy):
+        is_ascii = data.isascii() and b"\0" not in data
+        for at, format in sign_finder(bool(matcher.vectors), is_ascii).find(data, matcher.numpy):
             if len(behind) <= at < len(data) - len(ahead):
                 self.starts.append((self.size + skipped + at - len(behind), format))
 
@@ -9197,7 +9281,7 @@ class Reader(Sink):
 
     def account_for(self, text: bytes, place: Place, name: str) -> None:
         """For a small text that was searched together with others."""
-        if is_unexplained(text, self.has_format) or is_small_ciphertext(text, name):
+        if is_unexplained(text, self.matcher.numpy) or is_small_ciphertext(text, name):
             self.unexplained(place)
 
     def search_each(
@@ -9257,7 +9341,7 @@ class Reader(Sink):
         windows = WindowSearch(self, place, True, has_edges)
         source = Source(itertools.chain(windows.through(pieces), more))
         source.explain(explained)
-        account = Account(self, source, place)
+        account = Account(self, source, place, self.matcher.numpy)
         if first:
             self.open(first, source, place)
         while windows.starts or not windows.done:
@@ -9312,7 +9396,8 @@ class Reader(Sink):
     def read(self, file: IO[bytes], place: Place, name: str, path: str | Path | None = None) -> None:
         head, tail = ends_of(file, file.seek(0, 2))
         formats = formats_of(head, tail, name)
-        if name and not any(format.path for format in formats) and is_small_ciphertext(head, name):
+        is_unknown_file = name and not any(format.path for format in formats)
+        if is_unknown_file and (is_small_ciphertext(head, name) or is_raw_block(head)):
             self.unexplained(place)
         first = next((format for format in formats if format.open), None)
         if first and first.open and first.whole:
@@ -9453,7 +9538,8 @@ def read_share(reader: Reader, file: IO[bytes], entry: Entry, share: Share) -> N
     start, end = share.bounds(entry.size, reader.matcher.overlap)
     pieces, formats = pieces_of(file, start, end, skip_holes=True), formats_of(head, tail, name)
     if not formats and reader.hints.holds_stray_memory(entry.path):
-        reader.search_raw(pieces, place)
+        with reader.excusing(lambda gap: gap.needle is None):  # scraps of any format turn up there
+            reader.search_and_open(pieces, place.with_keys())
     elif share == WHOLE or any(format.open and not format.explains for format in formats):
         if share.number == 0:
             reader.read(file, place, name, entry.path)

@@ -217,7 +217,8 @@ def test_scraps_of_process_memory_in_a_chroma_index_are_no_gap(tmp_path):
     data = bytes(100) + gzip.compress(TEXT)[:200] + NAME.encode()
     assert verdict_on(tmp_path, data, "someone else", "data_level0.bin") == "absent"
     assert verdict(tmp_path, NAME) == "PRESENT"
-    assert verdict_on(tmp_path, gzip.compress(TEXT), MAIL, "data_level0.bin") == "PRESENT"
+    for start in (b"", bytes(100)):
+        assert verdict_on(tmp_path, start + gzip.compress(TEXT), MAIL, "data_level0.bin") == "PRESENT"
 
 
 @pytest.mark.parametrize("member", [b"12345678DUCK", b"PAR1\x15"])

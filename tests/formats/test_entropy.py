@@ -14,13 +14,18 @@ import wave
 import zlib
 
 import pytest
-from support import MAIL, database, prose, read, tarred, zipped
+from support import MAIL, binary, database, prose, read, tarred, zipped
 
 import erasure_selfcheck as es
 
 STRANGER = "nobody.at.all@example.net"
 RNG = random.Random(0)
 noise = RNG.randbytes
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    RNG.seed(0)
 
 
 def b64(data):
@@ -115,6 +120,19 @@ def test_contents_count_the_same_wherever_they_lie(tmp_path, wrapper):
         (folder := tmp_path / str(number) / "data").mkdir(parents=True)
         seen[name] = codes(folder, WRAPPERS[wrapper](data, folder.parent))
     assert seen == {name: expected for name, (_, expected) in CONTENTS.items()}
+
+
+@pytest.mark.libraries
+def test_numpy_sees_the_same_windows():
+    numpy = pytest.importorskip("numpy")
+    for data, _ in CONTENTS.values():
+        padded = binary(RNG, 30_720) + data
+        assert es.has_random_window(padded, numpy) == es.has_random_window(padded)
+
+
+def test_a_folder_s_name_explains_nothing(tmp_path):
+    (tmp_path / "vector_index").mkdir()
+    assert codes(tmp_path, noise(3000), "vector_index/vectors.bin") == {es.UNKNOWN_BYTES}
 
 
 def test_a_picture_explains_only_its_own_bytes(tmp_path):
@@ -236,6 +254,17 @@ def test_a_column_beside_binary_vectors(tmp_path, format, body, expected):
     assert codes(tmp_path) == expected
 
 
+@pytest.mark.libraries
+@pytest.mark.parametrize("codec, start", [("lz4_raw", b""), ("lz4_raw", b"\x2c\1\0\0"), ("snappy", b"")])
+@pytest.mark.parametrize("size", [300, 30_000])
+def test_raw_blocks_as_a_file_and_as_a_column(tmp_path, codec, start, size):
+    text = json.dumps({"text": prose(RNG, size)}).encode()
+    block = start + pytest.importorskip("pyarrow").compress(text, codec, asbytes=True)
+    (folder := tmp_path / "data").mkdir()
+    for data in (block, table(tmp_path, "body", [(block,)])):
+        assert codes(folder, data) == {es.UNKNOWN_BYTES}
+
+
 def test_ciphertext_in_freed_space_is_a_gap_until_it_is_vacuumed(tmp_path):
     table(tmp_path, "body", [(sealed(),) for _ in range(100)], "DELETE FROM t")
     assert ["`clean` removes" in gap.reason for gap in read(tmp_path, STRANGER).gaps] == [True]
@@ -245,12 +274,15 @@ def test_ciphertext_in_freed_space_is_a_gap_until_it_is_vacuumed(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "line", ["DEBUG body: {!r}".format, lambda data: json.dumps({"log": f"got {data!r}"})]
+    "line", [repr, "DEBUG body: {!r}".format, lambda data: json.dumps({"log": f"got {data!r}"})]
 )
 def test_a_compressed_body_that_python_printed_is_read(tmp_path, line):
     for seed in range(20):  # which quotes and escapes it has varies
         text = f"{prose(random.Random(seed), 300)} {MAIL}".encode()
-        (tmp_path / "log").write_text(line((gzip, zlib)[seed % 2].compress(text)) + "\nnext line")
+        lines = [line(gzip.compress(b"another body"))] * (seed % 3) + [
+            line((gzip, zlib)[seed % 2].compress(text))
+        ]
+        (tmp_path / "log").write_text("\n".join([*lines, "the end"]))
         assert read(tmp_path, MAIL).hits and not codes(tmp_path)
 
 

@@ -16,7 +16,7 @@ from .compressed import decompressed
 from .sink import Sink
 
 MEMBERS_AT_ONCE = 64
-SHORTEST_LITERAL = 48  # characters. A shorter one is a constant in a program
+PRINTED_LEAD = 12  # letters that printed bytes may have before their first escape
 BYTE_ESCAPE = rb"\\(x[\da-f]{2}|.)"
 ZIP_END = re.compile(b".*PK\5\6\0{4}..(..).{10}", re.S)
 # A sparse member's `path` is made up, so its other name comes first.
@@ -131,19 +131,20 @@ def read_old_pickle(sink: Sink, stream: Stream, place: Place) -> None:
         sink.nested(pieces_of(strings), place)
 
 
-def read_bytes_literal(sink: Sink, stream: Stream, place: Place) -> None:
-    """As Python prints bytes, perhaps into JSON, which doubles each backslash."""
-    size, literal = HEAD, compiled(rb"b\\?(['\"])((?:[^'\"\\\n]+|\\+[^\\\n]|(?!\1)['\"])*)")
-    while (match := literal.match(stream.peek(size))) and match.end() > size - 64 and size < IN_MEMORY:
+def read_printed_bytes(sink: Sink, stream: Stream, place: Place) -> None:
+    """As Python prints them, up to the end of the line."""
+    size = HEAD
+    while len(line := printed_line(stream.peek(size))) == size < IN_MEMORY:
         size *= 8
-    data = match[2] if match else b""
-    while len(data) > SHORTEST_LITERAL and data.isascii() and b"\\x" in data:
-        data, before = compiled(BYTE_ESCAPE).sub(lambda escape: escaped_byte(escape[1]), data), data
-        if data == before:
-            break
-    if match and not data.isascii():
-        stream.skip(match.end())
-        sink.nested([data], place, cost=0)
+    stream.skip(max(0, len(line) - PRINTED_LEAD))  # the lead of the next line may reach back into this one
+    if 2 * line.count(b"\\\\x") > line.count(b"\\x"):  # in JSON, which doubles each backslash
+        line = re.sub(rb'\\([\\"])', rb"\1", line)
+    sink.nested([compiled(BYTE_ESCAPE).sub(lambda escape: escaped_byte(escape[1]), line)], place, cost=0)
+
+
+def printed_line(data: bytes) -> bytes:
+    end = compiled(rb"[^ -~]").search(data, PRINTED_LEAD)
+    return data[: end.start()] if end else data
 
 
 def escaped_byte(code: bytes) -> bytes:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..model.places import Place
+from .blocks import is_raw_block
 from .entropy import RANDOM_WINDOW, SHORTEST_CIPHERTEXT, HasFormat, are_keys, looks_random, noise_in_value
 from .sink import Sink
 
@@ -18,7 +19,7 @@ class Column:
     """The values in it that look random."""
 
     def __init__(self) -> None:
-        self.others = 0
+        self.others, self.is_packed = 0, False
         self.sizes: set[int] = set()
         self.lengths: set[int] = set()  # as they are stored
         self.ends: set[bytes] = set()  # the start of each may be a version, or the name of a key
@@ -33,21 +34,24 @@ class Column:
                 self.ends.add(noise[len(noise) // 2 :][:RANDOM_WINDOW])
         else:
             self.others += 1
+            self.is_packed = self.is_packed or is_raw_block(value)
 
     def is_random(self) -> bool:
         """A few short values among many others may look so by chance. A long one cannot."""
         pooled = b"".join(sorted(self.ends))[:RANDOM_WINDOW]
         is_enough = len(self.ends) >= self.others or len(pooled) >= 128
-        return max(self.sizes, default=0) >= RANDOM_WINDOW or (is_enough and looks_random(pooled))
+        is_even = looks_random(pooled, 360 + len(pooled) // 8)  # short deflate is not quite as even
+        return max(self.sizes, default=0) >= RANDOM_WINDOW or (is_enough and is_even)
 
 
 def random_columns(cells: Cells, has_format: HasFormat) -> list[bool]:
-    """For each column that looks random, whether it holds keys."""
+    """For each column that looks random or compressed, whether it holds keys."""
     columns: dict[str, Column] = defaultdict(Column)
     for name, value in cells:
         if isinstance(value, (str, bytes)) and len(value) >= SHORTEST_CIPHERTEXT:
             columns[name].add(value if isinstance(value, bytes) else value.encode(), has_format)
-    return [are_keys(name, column.sizes) for name, column in columns.items() if column.is_random()]
+    packed = [False for column in columns.values() if column.is_packed]
+    return packed + [are_keys(name, column.sizes) for name, column in columns.items() if column.is_random()]
 
 
 def check_columns(sink: Sink, sample: Cells, all_cells: Cells, place: Place, has_keys: bool = False) -> bool:

@@ -6,7 +6,8 @@ import binascii
 import operator
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any
 
 from ..match.sieve import BASE64, compiled, membership, spans_of
 
@@ -32,20 +33,25 @@ FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 HasFormat = Callable[[Sequence[bytes]], bool]  # whether a format starts in any of them
 
 
-def looks_random(data: bytes) -> bool:
+def looks_random(data: bytes, highest: int = 360) -> bool:
     """Whether the byte values of a window, or less, are spread evenly (Pearson's chi-square).
 
-    On 1 KiB, ciphertext and deflate score 200 to 430, int8 vectors over 680, and floats over 1,500.
+    On 1 KiB, ciphertext and deflate score about 260, int8 vectors over 680, and floats over 1,500.
     """
     size = len(data)
     if size < SHORTEST_CIPHERTEXT // 2:
         return False
     same = (int.from_bytes(data[8:], "little") ^ int.from_bytes(data[:-8], "little")).to_bytes(size, "little")
-    if same[:-8].count(0) > 4 + size // 64:  # far cheaper, and enough for floats, whose exponents repeat
+    if same[:-8].count(0) > most_repeats(size):  # far cheaper, and enough to rule out floats
         return False
     counts = Counter(data).values()
     score = 256 * sum(map(operator.mul, counts, counts)) / size - size
-    return score < 360 + size / 8 and not is_packed_uuids(data)
+    return score < highest and not is_packed_uuids(data)
+
+
+def most_repeats(size: int) -> int:
+    """How many random bytes may equal the eighth before them. The exponents of floats often do."""
+    return 4 + size // 80
 
 
 def is_packed_uuids(data: bytes) -> bool:
@@ -54,14 +60,16 @@ def is_packed_uuids(data: bytes) -> bool:
     return any(version * 12 in high[at::16] for at in range(16) for version in (b"\4", b"\7"))
 
 
-def has_random_window(data: bytes) -> bool:
-    if data.isascii():
-        return False
-    for at in range(0, len(data) - RANDOM_WINDOW + 1, RANDOM_WINDOW):
-        missing = len(EVERY_BYTE.translate(None, data[at : at + 512]))  # 35 by chance, and 56 among floats
-        if missing < 49 and looks_random(data[at : at + RANDOM_WINDOW]):
-            return True
-    return False
+def has_random_window(data: bytes, numpy: Any = None) -> bool:
+    count = 0 if data.isascii() else len(data) // RANDOM_WINDOW
+    starts: Iterable[int] = range(0, count * RANDOM_WINDOW, RANDOM_WINDOW)
+    if numpy and count > 16:  # the first test of `looks_random`, on all windows at once
+        windows = numpy.frombuffer(data, "u1", count * RANDOM_WINDOW).reshape(count, -1)
+        same = (windows[:, 8:] == windows[:, :-8]).view("u8").sum(1).view("u1").reshape(count, 8).sum(1)
+        starts = ((same <= most_repeats(RANDOM_WINDOW)).nonzero()[0] * RANDOM_WINDOW).tolist()
+    # Of the byte values, 512 random bytes lack about 35, and floats about 56.
+    likely = (at for at in starts if len(EVERY_BYTE.translate(None, data[at : at + 512])) < 49)
+    return any(looks_random(data[at : at + RANDOM_WINDOW]) for at in likely)
 
 
 def is_random_value(data: bytes) -> bool:

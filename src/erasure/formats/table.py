@@ -8,10 +8,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from .archives import (
+    PRINTED_LEAD,
     read_attachment,
-    read_bytes_literal,
     read_object,
     read_old_pickle,
+    read_printed_bytes,
     read_tars,
     read_zip_member,
 )
@@ -82,10 +83,15 @@ CIPHERTEXTS = {
     b"gAAAAA": rb"B(?:(?!AAA)[\w-]){90}", b"-BEGIN PGP MESSAGE-": ARMOUR, b"$ANSIBLE_VAULT;": ARMOUR,
     b"INSP\1": b"", b"ENC[AES256_GCM,": b"data:", b"iphertext": rb'\\?": ?\\?"[\w+/-]{24}',
 }  # fmt: skip
-BYTES_LITERALS = dict.fromkeys((b"b'", b'b"', b'b\\"'), rb"[^'\"\n]{0,16}\\x[\da-f]{2}")
-JPEG_START = rb"\xe0..JFIF|\xe1..(?:Exif|http)|\xe2..ICC_|\xee..Adobe|\xdb\0[C\x84]\0|\xfe\0.Lavc"
+# One of the first escapes in b'\x1f\x8b...' or b'x\x9c...', with many more behind it.
+MORE_ESCAPES = rb"(?:[ -~]{1,24}?\\x){12}"
+BYTE_ESCAPES = {b"\\x%c" % digit: MORE_ESCAPES for digit in b"0189d"}
+JPEG_STARTS = {
+    b"\xff\xd8\xff\xe0": b"..JFIF", b"\xff\xd8\xff\xe1": b"..(?:Exif|http)", b"\xff\xd8\xff\xe2": b"..ICC_",
+    b"\xff\xd8\xff\xee": b"..Adobe", b"\xff\xd8\xff\xdb": b"\0[C\x84]\0", b"\xff\xd8\xff\xfe": b"\0.Lavc",
+}  # fmt: skip
 RECORDINGS = {
-    b"OggS": b"\0\2\0{8}", b"fLaC": b'[\0\x80]\0\0"', b"\x1aE\xdf\xa3": b".{1,8}B[\x82\x86]",
+    b"OggS\0\2": b"\0{8}", b"fLaC": b'[\0\x80]\0\0"', b"\x1aE\xdf\xa3": b".{1,8}B[\x82\x86]",
     b"ftyp": rb"(?<=\0\0\0.ftyp)[\w ]{4}", b"ID3": b"[\2-\4]\0[\0@\x80][\0-\x7f]{4}[A-Z]{3}",
 }  # fmt: skip
 # A sequence that starts with a number, with another sequence, or with the id of signed data.
@@ -96,7 +102,7 @@ KEY_RING_START = (
 PROGRAM_START = b"\x7fELF|MZ.{58}..\0\0.{0,1000}PE\0\0|\xcf\xfa\xed\xfe|\xca\xfe\xba\xbe\0|\0asm\1|GGUF.\0{3}"
 HNSWLIB_START = rb"\0{8}(?:.{4}\0{4}){2}(?:.{3}\0{5}){3}.{8}(?:[^\0].\0{6}){3}.{7}\?"
 VECTORS_START = rb"IB[xwHM][FfpD2].{12}\0{4}|\x93NUMPY.{40,60}'shape': \(\d+, \d|" + HNSWLIB_START
-VECTORS_PATH = r"_indices/[\da-f-]{36}/.*|vector_(?:storage|index)[^/]*/.*|[^/]*\.usearch"
+VECTORS_PATH = r"_indices/[\da-f-]{36}/.*|[\da-f-]{36}/(?:.*/)?vector_(?:storage|index).*|[^/]*\.usearch"
 
 # Of the rows that fit a file, the first with an `open` reads it, and each that only names a format is a gap.
 # Every row has a sample in tests/formats/test_table.py.
@@ -132,7 +138,8 @@ FORMATS = (
            open=read_attachment),
     Format("a pickle or msgpack", PICKLE_START + b"|" + MSGPACK_START, open=read_object, whole=True),
     Format("a pickle", anywhere={b"c_codecs\nencode\n": b""}, open=read_old_pickle),
-    Format("Python's bytes", anywhere=BYTES_LITERALS, open=read_bytes_literal),
+    Format("Python's bytes", rb".{0,12}\\x" + MORE_ESCAPES, BYTE_ESCAPES, lead=PRINTED_LEAD,
+           open=read_printed_bytes),
     Format("gzip", head=b"\x1f\x8b\x08" + GZIP_HEADER, open=functools.partial(read_compressed, "gzip")),
     Format("gzip", anywhere={b"\x1f\x8b\x08": GZIP_HEADER}, open=functools.partial(read_if_proven, "gzip")),
     compressed("bz2", b"BZh", b"[1-9]1AY&SY"),
@@ -176,7 +183,7 @@ FORMATS = (
     Format("encrypted data", b"Salted__|U2FsdGVkX1|age-encryption|gAAAAA[AB]|-----BEGIN (?:PGP MESSAGE|AGE)",
            CIPHERTEXTS, help=DECRYPT),
     media("PNG", read_png, {b"\x89PNG": b"\r\n\x1a\n\0\0\0\rIHDR.{8}"}),
-    media("JPEG", read_jpeg, {b"\xff\xd8\xff": JPEG_START}),
+    media("JPEG", read_jpeg, JPEG_STARTS),
     media("GIF", read_gif, {b"GIF8": b"[79]a(?:(?!\0\0).[\0-\x1f]){2}..[\0001]"}),
     media("WebP, WAV or AVI", read_riff, {b"RIFF": b"....(?:WEBPVP8[ LX].{14}|WAVE[fJLb]|AVI LIST)"}),
     media("a recording", read_recording, RECORDINGS, rb"\0\0\0.ftyp[\w ]{4}|II\*\0...\0|MM\0\*\0"),

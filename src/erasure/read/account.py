@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import zlib
 from collections.abc import Sequence
@@ -12,7 +13,6 @@ from ..formats.binary import HEAD, read_at
 from ..formats.entropy import (
     LONG_ENCODED,
     RANDOM_WINDOW,
-    HasFormat,
     are_keys,
     encoded_runs,
     has_random_window,
@@ -43,10 +43,11 @@ def inflates(data: bytes) -> bool:
         return False
 
 
-def is_unexplained(data: bytes, has_format: HasFormat = has_known_format, goes_on: bool = False) -> bool:
+def is_unexplained(data: bytes, numpy: Any = None, goes_on: bool = False) -> bool:
     """If the data `goes_on` from earlier data, a run at its start was judged there, by its first bytes."""
     runs = (run for at, run in encoded_runs(data, LONG_ENCODED) if at > 100 or not goes_on)
-    return has_random_window(data) or any(noise_in_run(run, has_format) for run in runs)
+    has_format = functools.partial(has_known_format, numpy=numpy)
+    return has_random_window(data, numpy) or any(noise_in_run(run, has_format) for run in runs)
 
 
 def is_small_ciphertext(data: bytes, name: str) -> bool:
@@ -69,8 +70,8 @@ def end_of_noise(file: IO[bytes], start: int) -> int:
 class Account:
     """Follows a source, and looks at what is passed over between its formats."""
 
-    def __init__(self, sink: Sink, source: Source, place: Place) -> None:
-        self.sink, self.source, self.place = sink, source, place
+    def __init__(self, sink: Sink, source: Source, place: Place, numpy: Any) -> None:
+        self.sink, self.source, self.place, self.numpy = sink, source, place, numpy
         self.carried, self.end = b"", 0
         if place.depth < place.accounted_from or place.kind == "index":
             source.explain(math.inf)
@@ -83,6 +84,6 @@ class Account:
         carried = self.carried if source.position == self.end else b""
         data = carried + source.read(offset - source.position)
         self.carried, self.end = data[-CARRIED:], source.position
-        if is_unexplained(data, self.sink.has_format, goes_on=len(carried) == CARRIED):
+        if is_unexplained(data, self.numpy, goes_on=len(carried) == CARRIED):
             self.sink.unexplained(self.place)
             source.explain(math.inf)  # once is enough

@@ -67,7 +67,8 @@ def read_share(reader: Reader, file: IO[bytes], entry: Entry, share: Share) -> N
     start, end = share.bounds(entry.size, reader.matcher.overlap)
     pieces, formats = pieces_of(file, start, end, skip_holes=True), formats_of(head, tail, name)
     if not formats and reader.hints.holds_stray_memory(entry.path):
-        reader.search_raw(pieces, place)
+        with reader.excusing(lambda gap: gap.needle is None):  # scraps of any format turn up there
+            reader.search_and_open(pieces, place.with_keys())
     elif share == WHOLE or any(format.open and not format.explains for format in formats):
         if share.number == 0:
             reader.read(file, place, name, entry.path)

@@ -18,6 +18,7 @@ from typing import IO, Any, NamedTuple
 from ..formats.archives import check_zip_end
 from ..formats.base import Format, Source, deeper
 from ..formats.binary import CHUNK, HEAD, SMALL_FILE, Stream, ends_of, is_uniform, pieces_of, spooled
+from ..formats.blocks import is_raw_block
 from ..formats.fields import Fields, RecordWriter
 from ..formats.sink import Sink, Sought, member_place
 from ..formats.sqlite.tables import Database
@@ -83,7 +84,8 @@ class WindowSearch:
         behind = chunk[:SIGN_CONTEXT] if skipped else self.tail[-SIGN_CONTEXT:]
         data = b"".join([behind, chunk[skipped:], ahead])
         matcher = self.reader.matcher
-        for at, format in sign_finder(bool(matcher.vectors)).find(data, matcher.numpy):
+        is_ascii = data.isascii() and b"\0" not in data
+        for at, format in sign_finder(bool(matcher.vectors), is_ascii).find(data, matcher.numpy):
             if len(behind) <= at < len(data) - len(ahead):
                 self.starts.append((self.size + skipped + at - len(behind), format))
 
@@ -214,7 +216,7 @@ class Reader(Sink):
 
     def account_for(self, text: bytes, place: Place, name: str) -> None:
         """For a small text that was searched together with others."""
-        if is_unexplained(text, self.has_format) or is_small_ciphertext(text, name):
+        if is_unexplained(text, self.matcher.numpy) or is_small_ciphertext(text, name):
             self.unexplained(place)
 
     def search_each(
@@ -274,7 +276,7 @@ class Reader(Sink):
         windows = WindowSearch(self, place, True, has_edges)
         source = Source(itertools.chain(windows.through(pieces), more))
         source.explain(explained)
-        account = Account(self, source, place)
+        account = Account(self, source, place, self.matcher.numpy)
         if first:
             self.open(first, source, place)
         while windows.starts or not windows.done:
@@ -329,7 +331,8 @@ class Reader(Sink):
     def read(self, file: IO[bytes], place: Place, name: str, path: str | Path | None = None) -> None:
         head, tail = ends_of(file, file.seek(0, 2))
         formats = formats_of(head, tail, name)
-        if name and not any(format.path for format in formats) and is_small_ciphertext(head, name):
+        is_unknown_file = name and not any(format.path for format in formats)
+        if is_unknown_file and (is_small_ciphertext(head, name) or is_raw_block(head)):
             self.unexplained(place)
         first = next((format for format in formats if format.open), None)
         if first and first.open and first.whole:

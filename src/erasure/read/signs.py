@@ -15,7 +15,7 @@ from ..match.sieve import NUMPY_PAYS, compiled, positions
 
 KEY_SIZE = 3  # bytes of a magic that are sought; its pattern checks the rest
 KEY_HASHES = 65521
-COMMON_BYTES = b"\0 etaoinsrhldcu"
+COMMON_BYTES = b'\0 etaoinsrhldcu":'
 ALL_BYTES = [bytes([byte]) for byte in range(256)]
 SIGN_CONTEXT = 1024  # bytes that a pattern may need on either side of its magic
 
@@ -40,14 +40,15 @@ class SignFinder:
     and a magic that fits neither is searched on its own.
     """
 
-    def __init__(self, formats: Sequence[Format]) -> None:
+    def __init__(self, formats: Sequence[Format], only_ascii: bool = False) -> None:
         self.tables = bytearray(256), bytearray(256)
         self.keyed: dict[bytes, list[tuple[int, Sign]]] = defaultdict(list)  # with the key's offset
         self.on_their_own: list[tuple[int, Sign]] = []
         self.lookups: Any = None
         signs = [Sign(magic, rest, format) for format in formats for magic, rest in format.anywhere.items()]
         for sign in sorted(signs, key=lambda sign: len(sign.magic)):  # short ones have the least choice
-            self.add(sign)
+            if not only_ascii or (sign.magic.isascii() and 0 not in sign.magic):
+                self.add(sign)
 
     def add(self, sign: Sign) -> None:
         triples = (sign.magic[at : at + KEY_SIZE] for at in range(len(sign.magic)))
@@ -79,7 +80,11 @@ class SignFinder:
 
     def keys_by_class(self, data: bytes) -> set[int]:
         copy = bytearray(data)  # which translates faster
-        keys = {at for table in self.tables for at in positions(copy.translate(table), b"\1\2\3")}
+        in_classes = (
+            compiled(b"\1\2\3").finditer(copy.translate(table)) for table in filter(any, self.tables)
+        )
+        starts = map(re.Match.start, itertools.chain(*in_classes))
+        keys = {at for at in starts if data[at : at + KEY_SIZE] in self.keyed}
         possible = (own for own in self.on_their_own if all(byte in data for byte in own[1].magic))
         for shift, sign in possible:  # a missing byte shows ten times sooner than a missing magic
             matches = map(re.Match.start, sign.pattern.finditer(data))
@@ -108,5 +113,6 @@ def commonness(key: bytes) -> int:
 
 
 @functools.cache
-def sign_finder(with_vectors: bool = True) -> SignFinder:
-    return SignFinder([format for format in FORMATS if format.hides_text or with_vectors])
+def sign_finder(with_vectors: bool = True, only_ascii: bool = False) -> SignFinder:
+    """Most magics cannot stand in plain ASCII, and without them it is searched faster."""
+    return SignFinder([format for format in FORMATS if format.hides_text or with_vectors], only_ascii)
