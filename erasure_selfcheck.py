@@ -2523,8 +2523,8 @@ def stemmer_letters(text: str) -> bytes:
 
 
 def stems_of(word: bytes) -> set[bytes]:
-    """Harding may be kept as hard, and Waring as ware."""
-    shortest = max(SHORTEST_STEM, len(word) // 2) if word.isalpha() else len(word)
+    """Jennings may be kept as jen, and Waring as ware."""
+    shortest = max(SHORTEST_STEM, min(len(word) // 2, len(word) - 5)) if word.isalpha() else len(word)
     return {word, *(word[:size] + ending for size in range(shortest, len(word)) for ending in (b"", b"e"))}
 
 
@@ -6418,9 +6418,8 @@ class GinKeys:
         if not self.texts:
             return
         keys = re.findall(r"[^\W_]{2,}", page.data.decode("utf-8", "replace"))
-        self.words.add(
-            {part for key in keys for part in (key, key[:-1], key[:-2])}
-        )  # a row's number may follow
+        # A row's number follows a key, and may look like letters.
+        self.words.add({part for key in keys for part in (key, key[:-1], key[:-2])})
         if page.data[-2:] == GIN_LEAF:
             self.emptied |= any(page.data.startswith(b"\0\0", (at & 0x7FFF) + 4) for at in page.pointers)
 
@@ -15409,6 +15408,7 @@ class Schema:
 # The values in a SQLite table that show a loss: an id that leads nowhere, and a mark for `deleted`.
 
 ID_SHAPES = ("[0-9a-f]{32}", "[0-9]+")  # a vanished id looks like those that are left
+MANY_IDS = 20  # if none of so many is in a table, the column's name misleads
 # A mark is a flag, or a time as a number or a date: 1, 1798701025, 2026-12-01. Some put a time for "never".
 NEVER = "2147483647|2534023|92233720"  # how the largest times begin
 MARK_SET = rf"(?i)1|t|true|y|yes|(?!{NEVER})\d{{7,}}(?:\.\d+)?|(?:19[89]\d|20\d\d)-\d\d-\d\d.*"
@@ -15431,7 +15431,9 @@ def missing_keys(schema: Schema, link: Link) -> set[str]:
         for column in parent.named(f"{IDENTITY_COLUMN}|.*(?:id|mail)"):
             present |= parent.keys([column])
     folded = {key.casefold() for key in present}
-    return {key for key in keys if key.casefold() not in folded}
+    keys = {key for key in keys if key.casefold() not in folded}
+    leads_elsewhere = present and len(keys) >= MANY_IDS and not is_borne_out(schema, link)
+    return set() if leads_elsewhere else keys
 
 
 def is_borne_out(schema: Schema, link: Link) -> bool:

@@ -45,7 +45,8 @@ def seen(folder, *values):
     """For each value, where it is; and the reasons why anything is unread."""
     reading = read(folder, *values)
     wheres = [{place.where for place in reading.places(n)} for n in range(len(values))]
-    return wheres, sorted(f"{spot.file}: {spot.reason}" for spot in reading.gaps)
+    gaps = (gap for gap in reading.gaps if gap.needle is None or not wheres[gap.needle])  # a hit settles it
+    return wheres, sorted(f"{gap.file}: {gap.reason}" for gap in gaps)
 
 
 def hidden_from_a_plain_search(folder, values):
@@ -168,7 +169,7 @@ def test_the_words_of_a_deleted_name_in_an_index(tmp_path, index):
 @pytest.mark.parametrize("language", ["english", "german"])
 def test_values_that_an_index_splits_stems_or_respells(tmp_path, language):
     values = ["Andy Cary", "Amy Jennings", "Happiness Waring", "Jürgen Müller", "@marta_jones"]
-    values += ["olek@localhost", "Ines has the peanut allergy"]
+    values += ["olek@localhost", "Ines has the peanut allergy", "Li Xu"]
     cluster, index = new_cluster(), f"CREATE INDEX ON notes USING gin (to_tsvector('{language}', body));"
     script = table("notes", [*values, "Dora Velikan"]) + index
     overwrite = f"DELETE FROM notes WHERE id < {len(values)}; VACUUM notes; {insert('notes', ['x' * 900])}"

@@ -94,7 +94,3 @@ def test_a_later_chunk_in_the_log_is_in_doubt_unless_its_table_has_it(tmp_path, 
     with closing(es.ChunkIndex()) as chunks:
         es.ClusterReader(reader, "", {str(log): "log"}, chunks).read_log(cluster, io.BytesIO())
     assert bool(reader.reading.gaps) == in_doubt
-
-
-def test_a_name_of_short_words_is_never_ruled_out_of_an_index():
-    assert es.GinKeys({0: "Li Xu", 1: "Dora Velikan"}).matches(has_words=True) == [0]

@@ -60,6 +60,7 @@ CENSUS = {
         {4: SAFE},
     ),
     "elsewhere": (USERS + notes("user_id", "555", "556"), {1: BY_RECORD, 2: BY_RECORD}),
+    "all lead elsewhere": (USERS + notes("user_id", *map(str, range(500, 540))), {}),
     "no users": (notes("user_id", "1", "9"), {}),
     "join table": (table("group_user", "id, user_id", "1, 5") + notes("user_id", "1", "9"), {}),
     "cascade": (CHATS + notes("c REFERENCES chats ON DELETE CASCADE", "1", "7", "0"), {2: SAFE}),

@@ -64,8 +64,8 @@ def stemmer_letters(text: str) -> bytes:
 
 
 def stems_of(word: bytes) -> set[bytes]:
-    """Harding may be kept as hard, and Waring as ware."""
-    shortest = max(SHORTEST_STEM, len(word) // 2) if word.isalpha() else len(word)
+    """Jennings may be kept as jen, and Waring as ware."""
+    shortest = max(SHORTEST_STEM, min(len(word) // 2, len(word) - 5)) if word.isalpha() else len(word)
     return {word, *(word[:size] + ending for size in range(shortest, len(word)) for ending in (b"", b"e"))}
 
 

@@ -24,9 +24,8 @@ class GinKeys:
         if not self.texts:
             return
         keys = re.findall(r"[^\W_]{2,}", page.data.decode("utf-8", "replace"))
-        self.words.add(
-            {part for key in keys for part in (key, key[:-1], key[:-2])}
-        )  # a row's number may follow
+        # A row's number follows a key, and may look like letters.
+        self.words.add({part for key in keys for part in (key, key[:-1], key[:-2])})
         if page.data[-2:] == GIN_LEAF:
             self.emptied |= any(page.data.startswith(b"\0\0", (at & 0x7FFF) + 4) for at in page.pointers)
 
