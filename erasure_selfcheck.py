@@ -5527,7 +5527,7 @@ class KuzuLeftovers(NamedTuple):
     pages: int
     has_vectors: bool
     hides_numbers: bool
-    hides_words: bool  # an index has cut them into stems or prefixes
+    hides_words: bool  # an index has cut them into stems or prefixes, or a BLOB may have been encrypted
 
 
 def kuzu_leftovers(graph: KuzuGraph) -> KuzuLeftovers:
@@ -5543,7 +5543,7 @@ def kuzu_leftovers(graph: KuzuGraph) -> KuzuLeftovers:
         pages,
         has_vectors=bool(VECTOR_TYPE.search(types)),
         hides_numbers=has_any and (bool(PACKED_TYPE.search(types)) or graph.has_dropped_any()),
-        hides_words=has_any and (had_full_text or bool(indexes - {"HASH", "HNSW"})),
+        hides_words=has_any and (had_full_text or "BLOB" in types or bool(indexes - {"HASH", "HNSW"})),
     )
 
 
@@ -5574,6 +5574,7 @@ def scratch_graph(file: IO[bytes]) -> Iterator[KuzuGraph]:
 
 # A value that a column may hold as a number: +49 30 901820, 1984-03-07, or a UUID.
 MAY_BE_PACKED = re.compile(r"[\d\s()+./-]+|[\da-f]{8}(?:-?[\da-f]{4}){3}-?[\da-f]{12}", re.I)
+TEXT_TYPE = re.compile("STRING|BLOB|(?i:JSON)")
 NEXT_PAGE_AT, SEAM = KUZU_PAGE - 4, 512
 
 
@@ -5586,48 +5587,46 @@ def key_seams(file: IO[bytes]) -> Iterator[bytes]:
             yield end[:SEAM] + read_at(file, following * KUZU_PAGE, SEAM) + SEPARATOR
 
 
-def unpacked(value: Any) -> bytes:
+def value_bytes(value: Any) -> bytes:
     if isinstance(value, list) and value and all(isinstance(item, float) for item in value):
         return array.array("f", value).tobytes()
-    return str(value).encode()
+    return value if isinstance(value, bytes) else str(value).encode()
 
 
-def packed_values(graph: KuzuGraph) -> Iterator[bytes]:
+def live_values(graph: KuzuGraph, types: re.Pattern[str]) -> Iterator[bytes]:
     for table, kind, _ in graph.tables:
         match = f"MATCH (x:`{table}`)" if kind == "NODE" else f"MATCH ()-[x:`{table}`]->()"
         for name, of_type, _ in graph.columns(table):
-            if PACKED_TYPE.search(of_type):
+            if types.search(of_type):
                 rows = graph.rows(f"{match} WHERE x.`{name}` IS NOT NULL RETURN x.`{name}`")
-                yield from (unpacked(value) + SEPARATOR for (value,) in rows)
+                yield from (value_bytes(value) + SEPARATOR for (value,) in rows)
 
 
 def read_kuzu(sink: Sink, source: Source, place: Place) -> bool:
-    """Its hashes and packed numbers look random. Only a BLOB could be what an application has encrypted."""
-    place, has_blobs = place._replace(format="Kuzu"), False  # where that is not known, there is a gap
-    with sink.guard(place, place.format):
-        has_blobs = "BLOB" in read_what_is_packed(sink, source.file, place)
-    sink.search_and_open(pieces_of(source.file), place if has_blobs else place.with_keys())
+    """Its hashes and packed numbers look random. What an application has encrypted shows in its texts."""
+    place = place._replace(format="Kuzu")
+    sink.search_and_open(pieces_of(source.file), place.with_keys())
     sink.search_raw(key_seams(source.file), place)
+    if not sink.libraries:
+        sink.gap(place, OPAQUE, "Kuzu packs numbers and vectors", place.format)
+        return True
+    with sink.guard(place, place.format), scratch_graph(source.file) as graph:
+        read_graph(sink, graph, place)
     return True
 
 
-def read_what_is_packed(sink: Sink, file: IO[bytes], place: Place) -> str:
-    """Returns the types of its columns."""
-    if not sink.libraries:
-        sink.gap(place, OPAQUE, "Kuzu packs numbers and vectors", "Kuzu")
-        return ""
+def read_graph(sink: Sink, graph: KuzuGraph, place: Place) -> None:
     texts = sink.sought.texts
     numbers = [*sink.sought.vectors, *(n for n, text in texts.items() if MAY_BE_PACKED.fullmatch(text))]
-    with scratch_graph(file) as graph:
-        if numbers:
-            sink.search_raw(sink.metered(packed_values(graph)), place)
-        types = " ".join(column[1] for table, *_ in graph.tables for column in graph.columns(table))
-        left = kuzu_leftovers(graph)
+    sink.search_and_open(sink.metered(live_values(graph, TEXT_TYPE)), place)
+    if numbers:
+        sink.search_raw(sink.metered(live_values(graph, PACKED_TYPE)), place)
+    left = kuzu_leftovers(graph)
     if left.hides_words:
-        sink.gap(place, OPAQUE, "its index may keep deleted words in pieces, until clean has run", "Kuzu")
-    for needle in numbers if left.hides_numbers and not left.hides_words else ():
-        sink.gap(place, OPAQUE, "it may keep deleted numbers packed, until clean has run", "Kuzu", needle)
-    return types
+        sink.gap(place, OPAQUE, "an index or BLOB may hide deleted words, until clean has run", "Kuzu")
+    elif left.hides_numbers:
+        for needle in numbers:
+            sink.gap(place, OPAQUE, "it may keep deleted numbers packed, until clean has run", "Kuzu", needle)
 
 
 # ==== formats/lance/manifest ======================================================================

@@ -224,8 +224,14 @@ def test_the_proof_notices_a_loss(tmp_path):
     assert parts_lost(es.KuzuStore(tmp_path / "old/graph.kuzu"), tmp_path, *steps) == list(losses.values())
 
 
-@pytest.mark.parametrize(("more", "verdict"), [("STRING", "absent"), ("BLOB", "inconclusive")])
-def test_packed_numbers_are_explained_unless_a_blob_could_hide_among_them(tmp_path, more, verdict):
+def test_packed_numbers_are_explained_and_an_encrypted_blob_is_not(tmp_path):
+    def verdict():
+        return es.scan(tmp_path, values="Ottilie Brandvold").results[0].verdict
+
     rows = "UNWIND range(1, 3000) AS i CREATE (:N {id: i, n: CAST(hash(i) % 16777216 AS INT64)})"
-    make(tmp_path, [f"CREATE NODE TABLE N(id INT64 PRIMARY KEY, n INT64, more {more})", rows])
-    assert es.scan(tmp_path, values="Ottilie Brandvold").results[0].verdict == verdict
+    make(tmp_path, ["CREATE NODE TABLE N(id INT64 PRIMARY KEY, n INT64, more BLOB)", rows])
+    assert verdict() == "absent"
+    secret = "".join(f"\\\\x{byte:02X}" for byte in random.Random(0).randbytes(6000))
+    for change in (f"CREATE (:N {{id: 0, more: BLOB('{secret}')}})", "MATCH (n:N {id: 0}) DELETE n"):
+        make(tmp_path, [change])
+        assert verdict() == "inconclusive"

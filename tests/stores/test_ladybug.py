@@ -3,6 +3,7 @@
 The two libraries cannot be loaded into one process, so queries run in another.
 """
 
+import base64
 import json
 import random
 import subprocess
@@ -152,3 +153,12 @@ def test_after_any_change_to_a_clean_file_its_old_numbers_are_not_cleared(tmp_pa
     for change in ("MATCH ()-[r:R]->() DELETE r", "MATCH (t:T) SET t.n = 6", "CREATE (:T {id: 3})"):
         ask(library, new, change)
         assert verdicts(new, values=PHONE) != ["absent"]
+
+
+def test_encrypted_texts_are_a_gap_and_packed_ids_are_not(tmp_path):
+    table = "CREATE NODE TABLE T(id UUID PRIMARY KEY, s STRING, b BLOB)"
+    ask("ladybug", tmp_path, table, "UNWIND range(1, 3000) AS n CREATE (:T {id: gen_random_uuid()})")
+    assert verdicts(tmp_path, values=NAME) == ["absent"]
+    secret = base64.b64encode(random.Random(0).randbytes(6000)).decode()
+    ask("ladybug", tmp_path, f"CREATE (:T {{id: gen_random_uuid(), s: '{secret}'}})")
+    assert verdicts(tmp_path, values=NAME) == ["inconclusive"]

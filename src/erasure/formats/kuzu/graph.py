@@ -98,7 +98,7 @@ class KuzuLeftovers(NamedTuple):
     pages: int
     has_vectors: bool
     hides_numbers: bool
-    hides_words: bool  # an index has cut them into stems or prefixes
+    hides_words: bool  # an index has cut them into stems or prefixes, or a BLOB may have been encrypted
 
 
 def kuzu_leftovers(graph: KuzuGraph) -> KuzuLeftovers:
@@ -114,7 +114,7 @@ def kuzu_leftovers(graph: KuzuGraph) -> KuzuLeftovers:
         pages,
         has_vectors=bool(VECTOR_TYPE.search(types)),
         hides_numbers=has_any and (bool(PACKED_TYPE.search(types)) or graph.has_dropped_any()),
-        hides_words=has_any and (had_full_text or bool(indexes - {"HASH", "HNSW"})),
+        hides_words=has_any and (had_full_text or "BLOB" in types or bool(indexes - {"HASH", "HNSW"})),
     )
 
 
