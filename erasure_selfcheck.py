@@ -14457,7 +14457,6 @@ ON_A_SERVER = (
     "and give the new one its name as an alias"
 )
 NEW_SNAPSHOT = "delete the snapshot, or let it expire; take a new one once the collection is clean"
-FLUSH_SECONDS = 1  # 5 by default. A server that is stopped does not flush
 COPY_REQUESTS = """GET /collections/OLD  # its settings and indexes
 PUT /collections/NEW
 PUT /collections/NEW/index  # for each index
@@ -14486,8 +14485,7 @@ class QdrantServer(QdrantEngine):
         import socket
         import subprocess
 
-        self.optimizers = {**self.optimizer_settings(), "flush_interval_sec": FLUSH_SECONDS}
-        self.key = os.urandom(16).hex()
+        self.optimizers, self.key = self.optimizer_settings(), os.urandom(16).hex()
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         # These overrule /etc/qdrant. A file of settings that it cannot load would be passed over, and it
@@ -14576,10 +14574,12 @@ class QdrantServer(QdrantEngine):
         return {"query": found, "listing": [list(self.pages(name)) for name in names]}
 
     def compact(self) -> None:
-        """The optimizers start by themselves. This waits until none is left, and then for a flush."""
+        """The optimizers start by themselves. This waits until none is running or queued."""
         while any(map(self.is_optimizing, self.collections())):
             time.sleep(0.1)
-        time.sleep(FLUSH_SECONDS + 0.5)
+        for name in self.collections():  # it does not flush when it stops, but does for a snapshot
+            snapshot = self.call("POST", f"/{name}/snapshots")
+            self.call("DELETE", f"/{name}/snapshots/{snapshot['name']}")
 
     def is_optimizing(self, name: str) -> bool:
         plan = self.call("GET", f"/{name}/optimizations")
