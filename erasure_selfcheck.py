@@ -4987,10 +4987,102 @@ def are_keys(label: str, sizes: Collection[int]) -> bool:
     return len(sizes) == 1 and KEY_SIZES.issuperset(sizes) and not re.search("(?i)crypt|cipher|seal", label)
 
 
+# ==== formats/media ===============================================================================
+# Pictures, sound, video and fonts. They are not decoded, but their bytes are explained.
+
+JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}  # the segments that give its size
+JPEG_SCAN = 0xDA
+LONGEST_ICON = 1 << 16  # bytes, for a GIF, which does not say where it ends
+DOCUMENT_PREVIEW = r"!(?:docProps|Thumbnails)/thumbnail\.\w+$"  # of an office file, whose text is read
+# Chance makes these too often in the middle of other bytes, so they count at the start of a file or a cell.
+TIFF_START, BMP_START = rb"II\*\0...\0|MM\0\*\0", rb"BM....\0{4}..\0\0[(l|]\0\0\0.{8}"
+
+
+def note_picture(sink: Sink, place: Place, width: float = math.inf, height: float = math.inf) -> bool:
+    """One that is larger than an icon may be somebody's ID card. Returns whether it is."""
+    if max(width, height) <= 128 or width == height <= 256 or re.search(DOCUMENT_PREVIEW, place.file):
+        return False
+    advice = advice_at(place, "look at it, and then remove or accept it")
+    sink.gap(place, PICTURE, f"a picture, sound or video is not read; {advice}")
+    return True
+
+
+def distance_to(source: Source, mark: bytes, start: int = 0) -> float:
+    """Nothing is taken from the source: a picture that is cut off may be followed by any other format."""
+    size = start + HEAD
+    while (at := (data := source.peek(size)).find(mark, start)) < 0 and len(data) == size < 2 * IN_MEMORY:
+        size *= 4
+    return at if at >= 0 else math.inf
+
+
+def read_png(sink: Sink, source: Source, place: Place) -> None:
+    note_picture(sink, place, *unpack(">16xII", source.peek(24)))
+    source.explain(distance_to(source, b"IEND\xaeB`\x82"))
+
+
+def read_jpeg(sink: Sink, source: Source, place: Place) -> None:
+    at, size = 2, (math.inf, math.inf)
+    while len(segment := source.peek(at + 9)[at:]) == 9 and segment[0] == 0xFF and segment[1] != JPEG_SCAN:
+        if segment[1] in JPEG_FRAMES:
+            size = unpack(">5xHH", segment)
+        at += 2 + big_endian(segment, 2, 2)
+    note_picture(sink, place, *size)
+    source.explain(distance_to(source, b"\xff\xd9", at))  # past its thumbnail, which ends likewise
+
+
+def read_gif(sink: Sink, source: Source, place: Place) -> None:
+    source.explain(math.inf if note_picture(sink, place, *unpack("<6xHH", source.peek(10))) else LONGEST_ICON)
+
+
+def read_bmp(sink: Sink, source: Source, place: Place) -> None:
+    length, width, height = unpack("<2xI12xii", source.peek(26))
+    note_picture(sink, place, width, abs(height))
+    source.explain(length)
+
+
+def webp_size(head: bytes) -> tuple[int, int]:
+    """Each of its three kinds has its own way. All but the first store one less."""
+    if head[15:16] == b" ":
+        width, height = unpack("<26xHH", head)
+        return width & 0x3FFF, height & 0x3FFF
+    at, bits = (21, 14) if head[15:16] == b"L" else (24, 24)
+    both = int.from_bytes(head[at : at + 6], "little")
+    return both % (1 << bits) + 1, (both >> bits) % (1 << bits) + 1
+
+
+def read_riff(sink: Sink, source: Source, place: Place) -> None:
+    """WebP, WAV or AVI."""
+    head = source.peek(30)
+    note_picture(sink, place, *(webp_size(head) if head[8:12] == b"WEBP" else ()))
+    source.explain(unpack("<4xI", head)[0])
+
+
+def read_recording(sink: Sink, source: Source, place: Place) -> None:
+    """Or a picture whose size and end are not worked out here."""
+    note_picture(sink, place)
+    source.explain(math.inf)
+
+
+def read_font(sink: Sink, source: Source, place: Place) -> None:
+    source.explain(unpack(">8xI", source.peek(12))[0])
+
+
+def read_plain_font(sink: Sink, source: Source, place: Place) -> None:
+    """Its tables of numbers can pass for the start of a stream."""
+    sink.search_raw(source.take(), place)
+
+
+def read_der(sink: Sink, source: Source, place: Place) -> None:
+    """A key, a certificate or a signature, as a sequence with a length of one to three bytes."""
+    (first,) = unpack("xB", head := source.peek(4))
+    source.explain(4 + (first if first < 0x80 else big_endian(head, 2, first - 0x80)))
+
+
 # ==== formats/columns =============================================================================
 # Find encrypted columns. One short value proves nothing, so a column is judged as a whole.
 
 ENOUGH_VALUES = 32
+LONGEST_BITMAP_ICON = 5000  # bytes
 Cells = Iterable[tuple[str, Any]]  # (column, value)
 
 
@@ -5012,7 +5104,8 @@ class Column:
             if len(self.ends) < ENOUGH_VALUES:
                 self.ends.add(noise[len(noise) // 2 :][:RANDOM_WINDOW])
         else:
-            self.others += 1
+            if 16 * value.count(b" ") < len(value):  # prose never looks random by chance
+                self.others += 1
             self.is_packed = self.is_packed or is_raw_block(value)
 
     def is_random(self) -> bool:
@@ -5038,6 +5131,12 @@ def check_columns(sink: Sink, sample: Cells, all_cells: Cells, place: Place, has
 
     The bytes of such a table look like ciphertext anyway, so all its cells are looked at in their place.
     """
+    sample = list(sample)
+    long_values = (
+        value for _, value in sample if isinstance(value, bytes) and len(value) > LONGEST_BITMAP_ICON
+    )
+    if any(map(compiled(TIFF_START + b"|" + BMP_START).match, long_values)):
+        note_picture(sink, place)
     kinds = random_columns(sample, sink.has_format)
     if has_keys := has_keys or any(kinds):
         kinds = random_columns(all_cells, sink.has_format)
@@ -5983,94 +6082,6 @@ def lz4_block(data: bytes, size: int, at: int = 0, lost: int = 0) -> LZ4Block:
     except IndexError:  # the input is cut off
         pass
     return LZ4Block(bytes(out[lost:size]), min(at, len(data)), whole)
-
-
-# ==== formats/media ===============================================================================
-# Pictures, sound, video and fonts. They are not decoded, but their bytes are explained.
-
-JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}  # the segments that give its size
-JPEG_SCAN = 0xDA
-LONGEST_ICON = 1 << 16  # bytes, for a GIF, which does not say where it ends
-
-
-def note_picture(sink: Sink, place: Place, width: float = math.inf, height: float = math.inf) -> bool:
-    """One that is larger than an icon may be somebody's ID card. Returns whether it is."""
-    if max(width, height) <= 128 or width == height <= 256:
-        return False
-    advice = advice_at(place, "look at it, and then remove or accept it")
-    sink.gap(place, PICTURE, f"a picture, sound or video is not read; {advice}")
-    return True
-
-
-def distance_to(source: Source, mark: bytes, start: int = 0) -> float:
-    """Nothing is taken from the source: a picture that is cut off may be followed by any other format."""
-    size = start + HEAD
-    while (at := (data := source.peek(size)).find(mark, start)) < 0 and len(data) == size < 2 * IN_MEMORY:
-        size *= 4
-    return at if at >= 0 else math.inf
-
-
-def read_png(sink: Sink, source: Source, place: Place) -> None:
-    note_picture(sink, place, *unpack(">16xII", source.peek(24)))
-    source.explain(distance_to(source, b"IEND\xaeB`\x82"))
-
-
-def read_jpeg(sink: Sink, source: Source, place: Place) -> None:
-    at, size = 2, (math.inf, math.inf)
-    while len(segment := source.peek(at + 9)[at:]) == 9 and segment[0] == 0xFF and segment[1] != JPEG_SCAN:
-        if segment[1] in JPEG_FRAMES:
-            size = unpack(">5xHH", segment)
-        at += 2 + big_endian(segment, 2, 2)
-    note_picture(sink, place, *size)
-    source.explain(distance_to(source, b"\xff\xd9", at))  # past its thumbnail, which ends likewise
-
-
-def read_gif(sink: Sink, source: Source, place: Place) -> None:
-    source.explain(math.inf if note_picture(sink, place, *unpack("<6xHH", source.peek(10))) else LONGEST_ICON)
-
-
-def read_bmp(sink: Sink, source: Source, place: Place) -> None:
-    length, width, height = unpack("<2xI12xii", source.peek(26))
-    note_picture(sink, place, width, abs(height))
-    source.explain(length)
-
-
-def webp_size(head: bytes) -> tuple[int, int]:
-    """Each of its three kinds has its own way. All but the first store one less."""
-    if head[15:16] == b" ":
-        width, height = unpack("<26xHH", head)
-        return width & 0x3FFF, height & 0x3FFF
-    at, bits = (21, 14) if head[15:16] == b"L" else (24, 24)
-    both = int.from_bytes(head[at : at + 6], "little")
-    return both % (1 << bits) + 1, (both >> bits) % (1 << bits) + 1
-
-
-def read_riff(sink: Sink, source: Source, place: Place) -> None:
-    """WebP, WAV or AVI."""
-    head = source.peek(30)
-    note_picture(sink, place, *(webp_size(head) if head[8:12] == b"WEBP" else ()))
-    source.explain(unpack("<4xI", head)[0])
-
-
-def read_recording(sink: Sink, source: Source, place: Place) -> None:
-    """Or a picture whose size and end are not worked out here."""
-    note_picture(sink, place)
-    source.explain(math.inf)
-
-
-def read_font(sink: Sink, source: Source, place: Place) -> None:
-    source.explain(unpack(">8xI", source.peek(12))[0])
-
-
-def read_plain_font(sink: Sink, source: Source, place: Place) -> None:
-    """Its tables of numbers can pass for the start of a stream."""
-    sink.search_raw(source.take(), place)
-
-
-def read_der(sink: Sink, source: Source, place: Place) -> None:
-    """A key, a certificate or a signature, as a sequence with a length of one to three bytes."""
-    (first,) = unpack("xB", head := source.peek(4))
-    source.explain(4 + (first if first < 0x80 else big_endian(head, 2, first - 0x80)))
 
 
 # ==== formats/pdf =================================================================================
@@ -7895,7 +7906,7 @@ def holds_tokens(texts: Sequence[str]) -> bool:
 # ==== formats/sqlite/columns ======================================================================
 # Look for encrypted columns in a sample of each table's pages.
 
-SAMPLED_PAGES = 24
+SAMPLED_PAGES = 32
 
 
 def sampled_rows(db: Database, number: int, pages: int, depth: int = 0) -> Iterator[list[Any]]:
@@ -8745,10 +8756,10 @@ FORMATS = (
     media("JPEG", read_jpeg, JPEG_STARTS),
     media("GIF", read_gif, {b"GIF8": b"[79]a(?:(?!\0\0).[\0-\x1f]){2}..[\0001]"}),
     media("WebP, WAV or AVI", read_riff, {b"RIFF": b"....(?:WEBPVP8[ LX].{14}|WAVE[fJLb]|AVI LIST)"}),
-    media("a recording", read_recording, RECORDINGS, rb"\0\0\0.ftyp[\w ]{4}|II\*\0...\0|MM\0\*\0"),
+    media("a recording", read_recording, RECORDINGS, rb"\0\0\0.ftyp[\w ]{4}|" + TIFF_START),
     Format("a recording", b"\xff[\xe0-\xff]", path=r"(?i:[^/]*\.(?:mp3|aac))", open=read_recording,
            explains=True),
-    media("BMP", read_bmp, head=b"BM....\0{4}..\0\0[(l|]\0\0\0.{8}"),
+    media("BMP", read_bmp, head=BMP_START),
     media("a font", read_font, {b"wOF": b"[F2](?:\0\1\0\0|OTTO|true)...."}),
     Format("a font", b"(?:\0\1\0\0|OTTO)\0.{7}[A-Z]{2}", open=read_plain_font, covers=True, explains=True),
     media("a key or certificate", read_der, head=DER_START),

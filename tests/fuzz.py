@@ -2,7 +2,8 @@
 
     python tests/fuzz.py KIND SECONDS
 
-KIND is sqlite, wal, fts5, archive, lance, terms, rdb, pdf, qdrant, hnsw or postgres (with its programs).
+KIND is sqlite, wal, fts5, archive, media, lance, terms, rdb, pdf, qdrant, hnsw or postgres (with its
+programs).
 The seed of each fault is printed. The test suite runs a few rounds of the same.
 """
 
@@ -89,6 +90,22 @@ def pdf_file():
     return body + index + b"trailer\n<</Size 5/Root 1 0 R>>\nstartxref\n%d\n%%%%EOF\n" % len(body)
 
 
+def media_files(rng):
+    """The starts of pictures, fonts and keys, a raw LZ4 block, and printed bytes."""
+    starts = [
+        b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(13) + b"IEND\xaeB`\x82",
+        b"\xff\xd8\xff\xe0\0\x08JFIF\0\1\xff\xc0\0\x08\x08\1\0\1\0\1\xff\xda",
+        b"GIF89a\1\1\1\1\0\0\0",
+        b"RIFF\x16\0\0\0WEBPVP8L",
+        b"BM" + struct.pack("<I4xIIii", 54, 54, 40, 640, 480),
+        b"wOF2\0\1\0\0\0\0\0\x40",
+        b"0\x82\0\x40\2\1\0",
+        b"\x50hello\5\0\x10 \2\0",
+        repr(gzip.compress(prose(rng, 300).encode(), mtime=0)).encode(),
+    ]
+    return {str(number): start + rng.randbytes(40) for number, start in enumerate(starts)}
+
+
 def samples(kind):
     """File name -> bytes of a small, valid store."""
     rng = random.Random(0)
@@ -102,6 +119,8 @@ def samples(kind):
         packed += [pickle.dumps(packed[0], protocol) for protocol in (0, 2)]
         mail = b"--a\nContent-Type: a/b; name=a.gz\nContent-Transfer-Encoding: base64\n\n%s--a--\n"
         return dict(zip("abcdefghijk", [*packed, mail % base64.encodebytes(packed[0])]))
+    if kind == "media":
+        return media_files(rng)
     if kind == "qdrant":
         return small_shard()
     if kind == "postgres":

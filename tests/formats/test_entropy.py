@@ -140,6 +140,14 @@ def test_a_picture_explains_only_its_own_bytes(tmp_path):
         assert codes(tmp_path, picture + noise(3000)) == {es.UNKNOWN_BYTES}
 
 
+def test_a_scan_in_a_cell_is_a_picture_and_the_preview_of_a_document_is_none(tmp_path):
+    assert not codes(tmp_path, zipped(jpeg(256, 192), name="docProps/thumbnail.jpeg"))
+    assert codes(tmp_path, zipped(jpeg(256, 192), name="word/media/image1.jpeg")) == {es.PICTURE}
+    (tmp_path / "data").unlink()
+    table(tmp_path, "body", [(b"II*\0\x08\0\0\0" + bytes(20_000),)])
+    assert codes(tmp_path) == {es.PICTURE}
+
+
 def test_a_picture_that_is_cut_off_hides_no_stream(tmp_path):
     (tmp_path / "data").write_bytes(png(64, 64)[:500] + gzip.compress(f"to {MAIL}".encode()))
     assert read(tmp_path, MAIL).hits

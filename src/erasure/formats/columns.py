@@ -6,12 +6,15 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+from ..match.sieve import compiled
 from ..model.places import Place
 from .blocks import is_raw_block
 from .entropy import RANDOM_WINDOW, SHORTEST_CIPHERTEXT, HasFormat, are_keys, looks_random, noise_in_value
+from .media import BMP_START, TIFF_START, note_picture
 from .sink import Sink
 
 ENOUGH_VALUES = 32
+LONGEST_BITMAP_ICON = 5000  # bytes
 Cells = Iterable[tuple[str, Any]]  # (column, value)
 
 
@@ -33,7 +36,8 @@ class Column:
             if len(self.ends) < ENOUGH_VALUES:
                 self.ends.add(noise[len(noise) // 2 :][:RANDOM_WINDOW])
         else:
-            self.others += 1
+            if 16 * value.count(b" ") < len(value):  # prose never looks random by chance
+                self.others += 1
             self.is_packed = self.is_packed or is_raw_block(value)
 
     def is_random(self) -> bool:
@@ -59,6 +63,12 @@ def check_columns(sink: Sink, sample: Cells, all_cells: Cells, place: Place, has
 
     The bytes of such a table look like ciphertext anyway, so all its cells are looked at in their place.
     """
+    sample = list(sample)
+    long_values = (
+        value for _, value in sample if isinstance(value, bytes) and len(value) > LONGEST_BITMAP_ICON
+    )
+    if any(map(compiled(TIFF_START + b"|" + BMP_START).match, long_values)):
+        note_picture(sink, place)
     kinds = random_columns(sample, sink.has_format)
     if has_keys := has_keys or any(kinds):
         kinds = random_columns(all_cells, sink.has_format)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 
 from ..model.errors import PICTURE
 from ..model.places import Place
@@ -13,11 +14,14 @@ from .sink import Sink
 JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}  # the segments that give its size
 JPEG_SCAN = 0xDA
 LONGEST_ICON = 1 << 16  # bytes, for a GIF, which does not say where it ends
+DOCUMENT_PREVIEW = r"!(?:docProps|Thumbnails)/thumbnail\.\w+$"  # of an office file, whose text is read
+# Chance makes these too often in the middle of other bytes, so they count at the start of a file or a cell.
+TIFF_START, BMP_START = rb"II\*\0...\0|MM\0\*\0", rb"BM....\0{4}..\0\0[(l|]\0\0\0.{8}"
 
 
 def note_picture(sink: Sink, place: Place, width: float = math.inf, height: float = math.inf) -> bool:
     """One that is larger than an icon may be somebody's ID card. Returns whether it is."""
-    if max(width, height) <= 128 or width == height <= 256:
+    if max(width, height) <= 128 or width == height <= 256 or re.search(DOCUMENT_PREVIEW, place.file):
         return False
     advice = advice_at(place, "look at it, and then remove or accept it")
     sink.gap(place, PICTURE, f"a picture, sound or video is not read; {advice}")

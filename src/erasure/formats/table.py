@@ -23,6 +23,8 @@ from .git import read_git_pack
 from .kuzu.reader import read_kuzu
 from .lance.terms import LANCE_TERMS, read_lance_terms
 from .media import (
+    BMP_START,
+    TIFF_START,
     read_bmp,
     read_der,
     read_font,
@@ -186,10 +188,10 @@ FORMATS = (
     media("JPEG", read_jpeg, JPEG_STARTS),
     media("GIF", read_gif, {b"GIF8": b"[79]a(?:(?!\0\0).[\0-\x1f]){2}..[\0001]"}),
     media("WebP, WAV or AVI", read_riff, {b"RIFF": b"....(?:WEBPVP8[ LX].{14}|WAVE[fJLb]|AVI LIST)"}),
-    media("a recording", read_recording, RECORDINGS, rb"\0\0\0.ftyp[\w ]{4}|II\*\0...\0|MM\0\*\0"),
+    media("a recording", read_recording, RECORDINGS, rb"\0\0\0.ftyp[\w ]{4}|" + TIFF_START),
     Format("a recording", b"\xff[\xe0-\xff]", path=r"(?i:[^/]*\.(?:mp3|aac))", open=read_recording,
            explains=True),
-    media("BMP", read_bmp, head=b"BM....\0{4}..\0\0[(l|]\0\0\0.{8}"),
+    media("BMP", read_bmp, head=BMP_START),
     media("a font", read_font, {b"wOF": b"[F2](?:\0\1\0\0|OTTO|true)...."}),
     Format("a font", b"(?:\0\1\0\0|OTTO)\0.{7}[A-Z]{2}", open=read_plain_font, covers=True, explains=True),
     media("a key or certificate", read_der, head=DER_START),

@@ -15,7 +15,7 @@ from .pages import DATABASE_HEADER
 from .rows import RowNames
 from .tables import INDEX_INTERIOR, PAGE_HEADER, TABLE_INTERIOR, Database, Table, record_values
 
-SAMPLED_PAGES = 24
+SAMPLED_PAGES = 32
 
 
 def sampled_rows(db: Database, number: int, pages: int, depth: int = 0) -> Iterator[list[Any]]:
