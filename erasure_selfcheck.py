@@ -11162,6 +11162,17 @@ def index_folders(root: Path) -> list[Path]:
     return [path.parent for path in root.glob("*/data_level0.bin") if is_segment_part(root, path)]
 
 
+def has_lost_its_database(root: Path) -> bool:
+    """Chroma then makes a new one, to which every index looks like that of a deleted collection.
+
+    One that ever held a record still has records, or freed pages, or the note of a vacuum.
+    """
+    signs = ("embeddings", CHROMA_LOG, "pragma_freelist_count WHERE freelist_count", "maintenance_log")
+    if not any(hnsw_elements(folder)[0] for folder in index_folders(root) if (folder / HNSW_IDS).exists()):
+        return False
+    return not any(chroma_query(root, f"SELECT 1 FROM {sign} LIMIT 1") for sign in signs)
+
+
 def take_vectors_out(root: Path, work: Path) -> Iterator[str]:
     import pickle
 
@@ -11359,6 +11370,13 @@ class ChromaStore(Store):
         if not (self.root / CHROMA_DATABASE).is_file():
             raise CannotClean(f"it is an index without its {CHROMA_DATABASE}")
         check_library(Chroma)
+
+    def check_whole(self) -> None:
+        if has_lost_its_database(self.root):
+            raise CannotClean(
+                f"its {CHROMA_DATABASE} shows no sign of the vectors in its indexes; restore that file, "
+                "or remove the index folders if their collections were deleted"
+            )
 
     def survivors(self, job: Cleaning) -> Iterator[tuple[str, Any]]:
         return chroma_survivors(self.root, job.work)

@@ -5,6 +5,8 @@ import random
 import shutil
 import sqlite3
 import stat
+import subprocess
+import sys
 import tarfile
 import uuid
 from contextlib import closing, contextmanager
@@ -442,3 +444,17 @@ def test_an_index_with_an_unknown_header_has_no_census(tmp_path, at, data):
     (header,) = tmp_path.glob("*/header.bin")
     header.write_bytes(header.read_bytes()[:at] + data + header.read_bytes()[at + len(data) :])
     assert "not counted" in es.scan(tmp_path, requests=[{"name": "Never Stored"}]).results[0].problems[-1]
+
+
+@pytest.mark.parametrize("lost, state", [(True, "unchanged"), (False, "cleaned")])
+def test_indexes_beside_a_new_database_are_not_those_of_deleted_collections(tmp_path, lost, state):
+    def with_client(code):
+        start = "import chromadb, sys; client = chromadb.PersistentClient(sys.argv[1]); "
+        subprocess.run([sys.executable, "-c", start + code, tmp_path / "old"], check=True)
+
+    with_client("client.create_collection('abc').add([*map(str, range(1100))], [[1.0, 2.0]] * 1100)")
+    if lost:
+        (tmp_path / "old/chroma.sqlite3").unlink()
+    with_client("client.create_collection('abc')" if lost else "client.delete_collection('abc')")
+    assert es.clean(tmp_path / "old", tmp_path / "new").stores[0].state == state
+    assert bool(list(tmp_path.glob("new/*/data_level0.bin"))) == lost

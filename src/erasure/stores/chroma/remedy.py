@@ -150,6 +150,17 @@ def index_folders(root: Path) -> list[Path]:
     return [path.parent for path in root.glob("*/data_level0.bin") if is_segment_part(root, path)]
 
 
+def has_lost_its_database(root: Path) -> bool:
+    """Chroma then makes a new one, to which every index looks like that of a deleted collection.
+
+    One that ever held a record still has records, or freed pages, or the note of a vacuum.
+    """
+    signs = ("embeddings", CHROMA_LOG, "pragma_freelist_count WHERE freelist_count", "maintenance_log")
+    if not any(hnsw_elements(folder)[0] for folder in index_folders(root) if (folder / HNSW_IDS).exists()):
+        return False
+    return not any(chroma_query(root, f"SELECT 1 FROM {sign} LIMIT 1") for sign in signs)
+
+
 def take_vectors_out(root: Path, work: Path) -> Iterator[str]:
     import pickle
 

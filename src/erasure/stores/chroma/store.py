@@ -22,7 +22,14 @@ from .files import (
     hnsw_elements,
     is_hnsw_file,
 )
-from .remedy import chroma_query, chroma_survivors, is_segment_part, put_vectors_back, take_vectors_out
+from .remedy import (
+    chroma_query,
+    chroma_survivors,
+    has_lost_its_database,
+    is_segment_part,
+    put_vectors_back,
+    take_vectors_out,
+)
 
 STRAY_MEMORY = "chroma.stray-memory"
 HNSW_INDEX, ORPHANED_INDEX, UNUSED_INDEX_SPACE = "HNSW index", "orphaned HNSW index", "unused index space"
@@ -187,6 +194,13 @@ class ChromaStore(Store):
         if not (self.root / CHROMA_DATABASE).is_file():
             raise CannotClean(f"it is an index without its {CHROMA_DATABASE}")
         check_library(Chroma)
+
+    def check_whole(self) -> None:
+        if has_lost_its_database(self.root):
+            raise CannotClean(
+                f"its {CHROMA_DATABASE} shows no sign of the vectors in its indexes; restore that file, "
+                "or remove the index folders if their collections were deleted"
+            )
 
     def survivors(self, job: Cleaning) -> Iterator[tuple[str, Any]]:
         return chroma_survivors(self.root, job.work)
