@@ -7010,7 +7010,8 @@ class ClusterReader:
         table = relation.table
         self.stemmed.update([table] if relation.has_tsvector else [])
         role = SAMPLES if table in PG_STATISTICS else PG_ROLES.get(region, "") if table else ""
-        return Place(self.names[path], region, table, store="postgres", root=self.folder.file, role=role)
+        place = Place(self.names[path], region, table, store="postgres", root=self.folder.file, role=role)
+        return place.with_keys() if role == SAMPLES else place  # a sample of hashes is one long value
 
     def doubt(self, reason: str = PIECES_LEFT, needle: int | None = None) -> None:
         """One line for a database's folder, or for the log."""
@@ -7180,11 +7181,23 @@ class ClusterReader:
             (place, relation), batch = self.batches.popitem()
             raw = SEPARATOR.join(self.pieces(SEPARATOR.join(batch)))
             if relation:
-                self.sink.records((self.fields(data, relation) for data in batch), place, raw)
+                checked = self.with_columns_checked(batch, relation, place)
+                self.sink.records((self.fields(data, relation) for data in batch), checked, raw)
             else:
                 self.sink.search_and_open([raw], place)
             for needle in set(self.phrases.needles_in(raw)) if place.table in self.stemmed else ():
                 self.doubt(STEMS_LEFT.format(place.table or "a table"), needle)
+
+    def with_columns_checked(self, rows: list[bytes], relation: Relation, place: Place) -> Place:
+        """Looks for an encrypted column in the rows of a user's table."""
+        if relation is ONE_VALUE or relation.builtin or place.role == SAMPLES or place.live is None:
+            return place
+
+        def cells(some: list[bytes]) -> Cells:
+            return (cell for row in some for cell in self.fields(row, relation))
+
+        has_keys = check_columns(self.sink, cells(rows[:: 1 + len(rows) // 32]), cells(rows), place)
+        return place.with_keys() if has_keys else place
 
     @functools.cached_property
     def phrases(self) -> StemmedPhrases:
@@ -7469,7 +7482,8 @@ def read_qdrant_payloads(sink: Sink, source: Source, place: Place) -> bool:
     for batch in batches_of(page_payloads(source.file, page)):
         for is_live, region in enumerate(regions):
             texts = (text + SEPARATOR for at, text in batch if (at in live) == is_live)
-            sink.search_raw(sink.metered(texts), place._replace(region=region))
+            search = sink.search_and_open if is_live else sink.search_raw  # the others may be garbled
+            search(sink.metered(texts), place._replace(region=region))
         whole.update(at for at, _ in batch)
     if any(start >= 0 and start not in whole for start in live):
         sink.gap(shard_of(place), DAMAGED, "Qdrant: it is damaged or cut off")

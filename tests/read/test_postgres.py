@@ -427,3 +427,12 @@ def test_a_name_in_a_tsvector_is_never_absent(tmp_path, keep):
     reading = read(cluster.slim(tmp_path), *(es.Value(name, es.NAME) for name in names))
     doubted = {gap.needle for gap in reading.gaps} | {needle for needle, _ in reading.hits}
     assert doubted == ({0, 2} if keep else {0})
+
+
+@pytest.mark.parametrize("sizes, tables", [(range(50, 300), {"t"}), ([64], set())], ids=["sealed", "hashes"])
+def test_an_encrypted_column_is_a_gap_and_one_of_hashes_is_none(sizes, tables):
+    rng, cluster = random.Random(0), new_cluster()
+    rows = insert("t", [f"\\x{rng.randbytes(rng.choice(sizes)).hex()}" for _ in range(300)])
+    cluster.session(f"CREATE TABLE t (id int, body bytea); CREATE INDEX ON t (body); {rows} ANALYZE t;")
+    gaps = read(cluster.data, "nobody.at.all@example.net").gaps
+    assert ({gap.table for gap in gaps} - {""}, bool(gaps)) == (tables, bool(tables))

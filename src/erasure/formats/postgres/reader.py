@@ -14,6 +14,7 @@ from ...match.sieve import SEPARATOR, compiled
 from ...model.errors import IN_DOUBT, OPAQUE, PAST_LIMIT, Unreadable
 from ...model.places import DEAD_ROW, FREED_ROW, LIVE_ROW, Place
 from ..binary import CHUNK, Stream, open_file, read_at
+from ..columns import Cells, check_columns
 from ..compressed import decompressed
 from ..fields import Fields
 from ..sink import Sink
@@ -74,7 +75,8 @@ class ClusterReader:
         table = relation.table
         self.stemmed.update([table] if relation.has_tsvector else [])
         role = SAMPLES if table in PG_STATISTICS else PG_ROLES.get(region, "") if table else ""
-        return Place(self.names[path], region, table, store="postgres", root=self.folder.file, role=role)
+        place = Place(self.names[path], region, table, store="postgres", root=self.folder.file, role=role)
+        return place.with_keys() if role == SAMPLES else place  # a sample of hashes is one long value
 
     def doubt(self, reason: str = PIECES_LEFT, needle: int | None = None) -> None:
         """One line for a database's folder, or for the log."""
@@ -244,11 +246,23 @@ class ClusterReader:
             (place, relation), batch = self.batches.popitem()
             raw = SEPARATOR.join(self.pieces(SEPARATOR.join(batch)))
             if relation:
-                self.sink.records((self.fields(data, relation) for data in batch), place, raw)
+                checked = self.with_columns_checked(batch, relation, place)
+                self.sink.records((self.fields(data, relation) for data in batch), checked, raw)
             else:
                 self.sink.search_and_open([raw], place)
             for needle in set(self.phrases.needles_in(raw)) if place.table in self.stemmed else ():
                 self.doubt(STEMS_LEFT.format(place.table or "a table"), needle)
+
+    def with_columns_checked(self, rows: list[bytes], relation: Relation, place: Place) -> Place:
+        """Looks for an encrypted column in the rows of a user's table."""
+        if relation is ONE_VALUE or relation.builtin or place.role == SAMPLES or place.live is None:
+            return place
+
+        def cells(some: list[bytes]) -> Cells:
+            return (cell for row in some for cell in self.fields(row, relation))
+
+        has_keys = check_columns(self.sink, cells(rows[:: 1 + len(rows) // 32]), cells(rows), place)
+        return place.with_keys() if has_keys else place
 
     @functools.cached_property
     def phrases(self) -> StemmedPhrases:

@@ -60,7 +60,8 @@ def read_qdrant_payloads(sink: Sink, source: Source, place: Place) -> bool:
     for batch in batches_of(page_payloads(source.file, page)):
         for is_live, region in enumerate(regions):
             texts = (text + SEPARATOR for at, text in batch if (at in live) == is_live)
-            sink.search_raw(sink.metered(texts), place._replace(region=region))
+            search = sink.search_and_open if is_live else sink.search_raw  # the others may be garbled
+            search(sink.metered(texts), place._replace(region=region))
         whole.update(at for at, _ in batch)
     if any(start >= 0 and start not in whole for start in live):
         sink.gap(shard_of(place), DAMAGED, "Qdrant: it is damaged or cut off")
