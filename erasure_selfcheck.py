@@ -1037,13 +1037,16 @@ REORDERED, RENUMBERED, MISDECODED = "other word order", "other form of the numbe
 BY_STREET = "street, number and postcode"
 ONE_OF_SEVERAL = "one of several things in the value"
 NO_MIDDLE_NAME, NO_SECOND_SURNAME = SHORTER_NAMES = "without the middle name", "without the last word"
-DOUBTFUL = ONE_OF_SEVERAL, *SHORTER_NAMES
+WITH_INITIAL, ROMANISED = "with an initial", "in Latin letters"
+DOUBTFUL = ONE_OF_SEVERAL, *SHORTER_NAMES, WITH_INITIAL, ROMANISED
 TITLE = r"(?i)\b\w{1,4}\.(?:\s|$)|^(?:mrs?|ms|miss|dr|prof|herr|frau|mme)\s"
 LABEL = r"(?i)\A\D*(?:id|no|nr|number)\Z"  # as in "user_id: 42"
 LONGEST_NUMBER = 15  # digits of one phone number
 COUNTRY_CODE = r"[17]|2[07]|3[0-469]|4[013-9]|5[1-8]|6[0-6]|8[1246]|9[0-58]|[2-9]\d\d"
 MAILBOX, PHONE = r"[\w.%+'-]+@[\w-]+(?:\.[\w-]+)+", r"\+?\d(?:[ ()/.-]{0,3}\d){7,}"
 SPELLED_OUT = {"\xe4": "ae", "\xf6": "oe", "\xfc": "ue", "\xe5": "aa", "\xf8": "oe"}
+CYRILLIC_LETTERS = "абвгдеёжзийклмнопрстуфхцчшщъыьэюяієї"
+LATIN_LETTERS = "a,b,v,g,d,e,e,zh,z,i,y,k,l,m,n,o,p,r,s,t,u,f,kh,ts,ch,sh,shch,,y,,e,yu,ya,i,ye,yi".split(",")
 
 
 class Spelling(NamedTuple):
@@ -1142,6 +1145,19 @@ def in_doubt(value: str) -> Iterator[Spelling]:
         for pair, how in (([words[0], words[-1]], NO_MIDDLE_NAME), (words[:2], NO_SECOND_SURNAME)):
             if not any(re.fullmatch(r"\w\.?", word) and word.isascii() for word in pair):
                 yield from (Spelling(" ".join(order), how) for order in (pair, pair[::-1]))
+    if words and len(words[0].strip(".")) > 1 and len(words[-1]) > 3 and not is_unspaced(value):
+        yield Spelling(f"{words[0][0]}. {words[-1]}", WITH_INITIAL)
+    yield from romanised(words)
+
+
+def romanised(words: list[str]) -> Iterator[Spelling]:
+    """A Cyrillic name as people write it, and as passports do: Yuliya and Iuliia."""
+    usual = " ".join(words).lower().translate(dict(zip(map(ord, CYRILLIC_LETTERS), LATIN_LETTERS)))
+    if usual.isascii() and not all(map(str.isascii, words)):
+        for parts in (
+            text.split() for text in sorted({usual, re.sub(r"y(?=[aeu])|(?<=[aeio])y", "i", usual)})
+        ):
+            yield from (Spelling(" ".join(order), ROMANISED) for order in (parts, parts[::-1]))
 
 
 def spellings_for(value: str) -> list[Spelling]:
@@ -1864,6 +1880,14 @@ def goes_on_as_another_name(found: Candidate) -> bool:
         )
     is_parted_otherwise = is_parted(found) and "," not in found.gaps
     return is_parted_otherwise or other_names_beside(found) > 0 or is_part_key(found.before)
+
+
+def is_no_initial(found: Candidate) -> bool:
+    """The letter before the surname is the end of a word, a mailbox's start, or a middle initial."""
+    if found.form.how != WITH_INITIAL:
+        return False
+    is_initial = found.stored[0].isupper() and found.holds(r"\A.\. ?\w") and not found.follows(r"\w|\b\w\. ?")
+    return not is_initial or other_names_beside(found) > 0
 
 
 def is_part_key(before: str) -> bool:
@@ -2879,6 +2903,8 @@ RULES: dict[str, tuple[Rule, ...]] = {
              "James Smith", "Ida,Smith,james83@example.org"),
         Rule(goes_on_as_another_name, SOMEBODY_ELSE, "two of its words are in another name",
              "Mary Ann Smith", "Mary Ann Jones"),
+        Rule(is_no_initial, SOMEBODY_ELSE, "only the surname is the same",
+             "Dora Velikan", "to David Velikan"),
         Rule(is_long_string, THE_VALUE, "--value finds a long string in any spelling, wherever it stands",
              "*Ottilie Brandvold", "mailtoottiliebrandvoldnow"),
         # Where a word ends.
@@ -2895,7 +2921,7 @@ RULES: dict[str, tuple[Rule, ...]] = {
         Rule(are_other_words, SOMEBODY_ELSE, "other words with the same letters",
              "Ann Lee", "a an nle e"),
         # Perhaps.
-        Rule(is_only_a_piece, DOUBTED, "a part of the value is there, such as the name without a middle name",
+        Rule(is_only_a_piece, DOUBTED, "a part of the value is there, or a shorter or romanised name",
              "Dora Maria Velikan", "to Dora Velikan"),
         Rule(is_in_pieces, DOUBTED, "the value is there in pieces, one in each record",
              "Dora Velikan", "Dora\x1e\x1f Veli\x1e\x1fkan"),

@@ -95,6 +95,9 @@ def test_the_same_verdicts_in_every_container(tmp_path, write):
         ("山田 太郎", "山田太郎様からのお問い合わせ"),
         ("王建", '{"content": "我是王建"}'),
         ("Maria Lopez Garcia", "we wrote to Maria Lopez about it"),
+        ("Dora Velikan", "signed by D. Velikan on Monday"),
+        ("Юлия Петрова", "booked by Yuliya Petrova"),
+        ("Юлия Петрова", "PETROVA, IULIIA"),
         ("Dora Maria Velikan", "from dora.velikan@example.org"),
         ("Hauptstraße 5, 10115 Berlin", "Lieferung an Hauptstr. 5 in Berlin"),
         ("14 Larkspur Lane, Apt 5, Dayton, OH 45402", "Dayton 45402, Larkspur Ln 14"),
@@ -126,6 +129,8 @@ def test_the_same_person_is_not_cleared(tmp_path, value, stored):
     "value, stored",
     [
         ("John William", '{"name": "John Williams"}'),
+        ("Dora Velikan", "signed by Petra D. Velikan and by P. D. Velikan"),
+        ("Dora Velikan", "from dvelikan@example.org"),
         ("Mario Rossi", "grazie a Maria Rossi per tutto"),
         ("Daniel Peters", "ask Daniel Peterson about it"),
         ("Мария Лопес", "Участники: Карлос Лопес, Мария Сантос"),

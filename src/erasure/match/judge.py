@@ -34,6 +34,7 @@ from .names import (
     is_in_a_longer_name,
     is_keyed_as_one_name,
     is_longer_unspaced_name,
+    is_no_initial,
     is_other_wording,
     may_span_two_names,
     spans_two_names,
@@ -118,6 +119,8 @@ RULES: dict[str, tuple[Rule, ...]] = {
              "James Smith", "Ida,Smith,james83@example.org"),
         Rule(goes_on_as_another_name, SOMEBODY_ELSE, "two of its words are in another name",
              "Mary Ann Smith", "Mary Ann Jones"),
+        Rule(is_no_initial, SOMEBODY_ELSE, "only the surname is the same",
+             "Dora Velikan", "to David Velikan"),
         Rule(is_long_string, THE_VALUE, "--value finds a long string in any spelling, wherever it stands",
              "*Ottilie Brandvold", "mailtoottiliebrandvoldnow"),
         # Where a word ends.
@@ -134,7 +137,7 @@ RULES: dict[str, tuple[Rule, ...]] = {
         Rule(are_other_words, SOMEBODY_ELSE, "other words with the same letters",
              "Ann Lee", "a an nle e"),
         # Perhaps.
-        Rule(is_only_a_piece, DOUBTED, "a part of the value is there, such as the name without a middle name",
+        Rule(is_only_a_piece, DOUBTED, "a part of the value is there, or a shorter or romanised name",
              "Dora Maria Velikan", "to Dora Velikan"),
         Rule(is_in_pieces, DOUBTED, "the value is there in pieces, one in each record",
              "Dora Velikan", "Dora\x1e\x1f Veli\x1e\x1fkan"),

@@ -21,7 +21,7 @@ from .candidates import (
 )
 from .letters import is_unspaced, letters_in, readable, script_of, skeleton_of
 from .sieve import compiled
-from .spellings import NO_SECOND_SURNAME, REORDERED, SHORTER_NAMES, name_words
+from .spellings import NO_SECOND_SURNAME, REORDERED, SHORTER_NAMES, WITH_INITIAL, name_words
 from .surroundings import record_around
 
 SPACE = r"(?: |\r?\n)"
@@ -184,6 +184,14 @@ def goes_on_as_another_name(found: Candidate) -> bool:
         )
     is_parted_otherwise = is_parted(found) and "," not in found.gaps
     return is_parted_otherwise or other_names_beside(found) > 0 or is_part_key(found.before)
+
+
+def is_no_initial(found: Candidate) -> bool:
+    """The letter before the surname is the end of a word, a mailbox's start, or a middle initial."""
+    if found.form.how != WITH_INITIAL:
+        return False
+    is_initial = found.stored[0].isupper() and found.holds(r"\A.\. ?\w") and not found.follows(r"\w|\b\w\. ?")
+    return not is_initial or other_names_beside(found) > 0
 
 
 def is_part_key(before: str) -> bool:

@@ -19,13 +19,16 @@ REORDERED, RENUMBERED, MISDECODED = "other word order", "other form of the numbe
 BY_STREET = "street, number and postcode"
 ONE_OF_SEVERAL = "one of several things in the value"
 NO_MIDDLE_NAME, NO_SECOND_SURNAME = SHORTER_NAMES = "without the middle name", "without the last word"
-DOUBTFUL = ONE_OF_SEVERAL, *SHORTER_NAMES
+WITH_INITIAL, ROMANISED = "with an initial", "in Latin letters"
+DOUBTFUL = ONE_OF_SEVERAL, *SHORTER_NAMES, WITH_INITIAL, ROMANISED
 TITLE = r"(?i)\b\w{1,4}\.(?:\s|$)|^(?:mrs?|ms|miss|dr|prof|herr|frau|mme)\s"
 LABEL = r"(?i)\A\D*(?:id|no|nr|number)\Z"  # as in "user_id: 42"
 LONGEST_NUMBER = 15  # digits of one phone number
 COUNTRY_CODE = r"[17]|2[07]|3[0-469]|4[013-9]|5[1-8]|6[0-6]|8[1246]|9[0-58]|[2-9]\d\d"
 MAILBOX, PHONE = r"[\w.%+'-]+@[\w-]+(?:\.[\w-]+)+", r"\+?\d(?:[ ()/.-]{0,3}\d){7,}"
 SPELLED_OUT = {"\xe4": "ae", "\xf6": "oe", "\xfc": "ue", "\xe5": "aa", "\xf8": "oe"}
+CYRILLIC_LETTERS = "абвгдеёжзийклмнопрстуфхцчшщъыьэюяієї"
+LATIN_LETTERS = "a,b,v,g,d,e,e,zh,z,i,y,k,l,m,n,o,p,r,s,t,u,f,kh,ts,ch,sh,shch,,y,,e,yu,ya,i,ye,yi".split(",")
 
 
 class Spelling(NamedTuple):
@@ -124,6 +127,19 @@ def in_doubt(value: str) -> Iterator[Spelling]:
         for pair, how in (([words[0], words[-1]], NO_MIDDLE_NAME), (words[:2], NO_SECOND_SURNAME)):
             if not any(re.fullmatch(r"\w\.?", word) and word.isascii() for word in pair):
                 yield from (Spelling(" ".join(order), how) for order in (pair, pair[::-1]))
+    if words and len(words[0].strip(".")) > 1 and len(words[-1]) > 3 and not is_unspaced(value):
+        yield Spelling(f"{words[0][0]}. {words[-1]}", WITH_INITIAL)
+    yield from romanised(words)
+
+
+def romanised(words: list[str]) -> Iterator[Spelling]:
+    """A Cyrillic name as people write it, and as passports do: Yuliya and Iuliia."""
+    usual = " ".join(words).lower().translate(dict(zip(map(ord, CYRILLIC_LETTERS), LATIN_LETTERS)))
+    if usual.isascii() and not all(map(str.isascii, words)):
+        for parts in (
+            text.split() for text in sorted({usual, re.sub(r"y(?=[aeu])|(?<=[aeio])y", "i", usual)})
+        ):
+            yield from (Spelling(" ".join(order), ROMANISED) for order in (parts, parts[::-1]))
 
 
 def spellings_for(value: str) -> list[Spelling]:
