@@ -786,7 +786,8 @@ def script_of(char: str) -> str:
     """LATIN, CYRILLIC, CJK and so on; DIGIT; or nothing for what is neither letter nor digit."""
     if not char or unicodedata.category(char)[0] not in "LMN":
         return ""
-    return "DIGIT" if char.isdigit() else re.split("[ -]", unicodedata.name(char, "CJK"))[0]
+    name = unicodedata.name(char, "CJK").replace("IDEOGRAPHIC", "CJK")  # as in 佐々木
+    return "DIGIT" if char.isdigit() else re.split("[ -]", name)[0]
 
 
 def is_unspaced(text: str) -> bool:
@@ -1442,6 +1443,7 @@ COMMON_WORDS = UNIT_WORDS | set(
     calle avenida rua via viale ulica aleja plac del las los des dos das улица дом проспект""".split()
 )
 ABBREVIATION = r"(?<![\w.])([^\W\d]{1,4})\."  # Av. or бул.
+BRITISH_POSTCODE = r"[a-z]{1,2}\d[a-z\d]? \d[a-z]{2}"
 ANCHOR_LETTERS = 7  # so many are left of Hauptstraße in Hauptstr.
 NEAR_TOKENS = 8
 STREET_CONTEXT = 1024  # bytes of a record on either side of a street
@@ -1480,20 +1482,21 @@ class Address:
             if not self.street:
                 self.find_street(piece, pieces[n - 1] if n else [], pieces[n + 1 :])
         if not self.street:
-            self.number, self.street = "", list(filter(is_telling_word, pieces[0] if pieces[1:] else []))
+            named = (list(filter(is_telling_word, piece)) for piece in pieces[:-1])
+            self.number, self.street = "", next(filter(None, named), [])
         self.rest = [token for token in tokens_in(text) if has_digit(token) or is_telling_word(token)]
         for token in filter(None, [self.number, *self.street]):
             self.rest.remove(token)
-        self.town = [
-            token for token in self.rest if len(token) > 3 or is_unspaced(token)
-        ]  # with its postcode
+        # Its words and its postcode.
+        self.town = [token for token in self.rest if len(token) > 3 or is_unspaced(token)]
 
     def find_street(self, piece: list[str], earlier: list[str], later: list[list[str]]) -> None:
         """Take the first number that is no flat's and no postcode, and the words that go with it."""
         for at, token in enumerate(piece):
             before = piece[:at] if any(map(is_telling_word, piece[:at])) else []
             starts_town = len(token) >= 4 and earlier and not before and piece[at + 1 :] and not later
-            is_postcode = (len(token) > 4 and (at or not piece[1:])) or starts_town
+            is_british = re.fullmatch(BRITISH_POSTCODE, " ".join(piece[max(0, at - 1) : at + 1]))
+            is_postcode = (len(token) > 4 and (at or not piece[1:])) or starts_town or is_british
             if not token[0].isdigit() or is_postcode or (at and piece[at - 1] in UNIT_WORDS):
                 continue
             after = piece[at + 1 :] or (later[0] if later and not earlier else [])
@@ -1768,10 +1771,17 @@ class Name:
     def __init__(self, text: str) -> None:
         self.words = name_words(text)
         partner, key = sorted([self.words[0], self.words[-1]], key=len)
-        self.anchor = letters_in(key[-2:] if is_unspaced(key) else stem_of(key) if len(key) > 4 else key)
-        self.partner = letters_in(stem_of(partner))
-        words = list(text) if is_unspaced(key) and " " not in text else self.words
+        if is_unspaced(key) and " " not in text:  # either the surname or the given name may be one letter
+            words, anchors = list(text), [text[:2], text[-2:]] if text[2:] else [key]
+            partners = [text[0], text[-1]]
+        else:
+            words, partners = self.words, [stem_of(partner)]
+            anchors = [key[-2:] if is_unspaced(key) else stem_of(key) if len(key) > 4 else key]
+        self.anchors, self.partners = set(map(letters_in, anchors)), list(map(letters_in, partners))
         self.halves = [(" ".join(words[:n]), " ".join(words[n:])) for n in range(1, len(words))]
+
+    def may_be_in(self, letters: bytes) -> bool:
+        return all(partner in letters for partner in self.partners)
 
     @functools.cached_property
     def nearby(self) -> re.Pattern[str]:
@@ -1791,12 +1801,12 @@ def names_at(spot: Stretch, forms: Sequence[Form]) -> Iterator[Candidate]:
     if spot.is_inside_a_word:
         return
     letters = spot.letters_around(NAME_REACH)
-    for form in (form for form in forms if name_in(form.text).partner in letters):
+    for form in (form for form in forms if name_in(form.text).may_be_in(letters)):
         yield from names_nearby(spot.candidate(form, NEAR_NAME))
     if not compiled(GOES_ON_AS_PROSE).match(spot.plain, spot.end):
         record = spot.plain[slice(*record_around(spot))]
         letters = skeleton_of(record)
-        for form in (form for form in forms if name_in(form.text).partner in letters):
+        for form in (form for form in forms if name_in(form.text).may_be_in(letters)):
             yield from names_in_fields(form, readable(record), spot.has_edges)
 
 
@@ -2221,7 +2231,8 @@ class TextFinder:
         for anchor, offset in part_anchors(form):
             self.parts[anchor].append((form, offset))
         if form.kind == NAME and name_words(form.text)[1:]:
-            self.names[name_in(form.text).anchor].append(form)
+            for anchor in name_in(form.text).anchors:
+                self.names[anchor].append(form)
         if form.kind == POSTAL_ADDRESS and address_in(form.text).street:
             self.streets[letters_in(address_in(form.text).key)].append(form)
 
@@ -8291,8 +8302,13 @@ class Postings:
         for phrase in self.phrases:
             if phrase.is_whole and not lost.keys().isdisjoint(phrase.terms):
                 others = {number: term for number, term in enumerate(phrase.terms) if term not in lost}
-                if not others or any(self.aligned(others, True)):
+                # A merge leaves old copies of live terms, so those alone show nobody.
+                is_telling = len(others) > 2 or not all(map(self.is_live, lost.keys() & phrase.terms))
+                if is_telling and (not others or any(self.aligned(others, True))):
                     yield phrase, next(lost[term] for term in phrase.terms if term in lost)
+
+    def is_live(self, term: bytes) -> bool:
+        return any(doclist.place.table for doclist in self.doclists.get(term, ()))
 
 
 # ==== formats/sqlite/fulltext =====================================================================

@@ -93,6 +93,12 @@ def test_the_same_verdicts_in_every_container(tmp_path, write):
         ("محمد عباس", "اتصل بمحمد عباس غدا"),
         ("김민준", "김민준은 내일 옵니다"),
         ("山田 太郎", "山田太郎様からのお問い合わせ"),
+        ("鈴木晃", '{"first": "晃", "id": 7, "last": "鈴木"}'),
+        ("佐々木英樹", '{"first": "英樹", "id": 7, "last": "佐々木"}'),
+        (
+            "Flat 4, Elm Wharf, AL8 1WQ Luton",
+            '{"at": "Flat 4, Elm Wharf", "zip": "AL8 1WQ", "town": "Luton"}',
+        ),
         ("王建", '{"content": "我是王建"}'),
         ("Maria Lopez Garcia", "we wrote to Maria Lopez about it"),
         ("Dora Velikan", "signed by D. Velikan on Monday"),
@@ -160,6 +166,12 @@ def test_an_index_without_its_rows_has_edges_too(tmp_path, tokenizer):
         "absent",
         "inconclusive",
     ]
+
+
+def test_old_copies_of_live_terms_add_up_to_nobody(tmp_path):
+    rows = [{"a": f"Anna{n % 50} Berg{n}", "b": f"user {n}"} for n in range(1500)]
+    CONTAINERS["word index"](tmp_path, rows)
+    assert not read(tmp_path, *(es.Value(f"Anna{n} Berg{n + 1001}", es.ID) for n in range(50))).gaps
 
 
 def test_a_reply_with_a_row_for_each_token(tmp_path):

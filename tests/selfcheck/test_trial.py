@@ -119,7 +119,7 @@ def test_junk_stays_out_of_the_report(tmp_path):
     assert "JUNK" not in done.stdout
 
 
-def found_everywhere(self, data, found):
+def found_everywhere(self, data, found, *_):
     found.update(dict.fromkeys(self.texts, es.EXACT))
     return ()
 
@@ -130,7 +130,7 @@ def found_everywhere(self, data, found):
         (es.Matcher, "search", lambda *_: ()),
         (es.Matcher, "search", found_everywhere),
         (es.VectorMatcher, "in_binary", lambda *_: None),
-        (es.Postings, "matches", lambda _: ()),
+        (es.Postings, "starts_of", lambda *_: ()),
         (es.DatabaseReader, "read", lambda _: None),
         (es, "plant", lambda *_: 1 / 0),
         (es.Reader, "mark_opaque", lambda self, _, place: self.gap(place, "opaque", "no") or place),

@@ -20,6 +20,7 @@ COMMON_WORDS = UNIT_WORDS | set(
     calle avenida rua via viale ulica aleja plac del las los des dos das улица дом проспект""".split()
 )
 ABBREVIATION = r"(?<![\w.])([^\W\d]{1,4})\."  # Av. or бул.
+BRITISH_POSTCODE = r"[a-z]{1,2}\d[a-z\d]? \d[a-z]{2}"
 ANCHOR_LETTERS = 7  # so many are left of Hauptstraße in Hauptstr.
 NEAR_TOKENS = 8
 STREET_CONTEXT = 1024  # bytes of a record on either side of a street
@@ -58,20 +59,21 @@ class Address:
             if not self.street:
                 self.find_street(piece, pieces[n - 1] if n else [], pieces[n + 1 :])
         if not self.street:
-            self.number, self.street = "", list(filter(is_telling_word, pieces[0] if pieces[1:] else []))
+            named = (list(filter(is_telling_word, piece)) for piece in pieces[:-1])
+            self.number, self.street = "", next(filter(None, named), [])
         self.rest = [token for token in tokens_in(text) if has_digit(token) or is_telling_word(token)]
         for token in filter(None, [self.number, *self.street]):
             self.rest.remove(token)
-        self.town = [
-            token for token in self.rest if len(token) > 3 or is_unspaced(token)
-        ]  # with its postcode
+        # Its words and its postcode.
+        self.town = [token for token in self.rest if len(token) > 3 or is_unspaced(token)]
 
     def find_street(self, piece: list[str], earlier: list[str], later: list[list[str]]) -> None:
         """Take the first number that is no flat's and no postcode, and the words that go with it."""
         for at, token in enumerate(piece):
             before = piece[:at] if any(map(is_telling_word, piece[:at])) else []
             starts_town = len(token) >= 4 and earlier and not before and piece[at + 1 :] and not later
-            is_postcode = (len(token) > 4 and (at or not piece[1:])) or starts_town
+            is_british = re.fullmatch(BRITISH_POSTCODE, " ".join(piece[max(0, at - 1) : at + 1]))
+            is_postcode = (len(token) > 4 and (at or not piece[1:])) or starts_town or is_british
             if not token[0].isdigit() or is_postcode or (at and piece[at - 1] in UNIT_WORDS):
                 continue
             after = piece[at + 1 :] or (later[0] if later and not earlier else [])

@@ -59,7 +59,8 @@ class TextFinder:
         for anchor, offset in part_anchors(form):
             self.parts[anchor].append((form, offset))
         if form.kind == NAME and name_words(form.text)[1:]:
-            self.names[name_in(form.text).anchor].append(form)
+            for anchor in name_in(form.text).anchors:
+                self.names[anchor].append(form)
         if form.kind == POSTAL_ADDRESS and address_in(form.text).street:
             self.streets[letters_in(address_in(form.text).key)].append(form)
 

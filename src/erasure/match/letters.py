@@ -116,7 +116,8 @@ def script_of(char: str) -> str:
     """LATIN, CYRILLIC, CJK and so on; DIGIT; or nothing for what is neither letter nor digit."""
     if not char or unicodedata.category(char)[0] not in "LMN":
         return ""
-    return "DIGIT" if char.isdigit() else re.split("[ -]", unicodedata.name(char, "CJK"))[0]
+    name = unicodedata.name(char, "CJK").replace("IDEOGRAPHIC", "CJK")  # as in 佐々木
+    return "DIGIT" if char.isdigit() else re.split("[ -]", name)[0]
 
 
 def is_unspaced(text: str) -> bool:

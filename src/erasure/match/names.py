@@ -72,10 +72,17 @@ class Name:
     def __init__(self, text: str) -> None:
         self.words = name_words(text)
         partner, key = sorted([self.words[0], self.words[-1]], key=len)
-        self.anchor = letters_in(key[-2:] if is_unspaced(key) else stem_of(key) if len(key) > 4 else key)
-        self.partner = letters_in(stem_of(partner))
-        words = list(text) if is_unspaced(key) and " " not in text else self.words
+        if is_unspaced(key) and " " not in text:  # either the surname or the given name may be one letter
+            words, anchors = list(text), [text[:2], text[-2:]] if text[2:] else [key]
+            partners = [text[0], text[-1]]
+        else:
+            words, partners = self.words, [stem_of(partner)]
+            anchors = [key[-2:] if is_unspaced(key) else stem_of(key) if len(key) > 4 else key]
+        self.anchors, self.partners = set(map(letters_in, anchors)), list(map(letters_in, partners))
         self.halves = [(" ".join(words[:n]), " ".join(words[n:])) for n in range(1, len(words))]
+
+    def may_be_in(self, letters: bytes) -> bool:
+        return all(partner in letters for partner in self.partners)
 
     @functools.cached_property
     def nearby(self) -> re.Pattern[str]:
@@ -95,12 +102,12 @@ def names_at(spot: Stretch, forms: Sequence[Form]) -> Iterator[Candidate]:
     if spot.is_inside_a_word:
         return
     letters = spot.letters_around(NAME_REACH)
-    for form in (form for form in forms if name_in(form.text).partner in letters):
+    for form in (form for form in forms if name_in(form.text).may_be_in(letters)):
         yield from names_nearby(spot.candidate(form, NEAR_NAME))
     if not compiled(GOES_ON_AS_PROSE).match(spot.plain, spot.end):
         record = spot.plain[slice(*record_around(spot))]
         letters = skeleton_of(record)
-        for form in (form for form in forms if name_in(form.text).partner in letters):
+        for form in (form for form in forms if name_in(form.text).may_be_in(letters)):
             yield from names_in_fields(form, readable(record), spot.has_edges)
 
 

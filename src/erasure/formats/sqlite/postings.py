@@ -222,5 +222,10 @@ class Postings:
         for phrase in self.phrases:
             if phrase.is_whole and not lost.keys().isdisjoint(phrase.terms):
                 others = {number: term for number, term in enumerate(phrase.terms) if term not in lost}
-                if not others or any(self.aligned(others, True)):
+                # A merge leaves old copies of live terms, so those alone show nobody.
+                is_telling = len(others) > 2 or not all(map(self.is_live, lost.keys() & phrase.terms))
+                if is_telling and (not others or any(self.aligned(others, True))):
                     yield phrase, next(lost[term] for term in phrase.terms if term in lost)
+
+    def is_live(self, term: bytes) -> bool:
+        return any(doclist.place.table for doclist in self.doclists.get(term, ()))
