@@ -168,6 +168,16 @@ def test_an_index_without_its_rows_has_edges_too(tmp_path, tokenizer):
     ]
 
 
+def test_the_first_term_of_a_leaf_without_its_header(tmp_path):
+    with database(tmp_path / "app.db") as db:
+        db.execute("CREATE VIRTUAL TABLE t USING fts5(x, content='')")
+        texts = ["call +44 20 7946 0958", *(" ".join(f"w{n}x{k}" for k in range(20)) for n in range(400))]
+        db.execute("INSERT INTO t SELECT value FROM json_each(?)", [json.dumps(texts)])
+        db.execute("DROP TABLE t")
+    assert b"0958" in (tmp_path / "app.db").read_bytes()
+    assert verdict(tmp_path, "+44 20 7946 0958") in OPEN
+
+
 def test_old_copies_of_live_terms_add_up_to_nobody(tmp_path):
     rows = [{"a": f"Anna{n % 50} Berg{n}", "b": f"user {n}"} for n in range(1500)]
     CONTAINERS["word index"](tmp_path, rows)

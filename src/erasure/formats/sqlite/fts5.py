@@ -21,6 +21,7 @@ FTS_NO_POSITIONS = re.compile(r"\bdetail\s*=\s*\W?(?:none|col)", re.I)
 FTS_LEAF_ROW = re.compile(b"\x04\0[\x81-\xff][\0-\x7f]|\x03\0[\x20-\x7e]|\x05\0[\x81-\x88]..", re.S)
 # How many bytes a term shares with the one before, how many follow, and those. The first shares none.
 TERM_ENTRY = rb"(?:([\1-\x1f])|(?=.0[a-z\d]))([\1-\x1f])(?=((?:[ -@\[-~]|[\xc2-\xef][\x80-\xbf]{1,2})+))"
+FIRST_TERM = rb"0[\w\x80-\xf4]+"  # whose size may be lost with the header
 FEWEST_HEADLESS_TERMS = 16
 MAIN_INDEX = ord("0")  # the first byte of a term, unless it belongs to a prefix index
 CARVED = -1  # the segment of a leaf that was found among leftover bytes
@@ -82,11 +83,13 @@ def merging_segments(structure: bytes) -> dict[int, int]:
 
 def headless_terms(data: bytes) -> list[bytes]:
     """The terms of a leaf whose header or footer is overwritten. Each shares a start with the one before."""
-    terms = [b"0"]
+    terms, first = [b"0"], 0
     for match in compiled(TERM_ENTRY).finditer(data):
         shared, size, text = ord(match[1] or b"\0"), ord(match[2]), match[3]
         last, suffix = terms[-1], text[:size]
         follows = shared <= len(last) and last[:shared] + suffix > last
         if len(suffix) == size and (follows or (shared <= 1 < size)):
             terms.append(last[:shared] + suffix)
+            first = first or (match.start() if terms[-1][1:] else 0)
+    terms += compiled(FIRST_TERM).findall(data[max(0, first - 64) : first])
     return [term[1:] for term in terms] if len(terms) > FEWEST_HEADLESS_TERMS else []
