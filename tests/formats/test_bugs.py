@@ -25,7 +25,7 @@ PARSERS = {
     "leaf_entries": lambda: samples("fts5"),
     "lzf": lambda: samples("rdb"),
     "payload_at": lambda: samples("qdrant"),
-    "qdrant_log_entries": lambda: samples("qdrant"),
+    "logged_operations": lambda: samples("qdrant"),
     "fsst_decode": lambda: samples("lance"),
     "fst_value": lambda: samples("terms"),
     "xlog_records": lambda: {"000000010000000000000001": b"x"},

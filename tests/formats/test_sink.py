@@ -19,7 +19,7 @@ class ListSink(es.Sink):
         self.search(b"".join(pieces), place)
 
     search_and_open = nested = search_raw
-    open_head = cross_check = records = indexed = search_parsed_bytes = None
+    read = open_head = cross_check = records = indexed = search_parsed_bytes = None
 
 
 def test_a_tar_adds_its_members():
