@@ -707,9 +707,12 @@ def is_plain_text(data: bytes) -> bool:
     return False
 
 
+NEVER_IN_TEXT = bytes([*range(0x09), *range(0x0E, 0x1B)])  # each is found faster alone than all by a pattern
+
+
 def looks_like_text(head: bytes) -> bool:
     """Whether a file that starts so is text, in any encoding."""
-    return head.startswith((b"\xff\xfe", b"\xfe\xff")) or not compiled(rb"[\0-\x08\x0e-\x1a]").search(head)
+    return head.startswith((b"\xff\xfe", b"\xfe\xff")) or not any(byte in head for byte in NEVER_IN_TEXT)
 
 
 def canonical(text: str) -> str:

@@ -9,7 +9,7 @@ import unicodedata
 from contextlib import suppress
 from typing import Any
 
-from .sieve import NUMPY_PAYS, compiled, split_by
+from .sieve import NUMPY_PAYS, split_by
 
 # Plain text is UTF-8 in which an accent is one of these bytes, which UTF-8 never uses.
 ACCENTS = bytes(range(0xF8, 0x100))
@@ -37,9 +37,12 @@ def is_plain_text(data: bytes) -> bool:
     return False
 
 
+NEVER_IN_TEXT = bytes([*range(0x09), *range(0x0E, 0x1B)])  # each is found faster alone than all by a pattern
+
+
 def looks_like_text(head: bytes) -> bool:
     """Whether a file that starts so is text, in any encoding."""
-    return head.startswith((b"\xff\xfe", b"\xfe\xff")) or not compiled(rb"[\0-\x08\x0e-\x1a]").search(head)
+    return head.startswith((b"\xff\xfe", b"\xfe\xff")) or not any(byte in head for byte in NEVER_IN_TEXT)
 
 
 def canonical(text: str) -> str:
