@@ -30,6 +30,18 @@ def test_zeros_amid_data_are_no_hole_where_seeking_data_skips_a_region(tmp_path)
         assert b"".join(es.pieces_of(file, skip_holes=True)) == data
 
 
+def test_zeros_amid_data_are_no_hole_where_seeking_a_hole_fails(tmp_path):
+    class LikeMacOS(io.BufferedReader):
+        def seek(self, at, whence=0):
+            if whence > os.SEEK_END:
+                raise OSError(errno.ENXIO, "no hole follows")
+            return super().seek(at, whence)
+
+    (tmp_path / "file").write_bytes(data := bytes(es.CHUNK) + b"data")
+    with LikeMacOS(io.FileIO(tmp_path / "file")) as file:
+        assert b"".join(es.pieces_of(file, skip_holes=True)) == data
+
+
 def test_a_preallocated_log_of_qdrant_in_a_tar(tmp_path):
     log = b"wal\0seed".ljust(1 << 20, b"\0")
     assert verdict_on(tmp_path, tarred(log, "shard/wal/open-1"), MAIL) == "absent"

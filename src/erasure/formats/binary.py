@@ -54,13 +54,19 @@ def pieces_of(
 
 
 def end_of_hole(file: IO[bytes], at: int) -> int:
-    """On macOS, seeking data from inside data may skip to the next region, so a hole is sought first."""
+    """`at` itself, unless a hole starts there.
+
+    From inside data, macOS may seek data in the next region, and may fail to seek a hole with ENXIO.
+    """
     if type(file) is not io.BufferedReader or not hasattr(os, "SEEK_DATA"):
         return at  # only a file on disk has holes
+    in_hole = False
     try:
-        return file.seek(at, os.SEEK_DATA) if file.seek(at, os.SEEK_HOLE) == at else at
+        in_hole = file.seek(at, os.SEEK_HOLE) == at
+        return file.seek(at, os.SEEK_DATA) if in_hole else at
     except OSError as error:
-        return file.seek(0, 2) if error.errno == errno.ENXIO else at  # ENXIO: only a hole is left
+        only_a_hole_is_left = in_hole and error.errno == errno.ENXIO
+        return file.seek(0, 2) if only_a_hole_is_left else at
 
 
 def batches_of(items: Iterable[tuple[Any, bytes]]) -> Iterator[list[tuple[Any, bytes]]]:
