@@ -17458,7 +17458,10 @@ def shell_word(word: str) -> str:
 
     if sys.platform == "win32":  # cmd knows neither single quotes nor ~
         word = re.sub(r"^~(?=[/\\]|$)", "%USERPROFILE%", word)
-        return word if re.fullmatch(r"[\w.:/\\-]+", word) else '"{}"'.format(word.replace('"', '""'))
+        if re.fullmatch(r"[\w.:/\\-]+", word):
+            return word
+        word = re.sub(r'(\\+)(?="|$)', r"\1\1", word)  # one backslash would escape the quote after it
+        return '"{}"'.format(word.replace('"', '""'))
     home = word[:2] if word[:2] in ("~", "~/") else ""
     parts = word.removeprefix(home).split(MASKED)
     return home + "*".join(part and shlex.quote(part) for part in parts) or "''"
@@ -20550,7 +20553,7 @@ def lock_holder(path: Path) -> int | None:
 
 def holders_of(top: Path, names: Sequence[str]) -> Iterator[tuple[str, str]]:
     """(process, the name that it holds). Run it in a child: closing a file drops a process's own locks."""
-    if os.path.isdir("/proc/self/fd"):
+    if os.name == "posix" and os.path.isdir("/proc/self/fd"):
         yield from holders_in_proc(top, names)
     elif os.name == "posix":
         yield from holders_by_lsof(top)
@@ -22736,6 +22739,8 @@ def parse_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> arg
 def emit(text: str, to: str = "stdout") -> None:
     if (stream := getattr(sys, to)) is None:
         raise OSError(errno.EBADF, f"{to} is closed")
+    if sys.platform == "win32" and hasattr(stream, "reconfigure") and "PYTHONIOENCODING" not in os.environ:
+        stream.reconfigure(encoding="utf-8")  # or a file or pipe gets a code page, which lacks most letters
     encoding = stream.encoding or "ascii"
     try:
         stream.write(text.encode(encoding, "backslashreplace").decode(encoding))

@@ -24,6 +24,17 @@ MAIL = "dora.velikan482@example.org"
 WORDS = "the user said likes lives at street meeting monday coffee invoice account order about".split()
 
 
+def not_on_windows(reason):
+    return pytest.mark.skipif(sys.platform == "win32", reason=reason)
+
+
+with_links = not_on_windows("a symbolic link needs a privilege on Windows")
+with_modes = not_on_windows("Windows has no POSIX owners and modes")
+with_signals = not_on_windows("Windows has no POSIX signals")
+with_limits = not_on_windows("Windows has no resource limits")
+with_fifos = not_on_windows("Windows has no named pipes in folders")
+
+
 def run(*words, **how):
     command = [sys.executable, SCRIPT, *map(str, words)]
     return subprocess.run(command, **{"capture_output": True, "text": True, "timeout": 900, **how})

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from cleaning import notes, run_patched
+from support import with_modes
 
 import erasure_selfcheck as es
 
@@ -40,6 +41,7 @@ def test_acls_are_those_of_source_and_not_of_the_folder_above(tmp_path, old):
 
 
 @pytest.mark.parametrize("had, gets", [(0o640, 0o600), (0o664, 0o644), (0o604, 0o600), (0o6755, 0o755)])
+@with_modes
 def test_an_owner_and_a_group_that_cannot_be_kept(tmp_path, had, gets):
     class Foreign(type(tmp_path)):
         def stat(self):
@@ -49,6 +51,7 @@ def test_an_owner_and_a_group_that_cannot_be_kept(tmp_path, had, gets):
     assert es.safe_mode(Foreign(tmp_path / "file"), tmp_path / "file") == gets
 
 
+@with_modes
 def test_a_copy_outside_the_folder_that_sheltered_source(tmp_path):
     old = notes(tmp_path / "home/old/notes.db").parent
     old.chmod(0o755), old.parent.chmod(0o700)
@@ -57,6 +60,7 @@ def test_a_copy_outside_the_folder_that_sheltered_source(tmp_path):
         assert mode(tmp_path / dest) == wanted
 
 
+@with_modes
 def test_a_new_file_is_as_private_as_its_store_and_not_as_its_neighbours(tmp_path, old):
     (old / "notes.db").chmod(0o600)
     for name in "az":

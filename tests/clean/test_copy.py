@@ -5,7 +5,7 @@ import socket
 
 import pytest
 from cleaning import KEPT, notes, run_patched, tree
-from support import MAIL
+from support import MAIL, not_on_windows, with_fifos, with_links, with_modes
 
 import erasure_selfcheck as es
 
@@ -21,6 +21,7 @@ def without_content(folder, name):
     return {**found, name: found[name][:3]}
 
 
+@with_modes
 def test_other_files_modes_owners_and_times_stay(tmp_path, old):
     (old / "empty/deep").mkdir(parents=True)
     for name, mode in {
@@ -43,6 +44,7 @@ def test_other_files_modes_owners_and_times_stay(tmp_path, old):
     assert (tree(old), sorted(os.listdir(tmp_path))) == (before, ["new", "old"])
 
 
+@not_on_windows("Windows makes no holes unless asked, and stat counts no blocks")
 def test_a_sparse_file_stays_sparse(tmp_path, old):
     with open(old / "sparse", "wb") as file:
         file.seek(3 << 20)
@@ -54,6 +56,7 @@ def test_a_sparse_file_stays_sparse(tmp_path, old):
 
 
 @pytest.mark.parametrize("name, dest", [("old", "new"), ("copy", "deeper/new")])
+@with_links
 def test_no_link_leads_back_into_source(tmp_path, old, name, dest):
     old, new = old.rename(tmp_path / name), tmp_path / dest
     new.parent.mkdir(exist_ok=True)
@@ -88,6 +91,7 @@ def test_no_link_leads_back_into_source(tmp_path, old, name, dest):
     assert "Links out of SOURCE are kept, and where they lead needs a clean of its own: out" in report.notes
 
 
+@with_links
 def test_a_store_with_a_linked_part_is_left_unchanged(tmp_path, old):
     (tmp_path / "log").write_bytes(b"")
     (old / "app/notes.db-wal").symlink_to(tmp_path / "log")
@@ -96,6 +100,7 @@ def test_a_store_with_a_linked_part_is_left_unchanged(tmp_path, old):
     assert tree(tmp_path / "new") == tree(old)
 
 
+@with_fifos
 def test_hard_links_and_special_files_are_named(tmp_path, old, monkeypatch):
     os.link(old / "app/notes.db", old / "twin.db")
     os.link(old / "app/notes.db", tmp_path / "snapshot.db")

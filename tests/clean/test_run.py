@@ -1,15 +1,13 @@
 """Whatever goes wrong, SOURCE is unchanged, DEST is whole or missing, and the error names the cause."""
 
-import fcntl
 import os
-import resource
 import shutil
 import signal
 import stat
 
 import pytest
 from cleaning import KEPT, notes, run_patched, tree
-from support import MAIL
+from support import MAIL, with_limits, with_links, with_signals
 
 import erasure_selfcheck as es
 
@@ -64,6 +62,7 @@ def _(*_):
 
 
 @pytest.mark.parametrize("step", STEPS)
+@with_signals
 def test_a_kill_after_each_step(tmp_path, old, step):
     new = old.with_name("new")
     assert run_patched(tmp_path, killing(step, "SIGKILL"), old, new, umask=0) == (-signal.SIGKILL, None)
@@ -78,6 +77,7 @@ def test_a_kill_after_each_step(tmp_path, old, step):
 
 
 @pytest.mark.parametrize("step, name", [(STEPS[0], "SIGTERM"), (STEPS[2], "SIGINT"), (STEPS[6], "SIGHUP")])
+@with_signals
 def test_being_told_to_stop_leaves_nothing(tmp_path, old, step, name):
     def hearing():
         signal.signal(getattr(signal, name), signal.SIG_DFL)  # a background job ignores some
@@ -93,13 +93,12 @@ def test_the_copy_of_a_run_that_is_under_way_is_only_named(old):
     other = old.with_name(".erasure-clean-abcd1234")
     other.mkdir()
     assert "another run" in es.clean(old, old.with_name("new"), dry_run=True).notes[0]
-    handle = os.open(other, os.O_RDONLY)
-    fcntl.flock(handle, fcntl.LOCK_EX)
-    assert "another run" in es.clean(old, old.with_name("new")).notes[0]
-    os.close(handle)
+    with es.held(other):
+        assert "another run" in es.clean(old, old.with_name("new")).notes[0]
     assert other.exists()
 
 
+@with_links
 def test_a_link_with_a_leftovers_name_is_not_followed(old):
     old.with_name(".erasure-clean-abcd1234").symlink_to(old)
     assert es.clean(old, old.with_name("new")).exit_code == 0
@@ -117,7 +116,10 @@ def test_too_little_free_space_is_found_out_first(old, monkeypatch):
     assert beside(old) == ["old"]
 
 
+@with_limits
 def test_a_disk_that_fills_while_copying(tmp_path, old):
+    import resource
+
     def small_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))
 
@@ -134,7 +136,9 @@ SQLITE_FULL = "s.db.execute('PRAGMA max_page_count = 1'); s.db.execute('CREATE T
     "step, action, cause",
     [
         ("FullText, 'command'", SQLITE_FULL, "notes.db: disk is full"),
-        ("FullText, 'purge'", SMALL_FILES, "the disk was full or failed: notes.db"),
+        pytest.param(
+            "FullText, 'purge'", SMALL_FILES, "the disk was full or failed: notes.db", marks=with_limits
+        ),
         ("SQLiteStore, 'clean'", NO_SPACE, "notes.db: No space left"),
         ("Copy, 'make_links'", NO_SPACE, "No space left on device"),
     ],

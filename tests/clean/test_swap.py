@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 from cleaning import KEPT, notes, run_patched, tree
-from support import MAIL, database, run
+from support import MAIL, database, not_on_windows, run, with_links, with_signals
 
 import erasure_selfcheck as es
 
@@ -46,6 +46,7 @@ def test_a_swap_and_its_last_step(data):
     assert (paste(done), os.listdir()) == (0, ["data"])
 
 
+@with_links
 def test_a_link_is_followed(data, tmp_path):
     before = tree(data)
     (tmp_path / "link").symlink_to(data)
@@ -53,6 +54,7 @@ def test_a_link_is_followed(data, tmp_path):
     assert_swapped(data, before)
 
 
+@with_links
 def test_the_steps_by_hand_move_the_real_folder_and_only_once(data):
     before = tree(data)
     os.symlink("data", "link")
@@ -86,6 +88,7 @@ Path.rename = acting
 
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM"])
 @pytest.mark.parametrize("number, when", [(1, "before"), (1, "after"), (2, "before"), (2, "after")])
+@with_signals
 def test_a_kill_at_each_step_of_the_swap(tmp_path, data, name, number, when):
     before, code = tree(data), around_rename(number, when, f"os.kill(os.getpid(), {getattr(signal, name):d})")
     assert run_patched(tmp_path, code, data, "--swap")[1] is None
@@ -112,7 +115,7 @@ def test_a_write_at_the_last_moment_undoes_the_swap(tmp_path, data):
 
 @contextmanager
 def application(code, **how):
-    script = f"import fcntl, os, sqlite3\n{code}\nprint(flush=True); input()"
+    script = f"import os, sqlite3\n{code}\nprint(flush=True); input()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", script], start_new_session=True, **pipes, **how) as process:
         process.stdout.readline()
@@ -123,7 +126,7 @@ def application(code, **how):
 IN_WAL_MODE = "db = sqlite3.connect('data/app/notes.db'); db.executescript('PRAGMA journal_mode=WAL; VACUUM')"
 MAPPED = """import ctypes; handle = os.open('data/app/notes.db', os.O_RDWR)
 ctypes.CDLL(None).mmap(None, 9, 3, 1, handle, ctypes.c_long(0)); os.close(handle)"""
-FLOCKED = "file = open('data/.lock', 'w'); fcntl.flock(file, fcntl.LOCK_EX)"
+FLOCKED = "import fcntl; file = open('data/.lock', 'w'); fcntl.flock(file, fcntl.LOCK_EX)"
 
 
 @pytest.mark.parametrize("code", [IN_WAL_MODE, MAPPED, "log = open('data/log', 'a')", "os.chdir('data/app')"])
@@ -157,6 +160,7 @@ def test_an_application_that_starts_meanwhile(tmp_path, data):
 
 
 @pytest.mark.parametrize("point", ["data", "data/app"])
+@not_on_windows("a volume inside a folder is a junction on Windows")
 def test_a_mount_point(tmp_path, data, point):
     """With a table of mounts that says so, as a test may not mount anything. The steps are really run."""
     before, inode = tree(data), os.stat(point).st_ino
@@ -170,5 +174,6 @@ def test_a_mount_point(tmp_path, data, point):
     assert os.stat(point).st_ino == inode
 
 
+@not_on_windows("a volume inside a folder is a junction on Windows")
 def test_this_systems_mount_points_are_seen():
     assert "is a mount point" in es.swap_refusal("/dev")

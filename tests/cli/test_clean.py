@@ -1,8 +1,8 @@
 """The command line and the report of `clean`."""
 
+import io
 import json
 import os
-import pty
 import shlex
 import subprocess
 import sys
@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 import pytest
 from cleaning import KEPT, notes, patched_script, run_patched, tree
-from support import MAIL, run, run_json
+from support import MAIL, not_on_windows, run, run_json, with_fifos, with_links, with_modes
 
 import erasure_selfcheck as es
 
@@ -115,6 +115,7 @@ def test_a_census_that_finds_something_or_cannot_look_is_no_success(tmp_path, ol
     assert run_patched(tmp_path, 'SQLiteStore.census = lambda self: int("x")', "old", "newer")[0] == 3
 
 
+@with_fifos
 def test_a_name_that_holds_a_value_is_masked(old):
     notes(old / f"{MAIL}.db")
     os.mkfifo(old / MAIL)
@@ -140,6 +141,7 @@ def test_a_name_that_holds_a_value_is_masked(old):
         ("old new --label ticket", "need --requests"),
     ],
 )
+@with_links
 def test_wrong_use(old, capsys, words, cause):
     os.symlink("nowhere", "dangling")
     os.symlink("old", "alias")
@@ -148,8 +150,9 @@ def test_wrong_use(old, capsys, words, cause):
     assert cause in capsys.readouterr().err
 
 
+@not_on_windows("Windows has no pseudo-terminals")
 def test_progress_on_a_terminal(tmp_path, old):
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     slow = '@after(SQLiteStore, "clean")\ndef _(*_): time.sleep(0.5)'
     command = [sys.executable, patched_script(tmp_path, slow), "clean", "old", "new"]
     subprocess.run(command, stdout=subprocess.DEVNULL, stderr=theirs, check=True)
@@ -158,6 +161,7 @@ def test_progress_on_a_terminal(tmp_path, old):
     assert "s, store 1 of 1, sqlite in app/notes.db" in shown
 
 
+@with_modes
 def test_a_new_report_or_receipt_log_is_private(old):
     run("clean", "old", "new", "--output", "report", "--receipt", "log", umask=0)
     assert [os.stat(name).st_mode & 0o777 for name in ("report", "log")] == [0o600, 0o600]
@@ -170,3 +174,12 @@ def test_commands_are_quoted_for_cmd_on_windows(monkeypatch):
     monkeypatch.setattr(sys, "platform", "win32")
     line = es.command_line("clean", r"~\my data", r"D:\new", "a&b")
     assert line == r'python erasure_selfcheck.py clean "%USERPROFILE%\my data" D:\new "a&b"'
+    assert es.shell_word("my data\\") == r'"my data\\"'
+
+
+def test_a_file_or_pipe_gets_utf8_on_windows(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "win32")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "cp1252"))
+    monkeypatch.delenv("PYTHONIOENCODING", raising=False)
+    es.emit("údaje 顧客")
+    assert written.getvalue() == "údaje 顧客".encode()

@@ -1,17 +1,18 @@
 """Input that is too large, and surroundings that are unfit."""
 
 import os
-import resource
 import subprocess
 import sys
 
 import pytest
-from support import MAIL, ROOT, run, run_json, snapshot
+from support import MAIL, ROOT, not_on_windows, run, run_json, snapshot, with_limits
 
 import erasure_selfcheck as es
 
 
 def capped(size):
+    import resource
+
     return lambda: resource.setrlimit(resource.RLIMIT_AS, (size, size))
 
 
@@ -23,6 +24,7 @@ def store(tmp_path):
 
 
 @pytest.mark.parametrize("words", ["scan store --requests", "sqlite --baseline", "--app", "verify"])
+@with_limits
 def test_a_huge_file_is_refused_by_its_limit(store, words):
     with open(store.parent / "huge", "wb") as file:
         file.write(es.RECEIPT_START)
@@ -39,11 +41,13 @@ def test_a_huge_file_is_refused_by_its_limit(store, words):
         ("first," * 99 + "last," * 99, MAIL, 20),
     ],
 )
+@with_limits
 def test_a_table_that_is_small_only_on_disk_is_refused(store, header, row, rows):
     done = run("scan", store, "--requests", "-", input=header + f"\n{row}" * rows, preexec_fn=capped(1 << 30))
     assert (done.returncode, "the limit of" in done.stderr) == (2, True)
 
 
+@with_limits
 def test_a_receipt_log_is_streamed(store):
     """The log is larger than all the memory that the command may use."""
     log, head = store.parent / "log", None
@@ -73,6 +77,7 @@ def test_endless_empty_lines_are_no_receipt_log(tmp_path):
 @pytest.mark.parametrize(
     "words, code", [("--scenario loud", 2), ("scan missing", 2), (f"scan . --value {MAIL}", 0)]
 )
+@not_on_windows("Windows has no preexec_fn")
 def test_a_closed_or_full_stderr_changes_no_exit_code(store, spoil, words, code):
     done = run(*words.split(), cwd=store, preexec_fn=spoil)
     assert (done.returncode, bool(done.stdout)) == (code, not code)

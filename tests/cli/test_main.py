@@ -4,7 +4,6 @@ import contextlib
 import gzip
 import json
 import os
-import pty
 import random
 import shutil
 import signal
@@ -15,17 +14,19 @@ import venv
 from pathlib import Path
 
 import pytest
-from support import MAIL, NAME, ROOT, SCRIPT, app, run, run_json
+from support import MAIL, NAME, ROOT, SCRIPT, app, not_on_windows, run, run_json, with_limits, with_signals
 
 import erasure_selfcheck as es
+
+SIGKILL = 9  # Windows has no name for it
 
 
 @pytest.fixture(scope="module")
 def bare(tmp_path_factory):
     """A Python with nothing installed."""
     folder = tmp_path_factory.mktemp("bare")
-    venv.create(folder, symlinks=True)
-    return str(folder / "bin/python")
+    venv.create(folder, symlinks=os.name != "nt")
+    return str(folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python"))
 
 
 def bare_run(bare, *words, **how):
@@ -40,7 +41,7 @@ def test_copied_alone_it_gives_a_result_and_says_what_it_looked_for(bare, tmp_pa
     done = bare_run(bare, "erasure_selfcheck.py", cwd=tmp_path, env={"PYTHONPATH": str(tmp_path)})
     assert done.returncode == 0
     assert "sqlite        absent" in done.stdout
-    assert all(word in done.stdout for word in ("bin/python", "mem0ai", "chromadb"))
+    assert all(word in done.stdout for word in (os.path.join(*Path(bare).parts[-2:]), "mem0ai", "chromadb"))
     assert done.stdout.isascii()
     assert "only SQLite itself was checked" in " ".join(done.stdout.split())
     assert done.stdout.splitlines()[-1].startswith("  pip install ")
@@ -51,7 +52,7 @@ def test_a_named_backend_has_to_be_there(bare):
     done = bare_run(bare, SCRIPT, "sqlite", "ChromaDB", "pgvector", "graphiti")
     assert done.returncode == 3
     assert "pip install chromadb\n    looked for in" in done.stdout
-    assert "bin/python" in done.stdout
+    assert os.path.join(*Path(bare).parts[-2:]) in done.stdout
     assert "pip install 'graphiti-core[kuzu]' httpx" in done.stdout
     assert "install PostgreSQL and pgvector" in done.stdout
 
@@ -91,7 +92,8 @@ def wait_for(condition):
         time.sleep(0.05)
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL, None])
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, SIGKILL, None])
+@with_signals
 def test_nothing_is_left_behind(tmp_path, how):
     home, pid_file = tmp_path / "home", tmp_path / "pids"
     home.mkdir()
@@ -105,9 +107,9 @@ def test_nothing_is_left_behind(tmp_path, how):
         wait_for(lambda: pid_file.exists() and pid_file.read_text().endswith("\n"))
         if how:
             process.send_signal(how)
-    assert process.returncode == {None: 3, signal.SIGKILL: -9}.get(how, 130)
+    assert process.returncode == {None: 3, SIGKILL: -9}.get(how, 130)
     wait_for(lambda: not any(map(is_running, pid_file.read_text().split())))
-    assert how == signal.SIGKILL or not list(home.iterdir())
+    assert how == SIGKILL or not list(home.iterdir())
 
 
 def children_of(pid):
@@ -120,8 +122,9 @@ def children_of(pid):
 
 @pytest.mark.parametrize(
     "victim, how, code",
-    [("parent", signal.SIGINT, 130), ("parent", signal.SIGKILL, -9), ("child", signal.SIGKILL, 3)],
+    [("parent", signal.SIGINT, 130), ("parent", SIGKILL, -9), ("child", SIGKILL, 3)],
 )
+@with_signals
 def test_a_scan_that_is_stopped_leaves_no_reader_and_no_verdict(tmp_path, victim, how, code):
     (tmp_path / "home").mkdir()
     (tmp_path / "slow").write_bytes(gzip.compress(random.Random(0).randbytes(1 << 20).hex().encode(), 1) * 30)
@@ -145,8 +148,9 @@ def has_opened_slow(pid):
 
 
 @pytest.mark.parametrize("words, progress", [(["sqlite"], b"sqlite: "), (["scan", ROOT / "docs"], b"MB/s")])
+@not_on_windows("Windows has no pseudo-terminals")
 def test_a_terminal_gets_progress_and_colour(words, progress):
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     env = {**os.environ, "NO_COLOR": ""}
     with subprocess.Popen([sys.executable, SCRIPT, *words], stdout=theirs, stderr=theirs, env=env):
         os.close(theirs)
@@ -210,6 +214,7 @@ def test_a_closed_pipe_changes_no_exit_code(tmp_path):
     assert (done.returncode, done.stderr) == (1, "")
 
 
+@with_limits
 def test_a_full_disk_is_no_verdict(tmp_path):
     import resource
 

@@ -7,7 +7,7 @@ import random
 import pytest
 from cleaning import run_patched
 from people import HER, HER_MAIL, HER_NAME, kept, named, removed, scanned, write
-from support import prose, run, tarred, zipped
+from support import prose, run, tarred, with_links, with_modes, zipped
 
 import erasure_selfcheck as es
 
@@ -199,6 +199,7 @@ def test_her_files_and_her_empty_folder_go(data):
     assert "other files are in it" in kept(report).values()
 
 
+@with_links
 def test_nothing_goes_through_a_link_by_its_name_or_outside(data):
     write(data, "shared/plan.txt", "everybody's")
     outside = write(data.parent, "elsewhere/a.log", f"10:00:00 {HER_NAME}\n")
@@ -210,6 +211,7 @@ def test_nothing_goes_through_a_link_by_its_name_or_outside(data):
     assert "outside SOURCE" in kept(report)["logs/a.log"]
 
 
+@with_modes
 def test_only_named_places_lose_records_and_never_accepted_ones(data):
     lines = [f"10:00:0{n} {HER_NAME}\n" for n in range(3)]
     for name in "abcd":
@@ -297,6 +299,7 @@ def test_a_long_cell_goes_and_an_endless_line_stays(data):
     assert ((copy / "a.csv").read_text(), list(kept(report))) == ("n,text\n2,tea\n", ["b.log"])
 
 
+@with_links
 def test_a_log_is_reached_through_its_link(data):
     write(data, "z.log", f"10:00:00 {HER_NAME}\n10:00:01 tea\n")
     (data / "current.log").symlink_to("z.log")

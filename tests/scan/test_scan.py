@@ -17,7 +17,21 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from support import MAIL, NAME, SCRIPT, binary, database, run, run_json, snapshot, zipped
+from support import (
+    MAIL,
+    NAME,
+    SCRIPT,
+    binary,
+    database,
+    run,
+    run_json,
+    snapshot,
+    with_fifos,
+    with_links,
+    with_modes,
+    with_signals,
+    zipped,
+)
 
 import erasure_selfcheck as es
 
@@ -81,6 +95,7 @@ def test_nothing_to_read_is_never_absent(store, tmp_path):
     assert run("scan", store, tmp_path / "missing", "--value", NAME).returncode == 2
 
 
+@with_fifos
 def test_links_pipes_and_holes(store, tmp_path):
     os.mkfifo(store / "pipe")
     (store / "loop").symlink_to(".")
@@ -163,6 +178,7 @@ def test_a_reader_that_crashes_costs_the_verdict(store, monkeypatch):
 
 
 @pytest.mark.parametrize("locked", ["file", "folder", "link"])
+@with_modes
 def test_what_an_ordinary_user_cannot_read_is_no_verdict(locked):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -354,6 +370,7 @@ def test_a_report_never_overwrites_a_receipt_log(store, tmp_path):
     assert es.verify(log).receipts == 2
 
 
+@with_links
 def test_the_target_of_a_link_can_hold_the_value(tmp_path):
     (tmp_path / "latest").symlink_to(f"gone/{MAIL}")
     assert es.read_folder(tmp_path, es.Matcher([MAIL]), False).hits
@@ -375,6 +392,7 @@ def test_the_one_name_among_many_that_holds_the_value(tmp_path, letter):
 
 
 @pytest.mark.parametrize("number, blind", [(errno.EIO, True), (errno.ESTALE, True), (errno.ELOOP, False)])
+@with_links
 def test_a_link_whose_target_fails_is_not_a_link_to_nothing(store, monkeypatch, number, blind):
     (store / "link").symlink_to(".notes")
     real = os.stat
@@ -390,6 +408,7 @@ def test_a_link_whose_target_fails_is_not_a_link_to_nothing(store, monkeypatch, 
 
 @pytest.mark.parametrize("literal", [False, True])
 @pytest.mark.parametrize("path", ["q/payload_storage/page_0.dat", "pg/base/5/1259", "a/b/notes.br"])
+@with_links
 def test_a_format_known_by_name_is_known_from_any_root(tmp_path, path, literal):
     file = tmp_path / path
     file.parent.mkdir(parents=True)
@@ -399,7 +418,7 @@ def test_a_format_known_by_name_is_known_from_any_root(tmp_path, path, literal):
         assert verdicts(es.scan(root, values=MAIL, literal=literal)) == ["inconclusive"]
 
 
-@pytest.mark.parametrize("link", [os.link, os.symlink])
+@pytest.mark.parametrize("link", [os.link, pytest.param(os.symlink, marks=with_links)])
 @pytest.mark.parametrize("first, second", [("a", "z.br"), ("z", "a.br"), ("a.br", "z"), ("z.br", "a")])
 def test_any_name_of_a_file_can_show_that_it_is_opaque(tmp_path, link, first, second):
     (tmp_path / first).write_bytes(b"opaque")
@@ -429,6 +448,7 @@ def test_a_name_that_cannot_be_read_hides_no_other(tmp_path):
     assert (len(reading.hits), [spot.file for spot in reading.gaps]) == (1, [nested])
 
 
+@with_signals
 def test_the_command_works_where_sigchld_is_ignored(store):
     done = run(
         "scan", store, "--value", NAME, preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -458,6 +478,7 @@ def without_inode(info):
 
 
 @pytest.mark.parametrize("link", ["0.db", "z.db", "z.lance"])
+@with_links
 def test_a_link_can_show_that_a_file_is_encrypted_or_cut_off(tmp_path, link):
     (tmp_path / "a").write_bytes(random.Random(0).randbytes(9000))
     (tmp_path / link).symlink_to("a")

@@ -107,7 +107,7 @@ def lock_holder(path: Path) -> int | None:
 
 def holders_of(top: Path, names: Sequence[str]) -> Iterator[tuple[str, str]]:
     """(process, the name that it holds). Run it in a child: closing a file drops a process's own locks."""
-    if os.path.isdir("/proc/self/fd"):
+    if os.name == "posix" and os.path.isdir("/proc/self/fd"):
         yield from holders_in_proc(top, names)
     elif os.name == "posix":
         yield from holders_by_lsof(top)

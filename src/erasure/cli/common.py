@@ -63,6 +63,8 @@ def parse_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> arg
 def emit(text: str, to: str = "stdout") -> None:
     if (stream := getattr(sys, to)) is None:
         raise OSError(errno.EBADF, f"{to} is closed")
+    if sys.platform == "win32" and hasattr(stream, "reconfigure") and "PYTHONIOENCODING" not in os.environ:
+        stream.reconfigure(encoding="utf-8")  # or a file or pipe gets a code page, which lacks most letters
     encoding = stream.encoding or "ascii"
     try:
         stream.write(text.encode(encoding, "backslashreplace").decode(encoding))

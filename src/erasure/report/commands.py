@@ -29,7 +29,10 @@ def shell_word(word: str) -> str:
 
     if sys.platform == "win32":  # cmd knows neither single quotes nor ~
         word = re.sub(r"^~(?=[/\\]|$)", "%USERPROFILE%", word)
-        return word if re.fullmatch(r"[\w.:/\\-]+", word) else '"{}"'.format(word.replace('"', '""'))
+        if re.fullmatch(r"[\w.:/\\-]+", word):
+            return word
+        word = re.sub(r'(\\+)(?="|$)', r"\1\1", word)  # one backslash would escape the quote after it
+        return '"{}"'.format(word.replace('"', '""'))
     home = word[:2] if word[:2] in ("~", "~/") else ""
     parts = word.removeprefix(home).split(MASKED)
     return home + "*".join(part and shlex.quote(part) for part in parts) or "''"
