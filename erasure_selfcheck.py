@@ -18779,7 +18779,7 @@ def value_on(line: str, name: str, divided: bool) -> str:
         return checked_value(quoted[1].replace('""', '"'), name)
     if re.fullmatch("|".join(NOT_A_VALUE), line):
         raise UsageError(f"{name} is JSON, RTF, a broken quote or a rounded number, not a plain value")
-    if re.search(r"\?\w", line) and not re.search("[=/]", line):  # as Excel's plain CSV does, and no URL
+    if "?" in line and not re.search("[=/]", line):  # from Excel's CSV or PowerShell's pipe; no URL
         raise UsageError(f"{name} {LOST_LETTER}; if the ? is meant, put the value in double quotes")
     if re.search("|".join(SEVERAL_VALUES), line) or (divided and "," in line):
         raise UsageError(

@@ -27,6 +27,7 @@ from support import (
     run_json,
     snapshot,
     with_fifos,
+    with_limits,
     with_links,
     with_modes,
     with_signals,
@@ -288,6 +289,8 @@ def test_a_comma_inside_a_value(tmp_path):
         (json.dumps([MAIL]).encode(), "JSON"),
         (b"4.91511E+12", "rounded"),
         ("Łukasz Wiśniewski".encode("cp1252", "replace"), "a letter was lost"),
+        ("René Dubois".encode("ascii", "replace"), "a letter was lost"),
+        ("Dubois René".encode("ascii", "replace"), "a letter was lost"),
         (f"{MAIL}\nBob".encode(), "line 2 is too short"),
         (b"12345", "too short"),
     ],
@@ -307,6 +310,7 @@ def test_bad_vectors_are_wrong_use(store, tmp_path, text):
     assert es.main(["scan", str(store), "--vectors", str(tmp_path / "vectors")]) == 2
 
 
+@with_limits
 def test_memory_stays_flat_on_a_large_database_in_a_backup(tmp_path):
     with database(tmp_path / "big.db") as db:
         db.execute("CREATE TABLE t(x)")
