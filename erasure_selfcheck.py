@@ -21405,7 +21405,7 @@ class CleanReport(Report[ScanResult]):
             return Step("mend that, and run" if self.results else f"{words} the application, and run", again)
         rest = "" if self.ok else ". Then scan again, for the way to deal with what is left"
         if self.swapped:
-            remove = "rmdir /s" if os.name == "nt" else "rm -r"
+            remove = "rmdir /s /q" if os.name == "nt" else "rm -r"
             return Step(
                 f"try the application, and once it works, remove the old folder{rest}", f"{remove} {self.old}"
             )

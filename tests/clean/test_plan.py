@@ -1,5 +1,6 @@
 """One folder may hold several stores, at any depth, and inside each other."""
 
+import os
 import subprocess
 import sys
 
@@ -67,4 +68,4 @@ def test_a_remedy_that_removes_a_store_inside_its_folder_fails_the_proof(tmp_pat
     (tmp_path / "old/outer.json").touch()
     status, report = run_patched(tmp_path, FOLDER_STORE, tmp_path / "old", tmp_path / "new")
     assert (status, report["written"]) == (3, False)
-    assert report["results"][0]["problems"][0].endswith("not its store's: inner/notes.db")
+    assert report["results"][0]["problems"][0].endswith(f"not its store's: inner{os.sep}notes.db")

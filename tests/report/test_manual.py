@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, SCRIPT, database, tarred
+from support import ROOT, SCRIPT, database, not_on_windows, tarred
 
 PAGE = (ROOT / "docs/requests.md").read_text("utf-8")
 USERS = [
@@ -47,6 +47,7 @@ def top(tmp_path):
     return tmp_path
 
 
+@not_on_windows("the page's commands are for sh")
 def test_the_walk_through_runs_and_its_signature_holds(top):
     """Every `sh` block of the page, in order, and then the last one on a changed report."""
     blocks = re.findall(r"```sh\n(.*?)```", PAGE, re.S)
@@ -58,6 +59,7 @@ def test_the_walk_through_runs_and_its_signature_holds(top):
     assert shell(blocks[-1], top).returncode != 0
 
 
+@not_on_windows("the page's commands are for sh")
 def test_the_readme_shows_what_the_scan_prints(top):
     readme = (ROOT / "README.md").read_text("utf-8")
     command, shown = re.search(r"```sh\n([^`]* scan [^`]*)```\s*```text\n(.*?)```", readme, re.S).groups()
