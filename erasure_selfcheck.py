@@ -496,7 +496,7 @@ def without_stale_copies(findings: Sequence[Finding]) -> list[Finding]:
 # ==== model/version ===============================================================================
 # The release that this is.
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 # ==== match/sieve =================================================================================
@@ -1310,9 +1310,11 @@ class Candidate:
         return "".join(gap for gap in re.split(WORD, self.stored) if gap.strip(" ") not in self.form.text)
 
     def follows(self, pattern: str) -> bool:
+        """Whether the stored text comes right after such text."""
         return bool(compiled(rf"(?:{pattern})\Z").search(self.before[-EDGE_CONTEXT:]))
 
     def precedes(self, pattern: str) -> bool:
+        """Whether such text comes right after the stored text."""
         return bool(compiled(pattern).match(self.after))
 
     def holds(self, pattern: str) -> bool:
@@ -1448,8 +1450,11 @@ COMMON_WORDS = UNIT_WORDS | set(
 ABBREVIATION = r"(?<![\w.])([^\W\d]{1,4})\."  # Av. or бул.
 BRITISH_POSTCODE = r"[a-z]{1,2}\d[a-z\d]? \d[a-z]{2}"
 ANCHOR_LETTERS = 7  # so many are left of Hauptstraße in Hauptstr.
+LONGEST_ABBREVIATION = 4  # letters
+OTHER_KEYED_NUMBER = r"""(?i)\b(?!\w*(?:zip|post|plz|city|town))\w+["']? ?[:=] ?["'#]?\d+"""  # "order": 48151
 NEAR_TOKENS = 8
 STREET_CONTEXT = 1024  # bytes of a record on either side of a street
+NUMBER_FIELD = r"""(?:[\t\x1e\x1f"|,;=]|[a-z"]: ?)#?(\d{1,5}[a-z]?)(?=[\t\r\n\x1e\x1f"|,;}]|\Z)"""
 FIELD_BREAK = r"""[\t\x1e\x1f"|]"""
 
 
@@ -1493,6 +1498,10 @@ class Address:
         # Its words and its postcode.
         self.town = [token for token in self.rest if len(token) > 3 or is_unspaced(token)]
 
+    def may_be_in(self, letters: bytes) -> bool:
+        """A house number in a column of integers is not among them, but then the postcode is."""
+        return any(part.encode() in letters for part in (self.digits, *filter(has_digit, self.town)))
+
     def find_street(self, piece: list[str], earlier: list[str], later: list[list[str]]) -> None:
         """Take the first number that is no flat's and no postcode, and the words that go with it."""
         for at, token in enumerate(piece):
@@ -1511,9 +1520,14 @@ class Address:
                 return
 
     @property
-    def key(self) -> str:
-        longest = max(self.street, key=len)
-        return longest[-3:] if is_unspaced(longest) else longest[:ANCHOR_LETTERS]
+    def anchors(self) -> set[bytes]:
+        """Either of its two longest words may be abbreviated."""
+        words = sorted(self.street, key=len)[-2:]
+        return {letters_in(word[-3:] if is_unspaced(word) else word[:ANCHOR_LETTERS]) for word in words}
+
+    @property
+    def digits(self) -> str:
+        return re.sub(r"\D", "", self.number)
 
 
 def words_until_number(tokens: list[str]) -> list[str]:
@@ -1534,9 +1548,7 @@ address_in = functools.cache(Address)
 def streets_at(spot: Stretch, forms: Sequence[Form]) -> Iterator[Candidate]:
     """Where the house number is near. The judge gets the whole record, and no more."""
     letters = spot.letters_around(CONTEXT)
-    forms = (
-        [] if spot.is_inside_a_word else [f for f in forms if address_in(f.text).number.encode() in letters]
-    )
+    forms = [] if spot.is_inside_a_word else [f for f in forms if address_in(f.text).may_be_in(letters)]
     low, high = record_around(spot) if forms else (0, 0)
     for found in (spot.candidate(form, STREET) for form in forms):
         if found.has_edges:
@@ -1577,40 +1589,70 @@ def number_beside(tokens: list[str], address: Address) -> str:
     return ""
 
 
-def is_another_house(found: Candidate) -> bool:
-    address, (left, right) = address_in(found.form.text), street_ends(found)
+def is_abbreviation(one: str, other: str) -> bool:
+    """As Str is of Straße, and Pkwy of Parkway."""
+    short, long = sorted((one, other), key=len)
+    is_short = 1 < len(short) <= LONGEST_ABBREVIATION < len(long) and short.isalpha()
+    return is_short and bool(re.match(".*".join(short), long))
+
+
+def is_another_street(found: Candidate) -> bool:
+    left, right = street_ends(found)
     touching = "" if found.has_edges else " ".join(left + right)  # another field may be joined to a word
-    if not all(among(left + right, [word]) or word in touching for word in address.street):
-        return True
-    if not address.number:
-        return not among(record_tokens(found), address.town)
+    missing = [
+        w for w in address_in(found.form.text).street if not (among(left + right, [w]) or w in touching)
+    ]
+    neighbours = left[1:2] + right[1:2]
+    return bool(missing[1:]) or not all(any(is_abbreviation(w, near) for near in neighbours) for w in missing)
+
+
+def numbers_beside(found: Candidate) -> tuple[str, str]:
+    """On the side of the street where the value has its number, and on the other."""
+    address, (left, right) = address_in(found.form.text), street_ends(found)
     usual, other = (left, right) if address.number_first else (right, left)
-    number = number_beside(usual, address)
-    if number == address.number or (not found.has_edges and address.number in number):
+    return number_beside(usual, address), number_beside(other, address)
+
+
+def numbers_in_own_fields(found: Candidate) -> list[str]:
+    return compiled(NUMBER_FIELD).findall((found.before + "," + found.after).lower())
+
+
+def has_the_number(found: Candidate) -> bool:
+    address, (usual, other) = address_in(found.form.text), numbers_beside(found)
+    if usual and usual not in address.rest:
+        return usual == address.number or (not found.has_edges and address.number in usual)
+    return address.number in (usual, other, *numbers_in_own_fields(found))
+
+
+def is_another_house(found: Candidate) -> bool:
+    """9 and 9a may be the same house. So may a street without any number, in the same town."""
+    address = address_in(found.form.text)
+    is_in_town = bool(among(record_tokens(found), address.town))
+    if not address.number:
+        return not is_in_town
+    if has_the_number(found):
         return False
-    if number and number not in address.rest:
-        return True
-    own_field = rf"""{FIELD_BREAK}[^\w]*(?:\w+\W+)?{address.number}{FIELD_BREAK}|[,;]{address.number}[,;]"""
-    return number_beside(other, address) != address.number and not re.search(
-        own_field, found.before + found.after
+    numbers = {*numbers_beside(found), *numbers_in_own_fields(found)} - {"", *address.rest}
+    has_letter_only_once = address.digits in numbers or any(
+        n[:-1] == address.number for n in numbers if n[-1].isalpha()
     )
+    return not (is_in_town and (has_letter_only_once or not numbers))
 
 
 def is_in_another_town(found: Candidate) -> bool:
     """Nothing of the rest is there, and another postcode of the same shape is."""
     address = address_in(found.form.text)
     postcode = max(filter(has_digit, address.rest), key=len, default="")
-    shapes = {re.sub(r"\d", "0", token) for token in tokens_in(found.after[:160])[: 2 * NEAR_TOKENS]}
-    return (
-        len(postcode) > 2
-        and re.sub(r"\d", "0", postcode) in shapes
-        and not among(record_tokens(found), address.town)
-    )
+    after = tokens_in(compiled(OTHER_KEYED_NUMBER).sub("", found.after[:CONTEXT]))[: 2 * NEAR_TOKENS]
+    has_postcode = re.sub(r"\d", "0", postcode) in {re.sub(r"\d", "0", token) for token in after}
+    return len(postcode) > 2 and has_postcode and not among(record_tokens(found), address.town)
 
 
 def has_the_whole_address(found: Candidate) -> bool:
     """Every number of it, such as the flat and the postcode; or else most of its words."""
     address = address_in(found.form.text)
+    if address.number and not has_the_number(found):
+        return False
     there, numbers = among(record_tokens(found), address.rest), list(filter(has_digit, address.rest))
     return set(numbers) <= set(there) if numbers else 2 * len(there) > len(address.rest) or not address.rest
 
@@ -1741,12 +1783,16 @@ PREFIXES = "وبلفكובלהמשכ"  # Arabic and Hebrew join "and", "to" and 
 PARTICLES = (
     "的说是在和与及了呢吗啊吧好来去到君様氏殿씨님은는이가을를의에와과도"  # after a name, and no part of one
 )
-TITLES = r"(?i:dr|mr|mrs|ms|miss|prof|herr|frau|dear|hi|hello|customer|client|patient|user|name|contact)"
-NAME_PART_KEY = (
-    r"(?i)(?:first|given|fore|vor|last|family|sur|nach|[fl](?=name))(?:[ _-]?names?)?"
-    r"|prenom|\bnom\b|nombre|apellidos?|(?:co|sobre)?g?nome|imie|nazwisko|имя|фамилия"
+NO_NAME = (  # a capitalised word that often stands before one
+    r"(?i:dr|mr|mrs|ms|miss|prof|herr|frau|dear|hi|hello|thanks|customer|client|patient|user|name|contact"
+    r"|kund(?:e|in)|\w{4,}(?:ed|ing))"
+)
+NAME_PART_KEY = (  # first_name or Apellido, and not last_login
+    r"(?i)(?:(?:first|given|last|family)(?:[ _-]?names?)?|(?:fore|vor|sur|nach|[fl])[ _-]?names?"
+    r"|prenom|\bnom|nombre|apellidos?|(?:co|sobre)?g?nome|imie|nazwisko|имя|фамилия)(?=[ _]?\d*\Z)"
 )
 NAME_KEY = rf"{NAME_PART_KEY}|name\Z"
+RECORD_KEY = r"""([\w .-]+)["']? ?[:=]"""
 
 
 def stem_of(word: str) -> str:
@@ -1844,7 +1890,7 @@ def fields_holding(half: str, record: str, has_edges: bool) -> Iterator[tuple[in
 
 
 def is_capitalised(word: str) -> bool:
-    return word[:1].isupper() and not re.fullmatch(TITLES, word)
+    return word[:1].isupper() and not re.fullmatch(NO_NAME, word)
 
 
 def other_names_beside(found: Candidate) -> int:
@@ -1852,6 +1898,17 @@ def other_names_beside(found: Candidate) -> int:
     left = compiled(rf"({WORD}),? \Z").search(found.before[-32:])
     right = compiled(rf",? ({WORD})").match(found.after)
     return sum(is_capitalised(word[1]) for word in (left, right) if word)
+
+
+def has_another_name_word(found: Candidate) -> bool:
+    """Any word has a capital at the start of a sentence, so there it counts only in a field of its own."""
+    left, right = compiled(rf"({WORD}) \Z").search(found.before), compiled(rf" ({WORD})").match(found.after)
+    if right and is_capitalised(right[1]):
+        return True
+    if not (left and is_capitalised(left[1])):
+        return False
+    start = found.before[: left.start()]
+    return bool(re.search(r"[\w,] \Z", start)) or is_field(start, found.after)
 
 
 def is_parted(found: Candidate) -> bool:
@@ -1892,7 +1949,7 @@ def goes_on_as_another_name(found: Candidate) -> bool:
             or found.follows("[a-z][._-]")
         )
     is_parted_otherwise = is_parted(found) and "," not in found.gaps
-    return is_parted_otherwise or other_names_beside(found) > 0 or is_part_key(found.before)
+    return is_parted_otherwise or has_another_name_word(found) or is_part_key(found.before)
 
 
 def is_no_initial(found: Candidate) -> bool:
@@ -1900,7 +1957,7 @@ def is_no_initial(found: Candidate) -> bool:
     if found.form.how != WITH_INITIAL:
         return False
     is_initial = found.stored[0].isupper() and found.holds(r"\A.\. ?\w") and not found.follows(r"\w|\b\w\. ?")
-    return not is_initial or other_names_beside(found) > 0
+    return not is_initial or has_another_name_word(found)
 
 
 def is_part_key(before: str) -> bool:
@@ -1967,10 +2024,11 @@ def is_same_middle_name(stored: str, own: bytes) -> bool:
 
 
 def has_other_words_between(found: Candidate, between: list[str]) -> bool:
-    """More than one middle name, a word of prose, or another middle name than the value has."""
+    """A word of prose, or another middle name than the value has. A field of its own is no prose."""
     words = [word for word in between if len(word.strip(".")) > 1]
     names = [word for word in words if word not in LINKING_WORDS]
-    if names[1:] or any(word.islower() for word in names):
+    is_prose = any(word.islower() != found.stored.islower() for word in names)
+    if is_prose or ((names[1:] or (names and found.stored.islower())) and not found.is_whole_field):
         return True
     own = [word for word in name_words(found.form.text)[1:-1] if not names or word not in LINKING_WORDS]
     if not words or set(own) <= set(LINKING_WORDS):
@@ -1999,21 +2057,312 @@ def half_keys(found: Candidate) -> tuple[str, str]:
 
 def is_keyed_as_one_name(found: Candidate) -> bool:
     """The keys are those of a first and a last name, and of the same person: not agent_first and last."""
-    keys, pattern = half_keys(found), compiled(NAME_PART_KEY)
-    return all(map(pattern.search, keys)) and len({pattern.sub("", key) for key in keys}) == 1 < len(
-        set(keys)
-    )
+    (one, other), pattern = half_keys(found), compiled(NAME_KEY)
+    are_for_names = pattern.search(one) and pattern.search(other)
+    return bool(are_for_names) and one != other and pattern.sub("", one) == pattern.sub("", other)
 
 
 def has_another_half(found: Candidate) -> bool:
-    """One field is for a part of a name and the other is not, while the record has a second such field."""
-    record, pattern = found.before + found.stored + found.after, compiled(NAME_PART_KEY)
-    keys = {key for key in compiled(r"""([\w .-]+)["']? ?[:=]""").findall(record) if pattern.search(key)}
+    """One of the two fields is for no name, while the record has a field for each half of one."""
+    halves, is_for_a_part = half_keys(found), compiled(NAME_PART_KEY).search
+    keys = compiled(RECORD_KEY).findall(found.before + found.stored + found.after)
+    is_one_for_no_name = not all(map(compiled(NAME_KEY).search, halves))
     return (
-        any(map(pattern.search, half_keys(found)))
-        and len(keys) >= 2
-        and not all(map(pattern.search, half_keys(found)))
+        is_one_for_no_name and any(map(is_for_a_part, halves)) and len(set(filter(is_for_a_part, keys))) > 1
     )
+
+
+# ==== match/indexes ===============================================================================
+# Word indexes: which words to look up for a value, and what it means that an index has them.
+
+# How closely an index ties a value's words together.
+IN_ORDER, IN_ONE_ROW, ANYWHERE = "in order", "in one row", "anywhere"
+LAST_DIGITS = 8  # of a phone number, which tell it from others however it starts
+SHORTEST_STEM = 3
+MAY_BE_LEFT_OUT = 3  # letters; an index may drop so short a word, or a stop word such as "will"
+STOP_WORDS = {b"will", b"there", b"more", b"most", b"over", b"under", b"down", b"very", b"same", b"such"}
+
+
+def groupings(value: str, national: str) -> Iterator[str]:
+    """The ways to write a national number: whole, in the value's own groups, or as North America does."""
+    own = re.findall(r"\d+", "".join(re.findall(r"\D*".join(national) + r"\D*$", value)))
+    american = [national[:3], national[3:6], national[6:]] if len(national) == 10 else []
+    for groups in (groups for groups in (own, american) if groups[1:]):
+        yield from (gap.join(groups) for gap in " -.")
+        yield f"{groups[0]}) {'-'.join(groups[1:])}"
+    yield from ["0" + national, letters_in(value).decode()]
+    if len(national) >= 10:
+        yield national
+
+
+def last_digit_groupings(value: str) -> Iterator[str]:
+    """The end of a phone number, in groups of any usual size."""
+    national = next((one.text for one in spellings_for(value) if one.lead and one.how not in DOUBTFUL), "")
+    digits = national[-LAST_DIGITS:]
+    for count in range(1, 4) if national else ():
+        for sizes in itertools.product(range(2, 8), repeat=count):
+            if sum(sizes) < len(digits):
+                cuts = [0, *(len(digits) - size for size in itertools.accumulate(sizes))]
+                edges = [*sorted(cuts), len(digits)]
+                yield from (gap.join(digits[a:b] for a, b in zip(edges, edges[1:])) for gap in " -")
+
+
+def word_spellings(value: str) -> set[str]:
+    """For an index of words, which has only its tokenizer's idea of letters."""
+    spellings = {value}
+    for one in spellings_for(value):
+        if one.how not in DOUBTFUL and not one.needs_accents and one.text.isprintable():
+            spellings.update(groupings(value, one.text) if one.lead else [one.text])
+    if not value.isascii():
+        spellings |= {unicodedata.normalize(form, value.casefold()) for form in ("NFC", "NFD", "NFKC")}
+        spellings.add(plain_of(value.encode()).translate(None, MARKS).decode())
+    return spellings
+
+
+def stemmer_letters(text: str) -> bytes:
+    """The English stemmer writes Andy as andi."""
+    return letters_in(text).replace(b"y", b"i")
+
+
+def stems_of(word: bytes) -> set[bytes]:
+    """Jennings may be kept as jen, and Waring as ware."""
+    shortest = max(SHORTEST_STEM, min(len(word) // 2, len(word) - 5)) if word.isalpha() else len(word)
+    return {word, *(word[:size] + ending for size in range(shortest, len(word)) for ending in (b"", b"e"))}
+
+
+class Vocabulary:
+    """Collects which words of the values an index has. It serves every index that keeps no word order."""
+
+    def __init__(self, texts: Mapping[int, str]) -> None:
+        self.spellings = [
+            (needle, {stemmer_letters(word) for word in re.findall(r"[^\W_]+", spelling)})
+            for needle, text in texts.items()
+            for spelling in word_spellings(text)
+        ]
+        self.words_of_stem: dict[bytes, set[bytes]] = defaultdict(set)
+        for word in {word for _, words in self.spellings for word in words}:
+            for stem in stems_of(word):
+                self.words_of_stem[stem].add(word)
+        self.seen: set[bytes] = set()
+
+    def add(self, terms: Iterable[str]) -> None:
+        for term in terms:
+            self.seen.update(self.words_of_stem.get(stemmer_letters(term), ()))
+
+    def needles(self, fewest: int = 2) -> set[int]:
+        """Those of which it has every word that an index would keep. One word alone is found as text."""
+
+        def is_covered(words: set[bytes]) -> bool:
+            missing = words - self.seen - STOP_WORDS
+            is_kept = (len(word) > MAY_BE_LEFT_OUT or word.isdigit() for word in missing)
+            return len(words) >= fewest and 2 * len(words & self.seen) >= len(words) and not any(is_kept)
+
+        return {needle for needle, words in self.spellings if is_covered(words)}
+
+
+def has_an_ending_in_the_index(found: Candidate) -> bool:
+    last = words_in(found.stored)[-1]
+    return (
+        is_in_a_longer_term(found)
+        and found.is_name
+        and not found.joined_before
+        and is_inflected(last + found.after, last)
+    )
+
+
+def is_in_a_longer_term(found: Candidate) -> bool:
+    if found.is_number:
+        return found.after[:1].isdigit() or (found.before[-1:] in set("123456789") and found.form.kind == ID)
+    return not found.form.is_any_text and (found.joined_before or found.joined_after)
+
+
+def is_tied_together(found: Candidate) -> bool:
+    """One row may name two people, so a name needs its words in order."""
+    is_request_for_a_name = found.is_name and not found.form.is_any_text and " " in found.form.text
+    return found.order == IN_ORDER or (found.order == IN_ONE_ROW and not is_request_for_a_name)
+
+
+# ==== match/integers ==============================================================================
+# An id or a phone number that binary data holds as a number, and not as text.
+
+SURE_SIZE = 6  # bytes that chance hardly makes
+NOISE_REACH, NOISE_VARIETY = 48, 30  # so many bytes of noise have more than so many different values
+TEXT_RUN = r"[\t\r\n -~]+"
+# The byte that announces four bytes of a number in pickle, msgpack and CBOR.
+NUMBER_TAG = "[J\xce\xd2\x1a]"
+
+
+def packed_forms(form: Form) -> Iterator[bytes]:
+    """A shorter number is read only from a parsed record: its two or three bytes are everywhere."""
+    if re.fullmatch(r"(?i)[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", form.spelling.text):
+        yield bytes.fromhex(form.skeleton.decode())
+    digits = form.skeleton.lstrip(b"0")
+    if not (digits.isdigit() and 9 <= len(digits) <= 18):
+        return
+    number = int(digits)
+    sqlite_width = next(width for width in (4, 6, 8) if number < 1 << 8 * width - 1)
+    yield from (number.to_bytes(sqlite_width, "big"), struct.pack("<d", number), struct.pack("<q", number))
+    if number < 1 << 32:
+        yield from (struct.pack("<I", number), struct.pack(">I", number))
+    if number >= 1 << 31:  # pickle gives it as many bytes as it needs
+        yield bytes([0x8A, size := number.bit_length() // 8 + 1]) + number.to_bytes(size, "little")
+    sevens = [number >> shift & 0x7F for shift in range(0, number.bit_length(), 7)]
+    yield bytes([*(seven | 0x80 for seven in sevens[:0:-1]), sevens[0]])  # a rowid of SQLite
+    yield bytes([*(seven | 0x80 for seven in sevens[:-1]), sevens[-1]])  # Protocol Buffers
+
+
+def is_amid_noise(data: bytes, start: int, end: int) -> bool:
+    sides = data[max(0, start - NOISE_REACH) : start], data[end : end + NOISE_REACH]
+    return any(len(set(side)) > NOISE_VARIETY for side in sides)
+
+
+class IntegerFinder:
+    def __init__(self, forms: Iterable[Form], numpy: Any) -> None:
+        self.forms: dict[bytes, list[Form]] = defaultdict(list)
+        for form in (form for form in forms if form.how not in DOUBTFUL):
+            for packed in set(packed_forms(form)):
+                self.forms[packed].append(form)
+        self.sieves = Sieve.by_length(self.forms, numpy)
+
+    def candidates(self, data: bytes) -> Iterator[Candidate]:
+        """The bytes are handed on as Latin-1."""
+        for packed, start in (hit for sieve in self.sieves for hit in sieve.find(data)):
+            end = start + len(packed)
+            parts = (
+                part.decode("latin-1")
+                for part in (data[max(0, start - 16) : start], packed, data[end : end + 16])
+            )
+            before, stored, after = parts
+            for form in self.forms[packed]:
+                yield Candidate(
+                    form, PACKED_NUMBER, before, stored, after, in_noise=is_amid_noise(data, start, end)
+                )
+
+
+def is_text_not_a_number(found: Candidate) -> bool:
+    """Its first byte may be the length with which a text starts."""
+    is_text = compiled(TEXT_RUN).fullmatch
+    goes_on = is_text(found.stored[1:] + found.after[:4]) and len(found.after) >= 4
+    return bool(goes_on or (is_text(found.before[-4:] + found.stored) and not is_surely_a_number(found)))
+
+
+def is_surely_a_number(found: Candidate) -> bool:
+    return len(found.stored) >= SURE_SIZE or (not found.in_noise and found.follows(NUMBER_TAG))
+
+
+def is_noise(found: Candidate) -> bool:
+    """Unless it follows the header of a freed SQLite row, where a vector may be the next column."""
+    return found.in_noise and not found.follows(r"[\x03-\x08]\0?\x04.{0,6}")
+
+
+# ==== match/numbers ===============================================================================
+# Phone numbers and ids: tell them from the many other numbers in a store.
+
+SHORT_NUMBER = 8  # digits; so few are also a size, a time or a counter
+PERSON_KEY = "(?i)user|customer|client|member|account|contact|person|owner|subject|phone|author|sender|uid"
+MEASURE_WORD = (
+    r"(?i)\w*size|bytes|length|count|tokens|total|amount|price|duration|elapsed|latency|offset|seq|\w*time"
+    "|timestamp|version|ms|us|ns|pid|port|line|row|pos|start|end"
+)
+KEY_WORD = "[A-Z]?[a-z]+|[A-Z]+"  # in total_tokens or totalTokens
+WHOLE_PART = r"(?<![\w.])\d{1,3}\.\d*"  # the start of 0.2079460958
+INTEGER_SIGN = "#"  # a parsed record writes an integer as key=#481516
+
+
+def without_lead(found: Candidate) -> str:
+    """What stands before a national number, without the country code and zero that belong to it."""
+    before = found.before[-24:]
+    if not found.form.spelling.lead:
+        return before
+    rest = compiled(rf"(?:{found.form.spelling.lead})?[ ().-]*0?[ ()]*\Z").sub("", before, 1)
+    return rest if rest == before or before[len(rest)].isdigit() else rest + " "
+
+
+def is_own_wording(found: Candidate) -> bool:
+    return found.typed == found.form.typed and found.form.how != RENUMBERED and not found.form.spelling.lead
+
+
+def is_in_a_decimal(found: Candidate) -> bool:
+    is_unbroken = found.stored.isdigit()
+    if not found.is_number or (is_own_wording(found) and not is_unbroken):
+        return False
+    is_dotted_phone = found.follows(r"\+\d{1,3}\.") or (found.holds(r"\..*\.") and found.follows(r"\d\."))
+    if found.follows(WHOLE_PART) or (is_unbroken and found.follows(r"\d{9}\.")):
+        return not is_dotted_phone
+    if found.follows(r":\d\d:\d\d,") and found.holds(r"\A\d{3} "):  # milliseconds, and what comes next
+        return True
+    return found.holds(r"\A\d+\.\d+\Z") or (is_unbroken and found.precedes(r"\.0*[1-9]"))
+
+
+def is_several_numbers(found: Candidate) -> bool:
+    """A list or a row has other separators than a phone number, and a short id has none."""
+    if found.form.kind not in (ID, EMAIL) and not found.is_number:
+        return False
+    if not found.is_number:
+        same_digits = re.findall(r"\d+", found.stored) == re.findall(r"\d+", found.form.text)
+        return bool(re.search(r"[\x1f,;|]", found.gaps)) if same_digits else found.form.letters < 12
+    if len(found.form.skeleton) < SHORT_NUMBER and not found.stored.isdigit() and not is_own_wording(found):
+        return not found.holds(r"\A\d{1,3}(?:[ ,.-]\d{3})+\Z") or found.precedes(r"\w") or "," in found.gaps
+    return bool(re.search(r'[\x1e\x1f,;:"]', found.gaps))
+
+
+def is_of_another_country(found: Candidate) -> bool:
+    return bool(found.form.spelling.lead and re.search(r"\+\d{1,3}\Z", without_lead(found).rstrip()))
+
+
+def is_in_a_longer_number(found: Candidate) -> bool:
+    if not found.is_number or (
+        found.form.is_any_text and is_own_wording(found) and not found.stored.isdigit()
+    ):
+        return False
+    if not without_lead(found).rstrip("0")[-1:].isdigit() and not found.after[:1].isdigit():
+        return False
+    # In a binary record or a column of strings, the next field follows without a gap.
+    around = found.before[-40:] + found.stored + found.after[:40]
+    may_touch = not found.has_edges and compiled(rf"{BINARY}|[\d+]{{32}}").search(around)
+    return not (may_touch and (is_own_wording(found) or not found.stored.isdigit() or found.follows(r"\+")))
+
+
+def is_in_a_hash(found: Candidate) -> bool:
+    """Or in a UUID, or in base64."""
+    if not found.is_number or (found.form.is_any_text and found.is_as_given):
+        return False
+    left, right = re.split(r"[^\w-]", found.before)[-1], re.split(r"[^\w-]", found.after)[0]
+    token = left + found.stored + right
+    if re.search(r"(?i)[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}", token) and not re.search("[g-z_]", token):
+        return True
+    touches = left[-1:].isalpha() or right[:1].isalpha()
+    is_random = re.fullmatch(r"(?i)[\da-f]{12,}", token) or len(re.findall(r"\d+", token)) > 3
+    return found.has_edges and touches and found.stored.isdigit() and bool(is_random)
+
+
+def is_short_number(found: Candidate) -> bool:
+    return found.is_number and len(found.form.skeleton) <= SHORT_NUMBER
+
+
+def is_a_measure(found: Candidate) -> bool:
+    if not is_short_number(found) or (found.form.is_any_text and not found.follows("=" + INTEGER_SIGN)):
+        return False
+    key = key_before(found.before).split(" ")[-1]
+    has_unit = found.precedes(r" ?(?:[mnu]?s|[kKMG]?i?B|bytes|tokens)\b")
+    is_measure = any(map(compiled(MEASURE_WORD).fullmatch, compiled(KEY_WORD).findall(key)))
+    return has_unit or (is_measure and not compiled(PERSON_KEY + r"|id\Z").search(key.replace("pid", "")))
+
+
+def is_an_unnamed_integer(found: Candidate) -> bool:
+    is_integer = is_short_number(found) and found.follows("=" + INTEGER_SIGN)
+    return is_integer and not compiled(PERSON_KEY).search(key_before(found.before))
+
+
+def is_a_regrouped_id(found: Candidate) -> bool:
+    """CUST481516, 481 516 or "user": 41."""
+    if found.form.kind != ID:
+        return False
+    if not found.is_number:
+        is_keyed = ":" in found.form.text and not found.gaps.strip("\"' :=#")  # user_id: 42 in JSON
+        return len(found.gaps) > 1 and found.form.letters < 12 and not is_keyed
+    has_prefix = found.joined_before and not found.before[-1].isdigit() and not found.joined_after
+    return has_prefix or (is_short_number(found) and not found.stored.isdigit() and not is_own_wording(found))
 
 
 # ==== match/parts =================================================================================
@@ -2187,6 +2536,369 @@ def is_not_cut_prose(found: Candidate) -> bool:
     return not (found.follows(PROSE) or (found.precedes(PROSE) and found.follows(rf"\w |{BINARY}")))
 
 
+# ==== match/words =================================================================================
+# Whether a value's letters stand as words of their own, in one record.
+
+LONG_ENOUGH, TOO_FEW = 12, 8  # so many letters never line up by chance, and fewer than these often do
+RECORD_END = r"\x1e|[}\])]\s*,?\s*[{\[(]\s*[\"'\w]|[}\])]\s*,?\s*[{\[(]\s*\Z"  # as in "},{" or "),("
+ODD_CASE = r"[A-Z]{2}[a-z]|[a-z][A-Z](?![a-z])"  # as in ANn
+BASE64_RUN = r"[A-Za-z\d+/]{40}"
+COUNTRY_DOMAIN = r"\.(?!gz|db|md|xz|py|js)[a-z]{2}(?![\w-])"  # as in example.com.br, and no file's ending
+KEY_PREFIX = r"(?i:(?<![a-z])(?:user|e?mail|to|from|id|memory|memorie|profile|session|cache)s?)[._-]"
+SOFT_BREAK = r"\t+|\r?\n[ \t]"  # markup, or a folded line: either may stand inside a word
+
+
+def crosses_binary(found: Candidate) -> bool:
+    has_field_end = "\x1f" in found.stored.replace("\x1e\x1f", "")
+    return found.holds(BINARY) or found.holds(r"\W{400}") or (has_field_end and not found.has_edges)
+
+
+def lacks_its_accents(found: Candidate) -> bool:
+    stored, own = (sum(map(text.count, ACCENTS)) for text in (found.typed, found.form.typed))
+    return found.form.spelling.needs_accents and stored < own
+
+
+def is_chance(found: Candidate) -> bool:
+    """A few letters turn up in any noise, and in base64."""
+    if found.in_noise:
+        return True
+    if len(found.form.skeleton) >= TOO_FEW or found.is_number:
+        return False
+    around = found.before[-40:] + found.stored + found.after[:40]
+    is_encoded = bool(re.search(BASE64_RUN, around))
+    is_odd = found.holds(ODD_CASE) and found.stored != found.form.text
+    is_weak = is_odd or (not found.is_as_given and (is_encoded or len(found.form.skeleton) < 6))
+    return is_weak and (is_encoded or bool(re.search(BINARY, around)))
+
+
+def ends_inside_a_letter(found: Candidate) -> bool:
+    """Plain text has a Korean syllable, or a voiced kana, in pieces."""
+    return found.precedes("[\u1160-\u11ff\u3099\u309a]")
+
+
+def is_the_very_string(found: Candidate) -> bool:
+    return found.form.is_any_text and found.is_as_given
+
+
+def spans_two_records(found: Candidate) -> bool:
+    """Two rows of a table have separators around them, where a wrapped line has spaces."""
+    in_two_rows = "\n" in found.gaps and found.follows(r'\w"?[,;\t|]"?') and found.precedes(r'"?[,;\t|]"?\w')
+    return (in_two_rows or found.holds(RECORD_END)) and not is_in_pieces(found)
+
+
+def is_in_pieces(found: Candidate) -> bool:
+    """As a streamed reply is, with a record for each token."""
+    pieces = len(re.findall(RECORD_END, found.stored))
+    is_cut_in_a_word = pieces > 0 and len(words_in(found.stored)) > len(words_in(found.form.text))
+    return is_cut_in_a_word and not (found.joined_before or found.joined_after or found.is_number)
+
+
+def is_long_string(found: Candidate) -> bool:
+    is_parted_alike = found.form.letters >= TOO_FEW and " " in found.form.text and has_own_word_breaks(found)
+    is_long = found.form.letters >= LONG_ENOUGH or is_parted_alike
+    return found.form.is_any_text and is_long and found.form.how not in DOUBTFUL
+
+
+def is_in_a_longer_word(found: Candidate) -> bool:
+    if not found.has_edges or (found.is_number and found.form.kind != ID):
+        return False
+    has_zeros = found.is_number and found.follows("0")  # which the rule on longer numbers allowed
+    return (found.joined_before and not has_zeros) or found.joined_after
+
+
+def is_another_mailbox(found: Candidate) -> bool:
+    if found.form.kind != EMAIL or not found.has_edges or "@" not in found.stored:
+        return False
+    has_longer_mailbox = found.follows(r"[A-Za-z\d]\.") and not found.follows(KEY_PREFIX)
+    return has_longer_mailbox or found.precedes(COUNTRY_DOMAIN)
+
+
+def may_be_another_mailbox(found: Candidate) -> bool:
+    """j_smith@ may be another person than smith@, and user_smith@ a key for the same."""
+    if found.form.kind == ID and found.form.skeleton.isalpha() and not found.form.is_any_text:
+        return found.has_edges and found.follows(r"(?<![A-Za-z\d])[A-Za-z][._-]")
+    if found.form.kind != EMAIL or "@" not in found.stored:
+        return False
+    if found.has_edges and found.follows(r"[A-Za-z\d][_-]") and not found.follows(KEY_PREFIX):
+        return True
+    stored, own = (re.sub(SOFT_BREAK, "", text).lower() for text in (found.stored, found.form.text))
+    return (
+        " " not in stored
+        and not re.search(r"[\r\n]", stored)
+        and re.findall(WORD, stored) != re.findall(WORD, own)
+    )
+
+
+def word_lengths(text: str) -> list[int]:
+    return list(map(len, words_in(re.sub("(?<=[a-z])(?=[A-Z])", " ", text))))
+
+
+def has_own_word_breaks(found: Candidate) -> bool:
+    own = word_lengths(found.form.text)
+    return own in (word_lengths(found.stored), word_lengths(re.sub(SOFT_BREAK, "", found.stored)))
+
+
+def are_other_words(found: Candidate) -> bool:
+    """Few letters, parted elsewhere than the value is; or, without edges, run together inside others."""
+    if found.is_number or found.form.letters >= LONG_ENOUGH or is_unspaced(found.stored) or found.is_as_given:
+        return False
+    if has_own_word_breaks(found) and word_lengths(found.form.text)[1:]:
+        return False
+    is_joined = found.joined_before or found.joined_after
+    if len(words_in(found.stored)) > 1:
+        return found.form.letters < TOO_FEW or is_joined
+    return is_joined and found.form.letters < TOO_FEW
+
+
+def is_run_together(found: Candidate) -> bool:
+    """Tom Berg as tomberg, which may also be a word of its own."""
+    if found.is_number or is_unspaced(found.stored) or found.form.letters >= LONG_ENOUGH or found.is_as_given:
+        return False
+    if has_own_word_breaks(found):
+        return False
+    is_joined = found.joined_before or found.joined_after
+    return is_joined or (len(found.form.skeleton) < TOO_FEW and not found.stored.istitle())
+
+
+def is_only_a_piece(found: Candidate) -> bool:
+    return found.form.how in DOUBTFUL
+
+
+def stands_as_whole_words(found: Candidate) -> bool:
+    return found.has_edges
+
+
+def has_unknown_neighbours(found: Candidate) -> bool:
+    return not found.has_edges
+
+
+# ==== match/judge =================================================================================
+# The one judge of every candidate: the first rule that applies gives the answer.
+#
+# "Somebody else" rejects that one candidate: the same text may also be proposed in another shape. Vectors
+# have no rules, as `vectors` compares their numbers.
+#
+# To add a rule, write a function that says whether it applies to a `Candidate`, and give it a row in
+# `RULES` above the rows that it has to overrule. The tests run each row's example through the finders,
+# and fail unless that row decides it.
+
+THE_VALUE, SOMEBODY_ELSE, DOUBTED = "the value", "somebody else", "in doubt"
+
+
+class Rule(NamedTuple):
+    applies: Callable[[Candidate], bool]  # its name is the rule's
+    answer: str
+    reason: str  # reports show that of a doubt
+    value: str  # an example, sought as a request has it. With * in front, as --value has it
+    stored: str
+
+
+# fmt: off
+RULES: dict[str, tuple[Rule, ...]] = {
+    WHOLE_VALUE: (
+        # Letters that only happen to line up.
+        Rule(crosses_binary, SOMEBODY_ELSE, "binary bytes stand between its letters",
+             "Dora Velikan", "Do\3ra Velikan"),
+        Rule(lacks_its_accents, SOMEBODY_ELSE, "only with the umlaut would it be the same name",
+             "Michael Roth", "Michal Roth"),
+        Rule(is_chance, SOMEBODY_ELSE, "a few letters among noise",
+             "Ann Lee", "\1ANn Lee\2"),
+        Rule(ends_inside_a_letter, SOMEBODY_ELSE, "its last letter goes on as another",
+             "김민주", "김민준"),
+        # Digits that belong to another number.
+        Rule(is_in_a_decimal, SOMEBODY_ELSE, "a fraction, as of a vector or a second",
+             "481516", "at 12:03:04.481516"),
+        Rule(is_several_numbers, SOMEBODY_ELSE, "several numbers in a row",
+             "200173", "POST /events 200 173ms"),
+        Rule(is_of_another_country, SOMEBODY_ELSE, "another country code",
+             "+44 20 7946 0958", "+33 20 7946 0958"),
+        Rule(is_in_a_longer_number, SOMEBODY_ELSE, "a longer number",
+             "+49 30 205557", "+49 30 2055578"),
+        Rule(is_in_a_hash, SOMEBODY_ELSE, "digits of a hash or a UUID",
+             "481516", "0b9f6c1e-55a7-4f0e-9d3b-7a481516fa88"),
+        Rule(is_a_measure, SOMEBODY_ELSE, "a size, a time or a counter",
+             "481516", '{"total_tokens": 481516}'),
+        Rule(is_an_unnamed_integer, DOUBTED, "the number is in a column that may not be for people",
+             "481516", "ref=#481516"),
+        Rule(is_the_very_string, THE_VALUE, "--value finds a string wherever it stands",
+             "*user_41", "user_410"),
+        # Words of two people.
+        Rule(spans_two_records, SOMEBODY_ELSE, "its words are in two records",
+             "Maria Lopez", "Carlos,Lopez\nMaria,Santos"),
+        Rule(spans_two_names, SOMEBODY_ELSE, "its words are in two other names",
+             "Maria Lopez", "Carlos Lopez, Maria Santos"),
+        Rule(is_half_in_an_address, SOMEBODY_ELSE, "one of its words starts or ends an e-mail address",
+             "James Smith", "Ida,Smith,james83@example.org"),
+        Rule(goes_on_as_another_name, SOMEBODY_ELSE, "two of its words are in another name",
+             "Mary Ann Smith", "Mary Ann Jones"),
+        Rule(is_no_initial, SOMEBODY_ELSE, "only the surname is the same",
+             "Dora Velikan", "to David Velikan"),
+        Rule(is_long_string, THE_VALUE, "--value finds a long string in any spelling, wherever it stands",
+             "*Ottilie Brandvold", "mailtoottiliebrandvoldnow"),
+        # Where a word ends.
+        Rule(has_grammar_attached, DOUBTED, "the name is there with a grammatical ending",
+             "Jörg Krüger", "wegen Jörg Krügers Bestellung"),
+        Rule(is_a_regrouped_id, DOUBTED, "the id is there with other punctuation, or behind a prefix",
+             "481516", "account CUST481516"),
+        Rule(is_in_a_longer_word, SOMEBODY_ELSE, "a longer word",
+             "Anna Baptiste", "Hanna Baptiste"),
+        Rule(is_longer_unspaced_name, SOMEBODY_ELSE, "a longer name",
+             "王建", '{"name": "王建华"}'),
+        Rule(is_another_mailbox, SOMEBODY_ELSE, "a longer e-mail address",
+             "j.silva@example.com", "j.silva@example.com.br"),
+        Rule(are_other_words, SOMEBODY_ELSE, "other words with the same letters",
+             "Ann Lee", "a an nle e"),
+        # Perhaps.
+        Rule(is_only_a_piece, DOUBTED, "a part of the value is there, or a shorter or romanised name",
+             "Dora Maria Velikan", "to Dora Velikan"),
+        Rule(is_in_pieces, DOUBTED, "the value is there in pieces, one in each record",
+             "Dora Velikan", "Dora\x1e\x1f Veli\x1e\x1fkan"),
+        Rule(is_run_together, DOUBTED, "its letters are there as one word",
+             "Tom Berg", "tomberg@example.org"),
+        Rule(may_be_another_mailbox, DOUBTED, "the address is there with other punctuation or a prefix",
+             "j.silva@example.com", "jsilva@example.com"),
+        Rule(is_in_a_longer_name, DOUBTED, "the name is there as a part of a longer one",
+             "Maria Lopez", "Maria Lopez-Ortega"),
+        Rule(may_span_two_names, DOUBTED, "the name's words are there, perhaps in two other names",
+             "Maria Lopez", "Ana Maria;Lopez"),
+        # What is left.
+        Rule(stands_as_whole_words, THE_VALUE, "whole words",
+             "Dora Velikan", "Velikan, Dora"),
+        Rule(has_unknown_neighbours, THE_VALUE, "a neighbour may be a length byte, or another field",
+             "Anna Baptiste", "\x8channa baptiste\0"),
+    ),
+    NEAR_NAME: (
+        Rule(is_other_wording, SOMEBODY_ELSE, "other words, or another name",
+             "Daniel Roth", "to Daniela Roth"),
+    ),
+    NAME_IN_FIELDS: (
+        Rule(is_keyed_as_one_name, THE_VALUE, "the fields are a first and a last name",
+             "Dora Velikan", '{"first_name": "Dora", "id": 7, "last_name": "Velikan"}'),
+        Rule(has_another_half, SOMEBODY_ELSE, "the record has another name",
+             "James Jackson", '{"first": "James", "last": "Smith", "city": "Jackson"}'),
+    ),
+    STREET: (
+        Rule(is_another_street, SOMEBODY_ELSE, "another street",
+             "14 Larkspur Ridge, Dayton, OH 45402", "14 Larkspur Meadow, Dayton, OH 45402"),
+        Rule(is_another_house, SOMEBODY_ELSE, "another house",
+             "Ulmenweg 9, 50667 Köln", "Ulmenweg 8, 50667 Köln, floor 9"),
+        Rule(is_in_another_town, SOMEBODY_ELSE, "another town",
+             "Ulmenweg 9, 50667 Köln", "Ulmenweg 9, 10115 Berlin"),
+        Rule(has_the_whole_address, THE_VALUE, "the record has the street, the number and the postcode",
+             "14 Larkspur Lane, Dayton, OH 45402", '{"zip": "45402", "street": "14 Larkspur Ln"}'),
+    ),
+    PART: (
+        Rule(has_a_plus_tag, DOUBTED, "the address is there with a tag",
+             "dora.velikan@example.org", "dora.velikan+shop@example.org"),
+        Rule(is_not_telling, SOMEBODY_ELSE, "others have that part too",
+             "stephanie83@example.net", '{"first": "Stephanie"}'),
+        Rule(is_a_shorter_value, SOMEBODY_ELSE, "a shorter value, which nothing has cut",
+             "Daniel Peterson", '{"name": "Daniel Peters"}'),
+    ),
+    TWO_PARTS: (
+        Rule(is_wrapped_in_a_log, THE_VALUE, "a wrapped line, whose prefix is repeated",
+             "Dora Velikan", "10:00:01 INFO met Dora\n10:00:02 INFO Velikan there"),
+        Rule(is_not_cut_prose, SOMEBODY_ELSE, "short fields of two records",
+             "Maria Lopez", '{"first": "Maria"}\n{"last": "Lopez", "first": "Carlos"}'),
+    ),
+    PACKED_NUMBER: (
+        Rule(is_text_not_a_number, SOMEBODY_ELSE, "text is never read as a number",
+             "+34 943 009 081", "\0Hofgasse 89-58 in Linz"),
+        Rule(is_surely_a_number, THE_VALUE, "many bytes, or four behind the tag of a number",
+             "482139771", "\0J{\xde\xbc\x1c"),
+        Rule(is_noise, SOMEBODY_ELSE, "four bytes among noise",
+             "482139771", "{\xde\xbc\x1c" + bytes(range(200, 240)).decode("latin-1")),
+    ),
+    INDEXED_WORDS: (
+        Rule(has_an_ending_in_the_index, DOUBTED, "a word index has the name with a grammatical ending",
+             "Jörg Krüger", "Jörg Krügers"),
+        Rule(is_in_a_longer_term, SOMEBODY_ELSE, "a longer word",
+             "Anna Baptiste", "Hanna Baptiste"),
+        Rule(is_tied_together, THE_VALUE, "one row of the index has its words",
+             "Anna Baptiste", "Anna Baptiste"),
+    ),
+}
+# fmt: on
+
+# Where no rule applies, there is doubt.
+DOUBTS = {
+    WHOLE_VALUE: "something is there that may be the value",
+    NEAR_NAME: "the name is there with a middle name, or with grammatical endings",
+    NAME_IN_FIELDS: "the words of the name are fields of one record",
+    STREET: "the street and number are there, without the rest of the address",
+    PART: "a telling part of the value is there, cut off or partly overwritten",
+    TWO_PARTS: "two parts that add up to the value are in neighbouring fields",
+    PACKED_NUMBER: "four or five bytes could be the number, or chance",
+    INDEXED_WORDS: "a word index has its words, perhaps from several people",
+}
+
+
+class Match(NamedTuple):
+    """How a needle was seen."""
+
+    doubtful: bool = False
+    note: str = AS_GIVEN  # the kind of spelling, or the reason for doubt
+
+
+EXACT = Match()
+
+
+def rule_for(found: Candidate) -> Rule | None:
+    return next((rule for rule in RULES[found.shape] if rule.applies(found)), None)
+
+
+def judge(found: Candidate) -> Match | None:
+    """None for somebody else."""
+    rule = rule_for(found)
+    if not rule or rule.answer == DOUBTED:
+        return Match(True, rule.reason if rule else DOUBTS[found.shape])
+    return Match(False, spelling_of(found)) if rule.answer == THE_VALUE else None
+
+
+def spelling_of(found: Candidate) -> str:
+    """How the value differs there from the value as given."""
+    is_joined = found.joined_after or (found.joined_before and not found.follows("0"))
+    if found.shape in (WHOLE_VALUE, INDEXED_WORDS) and is_joined and found.form.kind != PHONE_NUMBER:
+        return INSIDE_WORD
+    if found.shape == STREET:
+        return BY_STREET
+    if found.shape in (PACKED_NUMBER, INDEXED_WORDS):
+        return AS_GIVEN
+    if found.form.how != AS_GIVEN or found.typed == found.form.typed:
+        return found.form.how
+    is_same_but_accents = found.typed.translate(None, ACCENTS) == found.form.typed.translate(None, ACCENTS)
+    return REACCENTED if is_same_but_accents else RESPACED
+
+
+class Found(dict[int, Match]):
+    """The best match of each needle."""
+
+    def __init__(self, only_probing: bool = False) -> None:
+        """When `only_probing`, it notes whether there is anything to judge, and no more."""
+        self.only_probing, self.has_leads = only_probing, False
+        self.exact: set[int] = set()
+        self.judged: set[int] = set()  # the needles that had a candidate, whatever the answer
+
+    def add(self, needle: int, match: Match | None) -> None:
+        if match:
+            known = self.get(needle, match)
+            self[needle] = min(
+                match, known, key=lambda one: (one.doubtful, one.note == INSIDE_WORD, one.note)
+            )
+        if match == EXACT:
+            self.exact.add(needle)
+
+    def is_inside_a_word(self, form: Form) -> bool:
+        return self.get(form.needle) == Match(False, INSIDE_WORD)
+
+    def judge(self, found: Candidate) -> None:
+        self.has_leads = True
+        if found.shape in (WHOLE_VALUE, STREET):
+            self.judged.add(found.form.needle)
+        if found.form.needle not in self.exact:
+            self.add(found.form.needle, judge(found))
+
+
 # ==== match/finder ================================================================================
 # Propose candidates in plain text. Letters and digits lead to them, whatever stands between those.
 
@@ -2236,8 +2948,8 @@ class TextFinder:
         if form.kind == NAME and name_words(form.text)[1:]:
             for anchor in name_in(form.text).anchors:
                 self.names[anchor].append(form)
-        if form.kind == POSTAL_ADDRESS and address_in(form.text).street:
-            self.streets[letters_in(address_in(form.text).key)].append(form)
+        for anchor in address_in(form.text).anchors if form.kind == POSTAL_ADDRESS else ():
+            self.streets[anchor].append(form)
 
     def leads(self, skeleton: bytes) -> Iterator[Lead]:
         for anchor, at in (hit for sieve in self.sieves for hit in sieve.find(skeleton)):
@@ -2248,89 +2960,18 @@ class TextFinder:
                 first, last = part_around(form, offset, skeleton, at)
                 yield Lead(at - offset + first, last - first, parts_at, [form], first)
 
-    def candidates(self, plain: bytes, has_edges: bool, settled: Container[int] = ()) -> Iterator[Candidate]:
-        """`settled` has the needles that need no more candidates, and may grow meanwhile."""
+    def candidates(self, plain: bytes, has_edges: bool, found: Found) -> Iterator[Candidate]:
+        """Only those that could add to what is `found`, which grows meanwhile."""
         leads = sorted(self.leads(skeleton_of(plain)), key=lambda lead: lead.at)
         mask, start, passed = plain.translate(IS_LETTER) if leads else b"", 0, 0
         for lead in leads:
-            if forms := [form for form in lead.forms if form.needle not in settled]:
+            if forms := [form for form in lead.forms if form.needle not in found.exact]:
                 start, passed = mask.find(1, after_letters(mask, start, lead.at - passed)), lead.at
                 end = after_letters(mask, start, lead.length)
                 end += 3 - len(plain[end : end + 3].ljust(3).lstrip(MARKS))  # those of its last letter
+                if plain[end - 1 : end + 1].isdigit() and all(map(found.is_inside_a_word, forms)):
+                    continue
                 yield from lead.follow(Stretch(plain, start, end, has_edges, lead.skipped), forms)
-
-
-# ==== match/integers ==============================================================================
-# An id or a phone number that binary data holds as a number, and not as text.
-
-SURE_SIZE = 6  # bytes that chance hardly makes
-NOISE_REACH, NOISE_VARIETY = 48, 30  # so many bytes of noise have more than so many different values
-TEXT_RUN = r"[\t\r\n -~]+"
-# The byte that announces four bytes of a number in pickle, msgpack and CBOR.
-NUMBER_TAG = "[J\xce\xd2\x1a]"
-
-
-def packed_forms(form: Form) -> Iterator[bytes]:
-    """A shorter number is read only from a parsed record: its two or three bytes are everywhere."""
-    if re.fullmatch(r"(?i)[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", form.spelling.text):
-        yield bytes.fromhex(form.skeleton.decode())
-    digits = form.skeleton.lstrip(b"0")
-    if not (digits.isdigit() and 9 <= len(digits) <= 18):
-        return
-    number = int(digits)
-    sqlite_width = next(width for width in (4, 6, 8) if number < 1 << 8 * width - 1)
-    yield from (number.to_bytes(sqlite_width, "big"), struct.pack("<d", number), struct.pack("<q", number))
-    if number < 1 << 32:
-        yield from (struct.pack("<I", number), struct.pack(">I", number))
-    if number >= 1 << 31:  # pickle gives it as many bytes as it needs
-        yield bytes([0x8A, size := number.bit_length() // 8 + 1]) + number.to_bytes(size, "little")
-    sevens = [number >> shift & 0x7F for shift in range(0, number.bit_length(), 7)]
-    yield bytes([*(seven | 0x80 for seven in sevens[:0:-1]), sevens[0]])  # a rowid of SQLite
-    yield bytes([*(seven | 0x80 for seven in sevens[:-1]), sevens[-1]])  # Protocol Buffers
-
-
-def is_amid_noise(data: bytes, start: int, end: int) -> bool:
-    sides = data[max(0, start - NOISE_REACH) : start], data[end : end + NOISE_REACH]
-    return any(len(set(side)) > NOISE_VARIETY for side in sides)
-
-
-class IntegerFinder:
-    def __init__(self, forms: Iterable[Form], numpy: Any) -> None:
-        self.forms: dict[bytes, list[Form]] = defaultdict(list)
-        for form in (form for form in forms if form.how not in DOUBTFUL):
-            for packed in set(packed_forms(form)):
-                self.forms[packed].append(form)
-        self.sieves = Sieve.by_length(self.forms, numpy)
-
-    def candidates(self, data: bytes) -> Iterator[Candidate]:
-        """The bytes are handed on as Latin-1."""
-        for packed, start in (hit for sieve in self.sieves for hit in sieve.find(data)):
-            end = start + len(packed)
-            parts = (
-                part.decode("latin-1")
-                for part in (data[max(0, start - 16) : start], packed, data[end : end + 16])
-            )
-            before, stored, after = parts
-            for form in self.forms[packed]:
-                yield Candidate(
-                    form, PACKED_NUMBER, before, stored, after, in_noise=is_amid_noise(data, start, end)
-                )
-
-
-def is_text_not_a_number(found: Candidate) -> bool:
-    """Its first byte may be the length with which a text starts."""
-    is_text = compiled(TEXT_RUN).fullmatch
-    goes_on = is_text(found.stored[1:] + found.after[:4]) and len(found.after) >= 4
-    return bool(goes_on or (is_text(found.before[-4:] + found.stored) and not is_surely_a_number(found)))
-
-
-def is_surely_a_number(found: Candidate) -> bool:
-    return len(found.stored) >= SURE_SIZE or (not found.in_noise and found.follows(NUMBER_TAG))
-
-
-def is_noise(found: Candidate) -> bool:
-    """Unless it follows the header of a freed SQLite row, where a vector may be the next column."""
-    return found.in_noise and not found.follows(r"[\x03-\x08]\0?\x04.{0,6}")
 
 
 # ==== match/encodings =============================================================================
@@ -2506,578 +3147,6 @@ def is_ordinary_text(text: str) -> bool:
     """Its two ends may be cut inside a character."""
     has_junk = compiled(rf"{BINARY}|[\ufffd\ue000-\uf8ff]").search(text[2:-2])
     return not has_junk and len(set(map(script_of, text[2:-2])) - {"", "DIGIT", "LATIN"}) <= MOST_SCRIPTS
-
-
-# ==== match/indexes ===============================================================================
-# Word indexes: which words to look up for a value, and what it means that an index has them.
-
-# How closely an index ties a value's words together.
-IN_ORDER, IN_ONE_ROW, ANYWHERE = "in order", "in one row", "anywhere"
-LAST_DIGITS = 8  # of a phone number, which tell it from others however it starts
-SHORTEST_STEM = 3
-MAY_BE_LEFT_OUT = 3  # letters; an index may drop so short a word, or a stop word such as "will"
-STOP_WORDS = {b"will", b"there", b"more", b"most", b"over", b"under", b"down", b"very", b"same", b"such"}
-
-
-def groupings(value: str, national: str) -> Iterator[str]:
-    """The ways to write a national number: whole, in the value's own groups, or as North America does."""
-    own = re.findall(r"\d+", "".join(re.findall(r"\D*".join(national) + r"\D*$", value)))
-    american = [national[:3], national[3:6], national[6:]] if len(national) == 10 else []
-    for groups in (groups for groups in (own, american) if groups[1:]):
-        yield from (gap.join(groups) for gap in " -.")
-        yield f"{groups[0]}) {'-'.join(groups[1:])}"
-    yield from ["0" + national, letters_in(value).decode()]
-    if len(national) >= 10:
-        yield national
-
-
-def last_digit_groupings(value: str) -> Iterator[str]:
-    """The end of a phone number, in groups of any usual size."""
-    national = next((one.text for one in spellings_for(value) if one.lead and one.how not in DOUBTFUL), "")
-    digits = national[-LAST_DIGITS:]
-    for count in range(1, 4) if national else ():
-        for sizes in itertools.product(range(2, 8), repeat=count):
-            if sum(sizes) < len(digits):
-                cuts = [0, *(len(digits) - size for size in itertools.accumulate(sizes))]
-                edges = [*sorted(cuts), len(digits)]
-                yield from (gap.join(digits[a:b] for a, b in zip(edges, edges[1:])) for gap in " -")
-
-
-def word_spellings(value: str) -> set[str]:
-    """For an index of words, which has only its tokenizer's idea of letters."""
-    spellings = {value}
-    for one in spellings_for(value):
-        if one.how not in DOUBTFUL and not one.needs_accents and one.text.isprintable():
-            spellings.update(groupings(value, one.text) if one.lead else [one.text])
-    if not value.isascii():
-        spellings |= {unicodedata.normalize(form, value.casefold()) for form in ("NFC", "NFD", "NFKC")}
-        spellings.add(plain_of(value.encode()).translate(None, MARKS).decode())
-    return spellings
-
-
-def stemmer_letters(text: str) -> bytes:
-    """The English stemmer writes Andy as andi."""
-    return letters_in(text).replace(b"y", b"i")
-
-
-def stems_of(word: bytes) -> set[bytes]:
-    """Jennings may be kept as jen, and Waring as ware."""
-    shortest = max(SHORTEST_STEM, min(len(word) // 2, len(word) - 5)) if word.isalpha() else len(word)
-    return {word, *(word[:size] + ending for size in range(shortest, len(word)) for ending in (b"", b"e"))}
-
-
-class Vocabulary:
-    """Collects which words of the values an index has. It serves every index that keeps no word order."""
-
-    def __init__(self, texts: Mapping[int, str]) -> None:
-        self.spellings = [
-            (needle, {stemmer_letters(word) for word in re.findall(r"[^\W_]+", spelling)})
-            for needle, text in texts.items()
-            for spelling in word_spellings(text)
-        ]
-        self.words_of_stem: dict[bytes, set[bytes]] = defaultdict(set)
-        for word in {word for _, words in self.spellings for word in words}:
-            for stem in stems_of(word):
-                self.words_of_stem[stem].add(word)
-        self.seen: set[bytes] = set()
-
-    def add(self, terms: Iterable[str]) -> None:
-        for term in terms:
-            self.seen.update(self.words_of_stem.get(stemmer_letters(term), ()))
-
-    def needles(self, fewest: int = 2) -> set[int]:
-        """Those of which it has every word that an index would keep. One word alone is found as text."""
-
-        def is_covered(words: set[bytes]) -> bool:
-            missing = words - self.seen - STOP_WORDS
-            is_kept = (len(word) > MAY_BE_LEFT_OUT or word.isdigit() for word in missing)
-            return len(words) >= fewest and 2 * len(words & self.seen) >= len(words) and not any(is_kept)
-
-        return {needle for needle, words in self.spellings if is_covered(words)}
-
-
-def has_an_ending_in_the_index(found: Candidate) -> bool:
-    last = words_in(found.stored)[-1]
-    return (
-        is_in_a_longer_term(found)
-        and found.is_name
-        and not found.joined_before
-        and is_inflected(last + found.after, last)
-    )
-
-
-def is_in_a_longer_term(found: Candidate) -> bool:
-    if found.is_number:
-        return found.after[:1].isdigit() or (found.before[-1:] in set("123456789") and found.form.kind == ID)
-    return not found.form.is_any_text and (found.joined_before or found.joined_after)
-
-
-def is_tied_together(found: Candidate) -> bool:
-    """One row may name two people, so a name needs its words in order."""
-    is_request_for_a_name = found.is_name and not found.form.is_any_text and " " in found.form.text
-    return found.order == IN_ORDER or (found.order == IN_ONE_ROW and not is_request_for_a_name)
-
-
-# ==== match/numbers ===============================================================================
-# Phone numbers and ids: tell them from the many other numbers in a store.
-
-SHORT_NUMBER = 8  # digits; so few are also a size, a time or a counter
-PERSON_KEY = "(?i)user|customer|client|member|account|contact|person|owner|subject|phone|author|sender|uid"
-MEASURE_KEY = (
-    "(?i)size|bytes|length|count|tokens|total|amount|price|duration|elapsed|latency|offset|seq|time|version"
-    r"|(?<![a-z])(?:ms|us|ns|pid|port|line|row|pos|start|end)(?![a-z])"
-)
-INTEGER_SIGN = "#"  # a parsed record writes an integer as key=#481516
-
-
-def without_lead(found: Candidate) -> str:
-    """What stands before a national number, without the country code and zero that belong to it."""
-    before = found.before[-24:]
-    if not found.form.spelling.lead:
-        return before
-    rest = compiled(rf"(?:{found.form.spelling.lead})?[ ().-]*0?[ ()]*\Z").sub("", before, 1)
-    return rest if rest == before or before[len(rest)].isdigit() else rest + " "
-
-
-def is_own_wording(found: Candidate) -> bool:
-    return found.typed == found.form.typed and found.form.how != RENUMBERED and not found.form.spelling.lead
-
-
-def is_in_a_decimal(found: Candidate) -> bool:
-    if not found.is_number or (is_own_wording(found) and not found.stored.isdigit()):
-        return False
-    if found.follows(r"(?<![\w.])\d{1,3}\.\d*|:\d\d,") or (
-        found.stored.isdigit() and found.follows(r"\d{9}\.")
-    ):
-        return not found.follows(r"\+\d{1,3}\.") and not (found.holds(r"\..*\.") and found.follows(r"\d\."))
-    return found.holds(r"\A\d+\.\d+\Z") or (found.stored.isdigit() and found.precedes(r"\.0*[1-9]"))
-
-
-def is_several_numbers(found: Candidate) -> bool:
-    """A list or a row has other separators than a phone number, and a short id has none."""
-    if found.form.kind not in (ID, EMAIL) and not found.is_number:
-        return False
-    if not found.is_number:
-        same_digits = re.findall(r"\d+", found.stored) == re.findall(r"\d+", found.form.text)
-        return bool(re.search(r"[\x1f,;|]", found.gaps)) if same_digits else found.form.letters < 12
-    if len(found.form.skeleton) < SHORT_NUMBER and not found.stored.isdigit() and not is_own_wording(found):
-        return not found.holds(r"\A\d{1,3}(?:[ ,.-]\d{3})+\Z") or found.precedes(r"\w") or "," in found.gaps
-    return bool(re.search(r'[\x1e\x1f,;:"]', found.gaps))
-
-
-def is_of_another_country(found: Candidate) -> bool:
-    return bool(found.form.spelling.lead and re.search(r"\+\d{1,3}\Z", without_lead(found).rstrip()))
-
-
-def is_in_a_longer_number(found: Candidate) -> bool:
-    if not found.is_number or (
-        found.form.is_any_text and is_own_wording(found) and not found.stored.isdigit()
-    ):
-        return False
-    if not without_lead(found).rstrip("0")[-1:].isdigit() and not found.after[:1].isdigit():
-        return False
-    # In a binary record or a column of strings, the next field follows without a gap.
-    around = found.before[-40:] + found.stored + found.after[:40]
-    may_touch = not found.has_edges and compiled(rf"{BINARY}|[\d+]{{32}}").search(around)
-    return not (may_touch and (is_own_wording(found) or not found.stored.isdigit() or found.follows(r"\+")))
-
-
-def is_in_a_hash(found: Candidate) -> bool:
-    """Or in a UUID, or in base64."""
-    if not found.is_number or (found.form.is_any_text and found.is_as_given):
-        return False
-    left, right = re.split(r"[^\w-]", found.before)[-1], re.split(r"[^\w-]", found.after)[0]
-    token = left + found.stored + right
-    if re.search(r"(?i)[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}", token) and not re.search("[g-z_]", token):
-        return True
-    touches = left[-1:].isalpha() or right[:1].isalpha()
-    is_random = re.fullmatch(r"(?i)[\da-f]{12,}", token) or len(re.findall(r"\d+", token)) > 3
-    return found.has_edges and touches and found.stored.isdigit() and bool(is_random)
-
-
-def is_short_number(found: Candidate) -> bool:
-    return found.is_number and len(found.form.skeleton) <= SHORT_NUMBER
-
-
-def is_a_measure(found: Candidate) -> bool:
-    if not is_short_number(found) or (found.form.is_any_text and not found.follows("=" + INTEGER_SIGN)):
-        return False
-    key = key_before(found.before).split(" ")[-1]
-    has_unit = found.precedes(r" ?(?:[mnu]?s|[kKMG]?i?B|bytes|tokens)\b")
-    return has_unit or bool(compiled(MEASURE_KEY).search(key) and not compiled(PERSON_KEY).search(key))
-
-
-def is_an_unnamed_integer(found: Candidate) -> bool:
-    is_integer = is_short_number(found) and found.follows("=" + INTEGER_SIGN)
-    return is_integer and not compiled(PERSON_KEY).search(key_before(found.before))
-
-
-def is_a_regrouped_id(found: Candidate) -> bool:
-    """CUST481516, 481 516 or "user": 41."""
-    if found.form.kind != ID:
-        return False
-    if not found.is_number:
-        is_keyed = ":" in found.form.text and not found.gaps.strip("\"' :=#")  # user_id: 42 in JSON
-        return len(found.gaps) > 1 and found.form.letters < 12 and not is_keyed
-    has_prefix = found.joined_before and not found.before[-1].isdigit() and not found.joined_after
-    return has_prefix or (is_short_number(found) and not found.stored.isdigit() and not is_own_wording(found))
-
-
-# ==== match/words =================================================================================
-# Whether a value's letters stand as words of their own, in one record.
-
-LONG_ENOUGH, TOO_FEW = 12, 8  # so many letters never line up by chance, and fewer than these often do
-RECORD_END = r"\x1e|[}\])]\s*,?\s*[{\[(]\s*[\"'\w]|[}\])]\s*,?\s*[{\[(]\s*\Z"  # as in "},{" or "),("
-ODD_CASE = r"[A-Z]{2}[a-z]|[a-z][A-Z](?![a-z])"  # as in ANn
-BASE64_RUN = r"[A-Za-z\d+/]{40}"
-COUNTRY_DOMAIN = r"\.(?!gz|db|md|xz|py|js)[a-z]{2}(?![\w-])"  # as in example.com.br, and no file's ending
-SOFT_BREAK = r"\t+|\r?\n[ \t]"  # markup, or a folded line: either may stand inside a word
-
-
-def crosses_binary(found: Candidate) -> bool:
-    has_field_end = "\x1f" in found.stored.replace("\x1e\x1f", "")
-    return found.holds(BINARY) or found.holds(r"\W{400}") or (has_field_end and not found.has_edges)
-
-
-def lacks_its_accents(found: Candidate) -> bool:
-    stored, own = (sum(map(text.count, ACCENTS)) for text in (found.typed, found.form.typed))
-    return found.form.spelling.needs_accents and stored < own
-
-
-def is_chance(found: Candidate) -> bool:
-    """A few letters turn up in any noise, and in base64."""
-    if found.in_noise:
-        return True
-    if len(found.form.skeleton) >= TOO_FEW or found.is_number:
-        return False
-    around = found.before[-40:] + found.stored + found.after[:40]
-    is_encoded = bool(re.search(BASE64_RUN, around))
-    is_odd = found.holds(ODD_CASE) and found.stored != found.form.text
-    is_weak = is_odd or (not found.is_as_given and (is_encoded or len(found.form.skeleton) < 6))
-    return is_weak and (is_encoded or bool(re.search(BINARY, around)))
-
-
-def ends_inside_a_letter(found: Candidate) -> bool:
-    """Plain text has a Korean syllable, or a voiced kana, in pieces."""
-    return found.precedes("[\u1160-\u11ff\u3099\u309a]")
-
-
-def is_the_very_string(found: Candidate) -> bool:
-    return found.form.is_any_text and found.is_as_given
-
-
-def spans_two_records(found: Candidate) -> bool:
-    """Two rows of a table have separators around them, where a wrapped line has spaces."""
-    in_two_rows = "\n" in found.gaps and found.follows(r'\w"?[,;\t|]"?') and found.precedes(r'"?[,;\t|]"?\w')
-    return (in_two_rows or found.holds(RECORD_END)) and not is_in_pieces(found)
-
-
-def is_in_pieces(found: Candidate) -> bool:
-    """As a streamed reply is, with a record for each token."""
-    pieces = len(re.findall(RECORD_END, found.stored))
-    is_cut_in_a_word = pieces > 0 and len(words_in(found.stored)) > len(words_in(found.form.text))
-    return is_cut_in_a_word and not (found.joined_before or found.joined_after or found.is_number)
-
-
-def is_long_string(found: Candidate) -> bool:
-    is_parted_alike = found.form.letters >= TOO_FEW and " " in found.form.text and has_own_word_breaks(found)
-    is_long = found.form.letters >= LONG_ENOUGH or is_parted_alike
-    return found.form.is_any_text and is_long and found.form.how not in DOUBTFUL
-
-
-def is_in_a_longer_word(found: Candidate) -> bool:
-    if not found.has_edges or (found.is_number and found.form.kind != ID):
-        return False
-    has_zeros = found.is_number and found.follows("0")  # which the rule on longer numbers allowed
-    return (found.joined_before and not has_zeros) or found.joined_after
-
-
-def is_another_mailbox(found: Candidate) -> bool:
-    if found.form.kind != EMAIL or not found.has_edges or "@" not in found.stored:
-        return False
-    return found.follows(r"[A-Za-z\d]\.") or found.precedes(COUNTRY_DOMAIN) or found.precedes(r"-\w+\.\w")
-
-
-def may_be_another_mailbox(found: Candidate) -> bool:
-    """j_smith@ may be another person than smith@, and user_smith@ a key for the same."""
-    if found.form.kind == ID and found.form.skeleton.isalpha() and not found.form.is_any_text:
-        return found.has_edges and found.follows(r"(?<![A-Za-z\d])[A-Za-z][._-]")
-    if found.form.kind != EMAIL or "@" not in found.stored:
-        return False
-    if (
-        found.has_edges
-        and found.follows(r"[A-Za-z\d][_-]")
-        and not found.follows(r"(?i:user|mail|to|from|id)[_-]")
-    ):
-        return True
-    stored, own = (re.sub(SOFT_BREAK, "", text).lower() for text in (found.stored, found.form.text))
-    return (
-        " " not in stored
-        and not re.search(r"[\r\n]", stored)
-        and re.findall(WORD, stored) != re.findall(WORD, own)
-    )
-
-
-def word_lengths(text: str) -> list[int]:
-    return list(map(len, words_in(re.sub("(?<=[a-z])(?=[A-Z])", " ", text))))
-
-
-def has_own_word_breaks(found: Candidate) -> bool:
-    own = word_lengths(found.form.text)
-    return own in (word_lengths(found.stored), word_lengths(re.sub(SOFT_BREAK, "", found.stored)))
-
-
-def are_other_words(found: Candidate) -> bool:
-    """Few letters, parted elsewhere than the value is; or, without edges, run together inside others."""
-    if found.is_number or found.form.letters >= LONG_ENOUGH or is_unspaced(found.stored) or found.is_as_given:
-        return False
-    if has_own_word_breaks(found) and word_lengths(found.form.text)[1:]:
-        return False
-    is_joined = found.joined_before or found.joined_after
-    if len(words_in(found.stored)) > 1:
-        return found.form.letters < TOO_FEW or is_joined
-    return is_joined and found.form.letters < TOO_FEW
-
-
-def is_run_together(found: Candidate) -> bool:
-    """Tom Berg as tomberg, which may also be a word of its own."""
-    if found.is_number or is_unspaced(found.stored) or found.form.letters >= LONG_ENOUGH or found.is_as_given:
-        return False
-    if has_own_word_breaks(found):
-        return False
-    is_joined = found.joined_before or found.joined_after
-    return is_joined or (len(found.form.skeleton) < TOO_FEW and not found.stored.istitle())
-
-
-def is_only_a_piece(found: Candidate) -> bool:
-    return found.form.how in DOUBTFUL
-
-
-def stands_as_whole_words(found: Candidate) -> bool:
-    return found.has_edges
-
-
-def has_unknown_neighbours(found: Candidate) -> bool:
-    return not found.has_edges
-
-
-# ==== match/judge =================================================================================
-# The one judge of every candidate: the first rule that applies gives the answer.
-#
-# To add a rule, write a function that says whether it applies to a `Candidate`, and give it a row in
-# `RULES` above the rows that it has to overrule. The tests run each row's example through the finders,
-# and fail unless that row decides it.
-
-THE_VALUE, SOMEBODY_ELSE, DOUBTED = "the value", "somebody else", "in doubt"
-
-
-class Rule(NamedTuple):
-    applies: Callable[[Candidate], bool]  # its name is the rule's
-    answer: str
-    reason: str  # reports show that of a doubt
-    value: str  # an example, sought as a request has it. With * in front, as --value has it
-    stored: str
-
-
-# fmt: off
-RULES: dict[str, tuple[Rule, ...]] = {
-    WHOLE_VALUE: (
-        # Letters that only happen to line up.
-        Rule(crosses_binary, SOMEBODY_ELSE, "binary bytes stand between its letters",
-             "Dora Velikan", "Do\3ra Velikan"),
-        Rule(lacks_its_accents, SOMEBODY_ELSE, "only with the umlaut would it be the same name",
-             "Michael Roth", "Michal Roth"),
-        Rule(is_chance, SOMEBODY_ELSE, "a few letters among noise",
-             "Ann Lee", "\1ANn Lee\2"),
-        Rule(ends_inside_a_letter, SOMEBODY_ELSE, "its last letter goes on as another",
-             "김민주", "김민준"),
-        # Digits that belong to another number.
-        Rule(is_in_a_decimal, SOMEBODY_ELSE, "a fraction, as of a vector or a second",
-             "481516", "at 12:03:04.481516"),
-        Rule(is_several_numbers, SOMEBODY_ELSE, "several numbers in a row",
-             "200173", "POST /events 200 173ms"),
-        Rule(is_of_another_country, SOMEBODY_ELSE, "another country code",
-             "+44 20 7946 0958", "+33 20 7946 0958"),
-        Rule(is_in_a_longer_number, SOMEBODY_ELSE, "a longer number",
-             "+49 30 205557", "+49 30 2055578"),
-        Rule(is_in_a_hash, SOMEBODY_ELSE, "digits of a hash or a UUID",
-             "481516", "0b9f6c1e-55a7-4f0e-9d3b-7a481516fa88"),
-        Rule(is_a_measure, SOMEBODY_ELSE, "a size, a time or a counter",
-             "481516", '{"total_tokens": 481516}'),
-        Rule(is_an_unnamed_integer, DOUBTED, "the number is in a column that may not be for people",
-             "481516", "ref=#481516"),
-        Rule(is_the_very_string, THE_VALUE, "--value finds a string wherever it stands",
-             "*user_41", "user_410"),
-        # Words of two people.
-        Rule(spans_two_records, SOMEBODY_ELSE, "its words are in two records",
-             "Maria Lopez", "Carlos,Lopez\nMaria,Santos"),
-        Rule(spans_two_names, SOMEBODY_ELSE, "its words are in two other names",
-             "Maria Lopez", "Carlos Lopez, Maria Santos"),
-        Rule(is_half_in_an_address, SOMEBODY_ELSE, "one of its words starts or ends an e-mail address",
-             "James Smith", "Ida,Smith,james83@example.org"),
-        Rule(goes_on_as_another_name, SOMEBODY_ELSE, "two of its words are in another name",
-             "Mary Ann Smith", "Mary Ann Jones"),
-        Rule(is_no_initial, SOMEBODY_ELSE, "only the surname is the same",
-             "Dora Velikan", "to David Velikan"),
-        Rule(is_long_string, THE_VALUE, "--value finds a long string in any spelling, wherever it stands",
-             "*Ottilie Brandvold", "mailtoottiliebrandvoldnow"),
-        # Where a word ends.
-        Rule(has_grammar_attached, DOUBTED, "the name is there with a grammatical ending",
-             "Jörg Krüger", "wegen Jörg Krügers Bestellung"),
-        Rule(is_a_regrouped_id, DOUBTED, "the id is there with other punctuation, or behind a prefix",
-             "481516", "account CUST481516"),
-        Rule(is_in_a_longer_word, SOMEBODY_ELSE, "a longer word",
-             "Anna Baptiste", "Hanna Baptiste"),
-        Rule(is_longer_unspaced_name, SOMEBODY_ELSE, "a longer name",
-             "王建", '{"name": "王建华"}'),
-        Rule(is_another_mailbox, SOMEBODY_ELSE, "a longer e-mail address",
-             "j.silva@example.com", "j.silva@example.com.br"),
-        Rule(are_other_words, SOMEBODY_ELSE, "other words with the same letters",
-             "Ann Lee", "a an nle e"),
-        # Perhaps.
-        Rule(is_only_a_piece, DOUBTED, "a part of the value is there, or a shorter or romanised name",
-             "Dora Maria Velikan", "to Dora Velikan"),
-        Rule(is_in_pieces, DOUBTED, "the value is there in pieces, one in each record",
-             "Dora Velikan", "Dora\x1e\x1f Veli\x1e\x1fkan"),
-        Rule(is_run_together, DOUBTED, "its letters are there as one word",
-             "Tom Berg", "tomberg@example.org"),
-        Rule(may_be_another_mailbox, DOUBTED, "the address is there with other punctuation or a prefix",
-             "j.silva@example.com", "jsilva@example.com"),
-        Rule(is_in_a_longer_name, DOUBTED, "the name is there as a part of a longer one",
-             "Maria Lopez", "Maria Lopez-Ortega"),
-        Rule(may_span_two_names, DOUBTED, "the name's words are there, perhaps in two other names",
-             "Maria Lopez", "Ana Maria;Lopez"),
-        # What is left.
-        Rule(stands_as_whole_words, THE_VALUE, "whole words",
-             "Dora Velikan", "Velikan, Dora"),
-        Rule(has_unknown_neighbours, THE_VALUE, "a neighbour may be a length byte, or another field",
-             "Anna Baptiste", "\x8channa baptiste\0"),
-    ),
-    NEAR_NAME: (
-        Rule(is_other_wording, SOMEBODY_ELSE, "other words, or another name",
-             "Daniel Roth", "to Daniela Roth"),
-    ),
-    NAME_IN_FIELDS: (
-        Rule(is_keyed_as_one_name, THE_VALUE, "the fields are a first and a last name",
-             "Dora Velikan", '{"first_name": "Dora", "id": 7, "last_name": "Velikan"}'),
-        Rule(has_another_half, SOMEBODY_ELSE, "the record has another name",
-             "James Jackson", '{"first": "James", "last": "Smith", "city": "Jackson"}'),
-    ),
-    STREET: (
-        Rule(is_another_house, SOMEBODY_ELSE, "another street or house",
-             "Ulmenweg 9, 50667 Köln", "Ulmenweg 8, 50667 Köln, floor 9"),
-        Rule(is_in_another_town, SOMEBODY_ELSE, "another town",
-             "Ulmenweg 9, 50667 Köln", "Ulmenweg 9, 10115 Berlin"),
-        Rule(has_the_whole_address, THE_VALUE, "the record has the street, the number and the postcode",
-             "14 Larkspur Lane, Dayton, OH 45402", '{"zip": "45402", "street": "14 Larkspur Ln"}'),
-    ),
-    PART: (
-        Rule(has_a_plus_tag, DOUBTED, "the address is there with a tag",
-             "dora.velikan@example.org", "dora.velikan+shop@example.org"),
-        Rule(is_not_telling, SOMEBODY_ELSE, "others have that part too",
-             "stephanie83@example.net", '{"first": "Stephanie"}'),
-        Rule(is_a_shorter_value, SOMEBODY_ELSE, "a shorter value, which nothing has cut",
-             "Daniel Peterson", '{"name": "Daniel Peters"}'),
-    ),
-    TWO_PARTS: (
-        Rule(is_wrapped_in_a_log, THE_VALUE, "a wrapped line, whose prefix is repeated",
-             "Dora Velikan", "10:00:01 INFO met Dora\n10:00:02 INFO Velikan there"),
-        Rule(is_not_cut_prose, SOMEBODY_ELSE, "short fields of two records",
-             "Maria Lopez", '{"first": "Maria"}\n{"last": "Lopez", "first": "Carlos"}'),
-    ),
-    PACKED_NUMBER: (
-        Rule(is_text_not_a_number, SOMEBODY_ELSE, "text is never read as a number",
-             "+34 943 009 081", "\0Hofgasse 89-58 in Linz"),
-        Rule(is_surely_a_number, THE_VALUE, "many bytes, or four behind the tag of a number",
-             "482139771", "\0J{\xde\xbc\x1c"),
-        Rule(is_noise, SOMEBODY_ELSE, "four bytes among noise",
-             "482139771", "{\xde\xbc\x1c" + bytes(range(200, 240)).decode("latin-1")),
-    ),
-    INDEXED_WORDS: (
-        Rule(has_an_ending_in_the_index, DOUBTED, "a word index has the name with a grammatical ending",
-             "Jörg Krüger", "Jörg Krügers"),
-        Rule(is_in_a_longer_term, SOMEBODY_ELSE, "a longer word",
-             "Anna Baptiste", "Hanna Baptiste"),
-        Rule(is_tied_together, THE_VALUE, "one row of the index has its words",
-             "Anna Baptiste", "Anna Baptiste"),
-    ),
-}
-# fmt: on
-
-# Where no rule applies, there is doubt.
-DOUBTS = {
-    WHOLE_VALUE: "something is there that may be the value",
-    NEAR_NAME: "the name is there with a middle name, or with grammatical endings",
-    NAME_IN_FIELDS: "the words of the name are fields of one record",
-    STREET: "the street and number are there, without the rest of the address",
-    PART: "a telling part of the value is there, cut off or partly overwritten",
-    TWO_PARTS: "two parts that add up to the value are in neighbouring fields",
-    PACKED_NUMBER: "four or five bytes could be the number, or chance",
-    INDEXED_WORDS: "a word index has its words, perhaps from several people",
-}
-
-
-class Match(NamedTuple):
-    """How a needle was seen."""
-
-    doubtful: bool = False
-    note: str = AS_GIVEN  # the kind of spelling, or the reason for doubt
-
-
-EXACT = Match()
-
-
-def rule_for(found: Candidate) -> Rule | None:
-    return next((rule for rule in RULES[found.shape] if rule.applies(found)), None)
-
-
-def judge(found: Candidate) -> Match | None:
-    """None for somebody else."""
-    rule = rule_for(found)
-    if not rule or rule.answer == DOUBTED:
-        return Match(True, rule.reason if rule else DOUBTS[found.shape])
-    return Match(False, spelling_of(found)) if rule.answer == THE_VALUE else None
-
-
-def spelling_of(found: Candidate) -> str:
-    """How the value differs there from the value as given."""
-    is_joined = found.joined_after or (found.joined_before and not found.follows("0"))
-    if found.shape in (WHOLE_VALUE, INDEXED_WORDS) and is_joined and found.form.kind != PHONE_NUMBER:
-        return INSIDE_WORD
-    if found.shape == STREET:
-        return BY_STREET
-    if found.shape in (PACKED_NUMBER, INDEXED_WORDS):
-        return AS_GIVEN
-    if found.form.how != AS_GIVEN or found.typed == found.form.typed:
-        return found.form.how
-    is_same_but_accents = found.typed.translate(None, ACCENTS) == found.form.typed.translate(None, ACCENTS)
-    return REACCENTED if is_same_but_accents else RESPACED
-
-
-class Found(dict[int, Match]):
-    """The best match of each needle."""
-
-    def __init__(self, only_probing: bool = False) -> None:
-        """When `only_probing`, it notes whether there is anything to judge, and no more."""
-        self.only_probing, self.has_leads = only_probing, False
-        self.exact: set[int] = set()
-        self.judged: set[int] = set()  # the needles that had a candidate, whatever the answer
-
-    def add(self, needle: int, match: Match | None) -> None:
-        if match:
-            known = self.get(needle, match)
-            self[needle] = min(
-                match, known, key=lambda one: (one.doubtful, one.note == INSIDE_WORD, one.note)
-            )
-        if match == EXACT:
-            self.exact.add(needle)
-
-    def judge(self, found: Candidate) -> None:
-        self.has_leads = True
-        if found.shape in (WHOLE_VALUE, STREET):
-            self.judged.add(found.form.needle)
-        if found.form.needle not in self.exact:
-            self.add(found.form.needle, judge(found))
 
 
 # ==== match/prefilter =============================================================================
@@ -3487,7 +3556,7 @@ class Matcher:
         if found.only_probing:
             found.has_leads = found.has_leads or any(self.in_text.leads(skeleton_of(plain)))
             return
-        for candidate in self.in_text.candidates(plain, has_edges, found.exact):
+        for candidate in self.in_text.candidates(plain, has_edges, found):
             candidate.in_noise = in_noise
             if candidate.shape == WHOLE_VALUE or not in_noise:  # noise has no fields, and no parts
                 found.judge(candidate)

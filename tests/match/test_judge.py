@@ -16,7 +16,7 @@ def candidates_for(shape, rule):
         before, _, after = rule.stored.lower().partition(text.lower())
         return [matcher.indexed_candidate(0, es.IN_ORDER, before, after)]
     plain = es.plain_of(es.SEPARATOR + rule.stored.encode() + es.SEPARATOR)
-    return [found for found in matcher.in_text.candidates(plain, True) if found.shape == shape]
+    return [found for found in matcher.in_text.candidates(plain, True, es.Found()) if found.shape == shape]
 
 
 @pytest.mark.parametrize("shape, rule", RULES, ids=[rule.applies.__name__ for _, rule in RULES])

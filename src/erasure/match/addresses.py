@@ -22,8 +22,11 @@ COMMON_WORDS = UNIT_WORDS | set(
 ABBREVIATION = r"(?<![\w.])([^\W\d]{1,4})\."  # Av. or бул.
 BRITISH_POSTCODE = r"[a-z]{1,2}\d[a-z\d]? \d[a-z]{2}"
 ANCHOR_LETTERS = 7  # so many are left of Hauptstraße in Hauptstr.
+LONGEST_ABBREVIATION = 4  # letters
+OTHER_KEYED_NUMBER = r"""(?i)\b(?!\w*(?:zip|post|plz|city|town))\w+["']? ?[:=] ?["'#]?\d+"""  # "order": 48151
 NEAR_TOKENS = 8
 STREET_CONTEXT = 1024  # bytes of a record on either side of a street
+NUMBER_FIELD = r"""(?:[\t\x1e\x1f"|,;=]|[a-z"]: ?)#?(\d{1,5}[a-z]?)(?=[\t\r\n\x1e\x1f"|,;}]|\Z)"""
 FIELD_BREAK = r"""[\t\x1e\x1f"|]"""
 
 
@@ -67,6 +70,10 @@ class Address:
         # Its words and its postcode.
         self.town = [token for token in self.rest if len(token) > 3 or is_unspaced(token)]
 
+    def may_be_in(self, letters: bytes) -> bool:
+        """A house number in a column of integers is not among them, but then the postcode is."""
+        return any(part.encode() in letters for part in (self.digits, *filter(has_digit, self.town)))
+
     def find_street(self, piece: list[str], earlier: list[str], later: list[list[str]]) -> None:
         """Take the first number that is no flat's and no postcode, and the words that go with it."""
         for at, token in enumerate(piece):
@@ -85,9 +92,14 @@ class Address:
                 return
 
     @property
-    def key(self) -> str:
-        longest = max(self.street, key=len)
-        return longest[-3:] if is_unspaced(longest) else longest[:ANCHOR_LETTERS]
+    def anchors(self) -> set[bytes]:
+        """Either of its two longest words may be abbreviated."""
+        words = sorted(self.street, key=len)[-2:]
+        return {letters_in(word[-3:] if is_unspaced(word) else word[:ANCHOR_LETTERS]) for word in words}
+
+    @property
+    def digits(self) -> str:
+        return re.sub(r"\D", "", self.number)
 
 
 def words_until_number(tokens: list[str]) -> list[str]:
@@ -108,9 +120,7 @@ address_in = functools.cache(Address)
 def streets_at(spot: Stretch, forms: Sequence[Form]) -> Iterator[Candidate]:
     """Where the house number is near. The judge gets the whole record, and no more."""
     letters = spot.letters_around(CONTEXT)
-    forms = (
-        [] if spot.is_inside_a_word else [f for f in forms if address_in(f.text).number.encode() in letters]
-    )
+    forms = [] if spot.is_inside_a_word else [f for f in forms if address_in(f.text).may_be_in(letters)]
     low, high = record_around(spot) if forms else (0, 0)
     for found in (spot.candidate(form, STREET) for form in forms):
         if found.has_edges:
@@ -151,39 +161,69 @@ def number_beside(tokens: list[str], address: Address) -> str:
     return ""
 
 
-def is_another_house(found: Candidate) -> bool:
-    address, (left, right) = address_in(found.form.text), street_ends(found)
+def is_abbreviation(one: str, other: str) -> bool:
+    """As Str is of Straße, and Pkwy of Parkway."""
+    short, long = sorted((one, other), key=len)
+    is_short = 1 < len(short) <= LONGEST_ABBREVIATION < len(long) and short.isalpha()
+    return is_short and bool(re.match(".*".join(short), long))
+
+
+def is_another_street(found: Candidate) -> bool:
+    left, right = street_ends(found)
     touching = "" if found.has_edges else " ".join(left + right)  # another field may be joined to a word
-    if not all(among(left + right, [word]) or word in touching for word in address.street):
-        return True
-    if not address.number:
-        return not among(record_tokens(found), address.town)
+    missing = [
+        w for w in address_in(found.form.text).street if not (among(left + right, [w]) or w in touching)
+    ]
+    neighbours = left[1:2] + right[1:2]
+    return bool(missing[1:]) or not all(any(is_abbreviation(w, near) for near in neighbours) for w in missing)
+
+
+def numbers_beside(found: Candidate) -> tuple[str, str]:
+    """On the side of the street where the value has its number, and on the other."""
+    address, (left, right) = address_in(found.form.text), street_ends(found)
     usual, other = (left, right) if address.number_first else (right, left)
-    number = number_beside(usual, address)
-    if number == address.number or (not found.has_edges and address.number in number):
+    return number_beside(usual, address), number_beside(other, address)
+
+
+def numbers_in_own_fields(found: Candidate) -> list[str]:
+    return compiled(NUMBER_FIELD).findall((found.before + "," + found.after).lower())
+
+
+def has_the_number(found: Candidate) -> bool:
+    address, (usual, other) = address_in(found.form.text), numbers_beside(found)
+    if usual and usual not in address.rest:
+        return usual == address.number or (not found.has_edges and address.number in usual)
+    return address.number in (usual, other, *numbers_in_own_fields(found))
+
+
+def is_another_house(found: Candidate) -> bool:
+    """9 and 9a may be the same house. So may a street without any number, in the same town."""
+    address = address_in(found.form.text)
+    is_in_town = bool(among(record_tokens(found), address.town))
+    if not address.number:
+        return not is_in_town
+    if has_the_number(found):
         return False
-    if number and number not in address.rest:
-        return True
-    own_field = rf"""{FIELD_BREAK}[^\w]*(?:\w+\W+)?{address.number}{FIELD_BREAK}|[,;]{address.number}[,;]"""
-    return number_beside(other, address) != address.number and not re.search(
-        own_field, found.before + found.after
+    numbers = {*numbers_beside(found), *numbers_in_own_fields(found)} - {"", *address.rest}
+    has_letter_only_once = address.digits in numbers or any(
+        n[:-1] == address.number for n in numbers if n[-1].isalpha()
     )
+    return not (is_in_town and (has_letter_only_once or not numbers))
 
 
 def is_in_another_town(found: Candidate) -> bool:
     """Nothing of the rest is there, and another postcode of the same shape is."""
     address = address_in(found.form.text)
     postcode = max(filter(has_digit, address.rest), key=len, default="")
-    shapes = {re.sub(r"\d", "0", token) for token in tokens_in(found.after[:160])[: 2 * NEAR_TOKENS]}
-    return (
-        len(postcode) > 2
-        and re.sub(r"\d", "0", postcode) in shapes
-        and not among(record_tokens(found), address.town)
-    )
+    after = tokens_in(compiled(OTHER_KEYED_NUMBER).sub("", found.after[:CONTEXT]))[: 2 * NEAR_TOKENS]
+    has_postcode = re.sub(r"\d", "0", postcode) in {re.sub(r"\d", "0", token) for token in after}
+    return len(postcode) > 2 and has_postcode and not among(record_tokens(found), address.town)
 
 
 def has_the_whole_address(found: Candidate) -> bool:
     """Every number of it, such as the flat and the postcode; or else most of its words."""
     address = address_in(found.form.text)
+    if address.number and not has_the_number(found):
+        return False
     there, numbers = among(record_tokens(found), address.rest), list(filter(has_digit, address.rest))
     return set(numbers) <= set(there) if numbers else 2 * len(there) > len(address.rest) or not address.rest

@@ -131,9 +131,11 @@ class Candidate:
         return "".join(gap for gap in re.split(WORD, self.stored) if gap.strip(" ") not in self.form.text)
 
     def follows(self, pattern: str) -> bool:
+        """Whether the stored text comes right after such text."""
         return bool(compiled(rf"(?:{pattern})\Z").search(self.before[-EDGE_CONTEXT:]))
 
     def precedes(self, pattern: str) -> bool:
+        """Whether such text comes right after the stored text."""
         return bool(compiled(pattern).match(self.after))
 
     def holds(self, pattern: str) -> bool:

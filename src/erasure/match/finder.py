@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..model.values import NAME, POSTAL_ADDRESS
 from .addresses import address_in, streets_at
 from .candidates import WHOLE_VALUE, Candidate, Form, Stretch
-from .letters import MARKS, NO_LETTERS, letters_in, skeleton_of
+from .judge import Found
+from .letters import MARKS, NO_LETTERS, skeleton_of
 from .names import name_in, names_at
 from .parts import part_anchors, part_around, parts_at
 from .sieve import Sieve
@@ -61,8 +62,8 @@ class TextFinder:
         if form.kind == NAME and name_words(form.text)[1:]:
             for anchor in name_in(form.text).anchors:
                 self.names[anchor].append(form)
-        if form.kind == POSTAL_ADDRESS and address_in(form.text).street:
-            self.streets[letters_in(address_in(form.text).key)].append(form)
+        for anchor in address_in(form.text).anchors if form.kind == POSTAL_ADDRESS else ():
+            self.streets[anchor].append(form)
 
     def leads(self, skeleton: bytes) -> Iterator[Lead]:
         for anchor, at in (hit for sieve in self.sieves for hit in sieve.find(skeleton)):
@@ -73,13 +74,15 @@ class TextFinder:
                 first, last = part_around(form, offset, skeleton, at)
                 yield Lead(at - offset + first, last - first, parts_at, [form], first)
 
-    def candidates(self, plain: bytes, has_edges: bool, settled: Container[int] = ()) -> Iterator[Candidate]:
-        """`settled` has the needles that need no more candidates, and may grow meanwhile."""
+    def candidates(self, plain: bytes, has_edges: bool, found: Found) -> Iterator[Candidate]:
+        """Only those that could add to what is `found`, which grows meanwhile."""
         leads = sorted(self.leads(skeleton_of(plain)), key=lambda lead: lead.at)
         mask, start, passed = plain.translate(IS_LETTER) if leads else b"", 0, 0
         for lead in leads:
-            if forms := [form for form in lead.forms if form.needle not in settled]:
+            if forms := [form for form in lead.forms if form.needle not in found.exact]:
                 start, passed = mask.find(1, after_letters(mask, start, lead.at - passed)), lead.at
                 end = after_letters(mask, start, lead.length)
                 end += 3 - len(plain[end : end + 3].ljust(3).lstrip(MARKS))  # those of its last letter
+                if plain[end - 1 : end + 1].isdigit() and all(map(found.is_inside_a_word, forms)):
+                    continue
                 yield from lead.follow(Stretch(plain, start, end, has_edges, lead.skipped), forms)

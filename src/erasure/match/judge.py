@@ -1,5 +1,8 @@
 """The one judge of every candidate: the first rule that applies gives the answer.
 
+"Somebody else" rejects that one candidate: the same text may also be proposed in another shape. Vectors
+have no rules, as `vectors` compares their numbers.
+
 To add a rule, write a function that says whether it applies to a `Candidate`, and give it a row in
 `RULES` above the rows that it has to overrule. The tests run each row's example through the finders,
 and fail unless that row decides it.
@@ -11,7 +14,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..model.values import INSIDE_WORD, PHONE_NUMBER
-from .addresses import has_the_whole_address, is_another_house, is_in_another_town
+from .addresses import has_the_whole_address, is_another_house, is_another_street, is_in_another_town
 from .candidates import (
     INDEXED_WORDS,
     NAME_IN_FIELDS,
@@ -22,6 +25,7 @@ from .candidates import (
     TWO_PARTS,
     WHOLE_VALUE,
     Candidate,
+    Form,
 )
 from .indexes import has_an_ending_in_the_index, is_in_a_longer_term, is_tied_together
 from .integers import is_noise, is_surely_a_number, is_text_not_a_number
@@ -166,7 +170,9 @@ RULES: dict[str, tuple[Rule, ...]] = {
              "James Jackson", '{"first": "James", "last": "Smith", "city": "Jackson"}'),
     ),
     STREET: (
-        Rule(is_another_house, SOMEBODY_ELSE, "another street or house",
+        Rule(is_another_street, SOMEBODY_ELSE, "another street",
+             "14 Larkspur Ridge, Dayton, OH 45402", "14 Larkspur Meadow, Dayton, OH 45402"),
+        Rule(is_another_house, SOMEBODY_ELSE, "another house",
              "Ulmenweg 9, 50667 Köln", "Ulmenweg 8, 50667 Köln, floor 9"),
         Rule(is_in_another_town, SOMEBODY_ELSE, "another town",
              "Ulmenweg 9, 50667 Köln", "Ulmenweg 9, 10115 Berlin"),
@@ -273,6 +279,9 @@ class Found(dict[int, Match]):
             )
         if match == EXACT:
             self.exact.add(needle)
+
+    def is_inside_a_word(self, form: Form) -> bool:
+        return self.get(form.needle) == Match(False, INSIDE_WORD)
 
     def judge(self, found: Candidate) -> None:
         self.has_leads = True

@@ -150,7 +150,7 @@ class Matcher:
         if found.only_probing:
             found.has_leads = found.has_leads or any(self.in_text.leads(skeleton_of(plain)))
             return
-        for candidate in self.in_text.candidates(plain, has_edges, found.exact):
+        for candidate in self.in_text.candidates(plain, has_edges, found):
             candidate.in_noise = in_noise
             if candidate.shape == WHOLE_VALUE or not in_noise:  # noise has no fields, and no parts
                 found.judge(candidate)

@@ -39,12 +39,16 @@ PREFIXES = "وبلفكובלהמשכ"  # Arabic and Hebrew join "and", "to" and 
 PARTICLES = (
     "的说是在和与及了呢吗啊吧好来去到君様氏殿씨님은는이가을를의에와과도"  # after a name, and no part of one
 )
-TITLES = r"(?i:dr|mr|mrs|ms|miss|prof|herr|frau|dear|hi|hello|customer|client|patient|user|name|contact)"
-NAME_PART_KEY = (
-    r"(?i)(?:first|given|fore|vor|last|family|sur|nach|[fl](?=name))(?:[ _-]?names?)?"
-    r"|prenom|\bnom\b|nombre|apellidos?|(?:co|sobre)?g?nome|imie|nazwisko|имя|фамилия"
+NO_NAME = (  # a capitalised word that often stands before one
+    r"(?i:dr|mr|mrs|ms|miss|prof|herr|frau|dear|hi|hello|thanks|customer|client|patient|user|name|contact"
+    r"|kund(?:e|in)|\w{4,}(?:ed|ing))"
+)
+NAME_PART_KEY = (  # first_name or Apellido, and not last_login
+    r"(?i)(?:(?:first|given|last|family)(?:[ _-]?names?)?|(?:fore|vor|sur|nach|[fl])[ _-]?names?"
+    r"|prenom|\bnom|nombre|apellidos?|(?:co|sobre)?g?nome|imie|nazwisko|имя|фамилия)(?=[ _]?\d*\Z)"
 )
 NAME_KEY = rf"{NAME_PART_KEY}|name\Z"
+RECORD_KEY = r"""([\w .-]+)["']? ?[:=]"""
 
 
 def stem_of(word: str) -> str:
@@ -142,7 +146,7 @@ def fields_holding(half: str, record: str, has_edges: bool) -> Iterator[tuple[in
 
 
 def is_capitalised(word: str) -> bool:
-    return word[:1].isupper() and not re.fullmatch(TITLES, word)
+    return word[:1].isupper() and not re.fullmatch(NO_NAME, word)
 
 
 def other_names_beside(found: Candidate) -> int:
@@ -150,6 +154,17 @@ def other_names_beside(found: Candidate) -> int:
     left = compiled(rf"({WORD}),? \Z").search(found.before[-32:])
     right = compiled(rf",? ({WORD})").match(found.after)
     return sum(is_capitalised(word[1]) for word in (left, right) if word)
+
+
+def has_another_name_word(found: Candidate) -> bool:
+    """Any word has a capital at the start of a sentence, so there it counts only in a field of its own."""
+    left, right = compiled(rf"({WORD}) \Z").search(found.before), compiled(rf" ({WORD})").match(found.after)
+    if right and is_capitalised(right[1]):
+        return True
+    if not (left and is_capitalised(left[1])):
+        return False
+    start = found.before[: left.start()]
+    return bool(re.search(r"[\w,] \Z", start)) or is_field(start, found.after)
 
 
 def is_parted(found: Candidate) -> bool:
@@ -190,7 +205,7 @@ def goes_on_as_another_name(found: Candidate) -> bool:
             or found.follows("[a-z][._-]")
         )
     is_parted_otherwise = is_parted(found) and "," not in found.gaps
-    return is_parted_otherwise or other_names_beside(found) > 0 or is_part_key(found.before)
+    return is_parted_otherwise or has_another_name_word(found) or is_part_key(found.before)
 
 
 def is_no_initial(found: Candidate) -> bool:
@@ -198,7 +213,7 @@ def is_no_initial(found: Candidate) -> bool:
     if found.form.how != WITH_INITIAL:
         return False
     is_initial = found.stored[0].isupper() and found.holds(r"\A.\. ?\w") and not found.follows(r"\w|\b\w\. ?")
-    return not is_initial or other_names_beside(found) > 0
+    return not is_initial or has_another_name_word(found)
 
 
 def is_part_key(before: str) -> bool:
@@ -265,10 +280,11 @@ def is_same_middle_name(stored: str, own: bytes) -> bool:
 
 
 def has_other_words_between(found: Candidate, between: list[str]) -> bool:
-    """More than one middle name, a word of prose, or another middle name than the value has."""
+    """A word of prose, or another middle name than the value has. A field of its own is no prose."""
     words = [word for word in between if len(word.strip(".")) > 1]
     names = [word for word in words if word not in LINKING_WORDS]
-    if names[1:] or any(word.islower() for word in names):
+    is_prose = any(word.islower() != found.stored.islower() for word in names)
+    if is_prose or ((names[1:] or (names and found.stored.islower())) and not found.is_whole_field):
         return True
     own = [word for word in name_words(found.form.text)[1:-1] if not names or word not in LINKING_WORDS]
     if not words or set(own) <= set(LINKING_WORDS):
@@ -297,18 +313,16 @@ def half_keys(found: Candidate) -> tuple[str, str]:
 
 def is_keyed_as_one_name(found: Candidate) -> bool:
     """The keys are those of a first and a last name, and of the same person: not agent_first and last."""
-    keys, pattern = half_keys(found), compiled(NAME_PART_KEY)
-    return all(map(pattern.search, keys)) and len({pattern.sub("", key) for key in keys}) == 1 < len(
-        set(keys)
-    )
+    (one, other), pattern = half_keys(found), compiled(NAME_KEY)
+    are_for_names = pattern.search(one) and pattern.search(other)
+    return bool(are_for_names) and one != other and pattern.sub("", one) == pattern.sub("", other)
 
 
 def has_another_half(found: Candidate) -> bool:
-    """One field is for a part of a name and the other is not, while the record has a second such field."""
-    record, pattern = found.before + found.stored + found.after, compiled(NAME_PART_KEY)
-    keys = {key for key in compiled(r"""([\w .-]+)["']? ?[:=]""").findall(record) if pattern.search(key)}
+    """One of the two fields is for no name, while the record has a field for each half of one."""
+    halves, is_for_a_part = half_keys(found), compiled(NAME_PART_KEY).search
+    keys = compiled(RECORD_KEY).findall(found.before + found.stored + found.after)
+    is_one_for_no_name = not all(map(compiled(NAME_KEY).search, halves))
     return (
-        any(map(pattern.search, half_keys(found)))
-        and len(keys) >= 2
-        and not all(map(pattern.search, half_keys(found)))
+        is_one_for_no_name and any(map(is_for_a_part, halves)) and len(set(filter(is_for_a_part, keys))) > 1
     )

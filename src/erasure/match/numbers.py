@@ -11,10 +11,12 @@ from .spellings import RENUMBERED
 
 SHORT_NUMBER = 8  # digits; so few are also a size, a time or a counter
 PERSON_KEY = "(?i)user|customer|client|member|account|contact|person|owner|subject|phone|author|sender|uid"
-MEASURE_KEY = (
-    "(?i)size|bytes|length|count|tokens|total|amount|price|duration|elapsed|latency|offset|seq|time|version"
-    r"|(?<![a-z])(?:ms|us|ns|pid|port|line|row|pos|start|end)(?![a-z])"
+MEASURE_WORD = (
+    r"(?i)\w*size|bytes|length|count|tokens|total|amount|price|duration|elapsed|latency|offset|seq|\w*time"
+    "|timestamp|version|ms|us|ns|pid|port|line|row|pos|start|end"
 )
+KEY_WORD = "[A-Z]?[a-z]+|[A-Z]+"  # in total_tokens or totalTokens
+WHOLE_PART = r"(?<![\w.])\d{1,3}\.\d*"  # the start of 0.2079460958
 INTEGER_SIGN = "#"  # a parsed record writes an integer as key=#481516
 
 
@@ -32,13 +34,15 @@ def is_own_wording(found: Candidate) -> bool:
 
 
 def is_in_a_decimal(found: Candidate) -> bool:
-    if not found.is_number or (is_own_wording(found) and not found.stored.isdigit()):
+    is_unbroken = found.stored.isdigit()
+    if not found.is_number or (is_own_wording(found) and not is_unbroken):
         return False
-    if found.follows(r"(?<![\w.])\d{1,3}\.\d*|:\d\d,") or (
-        found.stored.isdigit() and found.follows(r"\d{9}\.")
-    ):
-        return not found.follows(r"\+\d{1,3}\.") and not (found.holds(r"\..*\.") and found.follows(r"\d\."))
-    return found.holds(r"\A\d+\.\d+\Z") or (found.stored.isdigit() and found.precedes(r"\.0*[1-9]"))
+    is_dotted_phone = found.follows(r"\+\d{1,3}\.") or (found.holds(r"\..*\.") and found.follows(r"\d\."))
+    if found.follows(WHOLE_PART) or (is_unbroken and found.follows(r"\d{9}\.")):
+        return not is_dotted_phone
+    if found.follows(r":\d\d:\d\d,") and found.holds(r"\A\d{3} "):  # milliseconds, and what comes next
+        return True
+    return found.holds(r"\A\d+\.\d+\Z") or (is_unbroken and found.precedes(r"\.0*[1-9]"))
 
 
 def is_several_numbers(found: Candidate) -> bool:
@@ -92,7 +96,8 @@ def is_a_measure(found: Candidate) -> bool:
         return False
     key = key_before(found.before).split(" ")[-1]
     has_unit = found.precedes(r" ?(?:[mnu]?s|[kKMG]?i?B|bytes|tokens)\b")
-    return has_unit or bool(compiled(MEASURE_KEY).search(key) and not compiled(PERSON_KEY).search(key))
+    is_measure = any(map(compiled(MEASURE_WORD).fullmatch, compiled(KEY_WORD).findall(key)))
+    return has_unit or (is_measure and not compiled(PERSON_KEY + r"|id\Z").search(key.replace("pid", "")))
 
 
 def is_an_unnamed_integer(found: Candidate) -> bool:

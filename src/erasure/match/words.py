@@ -14,6 +14,7 @@ RECORD_END = r"\x1e|[}\])]\s*,?\s*[{\[(]\s*[\"'\w]|[}\])]\s*,?\s*[{\[(]\s*\Z"  #
 ODD_CASE = r"[A-Z]{2}[a-z]|[a-z][A-Z](?![a-z])"  # as in ANn
 BASE64_RUN = r"[A-Za-z\d+/]{40}"
 COUNTRY_DOMAIN = r"\.(?!gz|db|md|xz|py|js)[a-z]{2}(?![\w-])"  # as in example.com.br, and no file's ending
+KEY_PREFIX = r"(?i:(?<![a-z])(?:user|e?mail|to|from|id|memory|memorie|profile|session|cache)s?)[._-]"
 SOFT_BREAK = r"\t+|\r?\n[ \t]"  # markup, or a folded line: either may stand inside a word
 
 
@@ -78,7 +79,8 @@ def is_in_a_longer_word(found: Candidate) -> bool:
 def is_another_mailbox(found: Candidate) -> bool:
     if found.form.kind != EMAIL or not found.has_edges or "@" not in found.stored:
         return False
-    return found.follows(r"[A-Za-z\d]\.") or found.precedes(COUNTRY_DOMAIN) or found.precedes(r"-\w+\.\w")
+    has_longer_mailbox = found.follows(r"[A-Za-z\d]\.") and not found.follows(KEY_PREFIX)
+    return has_longer_mailbox or found.precedes(COUNTRY_DOMAIN)
 
 
 def may_be_another_mailbox(found: Candidate) -> bool:
@@ -87,11 +89,7 @@ def may_be_another_mailbox(found: Candidate) -> bool:
         return found.has_edges and found.follows(r"(?<![A-Za-z\d])[A-Za-z][._-]")
     if found.form.kind != EMAIL or "@" not in found.stored:
         return False
-    if (
-        found.has_edges
-        and found.follows(r"[A-Za-z\d][_-]")
-        and not found.follows(r"(?i:user|mail|to|from|id)[_-]")
-    ):
+    if found.has_edges and found.follows(r"[A-Za-z\d][_-]") and not found.follows(KEY_PREFIX):
         return True
     stored, own = (re.sub(SOFT_BREAK, "", text).lower() for text in (found.stored, found.form.text))
     return (
