@@ -3489,7 +3489,8 @@ class Matcher:
         self.in_text = TextFinder(forms, numpy, parts)
         self.in_encodings, self.in_integers = EncodingFinder(forms, numpy), IntegerFinder(forms, numpy)
         self.plan_sizes([form for form in forms if form.how not in DOUBTFUL])
-        self.false_escapes = false_escapes((form.spelling.text for form in forms), self.decoder.least)
+        texts = (form.spelling.text for form in forms if form.how != WITH_INITIAL)  # N. would fit every \n
+        self.false_escapes = false_escapes(texts, self.decoder.least)
 
     def plan_sizes(self, forms: Sequence[Form]) -> None:
         """How much or little data a value can take, in bytes."""

@@ -19,7 +19,7 @@ from .letters import is_plain_text, plain_of, skeleton_of
 from .numbers import SHORT_NUMBER
 from .prefilter import WORD_LENGTH, Prefilter
 from .sieve import SEPARATOR, Sieve, compiled
-from .spellings import DOUBTFUL, Spelling, spellings_for
+from .spellings import DOUBTFUL, WITH_INITIAL, Spelling, spellings_for
 from .vectors import VectorMatcher
 
 CUT_LINE = rb'[^\0-\x1f]{0,256}[^\0- "]{0,64}'
@@ -83,7 +83,8 @@ class Matcher:
         self.in_text = TextFinder(forms, numpy, parts)
         self.in_encodings, self.in_integers = EncodingFinder(forms, numpy), IntegerFinder(forms, numpy)
         self.plan_sizes([form for form in forms if form.how not in DOUBTFUL])
-        self.false_escapes = false_escapes((form.spelling.text for form in forms), self.decoder.least)
+        texts = (form.spelling.text for form in forms if form.how != WITH_INITIAL)  # N. would fit every \n
+        self.false_escapes = false_escapes(texts, self.decoder.least)
 
     def plan_sizes(self, forms: Sequence[Form]) -> None:
         """How much or little data a value can take, in bytes."""
