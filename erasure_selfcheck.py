@@ -15819,31 +15819,38 @@ class Owners:
 # What else goes with a SQLite row, and what keeps it from going.
 
 RowName = tuple[str, str]  # its table and its id
+# When a row goes with the row that it leads to
+FOLLOWS_ALWAYS, FOLLOWS_NAMED, FOLLOWS_NEVER = "always", "if that one was named by its RECORD", "never"
+GO_IF_NAMED = "rows depend on it, and go with it if --remove names its RECORD and their tables"
 
 
 class Dependents:
-    """The rows that lead to some chosen rows, and on down each cascade."""
+    """The rows that lead to some chosen rows, and on down each cascade.
+
+    Many applications cascade in their own code, and declare none. The user can stand in for that:
+    `is_offered` says whether a --remove names a row's table.
+    """
 
     def __init__(
         self,
         owners: Owners,
         chosen: Iterable[RowName],
         is_accepted: Callable[[str, str], bool] = lambda *_: False,
+        is_offered: Callable[[str, str], bool] = lambda *_: True,
     ) -> None:
-        self.owners, self.is_accepted, ids = owners, is_accepted, defaultdict(set)
+        self.owners, self.is_accepted, self.is_offered = owners, is_accepted, is_offered
+        ids = defaultdict(set)
         for table, id in chosen:
             ids[table].add(id)
         self.rows = {(t, row.id): row for t in ids for row in owners.tables[t].rows_by_id(ids[t])}
         self.chosen = set(self.rows)
-        self.children: dict[RowName, list[tuple[RowName, bool]]] = defaultdict(
-            list
-        )  # and whether each cascades
+        self.children: dict[RowName, list[tuple[RowName, str]]] = defaultdict(list)  # and when each follows
         fresh = list(self.rows.values())
         while fresh:
             fresh = list(self.follow(fresh))
 
     def follow(self, rows: list[SqlRow]) -> Iterator[SqlRow]:
-        """Note the children of these rows. Yields the new ones that go with them."""
+        """Note the children of these rows. Yields the new ones that may go with them."""
         parents: dict[Link, dict[Any, list[SqlRow]]] = defaultdict(lambda: defaultdict(list))
         for row in rows:
             for link in self.owners.schema.links_to[row.table]:
@@ -15853,26 +15860,37 @@ class Dependents:
             for child in self.owners.tables[link.child].rows_with(link.columns, by_key):
                 name = child.table, child.id
                 for parent in by_key[child.key(link.columns)]:
-                    cascades = link.on_delete == CASCADE and self.may_follow(child, parent)
-                    self.children[parent.table, parent.id].append((name, cascades))
-                    if cascades and name not in self.rows:
+                    when = self.when_follows(child, parent, link)
+                    self.children[parent.table, parent.id].append((name, when))
+                    if when != FOLLOWS_NEVER and name not in self.rows:
                         self.rows[name] = child
                         yield child
 
-    def may_follow(self, child: SqlRow, parent: SqlRow) -> bool:
+    def when_follows(self, child: SqlRow, parent: SqlRow, link: Link) -> str:
         """A colleague's reply does not go with the post."""
         own, above = self.owners.standing(child), self.owners.standing(parent)
         is_anothers = own.caution and (own.owner, own.caution) != (above.owner, above.caution)
-        return not is_anothers and not self.is_accepted(child.table, child.id)
+        if is_anothers or link.lets_go or self.is_accepted(child.table, child.id):
+            return FOLLOWS_NEVER
+        if link.on_delete == CASCADE:
+            return FOLLOWS_ALWAYS
+        return FOLLOWS_NAMED if self.is_offered(child.table, child.id) else FOLLOWS_NEVER
 
-    def cascade(self, roots: Iterable[RowName]) -> set[RowName]:
-        going = set(waiting := list(roots))
+    def cascade(self, root: RowName, is_named: bool) -> set[RowName]:
+        following = (FOLLOWS_ALWAYS, FOLLOWS_NAMED) if is_named else (FOLLOWS_ALWAYS,)
+        going, waiting = {root}, [root]
         while waiting:
-            fresh = {name for name, cascades in self.children[waiting.pop()] if cascades} - going
+            fresh = {name for name, when in self.children[waiting.pop()] if when in following} - going
             going |= fresh
             waiting += fresh
         return going
 
+    def tables_to_offer(self, root: RowName) -> list[str]:
+        """Those that --remove has to name before this row can go."""
+        below = (child for name in self.cascade(root, True) for child in self.children[name])
+        return sorted({table for (table, _), when in below if when == FOLLOWS_NAMED})
+
+    @functools.cached_property
     def with_vectors(self) -> dict[RowName, str]:
         """sqlite-vec declares no link. Its rows go with the smallest table that has most of their ids."""
         schema, found = self.owners.schema, {}
@@ -15888,13 +15906,14 @@ class Dependents:
             found.update({row: name for fit in fitting if fit[:2] == best for row in fit[2]})
         return found
 
-    def decide(self) -> tuple[set[RowName], dict[RowName, str]]:
+    def decide(self, named: Collection[RowName] = ()) -> tuple[set[RowName], dict[RowName, str]]:
         """All the rows that go, and for each chosen row that stays, why."""
-        vectors, held = self.with_vectors() if self.chosen else {}, dict[RowName, str]()
+        vectors, held = self.with_vectors if self.chosen else {}, dict[RowName, str]()
         while True:
-            going, before = self.cascade(self.chosen - held.keys()), len(held)
-            for root in sorted(self.chosen - held.keys()):
-                for name in sorted(self.cascade([root])):
+            roots, before = sorted(self.chosen - held.keys()), len(held)
+            going = {name for root in roots for name in self.cascade(root, root in named)}
+            for root in roots:
+                for name in sorted(self.cascade(root, root in named)):
                     if name in vectors:
                         held[root] = (
                             f"its vector is in {vectors[name]}, which only its application can change"
@@ -15903,6 +15922,18 @@ class Dependents:
                         held[root] = f"rows of table {table} depend on it"
             if len(held) == before:
                 return going, held
+
+    def hindrances(self) -> tuple[dict[RowName, str], dict[RowName, str]]:
+        """Why some chosen rows cannot go at all, and what it takes for some others."""
+        _, held = self.decide()
+        obstacles = self.decide(named=held)[1] if held else {}
+        conditions = {}
+        for root in held.keys() - obstacles.keys():
+            if tables := ", ".join(self.tables_to_offer(root)):
+                conditions[root] = f"{GO_IF_NAMED}: {tables}"
+            else:
+                obstacles[root] = held[root]
+        return obstacles, conditions
 
 
 # ==== stores/records/database =====================================================================
@@ -16619,6 +16650,7 @@ class Alike(NamedTuple):
     standing: Standing = Standing()
     obstacle: str = ""
     uuids: tuple[str, ...] = ()  # in their labels, until those are looked up
+    condition: str = ""  # what it takes to remove them with the rows that depend on them
 
     @property
     def is_certain(self) -> bool:
@@ -16627,13 +16659,15 @@ class Alike(NamedTuple):
     @property
     def reason(self) -> str:
         """Why naming their place is not enough to remove them."""
-        return self.obstacle or (self.standing.caution if self.is_certain else MAYBE_ANOTHERS)
+        if self.obstacle or not self.is_certain:
+            return self.obstacle or MAYBE_ANOTHERS
+        return "; ".join(filter(None, [self.standing.caution, self.condition]))
 
     @property
     def removal(self) -> str:
         if self.obstacle or not self.is_certain:
             return ""
-        if self.standing.caution:
+        if self.standing.caution or self.condition:
             return BY_RECORD
         is_safe = self.standing.is_sure or CONTAINER_KINDS[self.home.container].is_log
         return SAFE_TO_REMOVE if is_safe else REMOVABLE
@@ -16759,11 +16793,15 @@ class Survey:
             for record, hits in self.searched(database.rows_in(owners.schema, tables)):
                 standing = owners.standing(record.more).with_caution(database.caution(record))
                 rows[record.table, record.id] = Alike(home, record.table, "row", hits, standing)
-            _, held = Dependents(owners, [name for name, alike in rows.items() if alike.removal]).decide()
+            removable = [name for name, alike in rows.items() if alike.removal]
+            obstacles, conditions = Dependents(owners, removable).hindrances()
             for alike in [alike for alike in self.found if alike.home == home]:  # of its first reading
                 del self.found[alike]
-            for (table, id), alike in rows.items():
-                self.found[alike._replace(obstacle=held.get((table, id), ""))].append(id)
+            for name, alike in rows.items():
+                hindered = alike._replace(
+                    obstacle=obstacles.get(name, ""), condition=conditions.get(name, "")
+                )
+                self.found[hindered].append(name[1])
             self.claimed.update(owners.needles)
             if owners.schema.accounts:
                 self.with_accounts.add(home)
@@ -16943,9 +16981,14 @@ class Choice:
                 self.hold(alike, f"only it shows whose records in {files[0]} are; remove or accept those too")
 
     def follow_cascades(self, home: Home) -> None:
-        chosen = self.names(home)
+        def is_offered(table: str, id: str) -> bool:
+            return any(place.table and place.covers(home.name, table, id) for place in self.remove)
+
+        chosen, by_record = self.names(home), [place for place in self.remove if place.record]
+        named = {name for name in chosen if any(place.covers(home.name, *name) for place in by_record)}
         with self.survey.owners_in(home) as owners:
-            going, held = Dependents(owners, chosen, lambda *name: self.is_accepted(home, *name)).decide()
+            dependents = Dependents(owners, chosen, lambda *name: self.is_accepted(home, *name), is_offered)
+            going, held = dependents.decide(named)
         for alike in [alike for alike in self.going if alike.home == home]:
             for id in self.going.pop(alike):
                 if reason := held.get((alike.table, id)):
@@ -18098,13 +18141,13 @@ class WorkSections:
             lines += self.cause_lines(action)
             is_left = action == BY_CLEANING and self.report.job == "clean"
             sections.append(Section(LEFT_BY_CLEAN if is_left else heading, lines))
+        if self.has_namesakes:
+            sections.append(Section("", [("", NAMESAKE)]))
         unseen = shortened(list(self.unseen_lines()), most)
         sections.append(
             Section("Not read, or in doubt. Look at these, delete what is theirs, and then add:", unseen)
         )
         sections.append(Section("No verdict:", shortened(list(self.doubt_lines()), most)))
-        if self.has_namesakes:
-            sections.append(Section("", [("", NAMESAKE)]))
         for folder, sql in self.work.statements().items():
             sections.append(Section(f"Statements for {unbroken(folder)}", [], sql))
         return [section for section in sections if section.lines or section.sql]

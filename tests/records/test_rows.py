@@ -286,9 +286,50 @@ def test_a_row_that_others_depend_on_stays(data, link, accept):
     build(data, notes("id INTEGER PRIMARY KEY, text", f"1, '{HER_NAME}'", f"2, '{HER_NAME}'"))
     build(data, table("invoices", f"note_id {link}", "1"))
     copy, report = removed(data, "app.db:notes", accept=accept)
-    assert kept(report) == {"app.db:notes": "rows of table invoices depend on it"}
+    assert list(kept(report)) == ["app.db:notes"]
+    assert "depend on it" in kept(report)["app.db:notes"] and "invoices" in kept(report)["app.db:notes"]
     assert column(copy / "app.db", "SELECT id FROM notes JOIN invoices ON note_id = id") == [1]
     assert column(copy / "app.db", "SELECT id FROM notes") == [1]
+
+
+def chats_without_cascade(data, link="REFERENCES chats"):
+    build(data, table("chats", "id INTEGER PRIMARY KEY, title", f"1, '{HER_NAME}'", "2, 'Bees'"))
+    build(data, table("turns", f"id INTEGER PRIMARY KEY, chat_id {link}", "1, 1", "2, 2"))
+    build(data, table("texts", "turn_id, text", "1, 'Has asthma'", "2, 'Keeps bees'"))
+
+
+def test_a_named_row_takes_its_dependents_from_the_tables_that_the_report_lists(data):
+    chats_without_cascade(data)
+    assert kept(removed(data, "app.db")[1])["app.db:chats"].endswith("their tables: texts, turns")
+    copy, report = removed(data, "app.db:chats:1", "app.db:turns", "app.db:texts")
+    assert kept(report) == {}
+    everything = "SELECT title FROM chats UNION ALL SELECT id FROM turns UNION ALL SELECT text FROM texts"
+    assert column(copy / "app.db", everything) == ["Bees", 2, "Keeps bees"]
+
+
+@pytest.mark.parametrize(
+    ("link", "places", "accept"),
+    [
+        ("", ["app.db:chats", "app.db:turns", "app.db:texts"], ()),
+        ("", ["app.db:chats:1", "app.db:turns"], ()),
+        ("", ["app.db:chats:1", "app.db"], ()),
+        ("", ["app.db:*:*"], "app.db:texts=the law"),
+        ("REFERENCES chats ON DELETE SET NULL", ["app.db:*:*"], ()),
+    ],
+)
+def test_dependents_stay_unless_all_of_them_were_asked_for(data, link, places, accept):
+    chats_without_cascade(data, link)
+    copy, report = removed(data, *places, accept=accept)
+    assert list(kept(report)) == ["app.db:chats"]
+    assert column(copy / "app.db", "SELECT count(*) FROM chats, turns, texts") == [8]
+
+
+def test_a_colleagues_reply_does_not_go_with_a_named_row(data):
+    chats_without_cascade(data)
+    build(data, USERS + table("replies", "chat_id, user_id", "1, 1"))
+    copy, report = removed(data, "app.db:*:*")
+    assert kept(report) == {"app.db:chats": "rows of table replies depend on it"}
+    assert column(copy / "app.db", "SELECT count(*) FROM chats, turns, texts, replies") == [8]
 
 
 def test_who_wrote_a_row_keeps_it_only_while_they_are_there(data):

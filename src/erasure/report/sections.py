@@ -208,13 +208,13 @@ class WorkSections:
             lines += self.cause_lines(action)
             is_left = action == BY_CLEANING and self.report.job == "clean"
             sections.append(Section(LEFT_BY_CLEAN if is_left else heading, lines))
+        if self.has_namesakes:
+            sections.append(Section("", [("", NAMESAKE)]))
         unseen = shortened(list(self.unseen_lines()), most)
         sections.append(
             Section("Not read, or in doubt. Look at these, delete what is theirs, and then add:", unseen)
         )
         sections.append(Section("No verdict:", shortened(list(self.doubt_lines()), most)))
-        if self.has_namesakes:
-            sections.append(Section("", [("", NAMESAKE)]))
         for folder, sql in self.work.statements().items():
             sections.append(Section(f"Statements for {unbroken(folder)}", [], sql))
         return [section for section in sections if section.lines or section.sql]

@@ -94,9 +94,14 @@ class Choice:
                 self.hold(alike, f"only it shows whose records in {files[0]} are; remove or accept those too")
 
     def follow_cascades(self, home: Home) -> None:
-        chosen = self.names(home)
+        def is_offered(table: str, id: str) -> bool:
+            return any(place.table and place.covers(home.name, table, id) for place in self.remove)
+
+        chosen, by_record = self.names(home), [place for place in self.remove if place.record]
+        named = {name for name in chosen if any(place.covers(home.name, *name) for place in by_record)}
         with self.survey.owners_in(home) as owners:
-            going, held = Dependents(owners, chosen, lambda *name: self.is_accepted(home, *name)).decide()
+            dependents = Dependents(owners, chosen, lambda *name: self.is_accepted(home, *name), is_offered)
+            going, held = dependents.decide(named)
         for alike in [alike for alike in self.going if alike.home == home]:
             for id in self.going.pop(alike):
                 if reason := held.get((alike.table, id)):

@@ -61,6 +61,7 @@ class Alike(NamedTuple):
     standing: Standing = Standing()
     obstacle: str = ""
     uuids: tuple[str, ...] = ()  # in their labels, until those are looked up
+    condition: str = ""  # what it takes to remove them with the rows that depend on them
 
     @property
     def is_certain(self) -> bool:
@@ -69,13 +70,15 @@ class Alike(NamedTuple):
     @property
     def reason(self) -> str:
         """Why naming their place is not enough to remove them."""
-        return self.obstacle or (self.standing.caution if self.is_certain else MAYBE_ANOTHERS)
+        if self.obstacle or not self.is_certain:
+            return self.obstacle or MAYBE_ANOTHERS
+        return "; ".join(filter(None, [self.standing.caution, self.condition]))
 
     @property
     def removal(self) -> str:
         if self.obstacle or not self.is_certain:
             return ""
-        if self.standing.caution:
+        if self.standing.caution or self.condition:
             return BY_RECORD
         is_safe = self.standing.is_sure or CONTAINER_KINDS[self.home.container].is_log
         return SAFE_TO_REMOVE if is_safe else REMOVABLE

@@ -110,11 +110,15 @@ class Survey:
             for record, hits in self.searched(database.rows_in(owners.schema, tables)):
                 standing = owners.standing(record.more).with_caution(database.caution(record))
                 rows[record.table, record.id] = Alike(home, record.table, "row", hits, standing)
-            _, held = Dependents(owners, [name for name, alike in rows.items() if alike.removal]).decide()
+            removable = [name for name, alike in rows.items() if alike.removal]
+            obstacles, conditions = Dependents(owners, removable).hindrances()
             for alike in [alike for alike in self.found if alike.home == home]:  # of its first reading
                 del self.found[alike]
-            for (table, id), alike in rows.items():
-                self.found[alike._replace(obstacle=held.get((table, id), ""))].append(id)
+            for name, alike in rows.items():
+                hindered = alike._replace(
+                    obstacle=obstacles.get(name, ""), condition=conditions.get(name, "")
+                )
+                self.found[hindered].append(name[1])
             self.claimed.update(owners.needles)
             if owners.schema.accounts:
                 self.with_accounts.add(home)
