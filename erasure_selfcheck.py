@@ -2265,6 +2265,7 @@ MEASURE_WORD = (
     "|timestamp|version|ms|us|ns|pid|port|line|row|pos|start|end"
 )
 KEY_WORD = "[A-Z]?[a-z]+|[A-Z]+"  # in total_tokens or totalTokens
+IN_THOUSANDS = r"\A\d{1,3}(?:[ ,.-]\d{3})+\Z"  # 481 516
 WHOLE_PART = r"(?<![\w.])\d{1,3}\.\d*"  # the start of 0.2079460958
 INTEGER_SIGN = "#"  # a parsed record writes an integer as key=#481516
 
@@ -2302,7 +2303,8 @@ def is_several_numbers(found: Candidate) -> bool:
         same_digits = re.findall(r"\d+", found.stored) == re.findall(r"\d+", found.form.text)
         return bool(re.search(r"[\x1f,;|]", found.gaps)) if same_digits else found.form.letters < 12
     if len(found.form.skeleton) < SHORT_NUMBER and not found.stored.isdigit() and not is_own_wording(found):
-        return not found.holds(r"\A\d{1,3}(?:[ ,.-]\d{3})+\Z") or found.precedes(r"\w") or "," in found.gaps
+        goes_on = found.precedes(r"\w|[ .-]\d") or found.follows(r"\d[ .-]")
+        return goes_on or not found.holds(IN_THOUSANDS) or "," in found.gaps
     return bool(re.search(r'[\x1e\x1f,;:"]', found.gaps))
 
 
@@ -15574,7 +15576,7 @@ class Schema:
 # The values in a SQLite table that show a loss: an id that leads nowhere, and a mark for `deleted`.
 
 ID_SHAPES = ("[0-9a-f]{32}", "[0-9]+")  # a vanished id looks like those that are left
-MANY_IDS = 20  # if none of so many is in a table, the column's name misleads
+MANY_IDS = 20  # fewer than one shared id in so many is chance
 # A mark is a flag, or a time as a number or a date: 1, 1798701025, 2026-12-01. Some put a time for "never".
 NEVER = "2147483647|2534023|92233720"  # how the largest times begin
 MARK_SET = rf"(?i)1|t|true|y|yes|(?!{NEVER})\d{{7,}}(?:\.\d+)?|(?:19[89]\d|20\d\d)-\d\d-\d\d.*"
@@ -15598,8 +15600,17 @@ def missing_keys(schema: Schema, link: Link) -> set[str]:
             present |= parent.keys([column])
     folded = {key.casefold() for key in present}
     keys = {key for key in keys if key.casefold() not in folded}
-    leads_elsewhere = present and len(keys) >= MANY_IDS and not is_borne_out(schema, link)
-    return set() if leads_elsewhere else keys
+    return set() if leads_elsewhere(schema, link, len(keys)) else keys
+
+
+def leads_elsewhere(schema: Schema, link: Link, missing: int) -> bool:
+    """A column's name misleads if its ids and the table's have no more in common than chance gives."""
+    if link.on_delete != UNDECLARED or missing < MANY_IDS:
+        return False
+    present = schema.tables[link.parent].keys(link.parent_columns)
+    alike = (other for other in schema.links_to[link.parent] if other.columns == link.columns)
+    shared = present & {key for other in alike for key in schema.tables[other.child].keys(other.columns)}
+    return MANY_IDS * len(shared) < min(missing, len(present))
 
 
 def is_borne_out(schema: Schema, link: Link) -> bool:
@@ -22845,7 +22856,7 @@ def parse_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> arg
     arguments, unknown = parser.parse_known_intermixed_args(argv)
     if unknown:
         flags = [word.partition("=")[0] for word in unknown if re.match("--[a-z-]{1,16}(=|$)", word)]
-        wrong_use(f"unknown argument {' '.join(flags)}".strip())
+        wrong_use(f"unknown argument {' '.join(flags) or '(not shown: a value with spaces needs quotes)'}")
     return arguments
 
 

@@ -166,6 +166,7 @@ def test_the_same_person_is_not_cleared(tmp_path, value, stored):
         ("田中 太郎", '{"name": "小田中 太郎"}'),
         ("user_41", "role,tokens\nuser,41\n"),
         ("Ulmenweg 9, 50667 Köln", '{"street": "Ulmenweg", "house": 8, "zip": "50667", "city": "Köln"}'),
+        ("481516", "call +34 481 516 734"),
         ("481516", "sent 481516 bytes"),
         ("481516", "at 1767160000.481516"),
         ("12345678", "trace 12345678-55a7-4f0e-9d3b-7a1c2e4f6a88"),

@@ -61,6 +61,14 @@ CENSUS = {
     ),
     "elsewhere": (USERS + notes("user_id", "555", "556"), {1: BY_RECORD, 2: BY_RECORD}),
     "all lead elsewhere": (USERS + notes("user_id", *map(str, range(500, 540))), {}),
+    "one in common by chance": (
+        accounts(*range(1, 51)) + notes("user_id", *map(str, range(50, 100))),
+        {},
+    ),
+    "most are gone": (
+        accounts(1, 2) + notes("user_id", *map(str, range(1, 31))),
+        dict.fromkeys(range(3, 31), SAFE),
+    ),
     "no users": (notes("user_id", "1", "9"), {}),
     "join table": (table("group_user", "id, user_id", "1, 5") + notes("user_id", "1", "9"), {}),
     "cascade": (CHATS + notes("c REFERENCES chats ON DELETE CASCADE", "1", "7", "0"), {2: SAFE}),

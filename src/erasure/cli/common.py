@@ -56,7 +56,7 @@ def parse_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> arg
     arguments, unknown = parser.parse_known_intermixed_args(argv)
     if unknown:
         flags = [word.partition("=")[0] for word in unknown if re.match("--[a-z-]{1,16}(=|$)", word)]
-        wrong_use(f"unknown argument {' '.join(flags)}".strip())
+        wrong_use(f"unknown argument {' '.join(flags) or '(not shown: a value with spaces needs quotes)'}")
     return arguments
 
 

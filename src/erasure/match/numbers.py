@@ -16,6 +16,7 @@ MEASURE_WORD = (
     "|timestamp|version|ms|us|ns|pid|port|line|row|pos|start|end"
 )
 KEY_WORD = "[A-Z]?[a-z]+|[A-Z]+"  # in total_tokens or totalTokens
+IN_THOUSANDS = r"\A\d{1,3}(?:[ ,.-]\d{3})+\Z"  # 481 516
 WHOLE_PART = r"(?<![\w.])\d{1,3}\.\d*"  # the start of 0.2079460958
 INTEGER_SIGN = "#"  # a parsed record writes an integer as key=#481516
 
@@ -53,7 +54,8 @@ def is_several_numbers(found: Candidate) -> bool:
         same_digits = re.findall(r"\d+", found.stored) == re.findall(r"\d+", found.form.text)
         return bool(re.search(r"[\x1f,;|]", found.gaps)) if same_digits else found.form.letters < 12
     if len(found.form.skeleton) < SHORT_NUMBER and not found.stored.isdigit() and not is_own_wording(found):
-        return not found.holds(r"\A\d{1,3}(?:[ ,.-]\d{3})+\Z") or found.precedes(r"\w") or "," in found.gaps
+        goes_on = found.precedes(r"\w|[ .-]\d") or found.follows(r"\d[ .-]")
+        return goes_on or not found.holds(IN_THOUSANDS) or "," in found.gaps
     return bool(re.search(r'[\x1e\x1f,;:"]', found.gaps))
 
 

@@ -10,7 +10,7 @@ from .base import is_nobody
 from .schema import IDENTITY_COLUMN, UNDECLARED, Link, Schema, SqlTable, key_of
 
 ID_SHAPES = ("[0-9a-f]{32}", "[0-9]+")  # a vanished id looks like those that are left
-MANY_IDS = 20  # if none of so many is in a table, the column's name misleads
+MANY_IDS = 20  # fewer than one shared id in so many is chance
 # A mark is a flag, or a time as a number or a date: 1, 1798701025, 2026-12-01. Some put a time for "never".
 NEVER = "2147483647|2534023|92233720"  # how the largest times begin
 MARK_SET = rf"(?i)1|t|true|y|yes|(?!{NEVER})\d{{7,}}(?:\.\d+)?|(?:19[89]\d|20\d\d)-\d\d-\d\d.*"
@@ -34,8 +34,17 @@ def missing_keys(schema: Schema, link: Link) -> set[str]:
             present |= parent.keys([column])
     folded = {key.casefold() for key in present}
     keys = {key for key in keys if key.casefold() not in folded}
-    leads_elsewhere = present and len(keys) >= MANY_IDS and not is_borne_out(schema, link)
-    return set() if leads_elsewhere else keys
+    return set() if leads_elsewhere(schema, link, len(keys)) else keys
+
+
+def leads_elsewhere(schema: Schema, link: Link, missing: int) -> bool:
+    """A column's name misleads if its ids and the table's have no more in common than chance gives."""
+    if link.on_delete != UNDECLARED or missing < MANY_IDS:
+        return False
+    present = schema.tables[link.parent].keys(link.parent_columns)
+    alike = (other for other in schema.links_to[link.parent] if other.columns == link.columns)
+    shared = present & {key for other in alike for key in schema.tables[other.child].keys(other.columns)}
+    return MANY_IDS * len(shared) < min(missing, len(present))
 
 
 def is_borne_out(schema: Schema, link: Link) -> bool:
