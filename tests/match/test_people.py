@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import random
 
 import pytest
 from containers import CONTAINERS, as_lines, columnar, table_of
@@ -174,6 +175,20 @@ def test_the_same_person_is_not_cleared(tmp_path, value, stored):
 )
 def test_somebody_else_is_cleared(tmp_path, value, stored):
     assert verdict_on(tmp_path, stored, asked(value)) == "absent"
+
+
+ODD_WORDS = """Dora van O'Brien-Roy J. Müller ß Ёлкина 山田 々 김 محمد İz 9 14a 50667 AL8 1WQ Apt. Str. 1/2
+    +44 (0)20 user_7 a.b@example.org #3 Jr., Lane, 2026"""
+
+
+@pytest.mark.parametrize("kind", [es.NAME, es.EMAIL, es.PHONE_NUMBER, es.POSTAL_ADDRESS, es.ID])
+def test_any_value_in_a_field_of_its_own_is_present(tmp_path, kind):
+    rng = random.Random(kind)
+    texts = {" ".join(rng.choices(ODD_WORDS.split(), k=rng.randint(2, 6))) for _ in range(150)}
+    values = [es.Value(text, kind) for text in sorted(texts) if len(es.letters_in(text)) >= 6]
+    (tmp_path / "log").write_text(as_lines({"field": value.text, "n": "x"} for value in values))
+    reading = read(tmp_path, *values)
+    assert not [value.text for number, value in enumerate(values) if not reading.places(number)]
 
 
 @pytest.mark.parametrize("tokenizer", ["unicode61", "trigram"])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from .candidates import CONTEXT, STREET, Candidate, Form, Stretch
 from .letters import is_unspaced, letters_in, readable
@@ -51,19 +52,48 @@ def is_same_token(stored: str, sought: str) -> bool:
     return short == long or (is_shortened and short.endswith(("str", "pl", "g", "v", "kt")))
 
 
+class Street(NamedTuple):
+    words: list[str]
+    number: str = ""
+    number_first: bool = False
+
+
+def telling_words(tokens: list[str]) -> list[str]:
+    return list(filter(is_telling_word, tokens))
+
+
+def is_house_number(piece: list[str], at: int, is_last_piece: bool) -> bool:
+    """A number may also be a flat's, or a postcode. A piece is what stands between two commas."""
+    token, previous = piece[at], piece[at - 1] if at else ""
+    starts_town = len(token) >= 4 and is_last_piece and not telling_words(piece[:at]) and piece[at + 1 :]
+    is_long_code = len(token) > 4 and (previous or not piece[1:])
+    is_postcode = starts_town or is_long_code or re.fullmatch(BRITISH_POSTCODE, f"{previous} {token}")
+    return token[0].isdigit() and not is_postcode and previous not in UNIT_WORDS
+
+
+def possible_streets(pieces: list[list[str]]) -> Iterator[Street]:
+    """The words beside each house number, which may be in the next piece: 8, Rue Hanovre. Then any words."""
+    for n, piece in enumerate(pieces):
+        previous, following = pieces[n - 1] if n else [], pieces[1] if pieces[1:] and not n else []
+        for at, number in enumerate(piece):
+            if is_house_number(piece, at, is_last_piece=0 < n == len(pieces) - 1):
+                left = piece[:at] if telling_words(piece[:at]) else []
+                if not left:
+                    yield Street(
+                        telling_words(words_until_number(piece[at + 1 :] or following))[:2], number, True
+                    )
+                yield Street(telling_words(words_until_number((left or previous)[::-1]))[:3][::-1], number)
+    yield from (Street(telling_words(piece)) for piece in pieces[:-1])
+
+
 class Address:
     """A street's own words, its house number, and the rest: the flat, the postcode and the town."""
 
     def __init__(self, text: str) -> None:
         text = re.sub(ABBREVIATION, lambda short: short[0] if short[1].lower() in UNIT_WORDS else "", text)
         pieces = [tokens for piece in re.split("[,;\n]", text) if (tokens := tokens_in(piece))]
-        self.number, self.number_first, self.street = "", False, list[str]()
-        for n, piece in enumerate(pieces):
-            if not self.street:
-                self.find_street(piece, pieces[n - 1] if n else [], pieces[n + 1 :])
-        if not self.street:
-            named = (list(filter(is_telling_word, piece)) for piece in pieces[:-1])
-            self.number, self.street = "", next(filter(None, named), [])
+        street = next((street for street in possible_streets(pieces) if street.words), Street([]))
+        self.street, self.number, self.number_first = street
         self.rest = [token for token in tokens_in(text) if has_digit(token) or is_telling_word(token)]
         for token in filter(None, [self.number, *self.street]):
             self.rest.remove(token)
@@ -73,23 +103,6 @@ class Address:
     def may_be_in(self, letters: bytes) -> bool:
         """A house number in a column of integers is not among them, but then the postcode is."""
         return any(part.encode() in letters for part in (self.digits, *filter(has_digit, self.town)))
-
-    def find_street(self, piece: list[str], earlier: list[str], later: list[list[str]]) -> None:
-        """Take the first number that is no flat's and no postcode, and the words that go with it."""
-        for at, token in enumerate(piece):
-            before = piece[:at] if any(map(is_telling_word, piece[:at])) else []
-            starts_town = len(token) >= 4 and earlier and not before and piece[at + 1 :] and not later
-            is_british = re.fullmatch(BRITISH_POSTCODE, " ".join(piece[max(0, at - 1) : at + 1]))
-            is_postcode = (len(token) > 4 and (at or not piece[1:])) or starts_town or is_british
-            if not token[0].isdigit() or is_postcode or (at and piece[at - 1] in UNIT_WORDS):
-                continue
-            after = piece[at + 1 :] or (later[0] if later and not earlier else [])
-            ahead = list(filter(is_telling_word, words_until_number(after)))[:2]
-            behind = list(filter(is_telling_word, words_until_number((before or earlier)[::-1])))[:3]
-            self.number, self.number_first = token, bool(ahead and not before)
-            self.street = ahead if self.number_first else behind[::-1]
-            if self.street:
-                return
 
     @property
     def anchors(self) -> set[bytes]:

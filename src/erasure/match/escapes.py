@@ -241,7 +241,8 @@ def views_of(
     yield text, WHOLE_TEXT
     if rtf := rtf_stretches(given, reach):
         yield rtf_text(rtf), EXCERPTS
-    for source in [given, *[text] * new_nul] if wide else ():
+    sources = [given, text] if new_nul else [given]
+    for source in sources if wide else ():
         if b"\0" in source and (stretches := around(source, compiled(WIDE_TEXT), None, 4 * reach)):
             views = views_of(narrow(stretches), reach, false, wide=False)
             yield from ((view, MADE_NARROW if extent == WHOLE_TEXT else extent) for view, extent in views)

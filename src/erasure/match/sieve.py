@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, AnyStr
 
-MAX_VALUE = 4096  # bytes
 SEPARATOR = b"\x1e\x1f"  # ends a record, or any other piece that must not match as one with the next
 FIELD_END = b"\x1f"  # ends a field of a record that a format has parsed
 PRINTABLE = bytes(range(32, 127)) + b"\t\n\r"

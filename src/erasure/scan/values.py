@@ -13,9 +13,9 @@ from contextlib import nullcontext, suppress
 from typing import Any
 
 from ..match.letters import INVISIBLE, letters_in
-from ..match.sieve import MAX_VALUE
 from ..match.vectors import vector_fault
 from ..model.errors import UsageError, describe
+from ..model.values import MAX_VALUE
 
 MOST_TEXT_MB, MOST_VECTORS_MB, MOST_LINES = 16, 128, 200_000
 SEPARATORS = "\t,;|\uff0c\uff1b"

@@ -14,8 +14,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from ...match.sieve import MAX_VALUE, SEPARATOR
+from ...match.sieve import SEPARATOR
 from ...model.errors import Unreadable
+from ...model.values import MAX_VALUE
 from ..binary import IN_MEMORY, Layout, big_endian, expect, expect_text, open_file, unpack, varint
 from .pages import DATABASE_HEADER, SQLITE_MAGIC, Pages, stated_length
 
