@@ -212,15 +212,16 @@ def has_the_number(found: Candidate) -> bool:
 def is_another_house(found: Candidate) -> bool:
     """9 and 9a may be the same house. So may a street without any number, in the same town."""
     address = address_in(found.form.text)
-    is_in_town = bool(among(record_tokens(found), address.town))
+    there = among(record_tokens(found), address.town)
     if not address.number:
-        return not is_in_town
+        return not there
     if has_the_number(found):
         return False
     numbers = {*numbers_beside(found), *numbers_in_own_fields(found)} - {"", *address.rest}
     has_letter_only_once = address.digits in numbers or any(
         n[:-1] == address.number for n in numbers if n[-1].isalpha()
     )
+    is_in_town = any(len(token) > 4 or has_digit(token) for token in there)  # many start with Lake or Port
     return not (is_in_town and (has_letter_only_once or not numbers))
 
 
