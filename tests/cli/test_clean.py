@@ -54,6 +54,7 @@ def test_the_command_that_a_scan_advises_removes_what_it_found(old):
     assert run("scan", "old", "--requests", "erased.csv").returncode == 0
 
 
+@not_on_windows("Windows allows no * in a name")
 def test_every_format_has_the_stores(old):
     (old / "cut `*.db").write_bytes((old / "app/notes.db").read_bytes()[:-5000])
     report = es.clean("old", "new", values=MAIL, allow_present=True)
@@ -74,6 +75,7 @@ def test_every_format_has_the_stores(old):
     assert "write a clean copy" not in report.render()
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells it")
 def test_a_remedys_memory_is_its_own(old):
     ballast = b"x" * 300_000_000
     assert 5e6 < es.clean("old", "new").stores[0].memory < len(ballast) / 2

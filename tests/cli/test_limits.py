@@ -93,7 +93,8 @@ def test_an_unfit_tmpdir_is_noted_and_the_store_is_not_touched(store, temp):
 
 def test_with_no_other_place_for_scratch_files_there_is_no_verdict(store, monkeypatch, capsys):
     monkeypatch.chdir(store)
-    monkeypatch.setenv("TMPDIR", str(store))
+    for name in ("TMPDIR", "TEMP", "TMP"):
+        monkeypatch.setenv(name, str(store))
     monkeypatch.setattr(es, "USUAL_TEMP", ())
     before = store.stat().st_mtime_ns
     assert es.main(["scan", ".", "--value", MAIL]) == 3

@@ -1,6 +1,7 @@
 """How a self-check starts and ends: the baseline's verdict, the outcome and the next command."""
 
 import json
+import os
 import shlex
 
 import pytest
@@ -12,7 +13,7 @@ LEAKY = {"scenario": "quiet", "options": {"sqlite.fts": "on"}}
 
 
 def next_words(text):
-    return shlex.split(text.splitlines()[-1])[2:]
+    return shlex.split(text.replace(os.sep, "/").splitlines()[-1])[2:]
 
 
 def test_the_next_commands_lead_from_residue_to_a_real_store():
@@ -50,7 +51,7 @@ def test_a_baseline_that_measured_nothing_warns_and_can_be_saved_anew(tmp_path, 
     failed = es.selfcheck("sqlite", baseline=tmp_path / "ci/known.json", **LEAKY)
     assert failed.render().startswith("Baseline FAILED: 1 new finding\n  warning: nothing that")
     assert json.loads(failed.render("json"))["notes"] == [es.NOTHING_MEASURED]
-    assert failed.command.endswith("--baseline ci/known.json")
+    assert failed.command.endswith(f"--baseline ci{os.sep}known.json")
     run(*next_words(failed.render()))
     passed = run(*next_words(failed.command))
     assert (passed.returncode, "warning" in passed.stdout) == (0, False)

@@ -62,7 +62,7 @@ def test_one_verdict_for_each_person_in_order(crowded):
 
 def test_fifty_people_fit_on_a_page_with_each_thing_once(crowded):
     text = crowded.render()
-    words = " ".join(text.split())
+    words = " ".join(text.split()).replace('"', "'")  # cmd's quotes as those of sh
     assert len(text.splitlines()) <= 120
     assert all(person["ticket"] in text for person in PEOPLE)
     assert DEEP in text

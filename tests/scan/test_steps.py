@@ -92,7 +92,9 @@ def test_logs_are_proposed_by_one_glob_that_spares_a_cache_beside_them(data):
         (data / name).write_text(f"start\nlogin of {MAIL}\n")
     (data / "var/cache.json").write_text(json.dumps({"a": {"to": MAIL}, "b": {"to": "stays"}}))
     first = scan()
-    assert first.stdout.endswith("--remove 'logs/*' --remove var/c.log --remove var/d.log\n")
+    assert first.stdout.endswith(
+        f"--remove {es.shell_word('logs/*')} --remove var/c.log --remove var/d.log\n"
+    )
     paste(paste(first))
     assert [path.name for path in data.rglob("*.*") if MAIL.encode() in path.read_bytes()] == ["cache.json"]
     assert scan().stdout.endswith("--remove var/cache.json --dry-run\n")
