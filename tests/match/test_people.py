@@ -130,6 +130,8 @@ def test_the_same_verdicts_in_every_container(tmp_path, write):
         ("Ulmenweg 9, 50667 Köln", "street: Ulmenweg\nnumber: 9\nzip: 50667\n"),
         ("Ulmenweg 9, 50667 Köln", "Ulmenweg\x1f50667\x1fKöln"),
         ("Ulmenweg 9, 50667 Köln", '{"street": "Ulmenweg 9", "order_id": 48151}'),
+        ("pl. Jadwigi 94, 87-807 Ełk", '{"street": "pl. Jadwigi 94", "zip": "87-807", "town": "Ełk"}'),
+        ("Jadwigi 94, 87-807 Warszawa", '{"street": "Jadwigi 94", "zip": "87-807", "town": "Warsaw"}'),
         ("dora@example.org", "export/dora@example.org-2024.csv"),
         ("dora@example.org", '{"key": "memories.dora@example.org"}'),
         ("user_41", "session-user_41_2026.json"),

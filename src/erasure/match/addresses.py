@@ -98,7 +98,7 @@ class Address:
         for token in filter(None, [self.number, *self.street]):
             self.rest.remove(token)
         # Its words and its postcode.
-        self.town = [token for token in self.rest if len(token) > 3 or is_unspaced(token)]
+        self.town = [token for token in self.rest if len(token) > 3 or is_unspaced(token)] or self.rest
 
     def may_be_in(self, letters: bytes) -> bool:
         """A house number in a column of integers is not among them, but then the postcode is."""
@@ -231,7 +231,7 @@ def is_in_another_town(found: Candidate) -> bool:
     postcode = max(filter(has_digit, address.rest), key=len, default="")
     after = tokens_in(compiled(OTHER_KEYED_NUMBER).sub("", found.after[:CONTEXT]))[: 2 * NEAR_TOKENS]
     has_postcode = re.sub(r"\d", "0", postcode) in {re.sub(r"\d", "0", token) for token in after}
-    return len(postcode) > 2 and has_postcode and not among(record_tokens(found), address.town)
+    return len(postcode) > 2 and has_postcode and not among(record_tokens(found), [postcode, *address.town])
 
 
 def has_the_whole_address(found: Candidate) -> bool:
