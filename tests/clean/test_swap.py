@@ -127,18 +127,27 @@ IN_WAL_MODE = "db = sqlite3.connect('data/app/notes.db'); db.executescript('PRAG
 MAPPED = """import ctypes; handle = os.open('data/app/notes.db', os.O_RDWR)
 ctypes.CDLL(None).mmap(None, 9, 3, 1, handle, ctypes.c_long(0)); os.close(handle)"""
 FLOCKED = "import fcntl; file = open('data/.lock', 'w'); fcntl.flock(file, fcntl.LOCK_EX)"
+BY_POSIX = not_on_windows("on Windows only an open file shows that a folder is in use")
 
 
-@pytest.mark.parametrize("code", [IN_WAL_MODE, MAPPED, "log = open('data/log', 'a')", "os.chdir('data/app')"])
+@pytest.mark.parametrize(
+    "code",
+    [
+        IN_WAL_MODE,
+        "log = open('data/log', 'a')",
+        *(pytest.param(code, marks=BY_POSIX) for code in (MAPPED, "os.chdir('data/app')")),
+    ],
+)
 def test_a_folder_that_is_in_use_is_refused(data, code):
     with application(code) as process:
         for report in (es.clean(data, swap=True), es.clean(data, "new")):
             assert (report.exit_code, os.listdir()) == (3, ["data"])
-            assert f"process {process.pid} (python" in report.results[0].problems[0]
+            holder = "another process" if os.name == "nt" else f"process {process.pid} (python"
+            assert holder in report.results[0].problems[0]
         assert es.clean(data, swap=True, dry_run=True).exit_code == 0
 
 
-@pytest.mark.parametrize("code", [IN_WAL_MODE, FLOCKED])
+@pytest.mark.parametrize("code", [IN_WAL_MODE, pytest.param(FLOCKED, marks=BY_POSIX)])
 def test_a_process_that_cannot_be_seen_shows_by_its_locks(tmp_path, data, code):
     with application(code):
         status, report = run_patched(tmp_path, "holders_in_proc = lambda *_: ()", data, "--swap")

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import re
 import shlex
 from xml.etree import ElementTree
@@ -131,13 +132,18 @@ def test_a_receipt_with_exclusions_is_not_complete_and_says_what_was_left_out(sm
     write_requests(small / "erased.csv", PEOPLE[12:13])
     (small / "my data/uploads").mkdir()
     words = ["scan", small / "my data", "--requests", "erased.csv", "--control", PEOPLE[6]["name"]]
-    home = {"HOME": str(small)}
+    home = {**os.environ, "HOME": str(small), "USERPROFILE": str(small)}
     assert run_json(*words, "--receipt", "log", env=home)[0] == 0
     (small / "my data/uploads/a.7z").write_bytes(SEVEN_ZIP)
     done = run(*words, "--receipt", "log", "--exclude", "uploads/", "--format", "markdown", env=home)
     whole, partial = map(json.loads, (small / "log").read_text().splitlines())
     assert (done.returncode, whole["complete"], partial["complete"]) == (0, True, False)
-    scope = {"paths": ["~/my data"], "excluded": ["uploads"], "left_out": ["uploads"], "control_found": True}
+    scope = {
+        "paths": [f"~{os.sep}my data"],
+        "excluded": ["uploads"],
+        "left_out": ["uploads"],
+        "control_found": True,
+    }
     assert scope.items() <= partial["report"]["scope"].items()
     assert done.stdout.endswith("Outcome: 0 of 1 person PRESENT, 1 absent; left out: `uploads`.\n")
     assert str(small) not in done.stdout + (small / "log").read_text()
