@@ -1046,6 +1046,7 @@ WITH_INITIAL, ROMANISED = "with an initial", "in Latin letters"
 DOUBTFUL = ONE_OF_SEVERAL, *SHORTER_NAMES, WITH_INITIAL, ROMANISED
 TITLE = r"(?i)\b\w{1,4}\.(?:\s|$)|^(?:mrs?|ms|miss|dr|prof|herr|frau|mme)\s"
 LABEL = r"(?i)\A\D*(?:id|no|nr|number)\Z"  # as in "user_id: 42"
+ADDRESS_NUMBER = r"\A\d|\b\d{1,4}[a-z]?\Z|\b\d{4,6}\b|\d.*,|,.*\d"  # at an end, a postcode, or with a comma
 LONGEST_NUMBER = 15  # digits of one phone number
 COUNTRY_CODE = r"[17]|2[07]|3[0-469]|4[013-9]|5[1-8]|6[0-6]|8[1246]|9[0-58]|[2-9]\d\d"
 MAILBOX, PHONE = r"[\w.%+'-]+@[\w-]+(?:\.[\w-]+)+", r"\+?\d(?:[ ()/.-]{0,3}\d){7,}"
@@ -1076,7 +1077,9 @@ def kind_by_shape(text: str) -> str:
         return PHONE_NUMBER if len(letters) >= 8 else ID
     if is_name(text) or (is_unspaced(text) and text.isalpha() and len(text) <= 5):
         return NAME
-    is_address = re.search(r"\d", text) and 3 <= len(text.split()) <= 20 and not re.search("[@:]", text)
+    is_address = (
+        re.search(ADDRESS_NUMBER, text) and 3 <= len(text.split()) <= 20 and not re.search("[@:]", text)
+    )
     return POSTAL_ADDRESS if is_address else ID
 
 
@@ -1355,6 +1358,7 @@ class Stretch(NamedTuple):
 # Find the record around a place in plain text: a parsed row, a JSON object, a line, or a form's lines.
 
 LONGEST_RECORD = 1 << 16  # bytes on either side
+LONGEST_LINES = 4096  # the same where only line breaks show its ends
 UNPARSED_RECORD = 80  # bytes on either side, where nothing shows how far a record goes
 FORM_LINES = 40  # on either side, if each has a key
 BARE_LINES = 6  # on either side, if a line is only a value
@@ -1375,7 +1379,7 @@ def record_around(spot: Stretch) -> tuple[int, int]:
     back, forth = (
         enclosing_brackets(before, after)
         or parsed_row(before.removesuffix(SEPARATOR[::-1]), after)
-        or lines_around(before, plain[start:end], after)
+        or lines_around(before[:LONGEST_LINES], plain[start:end], after[:LONGEST_LINES])
     )
     low, high = start - back, end + forth
     for divide in compiled(NEXT_RECIPIENT).finditer(plain, low, high):
@@ -5098,7 +5102,8 @@ def noise_in_run(run: bytes, has_format: HasFormat) -> bytes:
         return b""
     others = list(decodings)
     is_known = has_format([first, *others]) or any(is_packed_uuids(one[:RANDOM_WINDOW]) for one in others)
-    return b"" if is_known else first
+    is_text = any(is_plain_text(one[8:-8]) for one in (first, *others))  # a short one may look as even
+    return b"" if is_known or is_text else first
 
 
 def noise_in_value(value: bytes, has_format: HasFormat) -> bytes:
@@ -9569,7 +9574,7 @@ class Reader(Sink):
             with self.guard(place, first.name):
                 if first.open(self, source, self.mark_opaque(formats, place)):
                     return
-        self.read_plain(head, pieces_of(file), place, formats)
+        self.read_plain(head, pieces_of(file, skip_holes=not first), place, formats)
 
     def read_plain(self, head: bytes, pieces: Iterable[bytes], place: Place, formats: list[Format]) -> None:
         """Read bytes from start to end."""
@@ -20076,8 +20081,9 @@ class SurveyService:
     def explained(self) -> Iterator[Hit]:
         tables: dict[tuple[Home, int], set[str]] = defaultdict(set)
         for alike in self.survey.found:
-            for needle in (needle for needle, spelling in alike.hits if spelling != BY_OWNER):
-                tables[alike.home, needle].add(alike.table)
+            for needle, spelling in alike.hits:
+                if spelling != BY_OWNER or alike.reason == SAME_NUMBER:  # there the value is the row's key
+                    tables[alike.home, needle].add(alike.table)
         for suspect in (suspect for suspect in self.question.suspects if suspect.name in self.survey.homes):
             home = self.survey.homes[suspect.name]
             for needle, place in suspect.hits:
@@ -20252,7 +20258,9 @@ class ScanResults:
         for finding in (part for whole in findings for part in self.acceptor.marked(whole)):
             names = ("file", "where", "table", "store_path", "obstacle", "accepted")
             masked = {name: self.show(text) for name in names if (text := getattr(finding, name))}
-            yield replace(finding, records=self.mask.show_all(finding.records), **masked)  # type: ignore[arg-type]
+            records = self.mask.show_all(finding.records)
+            row = finding.row if records[:1] == finding.records[:1] else None  # a rowid may be their id
+            yield replace(finding, records=records, row=row, **masked)  # type: ignore[arg-type]
 
     def next_needle(self, column: str = "") -> tuple[list[Finding], list[Problem]]:
         """In the order of `Search.needles`. A doubtful match says nothing more beside a certain one."""
@@ -22614,8 +22622,10 @@ def writes_until_gone(trial: Trial, most: int) -> dict[str, int | None]:
 def files_with_residue(trial: Trial, setup: Calibration) -> dict[str, set[Path]]:
     """For each kind. Stray process memory is chance, and is left out."""
     now, files = trial.look(setup.needles, {}), defaultdict(set)
-    if problems := setup.judge.gaps_in(now):
-        raise Unreadable(gap_lines(problems, trial.show)[0])
+    for gap in setup.judge.gaps_in(now):
+        if gap.reason != DOUBTS[INDEXED_WORDS]:
+            raise Unreadable(gap_lines([gap], trial.show)[0])
+        files["index"].add(trial.folder / gap.file)  # its terms are still there, only without their row
     for place in now.places.get(setup.records.targets[0].id, ()):
         if not ((cause := cause_at(place)) and cause.by_chance):
             files[place.kind].add(trial.folder / place.file.partition("!")[0])

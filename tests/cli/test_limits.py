@@ -56,9 +56,7 @@ def test_a_receipt_log_is_streamed(store):
             line = es.receipt_line({"schema": 1, "time": "", "report": "x" * (1 << 20), "prev": head})
             file.write(line + b"\r\n")
             head = es.digest(line)
-    code = (
-        "import erasure_selfcheck as es, sys; es.append_receipt(sys.argv[1], es.Report('scan', 'ok', {}, []))"
-    )
+    code = "import erasure_selfcheck as es, sys; es.append_receipt(sys.argv[1], es.Report('scan', []))"
     subprocess.run([sys.executable, "-c", code, log], cwd=ROOT, preexec_fn=capped(100 << 20), check=True)
     done = run("verify", log, "--head", head, preexec_fn=capped(100 << 20))
     log.unlink()

@@ -77,7 +77,7 @@ def test_any_spelling_escape_and_encoding(tmp_path, value):
         for escape in ["none", *ESCAPES] if "16" not in encoding and "32" not in encoding else ["none"]:
             text = f"{prose(rng, rng.randrange(90))} {respell(rng, value)} {prose(rng, rng.randrange(9))}"
             data = ENCODINGS[encoding](ESCAPES.get(escape, str)(text))
-            (tmp_path / "data").write_bytes(rng.randbytes(rng.randrange(50)) + data + rng.randbytes(9))
+            (tmp_path / "data").write_bytes(binary(rng, rng.randrange(50)) + data + rng.randbytes(9))
             reading = es.read_folder(tmp_path, matcher, False)
             unread = [spot for spot in reading.gaps if spot.needle != 0]
             assert ({needle for needle, _ in reading.hits}, unread) == ({0}, []), (escape, encoding)

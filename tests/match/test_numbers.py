@@ -83,3 +83,4 @@ def test_a_short_id_in_a_column_for_people(tmp_path, table, definition, expected
     there, other = es.scan(tmp_path, requests=[{"customer id": n} for n in (number, number + 1)]).results
     assert (there.verdict, other.verdict) == (expected, "absent")
     assert [(f.table, f.live) for f in there.findings] == [(table, True)] * (expected == "PRESENT")
+    assert number not in [finding.row for finding in there.findings]

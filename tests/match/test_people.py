@@ -233,7 +233,7 @@ def test_a_window_that_ends_inside_a_word_makes_no_edge(tmp_path, monkeypatch):
     monkeypatch.setattr(es, "CHUNK", 1 << 15)
     for shift in range(-24, 4):
         line = "x " * 20 + "Joanna Lindqvisten;" + "y " * 40
-        (tmp_path / "log").write_text("".join(("." * (es.CHUNK + shift - 40), line, "." * 9000, line * 400)))
+        (tmp_path / "log").write_text("".join(("." * (es.CHUNK + shift - 40), line, "." * 9000, line * 4)))
         assert verdict(tmp_path, asked("Anna Lindqvist")) == "absent"
 
 

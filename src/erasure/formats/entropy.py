@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
+from ..match.letters import is_plain_text
 from ..match.sieve import BASE64, compiled, membership, spans_of
 
 EVERY_BYTE = bytes(range(256))
@@ -114,7 +115,8 @@ def noise_in_run(run: bytes, has_format: HasFormat) -> bytes:
         return b""
     others = list(decodings)
     is_known = has_format([first, *others]) or any(is_packed_uuids(one[:RANDOM_WINDOW]) for one in others)
-    return b"" if is_known else first
+    is_text = any(is_plain_text(one[8:-8]) for one in (first, *others))  # a short one may look as even
+    return b"" if is_known or is_text else first
 
 
 def noise_in_value(value: bytes, has_format: HasFormat) -> bytes:

@@ -23,6 +23,7 @@ WITH_INITIAL, ROMANISED = "with an initial", "in Latin letters"
 DOUBTFUL = ONE_OF_SEVERAL, *SHORTER_NAMES, WITH_INITIAL, ROMANISED
 TITLE = r"(?i)\b\w{1,4}\.(?:\s|$)|^(?:mrs?|ms|miss|dr|prof|herr|frau|mme)\s"
 LABEL = r"(?i)\A\D*(?:id|no|nr|number)\Z"  # as in "user_id: 42"
+ADDRESS_NUMBER = r"\A\d|\b\d{1,4}[a-z]?\Z|\b\d{4,6}\b|\d.*,|,.*\d"  # at an end, a postcode, or with a comma
 LONGEST_NUMBER = 15  # digits of one phone number
 COUNTRY_CODE = r"[17]|2[07]|3[0-469]|4[013-9]|5[1-8]|6[0-6]|8[1246]|9[0-58]|[2-9]\d\d"
 MAILBOX, PHONE = r"[\w.%+'-]+@[\w-]+(?:\.[\w-]+)+", r"\+?\d(?:[ ()/.-]{0,3}\d){7,}"
@@ -53,7 +54,9 @@ def kind_by_shape(text: str) -> str:
         return PHONE_NUMBER if len(letters) >= 8 else ID
     if is_name(text) or (is_unspaced(text) and text.isalpha() and len(text) <= 5):
         return NAME
-    is_address = re.search(r"\d", text) and 3 <= len(text.split()) <= 20 and not re.search("[@:]", text)
+    is_address = (
+        re.search(ADDRESS_NUMBER, text) and 3 <= len(text.split()) <= 20 and not re.search("[@:]", text)
+    )
     return POSTAL_ADDRESS if is_address else ID
 
 

@@ -9,6 +9,7 @@ from .candidates import Stretch
 from .sieve import FIELD_END, SEPARATOR, compiled
 
 LONGEST_RECORD = 1 << 16  # bytes on either side
+LONGEST_LINES = 4096  # the same where only line breaks show its ends
 UNPARSED_RECORD = 80  # bytes on either side, where nothing shows how far a record goes
 FORM_LINES = 40  # on either side, if each has a key
 BARE_LINES = 6  # on either side, if a line is only a value
@@ -29,7 +30,7 @@ def record_around(spot: Stretch) -> tuple[int, int]:
     back, forth = (
         enclosing_brackets(before, after)
         or parsed_row(before.removesuffix(SEPARATOR[::-1]), after)
-        or lines_around(before, plain[start:end], after)
+        or lines_around(before[:LONGEST_LINES], plain[start:end], after[:LONGEST_LINES])
     )
     low, high = start - back, end + forth
     for divide in compiled(NEXT_RECIPIENT).finditer(plain, low, high):

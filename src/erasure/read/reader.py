@@ -341,7 +341,7 @@ class Reader(Sink):
             with self.guard(place, first.name):
                 if first.open(self, source, self.mark_opaque(formats, place)):
                     return
-        self.read_plain(head, pieces_of(file), place, formats)
+        self.read_plain(head, pieces_of(file, skip_holes=not first), place, formats)
 
     def read_plain(self, head: bytes, pieces: Iterable[bytes], place: Place, formats: list[Format]) -> None:
         """Read bytes from start to end."""

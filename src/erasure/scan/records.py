@@ -22,6 +22,7 @@ from ..stores.chroma.files import CHROMA_DATABASE
 from ..stores.explain import cause_at
 from ..stores.records.base import UUID, id_text, kind_of_person
 from ..stores.records.found import BY_OWNER, Alike, Home, Suspect
+from ..stores.records.owners import SAME_NUMBER
 from ..stores.records.survey import Survey
 from ..stores.sqlite.owned import OWNED_ROWS
 from .search import Search
@@ -92,8 +93,9 @@ class SurveyService:
     def explained(self) -> Iterator[Hit]:
         tables: dict[tuple[Home, int], set[str]] = defaultdict(set)
         for alike in self.survey.found:
-            for needle in (needle for needle, spelling in alike.hits if spelling != BY_OWNER):
-                tables[alike.home, needle].add(alike.table)
+            for needle, spelling in alike.hits:
+                if spelling != BY_OWNER or alike.reason == SAME_NUMBER:  # there the value is the row's key
+                    tables[alike.home, needle].add(alike.table)
         for suspect in (suspect for suspect in self.question.suspects if suspect.name in self.survey.homes):
             home = self.survey.homes[suspect.name]
             for needle, place in suspect.hits:

@@ -79,7 +79,9 @@ class ScanResults:
         for finding in (part for whole in findings for part in self.acceptor.marked(whole)):
             names = ("file", "where", "table", "store_path", "obstacle", "accepted")
             masked = {name: self.show(text) for name in names if (text := getattr(finding, name))}
-            yield replace(finding, records=self.mask.show_all(finding.records), **masked)  # type: ignore[arg-type]
+            records = self.mask.show_all(finding.records)
+            row = finding.row if records[:1] == finding.records[:1] else None  # a rowid may be their id
+            yield replace(finding, records=records, row=row, **masked)  # type: ignore[arg-type]
 
     def next_needle(self, column: str = "") -> tuple[list[Finding], list[Problem]]:
         """In the order of `Search.needles`. A doubtful match says nothing more beside a certain one."""

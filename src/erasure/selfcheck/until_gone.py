@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..formats.binary import open_file, pieces_of
+from ..match.candidates import INDEXED_WORDS
+from ..match.judge import DOUBTS
 from ..model.errors import Unreadable
 from ..model.places import gap_lines
 from ..model.results import KINDS
@@ -38,8 +40,10 @@ def writes_until_gone(trial: Trial, most: int) -> dict[str, int | None]:
 def files_with_residue(trial: Trial, setup: Calibration) -> dict[str, set[Path]]:
     """For each kind. Stray process memory is chance, and is left out."""
     now, files = trial.look(setup.needles, {}), defaultdict(set)
-    if problems := setup.judge.gaps_in(now):
-        raise Unreadable(gap_lines(problems, trial.show)[0])
+    for gap in setup.judge.gaps_in(now):
+        if gap.reason != DOUBTS[INDEXED_WORDS]:
+            raise Unreadable(gap_lines([gap], trial.show)[0])
+        files["index"].add(trial.folder / gap.file)  # its terms are still there, only without their row
     for place in now.places.get(setup.records.targets[0].id, ()):
         if not ((cause := cause_at(place)) and cause.by_chance):
             files[place.kind].add(trial.folder / place.file.partition("!")[0])
