@@ -5,6 +5,7 @@
     current     (default) every pinned backend and every check; needs Python 3.11 or later
     september   the tests marked `september`, on the five backends of September 2026
     stdlib      the tests that need no backend; runs on Python 3.9 and later
+    quick       of those, the ones on matching, formats and reports
 
 The environment is kept in .venv-SET-VERSION. With NO_SKIPS=1 a skipped test is a failure.
 """
@@ -20,6 +21,7 @@ TESTS = {
     "current": [],
     "september": ["-m", "september"],
     "stdlib": ["-m", "not libraries"],
+    "quick": ["-m", "not libraries", "tests/model", "tests/match", "tests/formats", "tests/report"],
 }
 PYTEST = ["pytest", "--numprocesses=auto", "--dist=loadfile"]
 CHECKS = [["ruff", "check", "."], ["ruff", "format", "--check", "."], ["mypy"]]
@@ -41,12 +43,13 @@ def prepare(name):
 
 def main(arguments):
     name = arguments.pop(0) if arguments and arguments[0] in TESTS else "current"
-    if name != "stdlib" and sys.version_info < (3, 11):
+    needs_backends = name in ("current", "september")
+    if needs_backends and sys.version_info < (3, 11):
         print("The pinned backends need Python 3.11 or later: running only the tests without them.")
         name = "stdlib"
     try:
         subprocess.run([sys.executable, ROOT / "src/bundle.py", "--check"], check=True)
-        python = prepare(name)
+        python = prepare("stdlib" if name == "quick" else name)
         for command in [*(CHECKS if name == "current" else []), [*PYTEST, *TESTS[name], *arguments]]:
             subprocess.run([python, "-m", *command], check=True, cwd=ROOT)
     except subprocess.CalledProcessError as error:
