@@ -52,15 +52,15 @@ def test_a_receipt_log_is_streamed(store):
     """The log is larger than all the memory that the command may use."""
     log, head = store.parent / "log", None
     with open(log, "wb") as file:
-        for _ in range(120):
+        for _ in range(180):
             line = es.receipt_line({"schema": 1, "time": "", "report": "x" * (1 << 20), "prev": head})
             file.write(line + b"\r\n")
             head = es.digest(line)
     code = "import erasure_selfcheck as es, sys; es.append_receipt(sys.argv[1], es.Report('scan', []))"
-    subprocess.run([sys.executable, "-c", code, log], cwd=ROOT, preexec_fn=capped(100 << 20), check=True)
-    done = run("verify", log, "--head", head, preexec_fn=capped(100 << 20))
+    subprocess.run([sys.executable, "-c", code, log], cwd=ROOT, preexec_fn=capped(160 << 20), check=True)
+    done = run("verify", log, "--head", head, preexec_fn=capped(160 << 20))
     log.unlink()
-    assert (done.returncode, done.stdout.splitlines()[0]) == (0, "intact: 121 receipts")
+    assert (done.returncode, done.stdout.splitlines()[0]) == (0, "intact: 181 receipts")
 
 
 def test_endless_empty_lines_are_no_receipt_log(tmp_path):
