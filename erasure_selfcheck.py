@@ -1147,7 +1147,8 @@ def in_doubt(value: str) -> Iterator[Spelling]:
     """What is not the whole value, and yet may be the person."""
     for piece in sorted(pieces_in(value)):
         yield from (one._replace(how=ONE_OF_SEVERAL) for one in [Spelling(piece), *number_spellings(piece)])
-    without_title = value[title.end() :] if (title := re.match(TITLE, value)) else value
+    prefix = re.match(TITLE, value)
+    without_title = value[prefix.end() :] if prefix else value
     words = name_words(without_title if is_name(value) else "")
     if words[2:] and not any(word.islower() for word in words):
         for pair, how in (([words[0], words[-1]], NO_MIDDLE_NAME), (words[:2], NO_SECOND_SURNAME)):
