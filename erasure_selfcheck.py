@@ -5401,6 +5401,16 @@ def dictionary_page(file: IO[bytes], column: Any) -> Any:
     return page
 
 
+def dictionary_texts(page: bytes) -> list[bytes]:
+    """Each follows its size. A page of numbers does not add up so, and has none."""
+    texts, at = [], 0
+    while at < len(page):
+        start = at + 4
+        at = start + int.from_bytes(page[at:start], "little")
+        texts.append(page[start:at])
+    return texts if at == len(page) else []
+
+
 def arrow_batches(library: Any, file: IO[bytes], path: str | None) -> Iterator[Any]:
     table = library.open_file(file)
     for batch in map(table.get_batch, range(table.num_record_batches)):
@@ -5469,6 +5479,8 @@ def read_rows(sink: Sink, source: Source, place: Place, format: str) -> bool:
         raw = batch if isinstance(batch, bytes) else batch_bytes(batch)
         sink.spend(len(raw))
         if raw is batch:
+            with sink.excusing(lambda gap: gap.code == IN_DOUBT):  # its rows settle those
+                sink.records(([("", text)] for text in dictionary_texts(raw)), place, raw)
             sink.search_parsed_bytes([raw], place)
         else:
             sink.records(batch_records(batch), with_columns_checked(sink, batch, place), raw)

@@ -224,3 +224,11 @@ def test_a_first_and_a_last_name_in_two_columns(tmp_path, format):
         "PRESENT",
         "absent",
     )
+
+
+@pytest.mark.parametrize("unused, expected", [("user_410", "PRESENT"), ("user_4101", "absent")])
+def test_a_longer_id_in_a_row_hides_nothing_in_the_dictionary(tmp_path, unused, expected):
+    arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    column = arrow.DictionaryArray.from_arrays([1, 1], [unused, "user_4100"])
+    parquet.write_table(arrow.table({"user": column}), tmp_path / "export.parquet")
+    assert es.scan(tmp_path, requests=[{"user id": "user_410"}]).results[0].verdict == expected
