@@ -16838,6 +16838,10 @@ class Survey:
                 rows[record.table, record.id] = Alike(home, record.table, "row", hits, standing)
             removable = [name for name, alike in rows.items() if alike.removal]
             obstacles, conditions = Dependents(owners, removable).hindrances()
+            # A row is proposed only if it can go without any row that is not.
+            safe = [name for name in removable if rows[name].removal == SAFE_TO_REMOVE]
+            for name in Dependents(owners, safe).decide()[1]:
+                rows[name] = rows[name]._replace(standing=rows[name].standing._replace(is_sure=False))
             for alike in [alike for alike in self.found if alike.home == home]:  # of its first reading
                 del self.found[alike]
             for name, alike in rows.items():
@@ -17408,8 +17412,10 @@ def swap_refusal(source: str | os.PathLike[str]) -> str:
 # The wording that all reports share.
 
 NOT_JUDGED = "Not judged: free disk blocks, backups elsewhere, paraphrases, legal compliance."
-SELF_ATTESTED = "This is a self-attestation about files, not disks: at most Clear in NIST SP 800-88 Rev. 2."
-INSTRUMENT = "the reader's test of itself, on planted markers"
+SELF_ATTESTED = "This is a self-attestation about files. It does not show that a disk was wiped."
+INSTRUMENT = "this tool's test of its own search, on planted data"
+CONTROL_DEFINED = "control: a record that was not deleted, and has to be found"
+CENSUS_DEFINED = "census: the count of deleted records that the stores still hold, whoever's they are"
 SCENARIO_WORDS = {
     "quiet": "a store of two records",
     "busy": "a store of hundreds or more",
@@ -17447,9 +17453,13 @@ def counted(number: int, one: str, several: str = "") -> str:
     return f"{number:,} {one if number == 1 else several or one + 's'}"
 
 
-def scenarios_defined(report: Report[Any]) -> str:
+def words_defined(report: Report[Any]) -> str:
+    """Those of our own that a self-check's rows use."""
     shown = {result.scenario for result in report.results}
-    return "; ".join(f"{name}: {words}" for name, words in SCENARIO_WORDS.items() if name in shown)
+    defined = [f"{name}: {words}" for name, words in SCENARIO_WORDS.items() if name in shown]
+    if any("control" in problem for result in report.results for problem in result.problems):
+        defined.append(CONTROL_DEFINED)
+    return "; ".join(defined)
 
 
 def this_python() -> str:
@@ -17531,7 +17541,8 @@ def explanation(results: Sequence[Result]) -> list[tuple[str, str]]:
 
 def notes_of(report: Report[Any]) -> list[str]:
     """For people. A trial's notes stand in its row."""
-    return report.notes + [note for result in report.results if not result.scenario for note in result.notes]
+    notes = report.notes + [note for result in report.results if not result.scenario for note in result.notes]
+    return [*notes, CENSUS_DEFINED] if report.job == "clean" and report.census in report.results else notes
 
 
 def remedy_in(results: Sequence[TrialResult]) -> dict[str, str] | None:
@@ -17986,6 +17997,11 @@ class WorkList:
         names = globbed((spot for spot, _, _ in spots), found, widely=False)
         return [(names[spot], name, problem) for spot, name, problem in spots]
 
+    def open_places(self) -> set[str]:
+        """Those that only the user can decide on."""
+        found = (self.places(action) for action in (MAY_REMOVE, IF_NAMED, BY_HAND, IN_ARCHIVE))
+        return {place for place, _, _ in self.unseen()}.union(*found)
+
     def ways_out(self) -> list[str]:
         """The options that would settle the archives, the unread files and the doubts."""
         options = {place: way_out(place, problem) for place, _, problem in self.unseen()}
@@ -18043,7 +18059,8 @@ def scope_lines(scope: dict[str, Any], most: int) -> Iterator[tuple[str, str]]:
         others = f"; not for {listed(scope['other_columns'])}" if scope["other_columns"] else ""
         yield "searched for", listed(scope["columns"]) + others
     if scope["control_found"] is not None:
-        yield "control", "found" if scope["control_found"] else "NOT found"
+        found = "found" if scope["control_found"] else "NOT found"
+        yield "control", f"{found} (a value that is known to be there)"
     if scope["excluded"]:
         matched = counted(len(scope["left_out"]), "path")
         yield "left out", f"{listed(scope['excluded'])} ({matched}), of which nothing is known"
@@ -18065,7 +18082,6 @@ class WorkSections:
     def __init__(self, work: WorkList, most: int, detail: bool) -> None:
         self.work, self.report, self.most, self.detail = work, work.report, most, detail
         self.present = [result.name for result in self.report.results if result.verdict == PRESENT]
-        self.has_namesakes = False
 
     def who(self, names: Iterable[str]) -> str:
         named = dict.fromkeys(filter(None, names))
@@ -18107,7 +18123,6 @@ class WorkSections:
         by_name = {chore.name: None for chore in at_risk if chore.name not in by_more}
         yield self.who(chore.name for chore in chores if chore.name not in by_name)
         if by_name:
-            self.has_namesakes = True
             yield self.who(by_name) + NAME_ONLY
 
     def census(self, findings: Sequence[Finding]) -> Iterator[str]:
@@ -18125,19 +18140,26 @@ class WorkSections:
         # What a cause adds to `clean` is a detail.
         needed = (c for c in chores if self.detail or action != BY_CLEANING or not c.finding.cause)
         facts += list({chore.advice: None for chore in needed})[: max(FEW, self.most)]
-        return "; ".join(filter(None, facts))
+        return "; ".join(dict.fromkeys(part for fact in facts if fact for part in fact.split("; ")))
+
+    def record_options(self, chores: Sequence[Chore]) -> str:
+        """A --remove for each record of one place, as far as there is room."""
+        spot, most = spot_of(chores[0].finding), max(FEW, self.most // 2)
+        records = dict.fromkeys(record for chore in chores for record in chore.finding.records)
+        options = [option_text("--remove", pasteable_place(*spot, record)) for record in records]
+        return " ".join(options[:most]) + (" and so on" if len(options) > most else "")
 
     def place_lines(self, action: str) -> Iterator[tuple[str, str]]:
         names, places = self.work.place_names(action), defaultdict(list)
         for chore in self.work.of(action):
             places[names[self.work.spot_for(chore)]].append(chore)
         for place, chores in places.items():
-            first, store = chores[0].finding, chores[0].finding.store or ""
+            store = chores[0].finding.store or ""
             title = unbroken(place) + (f" ({store})" if action == BY_CLEANING and store not in place else "")
             if action in (WILL_REMOVE, MAY_REMOVE):
                 title = option_text("--remove", place)
             elif action == IF_NAMED:
-                title = option_text("--remove", pasteable_place(*spot_of(first), first.records[0]))
+                title = self.record_options(chores)
             elif action == IN_ARCHIVE:
                 title = option_text("--accept", accept_option(place, EXPIRES))
             yield "", f"{title}: {self.facts(chores)}"
@@ -18184,8 +18206,8 @@ class WorkSections:
             lines += self.cause_lines(action)
             is_left = action == BY_CLEANING and self.report.job == "clean"
             sections.append(Section(LEFT_BY_CLEAN if is_left else heading, lines))
-        if self.has_namesakes:
-            sections.append(Section("", [("", NAMESAKE)]))
+        if by_name := [one for one in sections if any(NAME_ONLY in text for _, text in one.lines)]:
+            by_name[0].lines.append(("", NAMESAKE))
         unseen = shortened(list(self.unseen_lines()), most)
         sections.append(
             Section("Not read, or in doubt. Look at these, delete what is theirs, and then add:", unseen)
@@ -18263,7 +18285,7 @@ def text_selfcheck(report: Report[TrialResult]) -> Iterator[str]:
     lines = [line for name, results in rows.items() for line in text_row(name, results, width)]
     yield from [*text_instrument(report, width), *lines, ""]
     if report.baseline or any(line.startswith("    ") for line in lines):
-        yield from wrapped(scenarios_defined(report), rest=2)
+        yield from wrapped(words_defined(report), rest=2)
     missing = {result.name for result in report.results} - rows.keys()
     if missing and len(rows) > 1:  # or the closing says it
         yield from wrapped(f"Not installed in {this_python()}: {len(missing)} more (--list)", rest=2)
@@ -18446,7 +18468,7 @@ def markdown_selfcheck(report: Report[TrialResult]) -> Iterator[str]:
     for result in itertools.chain(*rows.values()):
         cells = [code_span(result.name), result.version, label(result), result.after_delete]
         yield f"| {' | '.join(cell or '' for cell in cells)} | **{result.verdict}** |"
-    yield from ("", f"instrument: {INSTRUMENT}; {scenarios_defined(report)}.")
+    yield from ("", f"instrument: {INSTRUMENT}; {words_defined(report)}.")
     yield from ("", "To reproduce:", "", f"    {report.command}")
     for name, results in rows.items():
         is_known = all(result.baseline and not result.baseline["new"] for result in results)
@@ -20424,19 +20446,27 @@ class Advisor:
         return [source, next(name for name in names if not os.path.lexists(name))]
 
     def cleaning(self, work: WorkList, removed: str, *more: str) -> str:
-        """For the first of the paths that needs it, with the places of the action `removed`."""
+        """For the first of the paths that needs it, with the places of the action `removed`.
+
+        Records that others may need are left for the user to name.
+        """
         root = self.root_of(work.findings(BY_CLEANING, removed)[0].file)
         start = f"{self.show(self.roots[root])}/" if self.roots[root] and os.path.isdir(root) else ""
         places = (place for place in work.places(removed) if place.startswith(start))
         removing = [word for place in places for word in ("--remove", place.removeprefix(start))]
         options = self.search.options(self.show, typed_values=bool(removing), inside=start)
+        if removed == IF_NAMED:
+            removing = []
         return self.command("clean", *self.folder_and_dest(root), *options, *removing, *more)
 
     def step_to_clean(self, work: WorkList) -> Step:
         old = old_folder(Path(self.root_of(work.findings(BY_CLEANING, WILL_REMOVE)[0].file)))
         words = "stop the application, and write a clean copy"
-        if work.findings(MAY_REMOVE, IF_NAMED, IN_ARCHIVE):
-            words = "stop the application, and run this, with any option that you chose above"
+        if places := work.open_places():
+            words = (
+                f"stop the application, and run this. It leaves {counted(len(places), 'place')} above "
+                "for you to decide: to finish in one run, add a --remove or --accept for each"
+            )
         if old.exists():
             words += f" ({self.show(old.name)} from an earlier swap still holds data, and rules out --swap)"
         return Step(words, self.cleaning(work, WILL_REMOVE))
@@ -20478,8 +20508,11 @@ class Advisor:
             return Step(
                 "check the control, and whether this is the right folder", self.command("scan", *self.given)
             )
-        if work.findings(BY_HAND, IF_NAMED) or any(doubt.code == UNAVAILABLE for doubt in doubts):
+        if work.findings(BY_HAND) or any(doubt.code == UNAVAILABLE for doubt in doubts):
             return Step("deal with what is listed above, and scan again", self.scan_again())
+        if work.findings(IF_NAMED):
+            words = "edit those records and scan again; or add a --remove or --accept for each to this"
+            return Step(words, self.cleaning(work, IF_NAMED, "--dry-run"))
         if report.census in report.results:
             return Step("search for the people who were erased", self.scan_again("--requests", "-"))
         if accepting := work.ways_out():
@@ -22857,7 +22890,7 @@ def selfcheck(
 # ==== cli/common ==================================================================================
 # The options and output that all commands share.
 
-EXIT_CODES = "exit: 0 clean, 1 something is PRESENT, 2 wrong use, 3 no verdict"
+EXIT_CODES = "exit: 0 absent or accepted, 1 something is PRESENT, 2 wrong use, 3 no verdict"
 REPORT_START = (
     rb"\Z|(?:## )?(?:erasure (?:self-check|scan|clean)|Baseline (?:passed|FAILED))"
     rb'|{\s*"schema": 1,\s*"(?:job|time)": |<\?xml.*\s<testsuite name="erasure'
@@ -22988,7 +23021,9 @@ def add_search_options(parser: argparse.ArgumentParser) -> None:
     repeatable("--value", dest="values", metavar="TEXT", help="repeatable")
     repeatable("--values", type=Path, metavar="FILE", help="one a line; - for standard input")
     repeatable("--vectors", metavar="FILE", help="JSON arrays of numbers")
-    repeatable("--control", metavar="TEXT", help="a value that must be found, or nothing is absent")
+    repeatable(
+        "--control", metavar="TEXT", help="a value known to be there; unless it is found, nothing is absent"
+    )
     repeatable("--exclude", metavar="GLOB", help="a relative path to leave out; repeatable")
     repeatable("--accept", metavar="PLACE=REASON", help="what is found there may stay; repeatable")
     add("--literal", action="store_true", help="plain byte search: no other cases or encodings")
@@ -23037,13 +23072,15 @@ def scan_command(argv: Sequence[str]) -> int:
 # The command line of `clean`.
 
 USER_HELP = "a mem0 user, LlamaIndex document or Agents session whose leftovers go too; repeatable"
-REMOVE_HELP = "FILE[:TABLE[:RECORD]] whose records of these people, or without an owner, go too; repeatable"
+REMOVE_HELP = "also take out its live records of these people, and those without an owner; repeatable"
 CLEAN_HELP = """\
-Stop your application first. No file of SOURCE is changed.
+Stop your application first. No file of SOURCE is changed. A PLACE is FILE, FILE:TABLE
+or FILE:TABLE:RECORD, relative to SOURCE. Each part is a glob, and scan prints them.
 
 examples:
   %(prog)s ./data --swap --requests erased.csv
-  %(prog)s ./data ./data.clean --dry-run
+  %(prog)s ./data --swap --requests erased.csv --remove 'logs/*' --dry-run
+  %(prog)s ./data ./data.clean
 
 exit: 0 nothing is left, 1 something is left for you to decide, 2 wrong use,
       3 no verdict: there is no copy, or a store in it was copied unchanged"""
@@ -23077,8 +23114,8 @@ def clean_command(argv: Sequence[str]) -> int:
 
 SELFCHECK_HELP = f"""\
 other commands (each has its own --help):
-  scan PATH ...        search a real store, read-only
-  clean SOURCE DEST    copy a real store without what was deleted from it
+  scan PATH ...        search a real folder for erased people, read-only
+  clean SOURCE --swap  replace a real folder by a copy without its deleted data
   verify FILE          check a receipt log
 
 examples:
@@ -23103,7 +23140,7 @@ def list_backends() -> int:
 
 
 def selfcheck_parser() -> argparse.ArgumentParser:
-    purpose = "Find out whether delete() removes the bytes from a memory store."
+    purpose = "Find out, on scratch stores, whether a backend's delete() removes the bytes."
     parser = new_parser("", purpose, SELFCHECK_HELP)
     add, repeatable = parser.add_argument, functools.partial(parser.add_argument, action="append", default=[])
     add("backends", nargs="*", metavar="BACKEND", help="default: all that are installed")
@@ -23111,7 +23148,7 @@ def selfcheck_parser() -> argparse.ArgumentParser:
     sizes = "; ".join(f"{name}: {words}" for name, words in SCENARIO_WORDS.items())
     add("--scenario", choices=[*SCENARIOS, "all"], help=f"{sizes}; default: quiet and busy")
     add("--delete", choices=[*WAYS, "all"], default="id", help="how to delete; default: id")
-    add("--purge", action="store_true", help="run the remedy on the scratch store, and read again")
+    add("--purge", action="store_true", help="try the remedy, on the scratch store only")
     counting = "count writes until the residue leaves; default: at most 1200"
     add("--until-gone", nargs="?", type=int, const=1200, metavar="MAX", help=counting)
     repeatable("--set", metavar="NAME.OPTION=VALUE", help="see --list")

@@ -2,6 +2,8 @@
 
 import json
 import random
+import re
+import shlex
 import subprocess
 import sys
 from dataclasses import replace
@@ -49,6 +51,38 @@ def test_pasting_leads_from_residue_a_backup_and_an_unread_file_to_the_evidence(
     )
     assert paste(accepted).returncode == 0
     assert es.verify("receipts.jsonl").receipts == 1
+
+
+def add_chats(*statements):
+    with database("my data/app.db") as db:
+        db.executescript(
+            "CREATE TABLE users(id INTEGER PRIMARY KEY, email); INSERT INTO users VALUES (1, 'bo@x.org');"
+            "CREATE TABLE chats(id INTEGER PRIMARY KEY, user_id REFERENCES users);"
+            f"CREATE TABLE turns(chat_id REFERENCES chats, text); {'; '.join(statements)}"
+        )
+
+
+def test_no_row_is_proposed_that_other_rows_would_hold_back(data):
+    add_chats("INSERT INTO chats VALUES (1, 9)", "INSERT INTO turns VALUES (1, 'Has asthma')")
+    first = scan()
+    assert "--remove" not in first.stdout.splitlines()[-1]
+    assert "It leaves 2 places above" in " ".join(first.stdout.split())
+    paste(paste(first))
+    dry_run = paste(scan())
+    assert paste(dry_run).returncode == 0
+
+
+def test_each_record_that_has_to_be_named_is_offered_and_none_is_chosen_for_the_user(data):
+    turns = f"INSERT INTO turns VALUES (1, 'ask {MAIL}'), (1, 'stays'), (1, 'tell {MAIL}')"
+    add_chats("INSERT INTO chats VALUES (1, 1)", turns)
+    paste(paste(scan()))
+    text = scan().stdout
+    command = shlex.split(text.replace("\\", "/").splitlines()[-1])[2:]
+    assert command == ["clean", "my data", "--swap", "--requests", "erased.csv", "--dry-run"]
+    offered = re.findall(r"(--remove) (app.db:turns:\d)", text)
+    assert run(*command[:-1], *(word for option in offered for word in option)).returncode == 0
+    with database(data / "app.db") as db:
+        assert db.execute("SELECT text FROM turns").fetchall() == [("stays",)]
 
 
 def test_a_swap_that_would_be_refused_is_not_advised(data):

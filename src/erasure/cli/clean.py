@@ -13,13 +13,15 @@ from .common import check_outputs, deliver, new_parser, parse_arguments
 from .scan import add_search_options, search_files, search_from
 
 USER_HELP = "a mem0 user, LlamaIndex document or Agents session whose leftovers go too; repeatable"
-REMOVE_HELP = "FILE[:TABLE[:RECORD]] whose records of these people, or without an owner, go too; repeatable"
+REMOVE_HELP = "also take out its live records of these people, and those without an owner; repeatable"
 CLEAN_HELP = """\
-Stop your application first. No file of SOURCE is changed.
+Stop your application first. No file of SOURCE is changed. A PLACE is FILE, FILE:TABLE
+or FILE:TABLE:RECORD, relative to SOURCE. Each part is a glob, and scan prints them.
 
 examples:
   %(prog)s ./data --swap --requests erased.csv
-  %(prog)s ./data ./data.clean --dry-run
+  %(prog)s ./data --swap --requests erased.csv --remove 'logs/*' --dry-run
+  %(prog)s ./data ./data.clean
 
 exit: 0 nothing is left, 1 something is left for you to decide, 2 wrong use,
       3 no verdict: there is no copy, or a store in it was copied unchanged"""

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import argparse
 
 
-EXIT_CODES = "exit: 0 clean, 1 something is PRESENT, 2 wrong use, 3 no verdict"
+EXIT_CODES = "exit: 0 absent or accepted, 1 something is PRESENT, 2 wrong use, 3 no verdict"
 REPORT_START = (
     rb"\Z|(?:## )?(?:erasure (?:self-check|scan|clean)|Baseline (?:passed|FAILED))"
     rb'|{\s*"schema": 1,\s*"(?:job|time)": |<\?xml.*\s<testsuite name="erasure'

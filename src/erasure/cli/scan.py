@@ -41,7 +41,9 @@ def add_search_options(parser: argparse.ArgumentParser) -> None:
     repeatable("--value", dest="values", metavar="TEXT", help="repeatable")
     repeatable("--values", type=Path, metavar="FILE", help="one a line; - for standard input")
     repeatable("--vectors", metavar="FILE", help="JSON arrays of numbers")
-    repeatable("--control", metavar="TEXT", help="a value that must be found, or nothing is absent")
+    repeatable(
+        "--control", metavar="TEXT", help="a value known to be there; unless it is found, nothing is absent"
+    )
     repeatable("--exclude", metavar="GLOB", help="a relative path to leave out; repeatable")
     repeatable("--accept", metavar="PLACE=REASON", help="what is found there may stay; repeatable")
     add("--literal", action="store_true", help="plain byte search: no other cases or encodings")

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 SELFCHECK_HELP = f"""\
 other commands (each has its own --help):
-  scan PATH ...        search a real store, read-only
-  clean SOURCE DEST    copy a real store without what was deleted from it
+  scan PATH ...        search a real folder for erased people, read-only
+  clean SOURCE --swap  replace a real folder by a copy without its deleted data
   verify FILE          check a receipt log
 
 examples:
@@ -46,7 +46,7 @@ def list_backends() -> int:
 
 
 def selfcheck_parser() -> argparse.ArgumentParser:
-    purpose = "Find out whether delete() removes the bytes from a memory store."
+    purpose = "Find out, on scratch stores, whether a backend's delete() removes the bytes."
     parser = new_parser("", purpose, SELFCHECK_HELP)
     add, repeatable = parser.add_argument, functools.partial(parser.add_argument, action="append", default=[])
     add("backends", nargs="*", metavar="BACKEND", help="default: all that are installed")
@@ -54,7 +54,7 @@ def selfcheck_parser() -> argparse.ArgumentParser:
     sizes = "; ".join(f"{name}: {words}" for name, words in SCENARIO_WORDS.items())
     add("--scenario", choices=[*SCENARIOS, "all"], help=f"{sizes}; default: quiet and busy")
     add("--delete", choices=[*WAYS, "all"], default="id", help="how to delete; default: id")
-    add("--purge", action="store_true", help="run the remedy on the scratch store, and read again")
+    add("--purge", action="store_true", help="try the remedy, on the scratch store only")
     counting = "count writes until the residue leaves; default: at most 1200"
     add("--until-gone", nargs="?", type=int, const=1200, metavar="MAX", help=counting)
     repeatable("--set", metavar="NAME.OPTION=VALUE", help="see --list")

@@ -30,8 +30,10 @@ if TYPE_CHECKING:
 
 
 NOT_JUDGED = "Not judged: free disk blocks, backups elsewhere, paraphrases, legal compliance."
-SELF_ATTESTED = "This is a self-attestation about files, not disks: at most Clear in NIST SP 800-88 Rev. 2."
-INSTRUMENT = "the reader's test of itself, on planted markers"
+SELF_ATTESTED = "This is a self-attestation about files. It does not show that a disk was wiped."
+INSTRUMENT = "this tool's test of its own search, on planted data"
+CONTROL_DEFINED = "control: a record that was not deleted, and has to be found"
+CENSUS_DEFINED = "census: the count of deleted records that the stores still hold, whoever's they are"
 SCENARIO_WORDS = {
     "quiet": "a store of two records",
     "busy": "a store of hundreds or more",
@@ -69,9 +71,13 @@ def counted(number: int, one: str, several: str = "") -> str:
     return f"{number:,} {one if number == 1 else several or one + 's'}"
 
 
-def scenarios_defined(report: Report[Any]) -> str:
+def words_defined(report: Report[Any]) -> str:
+    """Those of our own that a self-check's rows use."""
     shown = {result.scenario for result in report.results}
-    return "; ".join(f"{name}: {words}" for name, words in SCENARIO_WORDS.items() if name in shown)
+    defined = [f"{name}: {words}" for name, words in SCENARIO_WORDS.items() if name in shown]
+    if any("control" in problem for result in report.results for problem in result.problems):
+        defined.append(CONTROL_DEFINED)
+    return "; ".join(defined)
 
 
 def this_python() -> str:
@@ -153,7 +159,8 @@ def explanation(results: Sequence[Result]) -> list[tuple[str, str]]:
 
 def notes_of(report: Report[Any]) -> list[str]:
     """For people. A trial's notes stand in its row."""
-    return report.notes + [note for result in report.results if not result.scenario for note in result.notes]
+    notes = report.notes + [note for result in report.results if not result.scenario for note in result.notes]
+    return [*notes, CENSUS_DEFINED] if report.job == "clean" and report.census in report.results else notes
 
 
 def remedy_in(results: Sequence[TrialResult]) -> dict[str, str] | None:

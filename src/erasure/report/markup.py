@@ -27,8 +27,8 @@ from .lines import (
     outcome,
     remedy_in,
     rows_of,
-    scenarios_defined,
     title,
+    words_defined,
 )
 from .reproductions import reproduction
 from .sections import WorkSections, scope_lines
@@ -157,7 +157,7 @@ def markdown_selfcheck(report: Report[TrialResult]) -> Iterator[str]:
     for result in itertools.chain(*rows.values()):
         cells = [code_span(result.name), result.version, label(result), result.after_delete]
         yield f"| {' | '.join(cell or '' for cell in cells)} | **{result.verdict}** |"
-    yield from ("", f"instrument: {INSTRUMENT}; {scenarios_defined(report)}.")
+    yield from ("", f"instrument: {INSTRUMENT}; {words_defined(report)}.")
     yield from ("", "To reproduce:", "", f"    {report.command}")
     for name, results in rows.items():
         is_known = all(result.baseline and not result.baseline["new"] for result in results)

@@ -67,7 +67,8 @@ def scope_lines(scope: dict[str, Any], most: int) -> Iterator[tuple[str, str]]:
         others = f"; not for {listed(scope['other_columns'])}" if scope["other_columns"] else ""
         yield "searched for", listed(scope["columns"]) + others
     if scope["control_found"] is not None:
-        yield "control", "found" if scope["control_found"] else "NOT found"
+        found = "found" if scope["control_found"] else "NOT found"
+        yield "control", f"{found} (a value that is known to be there)"
     if scope["excluded"]:
         matched = counted(len(scope["left_out"]), "path")
         yield "left out", f"{listed(scope['excluded'])} ({matched}), of which nothing is known"
@@ -89,7 +90,6 @@ class WorkSections:
     def __init__(self, work: WorkList, most: int, detail: bool) -> None:
         self.work, self.report, self.most, self.detail = work, work.report, most, detail
         self.present = [result.name for result in self.report.results if result.verdict == PRESENT]
-        self.has_namesakes = False
 
     def who(self, names: Iterable[str]) -> str:
         named = dict.fromkeys(filter(None, names))
@@ -131,7 +131,6 @@ class WorkSections:
         by_name = {chore.name: None for chore in at_risk if chore.name not in by_more}
         yield self.who(chore.name for chore in chores if chore.name not in by_name)
         if by_name:
-            self.has_namesakes = True
             yield self.who(by_name) + NAME_ONLY
 
     def census(self, findings: Sequence[Finding]) -> Iterator[str]:
@@ -149,19 +148,26 @@ class WorkSections:
         # What a cause adds to `clean` is a detail.
         needed = (c for c in chores if self.detail or action != BY_CLEANING or not c.finding.cause)
         facts += list({chore.advice: None for chore in needed})[: max(FEW, self.most)]
-        return "; ".join(filter(None, facts))
+        return "; ".join(dict.fromkeys(part for fact in facts if fact for part in fact.split("; ")))
+
+    def record_options(self, chores: Sequence[Chore]) -> str:
+        """A --remove for each record of one place, as far as there is room."""
+        spot, most = spot_of(chores[0].finding), max(FEW, self.most // 2)
+        records = dict.fromkeys(record for chore in chores for record in chore.finding.records)
+        options = [option_text("--remove", pasteable_place(*spot, record)) for record in records]
+        return " ".join(options[:most]) + (" and so on" if len(options) > most else "")
 
     def place_lines(self, action: str) -> Iterator[tuple[str, str]]:
         names, places = self.work.place_names(action), defaultdict(list)
         for chore in self.work.of(action):
             places[names[self.work.spot_for(chore)]].append(chore)
         for place, chores in places.items():
-            first, store = chores[0].finding, chores[0].finding.store or ""
+            store = chores[0].finding.store or ""
             title = unbroken(place) + (f" ({store})" if action == BY_CLEANING and store not in place else "")
             if action in (WILL_REMOVE, MAY_REMOVE):
                 title = option_text("--remove", place)
             elif action == IF_NAMED:
-                title = option_text("--remove", pasteable_place(*spot_of(first), first.records[0]))
+                title = self.record_options(chores)
             elif action == IN_ARCHIVE:
                 title = option_text("--accept", accept_option(place, EXPIRES))
             yield "", f"{title}: {self.facts(chores)}"
@@ -208,8 +214,8 @@ class WorkSections:
             lines += self.cause_lines(action)
             is_left = action == BY_CLEANING and self.report.job == "clean"
             sections.append(Section(LEFT_BY_CLEAN if is_left else heading, lines))
-        if self.has_namesakes:
-            sections.append(Section("", [("", NAMESAKE)]))
+        if by_name := [one for one in sections if any(NAME_ONLY in text for _, text in one.lines)]:
+            by_name[0].lines.append(("", NAMESAKE))
         unseen = shortened(list(self.unseen_lines()), most)
         sections.append(
             Section("Not read, or in doubt. Look at these, delete what is theirs, and then add:", unseen)

@@ -27,11 +27,11 @@ from .lines import (
     outcome,
     remedy_in,
     rows_of,
-    scenarios_defined,
     summary,
     this_python,
     title,
     unbroken,
+    words_defined,
 )
 from .sections import WorkSections, scope_lines
 from .worklist import WorkList
@@ -103,7 +103,7 @@ def text_selfcheck(report: Report[TrialResult]) -> Iterator[str]:
     lines = [line for name, results in rows.items() for line in text_row(name, results, width)]
     yield from [*text_instrument(report, width), *lines, ""]
     if report.baseline or any(line.startswith("    ") for line in lines):
-        yield from wrapped(scenarios_defined(report), rest=2)
+        yield from wrapped(words_defined(report), rest=2)
     missing = {result.name for result in report.results} - rows.keys()
     if missing and len(rows) > 1:  # or the closing says it
         yield from wrapped(f"Not installed in {this_python()}: {len(missing)} more (--list)", rest=2)

@@ -160,6 +160,11 @@ class WorkList:
         names = globbed((spot for spot, _, _ in spots), found, widely=False)
         return [(names[spot], name, problem) for spot, name, problem in spots]
 
+    def open_places(self) -> set[str]:
+        """Those that only the user can decide on."""
+        found = (self.places(action) for action in (MAY_REMOVE, IF_NAMED, BY_HAND, IN_ARCHIVE))
+        return {place for place, _, _ in self.unseen()}.union(*found)
+
     def ways_out(self) -> list[str]:
         """The options that would settle the archives, the unread files and the doubts."""
         options = {place: way_out(place, problem) for place, _, problem in self.unseen()}

@@ -15,8 +15,9 @@ from ..model.results import ABSENT, ACCEPTED, CONTROL_FAILED, NOT_SEARCHED, Scan
 from ..process.child import Child
 from ..process.mounts import old_folder, swap_refusal
 from ..report.commands import Step, pip_command, runnable, without_home
+from ..report.lines import counted
 from ..report.report import Report
-from ..report.worklist import BY_CLEANING, BY_HAND, IF_NAMED, IN_ARCHIVE, MAY_REMOVE, WILL_REMOVE, WorkList
+from ..report.worklist import BY_CLEANING, BY_HAND, IF_NAMED, MAY_REMOVE, WILL_REMOVE, WorkList
 from ..stores.base import CannotClean
 from ..stores.table import STORE_KINDS
 from .mask import Mask
@@ -88,19 +89,27 @@ class Advisor:
         return [source, next(name for name in names if not os.path.lexists(name))]
 
     def cleaning(self, work: WorkList, removed: str, *more: str) -> str:
-        """For the first of the paths that needs it, with the places of the action `removed`."""
+        """For the first of the paths that needs it, with the places of the action `removed`.
+
+        Records that others may need are left for the user to name.
+        """
         root = self.root_of(work.findings(BY_CLEANING, removed)[0].file)
         start = f"{self.show(self.roots[root])}/" if self.roots[root] and os.path.isdir(root) else ""
         places = (place for place in work.places(removed) if place.startswith(start))
         removing = [word for place in places for word in ("--remove", place.removeprefix(start))]
         options = self.search.options(self.show, typed_values=bool(removing), inside=start)
+        if removed == IF_NAMED:
+            removing = []
         return self.command("clean", *self.folder_and_dest(root), *options, *removing, *more)
 
     def step_to_clean(self, work: WorkList) -> Step:
         old = old_folder(Path(self.root_of(work.findings(BY_CLEANING, WILL_REMOVE)[0].file)))
         words = "stop the application, and write a clean copy"
-        if work.findings(MAY_REMOVE, IF_NAMED, IN_ARCHIVE):
-            words = "stop the application, and run this, with any option that you chose above"
+        if places := work.open_places():
+            words = (
+                f"stop the application, and run this. It leaves {counted(len(places), 'place')} above "
+                "for you to decide: to finish in one run, add a --remove or --accept for each"
+            )
         if old.exists():
             words += f" ({self.show(old.name)} from an earlier swap still holds data, and rules out --swap)"
         return Step(words, self.cleaning(work, WILL_REMOVE))
@@ -142,8 +151,11 @@ class Advisor:
             return Step(
                 "check the control, and whether this is the right folder", self.command("scan", *self.given)
             )
-        if work.findings(BY_HAND, IF_NAMED) or any(doubt.code == UNAVAILABLE for doubt in doubts):
+        if work.findings(BY_HAND) or any(doubt.code == UNAVAILABLE for doubt in doubts):
             return Step("deal with what is listed above, and scan again", self.scan_again())
+        if work.findings(IF_NAMED):
+            words = "edit those records and scan again; or add a --remove or --accept for each to this"
+            return Step(words, self.cleaning(work, IF_NAMED, "--dry-run"))
         if report.census in report.results:
             return Step("search for the people who were erased", self.scan_again("--requests", "-"))
         if accepting := work.ways_out():

@@ -12,6 +12,7 @@ from ...formats.binary import batches_of
 from ...match.matcher import AnyMatcher
 from ...model.errors import library_errors
 from ...model.places import FILE_NAME, LIVE_ROW, Gap, Place
+from ...model.results import SAFE_TO_REMOVE
 from ...model.values import INSIDE_WORD
 from ...read.reader import Reader
 from .base import (
@@ -112,6 +113,10 @@ class Survey:
                 rows[record.table, record.id] = Alike(home, record.table, "row", hits, standing)
             removable = [name for name, alike in rows.items() if alike.removal]
             obstacles, conditions = Dependents(owners, removable).hindrances()
+            # A row is proposed only if it can go without any row that is not.
+            safe = [name for name in removable if rows[name].removal == SAFE_TO_REMOVE]
+            for name in Dependents(owners, safe).decide()[1]:
+                rows[name] = rows[name]._replace(standing=rows[name].standing._replace(is_sure=False))
             for alike in [alike for alike in self.found if alike.home == home]:  # of its first reading
                 del self.found[alike]
             for name, alike in rows.items():
