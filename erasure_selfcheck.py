@@ -17413,7 +17413,7 @@ def swap_refusal(source: str | os.PathLike[str]) -> str:
 
 NOT_JUDGED = "Not judged: free disk blocks, backups elsewhere, paraphrases, legal compliance."
 SELF_ATTESTED = "This is a self-attestation about files. It does not show that a disk was wiped."
-INSTRUMENT = "this tool's test of its own search, on planted data"
+INSTRUMENT = "this tool's test of itself, on planted data"
 CONTROL_DEFINED = "control: a record that was not deleted, and has to be found"
 CENSUS_DEFINED = "census: the count of deleted records that the stores still hold, whoever's they are"
 SCENARIO_WORDS = {
@@ -18262,7 +18262,7 @@ def text_row(name: str, results: Sequence[TrialResult], width: int) -> list[str]
     if all(r.baseline and not r.baseline["new"] and not (r.remedy or r.writes_until_gone) for r in results):
         return [f"{lines[0]} (known)" if headline(results) == PRESENT else lines[0]]
     if any(OUR_VACUUM in (result.compaction or "") for result in results):
-        lines[0] += " (our VACUUM; it never runs one)"
+        lines[0] += " (we ran VACUUM; the library never does)"
     if headline(results) == NOT_INSTALLED:
         lines += [line for detail in details(results[0]) for line in wrapped(detail, "    ", 6)]
     elif any(result.verdict != ABSENT or outcome(result) for result in results):

@@ -30,7 +30,7 @@ def test_our_words_are_defined_where_they_appear(format):
     report.results = [es.TrialResult("app", scenario=s, delete="id", verdict="PRESENT") for s in es.SCENARIOS]
     words = " ".join(report.render(format).split())
     assert all(f"{scenario}: a " in words for scenario in es.SCENARIOS)
-    assert "test of its own search" in words
+    assert "this tool's test of itself" in words
 
 
 def test_markdown_has_a_reproduction_for_each_cause():

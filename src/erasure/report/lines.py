@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 NOT_JUDGED = "Not judged: free disk blocks, backups elsewhere, paraphrases, legal compliance."
 SELF_ATTESTED = "This is a self-attestation about files. It does not show that a disk was wiped."
-INSTRUMENT = "this tool's test of its own search, on planted data"
+INSTRUMENT = "this tool's test of itself, on planted data"
 CONTROL_DEFINED = "control: a record that was not deleted, and has to be found"
 CENSUS_DEFINED = "census: the count of deleted records that the stores still hold, whoever's they are"
 SCENARIO_WORDS = {
