@@ -17415,7 +17415,7 @@ NOT_JUDGED = "Not judged: free disk blocks, backups elsewhere, paraphrases, lega
 SELF_ATTESTED = "This is a self-attestation about files. It does not show that a disk was wiped."
 INSTRUMENT = "this tool's test of itself, on planted data"
 CONTROL_DEFINED = "control: a record that was not deleted, and has to be found"
-CENSUS_DEFINED = "census: the count of deleted records that the stores still hold, whoever's they are"
+CENSUS_DEFINED = "census: the count of deleted records that the stores still hold"
 SCENARIO_WORDS = {
     "quiet": "a store of two records",
     "busy": "a store of hundreds or more",
@@ -17542,7 +17542,9 @@ def explanation(results: Sequence[Result]) -> list[tuple[str, str]]:
 def notes_of(report: Report[Any]) -> list[str]:
     """For people. A trial's notes stand in its row."""
     notes = report.notes + [note for result in report.results if not result.scenario for note in result.notes]
-    return [*notes, CENSUS_DEFINED] if report.job == "clean" and report.census in report.results else notes
+    if report.census in report.results[1:]:  # where it is the only result, it has a note of its own
+        notes.append(CENSUS_DEFINED)
+    return notes
 
 
 def remedy_in(results: Sequence[TrialResult]) -> dict[str, str] | None:
@@ -18214,7 +18216,8 @@ class WorkSections:
         )
         sections.append(Section("No verdict:", shortened(list(self.doubt_lines()), most)))
         for folder, sql in self.work.statements().items():
-            sections.append(Section(f"Statements for {unbroken(folder)}", [], sql))
+            which = "" if folder == "." else f" of {unbroken(folder)}"
+            sections.append(Section(f"Statements to run on the server{which}:", [], sql))
         return [section for section in sections if section.lines or section.sql]
 
 
@@ -20243,7 +20246,7 @@ def scan_verdict(findings: Sequence[Finding], problems: Sequence[Problem]) -> st
 # Sort what a scan saw into the findings and problems of each person, value and vector.
 
 MOST_REPEATED = 3  # unread files that each result names; the report's `unread` has them all
-VECTORS_LEFT = Problem(MAY_BE_THEIRS, "deleted vectors remain; a vector has no name, so one may be theirs")
+VECTORS_LEFT = Problem(MAY_BE_THEIRS, "deleted vectors may remain, and a vector does not say whose it is")
 NAMELESS_LEFT = Problem(MAY_BE_THEIRS, "some leftover records name nobody, so one may be theirs")
 
 

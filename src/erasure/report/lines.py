@@ -33,7 +33,7 @@ NOT_JUDGED = "Not judged: free disk blocks, backups elsewhere, paraphrases, lega
 SELF_ATTESTED = "This is a self-attestation about files. It does not show that a disk was wiped."
 INSTRUMENT = "this tool's test of itself, on planted data"
 CONTROL_DEFINED = "control: a record that was not deleted, and has to be found"
-CENSUS_DEFINED = "census: the count of deleted records that the stores still hold, whoever's they are"
+CENSUS_DEFINED = "census: the count of deleted records that the stores still hold"
 SCENARIO_WORDS = {
     "quiet": "a store of two records",
     "busy": "a store of hundreds or more",
@@ -160,7 +160,9 @@ def explanation(results: Sequence[Result]) -> list[tuple[str, str]]:
 def notes_of(report: Report[Any]) -> list[str]:
     """For people. A trial's notes stand in its row."""
     notes = report.notes + [note for result in report.results if not result.scenario for note in result.notes]
-    return [*notes, CENSUS_DEFINED] if report.job == "clean" and report.census in report.results else notes
+    if report.census in report.results[1:]:  # where it is the only result, it has a note of its own
+        notes.append(CENSUS_DEFINED)
+    return notes
 
 
 def remedy_in(results: Sequence[TrialResult]) -> dict[str, str] | None:

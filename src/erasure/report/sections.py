@@ -222,5 +222,6 @@ class WorkSections:
         )
         sections.append(Section("No verdict:", shortened(list(self.doubt_lines()), most)))
         for folder, sql in self.work.statements().items():
-            sections.append(Section(f"Statements for {unbroken(folder)}", [], sql))
+            which = "" if folder == "." else f" of {unbroken(folder)}"
+            sections.append(Section(f"Statements to run on the server{which}:", [], sql))
         return [section for section in sections if section.lines or section.sql]

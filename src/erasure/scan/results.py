@@ -29,7 +29,7 @@ from .verdict import scan_verdict
 from .workers import ScanPool
 
 MOST_REPEATED = 3  # unread files that each result names; the report's `unread` has them all
-VECTORS_LEFT = Problem(MAY_BE_THEIRS, "deleted vectors remain; a vector has no name, so one may be theirs")
+VECTORS_LEFT = Problem(MAY_BE_THEIRS, "deleted vectors may remain, and a vector does not say whose it is")
 NAMELESS_LEFT = Problem(MAY_BE_THEIRS, "some leftover records name nobody, so one may be theirs")
 
 
