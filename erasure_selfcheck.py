@@ -205,6 +205,8 @@ class PlacePattern(NamedTuple):
 
 
 def fits_glob(name: str, glob: str) -> bool:
+    """macOS stores é as e and an accent, and a keyboard types it as one letter."""
+    name, glob = unicodedata.normalize("NFC", name), unicodedata.normalize("NFC", glob)
     return name == glob or fnmatchcase(name, glob)
 
 
@@ -9143,6 +9145,34 @@ class Account:
             source.explain(math.inf)  # once is enough
 
 
+# ==== read/paths ==================================================================================
+# What Python's own functions do not tell about paths on Windows and macOS.
+
+JUNCTION = 0xA0000003  # its reparse tag
+
+
+def is_junction(info: os.stat_result) -> bool:
+    """A link on Windows that `lstat` calls a folder."""
+    return getattr(info, "st_reparse_tag", 0) == JUNCTION
+
+
+def real_path(path: str | os.PathLike[str]) -> Path:
+    """For asking whether one path is, or lies in, another."""
+    real = Path(os.path.realpath(path))
+    return spelt_as_stored(real) if sys.platform == "darwin" else real
+
+
+def spelt_as_stored(path: Path) -> Path:
+    """macOS finds `data` under the name `Data` too, and `realpath` leaves a name as it was typed."""
+    if not path.name:
+        return path
+    folder, name = spelt_as_stored(path.parent), path.name
+    with suppress(OSError):
+        if os.path.exists(path) and name not in (stored := os.listdir(folder)):
+            name = next((other for other in stored if canonical(other) == canonical(name)), name)
+    return folder / name
+
+
 # ==== read/listing ================================================================================
 # List the files under some paths.
 
@@ -9168,9 +9198,7 @@ def logs_of(path: str, name: str) -> list[tuple[str, str]]:
 
 
 def any_fits(names: Iterable[str], globs: Sequence[str]) -> bool:
-    from fnmatch import fnmatchcase
-
-    return any(fnmatchcase(name, glob) or name == glob for name in names for glob in globs)
+    return any(fits_glob(name, glob) for name in names for glob in globs)
 
 
 class Listing:
@@ -9190,7 +9218,7 @@ class Listing:
         waiting: list[tuple[str, str]] = []
         for root, name in reversed(self.roots.items()):
             waiting += [(root, name), *(logs_of(root, name) if os.path.isfile(root) else ())]
-        seen: set[int] = set()
+        seen: set[object] = set()
         while waiting:
             path, name = waiting.pop()
             if self.exclude and self.excludes(name):
@@ -9209,15 +9237,17 @@ class Listing:
         names = {name, name if "" in self.roots.values() else name.partition("/")[2]} - {""}
         return any_fits(names, self.exclude)
 
-    def visit(self, path: str, name: str, seen: set[int], waiting: list[tuple[str, str]]) -> Entry | None:
+    def visit(self, path: str, name: str, seen: set[object], waiting: list[tuple[str, str]]) -> Entry | None:
         info = os.lstat(path)
-        if stat.S_ISLNK(info.st_mode):
+        if stat.S_ISLNK(info.st_mode) or is_junction(info):
             self.other_names.add((name, os.readlink(path)))
             info, path = link_target(path) or info, os.path.realpath(path)
             waiting += logs_of(path, name) if stat.S_ISREG(info.st_mode) else ()
-        identity = info.st_dev << 128 | info.st_ino
+        # Shares and cloud drives may give many files one number, so it counts only for a hard link.
+        is_hard_link = stat.S_ISREG(info.st_mode) and info.st_nlink > 1 and info.st_ino
+        identity = (info.st_dev, info.st_ino) if is_hard_link else path
         # A second name for a file matters only if it tells what the first did not.
-        if info.st_ino and identity in seen and not (stat.S_ISREG(info.st_mode) and formats_by_name(name)):
+        if identity in seen and not (stat.S_ISREG(info.st_mode) and formats_by_name(name)):
             return None
         seen.add(identity)
         if stat.S_ISREG(info.st_mode):
@@ -12064,10 +12094,13 @@ def committed_frames(log: Path) -> int:
 
 def passes(path: Path, check: str) -> bool:
     """Without virtual tables, which may need the application's code. The tables behind them count."""
+    import sqlite3
+
     with connect(path) as db:  # closing it rolls this back
-        db.executescript("""PRAGMA ignore_check_constraints = ON; PRAGMA writable_schema = ON; BEGIN;
-            DELETE FROM sqlite_master WHERE type = 'table' AND rootpage = 0;
-            PRAGMA writable_schema = RESET""")
+        db.executescript("PRAGMA ignore_check_constraints = ON; PRAGMA writable_schema = ON; BEGIN")
+        with suppress(sqlite3.OperationalError):  # the SQLite of macOS forbids it, so there they count too
+            db.execute("DELETE FROM sqlite_master WHERE type = 'table' AND rootpage = 0")
+        db.execute("PRAGMA writable_schema = RESET")
         return first_column(db, f"PRAGMA {check}(1)") == ["ok"]
 
 
@@ -17105,9 +17138,9 @@ def temporary_folder(avoid: Iterable[str] = ()) -> tuple[str, list[str]]:
     import tempfile
 
     asked = [name for name in ("TMPDIR", "TEMP", "TMP") if os.environ.get(name)]
-    inside = tuple(os.path.join(os.path.realpath(path), "") for path in avoid)
+    inside = tuple(os.path.join(real_path(path), "") for path in avoid)
     for number, folder in enumerate([*(os.environ[name] for name in asked), *USUAL_TEMP]):
-        if not os.path.join(os.path.realpath(folder), "").startswith(inside):
+        if not os.path.join(real_path(folder), "").startswith(inside):
             with suppress(OSError):
                 os.rmdir(tempfile.mkdtemp(dir=folder))
                 note = f"cannot be written or lies in what is scanned, so scratch files went to {folder}"
@@ -17378,6 +17411,8 @@ def mounts_of(process: str) -> set[Mount]:
 
 def mount_points_in(folder: Path) -> list[Path]:
     """The folder itself may be one."""
+    if os.name == "nt":  # where one inside it is a junction, and is kept as a link
+        return [folder] if os.path.ismount(folder) else []
     try:
         points = {Path(mount.point) for mount in mounts_of("self")}
     except OSError:  # not Linux, so there are no bind mounts, which `ismount` would miss
@@ -17392,7 +17427,7 @@ def old_folder(source: Path) -> Path:
 
 def swap_refusal(source: str | os.PathLike[str]) -> str:
     """Why `clean SOURCE --swap` would be wrong use, with the way out. Empty if it would not."""
-    real = Path(os.path.realpath(source))
+    real = real_path(source)
     if points := mount_points_in(real):
         return (
             f"SOURCE {'is' if points[0] == real else 'contains'} a mount point, so it cannot be renamed. "
@@ -17406,6 +17441,45 @@ def swap_refusal(source: str | os.PathLike[str]) -> str:
     if not os.access(real.parent, os.W_OK):
         return "the folder that holds SOURCE cannot be written, so SOURCE cannot be renamed"
     return ""
+
+
+# ==== process/shell ===============================================================================
+# Which shell the user will paste a command into.
+
+SH, CMD, POWERSHELL = "sh", "cmd", "PowerShell"
+WINDOWS_SHELLS = {"cmd.exe": CMD, "powershell.exe": POWERSHELL, "pwsh.exe": POWERSHELL, "bash.exe": SH}
+ALL_PROCESSES = 2  # TH32CS_SNAPPROCESS
+PROCESS_ENTRY = struct.Struct("IIIPIIIiI520s0P")  # PROCESSENTRY32W
+
+
+def windows_processes() -> dict[int, tuple[int, str]]:
+    """The id of each -> that of its parent, and the name of its program."""
+    if sys.platform != "win32":
+        return {}
+    import ctypes
+
+    system, size, processes = ctypes.windll.kernel32, PROCESS_ENTRY.size, {}
+    entry = ctypes.create_string_buffer(struct.pack("I", size), size)
+    snapshot = system.CreateToolhelp32Snapshot(ALL_PROCESSES, 0)
+    is_filled = system.Process32FirstW(snapshot, entry)
+    while is_filled:
+        _, _, pid, _, _, _, parent, _, _, name = PROCESS_ENTRY.unpack(entry.raw)
+        processes[pid] = parent, name.decode("utf-16-le", "replace").partition("\0")[0].lower()
+        is_filled = system.Process32NextW(snapshot, entry)
+    system.CloseHandle(snapshot)
+    return processes
+
+
+@functools.cache
+def users_shell() -> str:
+    """On Windows, the nearest one above this process. No variable tells: each inherits the other's."""
+    processes = windows_processes()
+    pid = os.getpid()
+    while pid in processes:
+        pid, name = processes.pop(pid)
+        if name in WINDOWS_SHELLS:
+            return WINDOWS_SHELLS[name]
+    return CMD if os.name == "nt" else SH
 
 
 # ==== report/lines ================================================================================
@@ -17609,6 +17683,10 @@ def gate_section(report: Report[TrialResult]) -> Section:
 # ==== report/commands =============================================================================
 # Commands as reports print them.
 
+HOME_SIGN = r"^~(?=[/\\]|$)"
+PLAIN_ON_WINDOWS = r"[\w.:/\\-]+"  # needs no quotes: C:\data\app.db
+
+
 class Step(NamedTuple):
     """What the user should do next."""
 
@@ -17621,19 +17699,39 @@ def without_home(path: str) -> str:
     return re.sub(rf"^{re.escape(home)}(?=[/\\]|$)", "~", path) if len(home) > 1 else path
 
 
-def shell_word(word: str) -> str:
-    """Quoted for this system's shell. A leading ~ expands, and a masked part of a path becomes a glob."""
+def sh_word(word: str) -> str:
+    """A masked part of a path becomes a glob."""
     import shlex
 
-    if sys.platform == "win32":  # cmd knows neither single quotes nor ~
-        word = re.sub(r"^~(?=[/\\]|$)", "%USERPROFILE%", word)
-        if re.fullmatch(r"[\w.:/\\-]+", word):
-            return word
-        word = re.sub(r'(\\+)(?="|$)', r"\1\1", word)  # one backslash would escape the quote after it
-        return '"{}"'.format(word.replace('"', '""'))
-    home = word[:2] if word[:2] in ("~", "~/") else ""
-    parts = word.removeprefix(home).split(MASKED)
+    home = "~/" if word.startswith(("~/", f"~{os.sep}")) else "~" if word == "~" else ""
+    parts = word[len(home) :].split(MASKED)
     return home + "*".join(part and shlex.quote(part) for part in parts) or "''"
+
+
+def cmd_word(word: str) -> str:
+    if re.fullmatch(PLAIN_ON_WINDOWS, word):
+        return word
+    parts = word.split("%") if word.count("%") > 1 else [word]  # %NAME% expands even inside quotes
+    parts = [re.sub(r'(\\+)(?="|$)', r"\1\1", part) for part in parts]  # or it would escape the quote
+    parts[0] = re.sub(HOME_SIGN, "%USERPROFILE%", parts[0])
+    return "^%".join('"{}"'.format(part.replace('"', '""')) for part in parts)
+
+
+def powershell_word(word: str) -> str:
+    if re.fullmatch(PLAIN_ON_WINDOWS, word):
+        return word
+    escaped = re.sub('[$`"\u201c-\u201e]', r"`\g<0>", word)  # it takes curly quotes for quotes too
+    return '"{}"'.format(re.sub(HOME_SIGN, "$env:USERPROFILE", escaped))
+
+
+def shell_word(word: str) -> str:
+    """Quoted for the user's shell, so that only a leading ~ expands."""
+    return {SH: sh_word, CMD: cmd_word, POWERSHELL: powershell_word}[users_shell()](word)
+
+
+def through_cmd(command: str) -> str:
+    """Also in PowerShell, whose own commands may stop half way through a move, or delete behind a link."""
+    return f"cmd /c --% {command}" if users_shell() == POWERSHELL else command
 
 
 def python_name() -> str:
@@ -17654,8 +17752,10 @@ def program_word(path: str, name: str) -> str:
     """Its `name` if a shell finds it by that. Another Python may lack the libraries that this one has."""
     import shutil
 
-    found = os.path.dirname(shutil.which(name) or "")
-    return name if found == os.path.dirname(path) else shell_word(without_home(path))
+    if os.path.dirname(shutil.which(name) or "") == os.path.dirname(path):
+        return name
+    word = shell_word(without_home(path))
+    return f"& {word}" if users_shell() == POWERSHELL and word.startswith('"') else word
 
 
 def runnable(*words: str) -> str:
@@ -20651,6 +20751,64 @@ def scan(
     return report
 
 
+# ==== clean/acls ==================================================================================
+# Access control lists, which each system keeps in a way of its own.
+
+WINDOWS_OWNER, WINDOWS_ACL = 1, 4  # OWNER_ and DACL_SECURITY_INFORMATION
+# Full access for the owner, administrators and the system, and nothing from the folder above.
+WINDOWS_PRIVATE = "D:P(A;OICI;FA;;;OW)(A;OICI;FA;;;BA)(A;OICI;FA;;;SY)"
+MACOS_ACL, MACOS_ATTRIBUTES = 1, 4  # COPYFILE_ACL and COPYFILE_XATTR
+
+
+def stop_inheritance(folder: Path) -> None:
+    """Or all that is made in it would get the ACL of the folder above. A file system may have none."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.removexattr(folder, "system.posix_acl_default")
+    elif sys.platform == "darwin":
+        import subprocess
+
+        subprocess.run(["/bin/chmod", "-N", folder], capture_output=True)
+    elif sys.platform == "win32":  # where `mkdtemp` does this only since Python 3.11.10 and 3.12.4
+        import ctypes
+
+        system, acl = ctypes.windll.advapi32, ctypes.c_void_p()
+        parse = system.ConvertStringSecurityDescriptorToSecurityDescriptorW
+        if parse(WINDOWS_PRIVATE, 1, ctypes.byref(acl), None):
+            system.SetFileSecurityW(str(folder), WINDOWS_ACL, acl)
+            ctypes.windll.kernel32.LocalFree(acl)
+
+
+def acl_of(path: Path) -> bytes:
+    """Only on Linux does an ACL change what the mode means."""
+    if sys.platform == "linux":
+        with suppress(OSError):  # it has none
+            return os.getxattr(path, "system.posix_acl_access")
+    return b""
+
+
+def copy_acl(model: Path, path: Path) -> None:
+    """With the rest that `shutil.copystat` copies only on Linux."""
+    if sys.platform == "win32":
+        import ctypes
+
+        system, size = ctypes.windll.advapi32, ctypes.c_ulong()
+        acl = ctypes.create_string_buffer(1 << 17)  # an ACL has at most 64 KiB
+        parts = WINDOWS_OWNER | WINDOWS_ACL
+        if not system.GetFileSecurityW(str(model), parts, acl, len(acl), ctypes.byref(size)):
+            raise ctypes.WinError()
+        ways = (parts, WINDOWS_ACL)  # giving a file to somebody else takes a privilege
+        if not any(system.SetFileSecurityW(str(path), way, acl) for way in ways):
+            raise ctypes.WinError()
+    elif sys.platform == "darwin":
+        import ctypes
+
+        copyfile = ctypes.CDLL(None, use_errno=True).copyfile
+        copyfile(bytes(model), bytes(path), None, MACOS_ATTRIBUTES)  # some are for the system alone to set
+        if copyfile(bytes(model), bytes(path), None, MACOS_ACL):
+            raise OSError(ctypes.get_errno(), "its ACL cannot be kept")
+
+
 # ==== clean/in_use ================================================================================
 # Find a process that has a folder open. After a swap, all that it writes would land in the old folder.
 
@@ -20707,15 +20865,19 @@ def holders_in_proc(top: Path, names: Sequence[str]) -> Iterator[tuple[str, str]
 
 def holders_by_lsof(top: Path) -> Iterator[tuple[str, str]]:
     """For a system without /proc. macOS always has lsof."""
+    import shutil
     import subprocess
 
+    lsof = shutil.which("lsof") or "/usr/sbin/lsof"  # which is not on cron's PATH
     with suppress(OSError):
-        listing = subprocess.run(["lsof", "-Fpn", "-a", "-d^cwd", "+D", top], capture_output=True).stdout
+        listing = subprocess.run([lsof, "-Fpcn", "-a", "-d^cwd", "+D", top], capture_output=True).stdout
         for line in map(os.fsdecode, listing.splitlines()):
             if line.startswith("p"):
                 pid = int(line[1:])
+            elif line.startswith("c"):
+                process = f"process {pid} ({line[1:]})"
             elif line.startswith("n"):
-                yield process_name(pid), os.path.relpath(line[1:], top)
+                yield process, os.path.relpath(line[1:], top)
 
 
 def lock_holder(path: Path) -> int | None:
@@ -20975,7 +21137,6 @@ class Remedies:
 
 WRITERS = 32
 COPY_NAME = "copy"  # in the private folder
-JUNCTION = 0xA0000003  # the mark of a link on Windows that Python takes for a folder
 
 
 class Stamp(NamedTuple):
@@ -20999,7 +21160,7 @@ def stamps_in(top: Path, closed: Callable[[str], bool] = lambda name: False) -> 
         name = waiting.pop()
         with naming(name):
             info = os.lstat(os.path.join(top, name))
-            mode = stat.S_IFLNK if getattr(info, "st_reparse_tag", 0) == JUNCTION else info.st_mode
+            mode = stat.S_IFLNK if is_junction(info) else info.st_mode
             if stat.S_ISDIR(mode) and not closed(name):
                 children = os.listdir(os.path.join(top, name))
                 waiting += [os.path.normpath(os.path.join(name, child)) for child in children]
@@ -21066,10 +21227,21 @@ def remove_tree(path: Path) -> None:
     import shutil
 
     for folder, children, files in os.walk(path):
+        children[:] = [name for name in children if not is_junction(os.lstat(Path(folder, name)))]
         for child in (Path(folder, name) for name in (children if os.name == "posix" else children + files)):
             if not child.is_symlink():
                 child.chmod(0o700)
     shutil.rmtree(path)
+
+
+def make_junction(link: Path, target: Path) -> None:
+    """Unlike a symbolic link, it takes no privilege. In variables, the names stay text for cmd."""
+    import subprocess
+
+    variables = {**os.environ, "LINK": str(link), "TARGET": str(target)}
+    subprocess.run('mklink /J "%LINK%" "%TARGET%"', shell=True, env=variables, capture_output=True)
+    if not (os.path.lexists(link) and is_junction(os.lstat(link))):
+        raise OSError(0, "a junction cannot be made beside DEST")
 
 
 class Copy:
@@ -21112,17 +21284,24 @@ class Copy:
 
     def link_target(self, name: str, dest: Path) -> str:
         """What a link has to say in `dest` to mean what it did. None leads back into SOURCE."""
-        text, real = os.readlink(self.source / name), Path(os.path.realpath(self.source / name))
+        text, real = os.readlink(self.source / name), real_path(self.source / name)
         if not real.is_relative_to(self.source):
-            return text if Path(os.path.realpath((dest / name).parent / text)) == real else str(real)
+            return text if real_path((dest / name).parent / text) == real else str(real)
         leaves = os.path.isabs(text) or Path(os.path.normpath(Path(name).parent / text)).parts[:1] == ("..",)
         return os.path.relpath(real, (self.source / name).parent) if leaves else text
 
     def make_links(self, dest: Path) -> None:
         """As they have to be once the copy is at `dest`."""
         for name in (name for name, stamp in self.stamps.items() if stat.S_ISLNK(stamp.mode)):
-            (self.top / name).unlink(missing_ok=True)
-            (self.top / name).symlink_to(self.link_target(name, dest), (self.source / name).is_dir())
+            old, new = self.source / name, self.top / name
+            with naming(f"could not copy: {name}"):
+                new.unlink(missing_ok=True)
+                if not is_junction(os.lstat(old)):
+                    new.symlink_to(self.link_target(name, dest), old.is_dir())
+                elif (target := real_path(old)).is_relative_to(self.source):
+                    make_junction(new, dest / target.relative_to(self.source))
+                else:
+                    make_junction(new, target)
 
     def flush(self) -> None:
         """Many files at once, which then share the waits for the disk."""
@@ -21132,6 +21311,7 @@ class Copy:
         shares = (map(self.top.joinpath, names[first::WRITERS]) for first in range(WRITERS))
         with naming("could not write the copy to disk"), ThreadPoolExecutor(WRITERS) as pool:
             list(pool.map(write_to_disk, shares))
+        empty_drive_cache(self.top)
 
     def move_to(self, dest: Path) -> None:
         mode = self.top.stat().st_mode
@@ -21154,42 +21334,23 @@ def write_to_disk(paths: Iterable[Path]) -> None:
             os.close(handle)
 
 
+def empty_drive_cache(folder: Path) -> None:
+    """On macOS, `fsync` gets data only as far as that. This is slow, and one call serves for all files."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        with suppress(OSError), ExitStack() as stack:  # a share cannot
+            handle = os.open(folder, os.O_RDONLY)
+            stack.callback(os.close, handle)
+            fcntl.fcntl(handle, fcntl.F_FULLFSYNC)
+
+
 # ==== clean/access ================================================================================
 # Give the copy the owners and permissions of SOURCE, and never wider ones.
 
 GROUP_AND_OTHERS = stat.S_IRWXG | stat.S_IRWXO
-WINDOWS_ACL = 4  # DACL_SECURITY_INFORMATION
 NEW_OWNER = "Files that now belong to you, as their owner could not be kept"
 NARROWED = "Files that fewer people can use, as their group, ACL or a closed folder above could not be kept"
-
-
-def stop_inheritance(folder: Path) -> None:
-    """Or all that is made in it would get the default ACL of the folder above."""
-    if sys.platform == "linux":
-        with suppress(OSError):  # it has none
-            os.removexattr(folder, "system.posix_acl_default")
-    elif sys.platform == "darwin":
-        import subprocess
-
-        subprocess.run(["/bin/chmod", "-N", folder], capture_output=True)
-
-
-def acl_of(path: Path) -> bytes:
-    if sys.platform == "linux":
-        with suppress(OSError):  # it has none
-            return os.getxattr(path, "system.posix_acl_access")
-    return b""
-
-
-def copy_windows_acl(model: Path, path: Path) -> None:
-    if sys.platform == "win32":
-        import ctypes
-
-        system, size = ctypes.windll.advapi32, ctypes.c_ulong()
-        acl = ctypes.create_string_buffer(1 << 17)  # an ACL has at most 64 KiB
-        found = system.GetFileSecurityW(str(model), WINDOWS_ACL, acl, len(acl), ctypes.byref(size))
-        if not (found and system.SetFileSecurityW(str(path), WINDOWS_ACL, acl)):
-            raise ctypes.WinError()
 
 
 def take_owner(path: Path, model: os.stat_result) -> None:
@@ -21259,7 +21420,7 @@ def give_access(copy: Copy, units: Sequence[Unit], dest: Path) -> Iterator[str]:
                 changed[NARROWED] += 1
             if path.stat().st_mode & ~mode & GROUP_AND_OTHERS:
                 raise PermissionError(0, "the file system of DEST cannot keep it as private as it is")
-            copy_windows_acl(model, path)
+            copy_acl(model, path)
     yield from (f"{what}: {number:,}." for what, number in changed.items() if number)
 
 
@@ -21306,10 +21467,11 @@ def free_name(path: Path) -> Path:
 
 
 def typed(path: Path) -> str:
-    """A real path as a word of a command. It is relative only where it lies in the working folder."""
+    """A real path as a word for sh or cmd. It is relative only where it lies in the working folder."""
     here = Path.cwd()
     text = str(path.relative_to(here)) if here in path.parents else without_home(str(path))
-    return shell_word(f"./{text}" if text.startswith("-") else text)
+    text = os.path.join(".", text) if text.startswith("-") else text
+    return sh_word(text) if users_shell() == SH else cmd_word(text)
 
 
 def steps_by_hand(source: Path, dest: Path) -> tuple[str, Path]:
@@ -21320,9 +21482,9 @@ def steps_by_hand(source: Path, dest: Path) -> tuple[str, Path]:
     points = mount_points_in(source)
     old = free_name(old_folder(dest.with_name(source.name) if points else source))
     original, kept, clean = typed(source), typed(old), typed(dest)
-    if sys.platform == "win32":
-        moves = f"move {original} {kept} && move {clean} {original}"
-        return f"if exist {clean} if not exist {kept} {moves}", old
+    if users_shell() != SH:  # `move` takes no folder to another drive, so the original may have to go back
+        fill = "".join(f" & if not exist {original} move {folder} {original}" for folder in (clean, kept))
+        return through_cmd(f"if exist {clean} if not exist {kept} move {original} {kept}{fill}"), old
     guard = f"test -d {clean} && test ! -e {kept}"
     if not points:
         return f"{guard} && mv {original} {kept} && mv {clean} {original}", old
@@ -21600,7 +21762,7 @@ class CleanReport(Report[ScanResult]):
             return Step("mend that, and run" if self.results else f"{words} the application, and run", again)
         rest = "" if self.ok else ". Then scan again, for the way to deal with what is left"
         if self.swapped:
-            remove = "rmdir /s /q" if os.name == "nt" else "rm -r"
+            remove = "rm -r" if users_shell() == SH else through_cmd("rmdir /s /q")
             return Step(
                 f"try the application, and once it works, remove the old folder{rest}", f"{remove} {self.old}"
             )
@@ -21702,11 +21864,13 @@ def check_paths(source: Path, dest: Any, swap: bool) -> None:
     if not source.is_dir():
         hint = "; after an interrupted swap, run clean --swap again" if old_folder(source).is_dir() else ""
         raise UsageError(f"SOURCE has to be a folder; for one database, give the folder that holds it{hint}")
+    if os.name == "nt" and mount_points_in(source):
+        raise UsageError("SOURCE is a whole drive or share, which no copy can replace; give a folder in it")
     if swap:
         if refusal := swap_refusal(source):
             raise UsageError(f"--swap: {refusal}")
         return
-    new = Path(os.path.realpath(dest))
+    new = real_path(dest)
     if os.path.lexists(Path(dest)) or new.exists():
         raise UsageError("DEST exists, and may be out of date: do not use it. clean only writes a new folder")
     if new.is_relative_to(source):
@@ -21745,7 +21909,7 @@ class CleanRun:
 
     def __init__(self, options: CleanOptions, search: Search, progress: bool) -> None:
         given = [options.source, options.source if options.swap else options.dest]
-        self.source, self.dest = (Path(os.path.realpath(path)) for path in given)  # the same, for a swap
+        self.source, self.dest = map(real_path, given)  # the same, for a swap
         self.options, self.search, self.runner = options, search, JobRunner(progress)
         self.report = CleanReport(*(without_home(os.fspath(path)) for path in given))
         self.stamps: dict[str, Stamp] = {}
@@ -21803,8 +21967,17 @@ class CleanRun:
         for unit, own in owned_files(self.planned(), links).items():
             if own:
                 unit.refuse(f"a part of it is a link: {own[0].relative_to(self.source)}")
+        if not self.options.swap:
+            self.check_junctions(links)
         self.report.notes += self.not_kept(links)
         self.choose_users()
+
+    def check_junctions(self, links: Sequence[Path]) -> None:
+        """A junction holds a full path, so it cannot be right both in DEST and once that is renamed."""
+        for link in links:
+            if is_junction(os.lstat(link)) and real_path(link).is_relative_to(self.source):
+                name = link.relative_to(self.source)
+                raise NotWritten(f"a junction leads to another part of SOURCE: {name}; use --swap")
 
     def choose_users(self) -> None:
         given, requested = self.options.users, self.search.requests.user_ids
@@ -21823,7 +21996,7 @@ class CleanRun:
         return [unit for unit in self.report.stores if unit.state == PLANNED]
 
     def not_kept(self, links: Sequence[Path]) -> Iterator[str]:
-        outward = (link for link in links if not Path(os.path.realpath(link)).is_relative_to(self.source))
+        outward = (link for link in links if not real_path(link).is_relative_to(self.source))
         special = self.named(lambda mode: stat.S_IFMT(mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK))
         shared = [name for name in self.named(stat.S_ISREG) if self.stamps[name].links > 1]
         for what, names in {
@@ -22894,6 +23067,7 @@ def selfcheck(
 # The options and output that all commands share.
 
 EXIT_CODES = "exit: 0 absent or accepted, 1 something is PRESENT, 2 wrong use, 3 no verdict"
+READER_LEFT = (errno.EPIPE, errno.EINVAL)  # of a pipe. The second is how Windows says it
 REPORT_START = (
     rb"\Z|(?:## )?(?:erasure (?:self-check|scan|clean)|Baseline (?:passed|FAILED))"
     rb'|{\s*"schema": 1,\s*"(?:job|time)": |<\?xml.*\s<testsuite name="erasure'
@@ -22944,7 +23118,7 @@ def emit(text: str, to: str = "stdout") -> None:
         stream.flush()
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or exit would flush again
-        if not isinstance(error, BrokenPipeError):  # a reader that left changes no verdict
+        if error.errno not in READER_LEFT:  # which changes no verdict
             raise
 
 
@@ -22964,11 +23138,11 @@ def is_writable(path: str) -> bool:
 
 def check_outputs(arguments: argparse.Namespace, inputs: Sequence[str]) -> None:
     """Find out before the run, not after it, that a report cannot be written."""
-    taken = {os.path.realpath(path) for path in inputs}
+    taken = {str(real_path(path)) for path in inputs}
     for flag, path in (("--receipt", arguments.receipt), ("--output", arguments.output)):
         if path is None:
             continue
-        real = os.path.realpath(path)
+        real = str(real_path(path))
         if real in taken:
             raise UsageError(f"{flag} names a file that this run also uses")
         if not path or not is_writable(path):
@@ -23103,9 +23277,9 @@ def clean_command(argv: Sequence[str]) -> int:
     add_search_options(parser)
     given = parse_arguments(parser, argv)
     for path in filter(None, [given.output, given.receipt]):
-        if Path(os.path.realpath(path)).is_relative_to(os.path.realpath(given.source)):
+        if real_path(path).is_relative_to(real_path(given.source)):
             raise UsageError("--output and --receipt have to lie outside SOURCE, which is never changed")
-    check_outputs(given, [given.dest or str(old_folder(Path(given.source).resolve())), *search_files(given)])
+    check_outputs(given, [given.dest or str(old_folder(real_path(given.source))), *search_files(given)])
     options = CleanOptions(given.source, given.dest, given.swap, given.user, given.dry_run, given.remove)
     report = run_clean(options, search_from(given), progress=True)
     report.allow_present = given.allow_present
@@ -23234,6 +23408,11 @@ __all__ = ["Finding", "Report", "Result", "UsageError", "clean", "main", "scan",
 
 
 if __name__ == "__main__":
+    if ord("é"[0]) != 0xE9:  # its rules for names in other alphabets would be wrong
+        print(
+            "erasure-selfcheck: a PowerShell pipe has spoilt this script; run it as a file", file=sys.stderr
+        )
+        sys.exit(2)
     # What lies beside the script, or where it was piped, is the user's data and not a package.
     if not getattr(sys.flags, "safe_path", sys.flags.isolated):
         del sys.path[0]

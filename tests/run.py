@@ -24,6 +24,8 @@ TESTS = {
     "quick": ["-m", "not libraries", "tests/model", "tests/match", "tests/formats", "tests/report"],
 }
 PYTEST = ["pytest", "--numprocesses=auto", "--dist=loadfile"]
+# Tests write their own files in the default encoding, which on Windows is a code page.
+VARIABLES = {**os.environ, "PYTHONUTF8": "1"} if os.name == "nt" else None
 CHECKS = [["ruff", "check", "."], ["ruff", "format", "--check", "."], ["mypy"]]
 
 
@@ -51,7 +53,7 @@ def main(arguments):
         subprocess.run([sys.executable, ROOT / "src/bundle.py", "--check"], check=True)
         python = prepare("stdlib" if name == "quick" else name)
         for command in [*(CHECKS if name == "current" else []), [*PYTEST, *TESTS[name], *arguments]]:
-            subprocess.run([python, "-m", *command], check=True, cwd=ROOT)
+            subprocess.run([python, "-m", *command], check=True, cwd=ROOT, env=VARIABLES)
     except subprocess.CalledProcessError as error:
         return error.returncode
     return 0

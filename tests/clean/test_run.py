@@ -7,7 +7,7 @@ import stat
 
 import pytest
 from cleaning import KEPT, notes, run_patched, tree
-from support import MAIL, with_limits, with_links, with_signals
+from support import MAIL, not_on_windows, with_limits, with_links, with_signals
 
 import erasure_selfcheck as es
 
@@ -154,10 +154,11 @@ def test_a_disk_that_fills_later(tmp_path, old, step, action, cause):
         ("Copy, 'fill'", "(old / 'readme').write_text('NO STORE')", "readme"),
         ("SQLiteStore, 'clean'", "(old / 'late').touch()", "late"),
         ("Copy, 'flush'", "os.truncate(old / 'notes.db', 4096)", "notes.db"),
-        (
+        pytest.param(
             "Copy, 'flush'",
             "(old / 'readme').write_text('NO STORE'); os.utime(old / 'readme', (5, 5))",
             "readme",
+            marks=not_on_windows("there, st_ctime is when a file was made"),
         ),
     ],
 )
@@ -184,7 +185,7 @@ def _(store, job):
         ("db.execute('DELETE FROM people')", "table people"),
         ("db.execute('UPDATE notes SET text = upper(text)')", "table notes"),
         ("db.execute('CREATE TABLE more(a)')", "schema"),
-        ("store.root.unlink()", "table people"),
+        ("db.close(); store.root.unlink()", "table people"),
         ("(job.top / 'readme').write_text('NO STORE')", "not its store's: readme"),
         ("(job.top / 'readme').unlink()", "not its store's: readme"),
         ("(job.top / 'export.json').touch()", "not its store's: export.json"),
@@ -227,7 +228,10 @@ def test_all_of_the_copy_is_on_disk_before_it_takes_its_name(old, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda handle: synced.update({os.fstat(handle).st_ino: new.exists()}))
     assert es.clean(old, new).written
     parts = {path.stat().st_ino: False for path in (new, *new.iterdir())}
-    assert synced == {**parts, new.parent.stat().st_ino: True}
+    if os.name == "nt":  # which syncs no folder
+        assert synced == {path.stat().st_ino: False for path in new.iterdir()}
+    else:
+        assert synced == {**parts, new.parent.stat().st_ino: True}
 
 
 def test_a_rewritten_file_does_not_look_like_its_old_self(old):

@@ -46,6 +46,14 @@ def test_a_swap_and_its_last_step(data):
     assert (paste(done), os.listdir()) == (0, ["data"])
 
 
+def test_the_steps_by_hand_change_nothing_a_second_time(data):
+    before = tree(data)
+    done = run("clean", "data", "R&D new")
+    for _ in range(2):
+        paste(done)
+        assert_swapped(data, before)
+
+
 @with_links
 def test_a_link_is_followed(data, tmp_path):
     before = tree(data)

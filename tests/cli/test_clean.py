@@ -131,9 +131,9 @@ def test_a_name_that_holds_a_value_is_masked(old):
     [
         ("old old", "DEST exists"),
         ("old/app .", "DEST exists"),
-        ("old dangling", "DEST exists"),
+        pytest.param("old dangling", "DEST exists", marks=with_links),
         ("old old/new", "DEST lies inside SOURCE"),
-        ("old alias/new", "DEST lies inside SOURCE"),
+        pytest.param("old alias/new", "DEST lies inside SOURCE", marks=with_links),
         ("old missing/new", "parent folder missing"),
         ("missing new", "SOURCE has to be a folder"),
         ("old/app/notes.db new", "give the folder that holds it"),
@@ -143,10 +143,10 @@ def test_a_name_that_holds_a_value_is_masked(old):
         ("old new --label ticket", "need --requests"),
     ],
 )
-@with_links
 def test_wrong_use(old, capsys, words, cause):
-    os.symlink("nowhere", "dangling")
-    os.symlink("old", "alias")
+    for link, target in (("dangling", "nowhere"), ("alias", "old")):
+        if link in words:
+            os.symlink(target, link)
     before = tree(old.parent)
     assert (es.main(["clean", *shlex.split(words)]), tree(old.parent)) == (2, before)
     assert cause in capsys.readouterr().err
@@ -170,13 +170,6 @@ def test_a_new_report_or_receipt_log_is_private(old):
     os.chmod("log", 0o640)
     run("scan", "new", "--receipt", "log")
     assert os.stat("log").st_mode & 0o777 == 0o640
-
-
-def test_commands_are_quoted_for_cmd_on_windows(monkeypatch):
-    monkeypatch.setattr(sys, "platform", "win32")
-    line = es.command_line("clean", r"~\my data", r"D:\new", "a&b")
-    assert line == r'python erasure_selfcheck.py clean "%USERPROFILE%\my data" D:\new "a&b"'
-    assert es.shell_word("my data\\") == r'"my data\\"'
 
 
 def test_a_file_or_pipe_gets_utf8_on_windows(monkeypatch):

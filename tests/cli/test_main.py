@@ -64,9 +64,14 @@ def test_piped(bare, tmp_path):
     assert bare_run(bare, "-", "scan", ".", "--value", MAIL, input=source, cwd=tmp_path).returncode == 1
 
 
+def test_piped_through_powershell_5_which_turns_letters_into_question_marks(bare):
+    done = bare_run(bare, "-", "sqlite", input=Path(SCRIPT).read_text().encode("ascii", "replace").decode())
+    assert (done.returncode, done.stdout, "run it as a file" in done.stderr) == (2, "", True)
+
+
 def test_a_user_installation_is_found_and_a_broken_one_is_an_error(tmp_path):
     python = os.path.realpath(sys.executable)  # outside a venv, which has no user site
-    env = {"HOME": str(tmp_path)}
+    env = {"HOME": str(tmp_path), "APPDATA": str(tmp_path)}
     site = Path(bare_run(python, "-m", "site", "--user-site", env=env).stdout.strip())
     site.mkdir(parents=True)
     (site / "inspeximus.py").write_text("import os, sys; raise OSError(sorted(os.environ)[:9])")

@@ -4,48 +4,18 @@ from __future__ import annotations
 
 import os
 import stat
-import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from .acls import acl_of, copy_acl
 from .copy import Copy, Stamp, naming, stamps_in
 from .plan import Unit, owned_files
 
 GROUP_AND_OTHERS = stat.S_IRWXG | stat.S_IRWXO
-WINDOWS_ACL = 4  # DACL_SECURITY_INFORMATION
 NEW_OWNER = "Files that now belong to you, as their owner could not be kept"
 NARROWED = "Files that fewer people can use, as their group, ACL or a closed folder above could not be kept"
-
-
-def stop_inheritance(folder: Path) -> None:
-    """Or all that is made in it would get the default ACL of the folder above."""
-    if sys.platform == "linux":
-        with suppress(OSError):  # it has none
-            os.removexattr(folder, "system.posix_acl_default")
-    elif sys.platform == "darwin":
-        import subprocess
-
-        subprocess.run(["/bin/chmod", "-N", folder], capture_output=True)
-
-
-def acl_of(path: Path) -> bytes:
-    if sys.platform == "linux":
-        with suppress(OSError):  # it has none
-            return os.getxattr(path, "system.posix_acl_access")
-    return b""
-
-
-def copy_windows_acl(model: Path, path: Path) -> None:
-    if sys.platform == "win32":
-        import ctypes
-
-        system, size = ctypes.windll.advapi32, ctypes.c_ulong()
-        acl = ctypes.create_string_buffer(1 << 17)  # an ACL has at most 64 KiB
-        found = system.GetFileSecurityW(str(model), WINDOWS_ACL, acl, len(acl), ctypes.byref(size))
-        if not (found and system.SetFileSecurityW(str(path), WINDOWS_ACL, acl)):
-            raise ctypes.WinError()
 
 
 def take_owner(path: Path, model: os.stat_result) -> None:
@@ -115,5 +85,5 @@ def give_access(copy: Copy, units: Sequence[Unit], dest: Path) -> Iterator[str]:
                 changed[NARROWED] += 1
             if path.stat().st_mode & ~mode & GROUP_AND_OTHERS:
                 raise PermissionError(0, "the file system of DEST cannot keep it as private as it is")
-            copy_windows_acl(model, path)
+            copy_acl(model, path)
     yield from (f"{what}: {number:,}." for what, number in changed.items() if number)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import stat
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..formats.binary import open_file, pieces_of
 from ..model.errors import StepFailed, Unreadable, describe
+from ..read.paths import is_junction, real_path
 from ..stores.table import STORE_KINDS
 from .in_use import holders_of
 from .plan import Unit, owned_files, units_in
@@ -18,7 +20,6 @@ from .remedies import NotWritten
 
 WRITERS = 32
 COPY_NAME = "copy"  # in the private folder
-JUNCTION = 0xA0000003  # the mark of a link on Windows that Python takes for a folder
 
 
 class Stamp(NamedTuple):
@@ -42,7 +43,7 @@ def stamps_in(top: Path, closed: Callable[[str], bool] = lambda name: False) -> 
         name = waiting.pop()
         with naming(name):
             info = os.lstat(os.path.join(top, name))
-            mode = stat.S_IFLNK if getattr(info, "st_reparse_tag", 0) == JUNCTION else info.st_mode
+            mode = stat.S_IFLNK if is_junction(info) else info.st_mode
             if stat.S_ISDIR(mode) and not closed(name):
                 children = os.listdir(os.path.join(top, name))
                 waiting += [os.path.normpath(os.path.join(name, child)) for child in children]
@@ -109,10 +110,21 @@ def remove_tree(path: Path) -> None:
     import shutil
 
     for folder, children, files in os.walk(path):
+        children[:] = [name for name in children if not is_junction(os.lstat(Path(folder, name)))]
         for child in (Path(folder, name) for name in (children if os.name == "posix" else children + files)):
             if not child.is_symlink():
                 child.chmod(0o700)
     shutil.rmtree(path)
+
+
+def make_junction(link: Path, target: Path) -> None:
+    """Unlike a symbolic link, it takes no privilege. In variables, the names stay text for cmd."""
+    import subprocess
+
+    variables = {**os.environ, "LINK": str(link), "TARGET": str(target)}
+    subprocess.run('mklink /J "%LINK%" "%TARGET%"', shell=True, env=variables, capture_output=True)
+    if not (os.path.lexists(link) and is_junction(os.lstat(link))):
+        raise OSError(0, "a junction cannot be made beside DEST")
 
 
 class Copy:
@@ -155,17 +167,24 @@ class Copy:
 
     def link_target(self, name: str, dest: Path) -> str:
         """What a link has to say in `dest` to mean what it did. None leads back into SOURCE."""
-        text, real = os.readlink(self.source / name), Path(os.path.realpath(self.source / name))
+        text, real = os.readlink(self.source / name), real_path(self.source / name)
         if not real.is_relative_to(self.source):
-            return text if Path(os.path.realpath((dest / name).parent / text)) == real else str(real)
+            return text if real_path((dest / name).parent / text) == real else str(real)
         leaves = os.path.isabs(text) or Path(os.path.normpath(Path(name).parent / text)).parts[:1] == ("..",)
         return os.path.relpath(real, (self.source / name).parent) if leaves else text
 
     def make_links(self, dest: Path) -> None:
         """As they have to be once the copy is at `dest`."""
         for name in (name for name, stamp in self.stamps.items() if stat.S_ISLNK(stamp.mode)):
-            (self.top / name).unlink(missing_ok=True)
-            (self.top / name).symlink_to(self.link_target(name, dest), (self.source / name).is_dir())
+            old, new = self.source / name, self.top / name
+            with naming(f"could not copy: {name}"):
+                new.unlink(missing_ok=True)
+                if not is_junction(os.lstat(old)):
+                    new.symlink_to(self.link_target(name, dest), old.is_dir())
+                elif (target := real_path(old)).is_relative_to(self.source):
+                    make_junction(new, dest / target.relative_to(self.source))
+                else:
+                    make_junction(new, target)
 
     def flush(self) -> None:
         """Many files at once, which then share the waits for the disk."""
@@ -175,6 +194,7 @@ class Copy:
         shares = (map(self.top.joinpath, names[first::WRITERS]) for first in range(WRITERS))
         with naming("could not write the copy to disk"), ThreadPoolExecutor(WRITERS) as pool:
             list(pool.map(write_to_disk, shares))
+        empty_drive_cache(self.top)
 
     def move_to(self, dest: Path) -> None:
         mode = self.top.stat().st_mode
@@ -195,3 +215,14 @@ def write_to_disk(paths: Iterable[Path]) -> None:
             os.fsync(handle)
         finally:
             os.close(handle)
+
+
+def empty_drive_cache(folder: Path) -> None:
+    """On macOS, `fsync` gets data only as far as that. This is slow, and one call serves for all files."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        with suppress(OSError), ExitStack() as stack:  # a share cannot
+            handle = os.open(folder, os.O_RDONLY)
+            stack.callback(os.close, handle)
+            fcntl.fcntl(handle, fcntl.F_FULLFSYNC)

@@ -66,15 +66,19 @@ def holders_in_proc(top: Path, names: Sequence[str]) -> Iterator[tuple[str, str]
 
 def holders_by_lsof(top: Path) -> Iterator[tuple[str, str]]:
     """For a system without /proc. macOS always has lsof."""
+    import shutil
     import subprocess
 
+    lsof = shutil.which("lsof") or "/usr/sbin/lsof"  # which is not on cron's PATH
     with suppress(OSError):
-        listing = subprocess.run(["lsof", "-Fpn", "-a", "-d^cwd", "+D", top], capture_output=True).stdout
+        listing = subprocess.run([lsof, "-Fpcn", "-a", "-d^cwd", "+D", top], capture_output=True).stdout
         for line in map(os.fsdecode, listing.splitlines()):
             if line.startswith("p"):
                 pid = int(line[1:])
+            elif line.startswith("c"):
+                process = f"process {pid} ({line[1:]})"
             elif line.startswith("n"):
-                yield process_name(pid), os.path.relpath(line[1:], top)
+                yield process, os.path.relpath(line[1:], top)
 
 
 def lock_holder(path: Path) -> int | None:

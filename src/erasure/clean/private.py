@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from .access import stop_inheritance
+from .acls import stop_inheritance
 from .copy import remove_tree
 from .swap import undo_swap
 

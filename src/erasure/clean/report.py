@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Any
 
 from ..model.results import ERROR, ScanResult
+from ..process.shell import SH, users_shell
 from ..report.closing import tally
-from ..report.commands import Step
+from ..report.commands import Step, through_cmd
 from ..report.lines import Section, counted, listed, unbroken
 from ..report.report import Report
 from ..report.sections import shortened
@@ -99,7 +99,7 @@ class CleanReport(Report[ScanResult]):
             return Step("mend that, and run" if self.results else f"{words} the application, and run", again)
         rest = "" if self.ok else ". Then scan again, for the way to deal with what is left"
         if self.swapped:
-            remove = "rmdir /s /q" if os.name == "nt" else "rm -r"
+            remove = "rm -r" if users_shell() == SH else through_cmd("rmdir /s /q")
             return Step(
                 f"try the application, and once it works, remove the old folder{rest}", f"{remove} {self.old}"
             )

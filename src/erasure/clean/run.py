@@ -19,6 +19,7 @@ from ..process.child import Child
 from ..process.jobs import JobRunner
 from ..process.mounts import mount_points_in, old_folder, swap_refusal
 from ..read.listing import any_fits
+from ..read.paths import is_junction, real_path
 from ..report.commands import command_line, runnable, without_home
 from ..scan.run import run_scan
 from ..scan.search import Search, checked_search
@@ -40,11 +41,13 @@ def check_paths(source: Path, dest: Any, swap: bool) -> None:
     if not source.is_dir():
         hint = "; after an interrupted swap, run clean --swap again" if old_folder(source).is_dir() else ""
         raise UsageError(f"SOURCE has to be a folder; for one database, give the folder that holds it{hint}")
+    if os.name == "nt" and mount_points_in(source):
+        raise UsageError("SOURCE is a whole drive or share, which no copy can replace; give a folder in it")
     if swap:
         if refusal := swap_refusal(source):
             raise UsageError(f"--swap: {refusal}")
         return
-    new = Path(os.path.realpath(dest))
+    new = real_path(dest)
     if os.path.lexists(Path(dest)) or new.exists():
         raise UsageError("DEST exists, and may be out of date: do not use it. clean only writes a new folder")
     if new.is_relative_to(source):
@@ -83,7 +86,7 @@ class CleanRun:
 
     def __init__(self, options: CleanOptions, search: Search, progress: bool) -> None:
         given = [options.source, options.source if options.swap else options.dest]
-        self.source, self.dest = (Path(os.path.realpath(path)) for path in given)  # the same, for a swap
+        self.source, self.dest = map(real_path, given)  # the same, for a swap
         self.options, self.search, self.runner = options, search, JobRunner(progress)
         self.report = CleanReport(*(without_home(os.fspath(path)) for path in given))
         self.stamps: dict[str, Stamp] = {}
@@ -141,8 +144,17 @@ class CleanRun:
         for unit, own in owned_files(self.planned(), links).items():
             if own:
                 unit.refuse(f"a part of it is a link: {own[0].relative_to(self.source)}")
+        if not self.options.swap:
+            self.check_junctions(links)
         self.report.notes += self.not_kept(links)
         self.choose_users()
+
+    def check_junctions(self, links: Sequence[Path]) -> None:
+        """A junction holds a full path, so it cannot be right both in DEST and once that is renamed."""
+        for link in links:
+            if is_junction(os.lstat(link)) and real_path(link).is_relative_to(self.source):
+                name = link.relative_to(self.source)
+                raise NotWritten(f"a junction leads to another part of SOURCE: {name}; use --swap")
 
     def choose_users(self) -> None:
         given, requested = self.options.users, self.search.requests.user_ids
@@ -161,7 +173,7 @@ class CleanRun:
         return [unit for unit in self.report.stores if unit.state == PLANNED]
 
     def not_kept(self, links: Sequence[Path]) -> Iterator[str]:
-        outward = (link for link in links if not Path(os.path.realpath(link)).is_relative_to(self.source))
+        outward = (link for link in links if not real_path(link).is_relative_to(self.source))
         special = self.named(lambda mode: stat.S_IFMT(mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK))
         shared = [name for name in self.named(stat.S_ISREG) if self.stamps[name].links > 1]
         for what, names in {

@@ -5,14 +5,14 @@ from __future__ import annotations
 import itertools
 import json
 import os
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from ..model.errors import UsageError
 from ..process.mounts import mount_points_in, old_folder
-from ..report.commands import shell_word, without_home
+from ..process.shell import SH, users_shell
+from ..report.commands import cmd_word, sh_word, through_cmd, without_home
 from ..stores.base import read_json
 from .copy import COPY_NAME, Copy, naming, write_to_disk
 
@@ -56,10 +56,11 @@ def free_name(path: Path) -> Path:
 
 
 def typed(path: Path) -> str:
-    """A real path as a word of a command. It is relative only where it lies in the working folder."""
+    """A real path as a word for sh or cmd. It is relative only where it lies in the working folder."""
     here = Path.cwd()
     text = str(path.relative_to(here)) if here in path.parents else without_home(str(path))
-    return shell_word(f"./{text}" if text.startswith("-") else text)
+    text = os.path.join(".", text) if text.startswith("-") else text
+    return sh_word(text) if users_shell() == SH else cmd_word(text)
 
 
 def steps_by_hand(source: Path, dest: Path) -> tuple[str, Path]:
@@ -70,9 +71,9 @@ def steps_by_hand(source: Path, dest: Path) -> tuple[str, Path]:
     points = mount_points_in(source)
     old = free_name(old_folder(dest.with_name(source.name) if points else source))
     original, kept, clean = typed(source), typed(old), typed(dest)
-    if sys.platform == "win32":
-        moves = f"move {original} {kept} && move {clean} {original}"
-        return f"if exist {clean} if not exist {kept} {moves}", old
+    if users_shell() != SH:  # `move` takes no folder to another drive, so the original may have to go back
+        fill = "".join(f" & if not exist {original} move {folder} {original}" for folder in (clean, kept))
+        return through_cmd(f"if exist {clean} if not exist {kept} move {original} {kept}{fill}"), old
     guard = f"test -d {clean} && test ! -e {kept}"
     if not points:
         return f"{guard} && mv {original} {kept} && mv {clean} {original}", old

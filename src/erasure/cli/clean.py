@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
 
 from ..clean.run import CleanOptions, run_clean
 from ..model.errors import UsageError
 from ..process.mounts import old_folder
+from ..read.paths import real_path
 from .common import check_outputs, deliver, new_parser, parse_arguments
 from .scan import add_search_options, search_files, search_from
 
@@ -41,9 +40,9 @@ def clean_command(argv: Sequence[str]) -> int:
     add_search_options(parser)
     given = parse_arguments(parser, argv)
     for path in filter(None, [given.output, given.receipt]):
-        if Path(os.path.realpath(path)).is_relative_to(os.path.realpath(given.source)):
+        if real_path(path).is_relative_to(real_path(given.source)):
             raise UsageError("--output and --receipt have to lie outside SOURCE, which is never changed")
-    check_outputs(given, [given.dest or str(old_folder(Path(given.source).resolve())), *search_files(given)])
+    check_outputs(given, [given.dest or str(old_folder(real_path(given.source))), *search_files(given)])
     options = CleanOptions(given.source, given.dest, given.swap, given.user, given.dry_run, given.remove)
     report = run_clean(options, search_from(given), progress=True)
     report.allow_present = given.allow_present

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from ..formats.binary import file_bytes
 from ..model.errors import UsageError
 from ..model.version import __version__
+from ..read.paths import real_path
 from ..report.receipts import RECEIPT_START, append_receipt, private_if_new, starts_as_receipt
 from ..report.report import RENDERERS, Report
 from ..report.text import coloured
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 
 EXIT_CODES = "exit: 0 absent or accepted, 1 something is PRESENT, 2 wrong use, 3 no verdict"
+READER_LEFT = (errno.EPIPE, errno.EINVAL)  # of a pipe. The second is how Windows says it
 REPORT_START = (
     rb"\Z|(?:## )?(?:erasure (?:self-check|scan|clean)|Baseline (?:passed|FAILED))"
     rb'|{\s*"schema": 1,\s*"(?:job|time)": |<\?xml.*\s<testsuite name="erasure'
@@ -71,7 +73,7 @@ def emit(text: str, to: str = "stdout") -> None:
         stream.flush()
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or exit would flush again
-        if not isinstance(error, BrokenPipeError):  # a reader that left changes no verdict
+        if error.errno not in READER_LEFT:  # which changes no verdict
             raise
 
 
@@ -91,11 +93,11 @@ def is_writable(path: str) -> bool:
 
 def check_outputs(arguments: argparse.Namespace, inputs: Sequence[str]) -> None:
     """Find out before the run, not after it, that a report cannot be written."""
-    taken = {os.path.realpath(path) for path in inputs}
+    taken = {str(real_path(path)) for path in inputs}
     for flag, path in (("--receipt", arguments.receipt), ("--output", arguments.output)):
         if path is None:
             continue
-        real = os.path.realpath(path)
+        real = str(real_path(path))
         if real in taken:
             raise UsageError(f"{flag} names a file that this run also uses")
         if not path or not is_writable(path):

@@ -17,6 +17,11 @@ __all__ = ["Finding", "Report", "Result", "UsageError", "clean", "main", "scan",
 
 
 if __name__ == "__main__":
+    if ord("é"[0]) != 0xE9:  # its rules for names in other alphabets would be wrong
+        print(
+            "erasure-selfcheck: a PowerShell pipe has spoilt this script; run it as a file", file=sys.stderr
+        )
+        sys.exit(2)
     # What lies beside the script, or where it was piped, is the user's data and not a package.
     if not getattr(sys.flags, "safe_path", sys.flags.isolated):
         del sys.path[0]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import unicodedata
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -36,6 +37,8 @@ class PlacePattern(NamedTuple):
 
 
 def fits_glob(name: str, glob: str) -> bool:
+    """macOS stores é as e and an accent, and a keyboard types it as one letter."""
+    name, glob = unicodedata.normalize("NFC", name), unicodedata.normalize("NFC", glob)
     return name == glob or fnmatchcase(name, glob)
 
 

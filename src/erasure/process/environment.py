@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..model.errors import without_user
+from ..read.paths import real_path
 from ..stores.table import STORES
 
 INHERITED = re.compile(
@@ -50,9 +51,9 @@ def temporary_folder(avoid: Iterable[str] = ()) -> tuple[str, list[str]]:
     import tempfile
 
     asked = [name for name in ("TMPDIR", "TEMP", "TMP") if os.environ.get(name)]
-    inside = tuple(os.path.join(os.path.realpath(path), "") for path in avoid)
+    inside = tuple(os.path.join(real_path(path), "") for path in avoid)
     for number, folder in enumerate([*(os.environ[name] for name in asked), *USUAL_TEMP]):
-        if not os.path.join(os.path.realpath(folder), "").startswith(inside):
+        if not os.path.join(real_path(folder), "").startswith(inside):
             with suppress(OSError):
                 os.rmdir(tempfile.mkdtemp(dir=folder))
                 note = f"cannot be written or lies in what is scanned, so scratch files went to {folder}"

@@ -7,6 +7,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from ..read.paths import real_path
+
 
 class Mount(NamedTuple):
     device: str
@@ -26,6 +28,8 @@ def mounts_of(process: str) -> set[Mount]:
 
 def mount_points_in(folder: Path) -> list[Path]:
     """The folder itself may be one."""
+    if os.name == "nt":  # where one inside it is a junction, and is kept as a link
+        return [folder] if os.path.ismount(folder) else []
     try:
         points = {Path(mount.point) for mount in mounts_of("self")}
     except OSError:  # not Linux, so there are no bind mounts, which `ismount` would miss
@@ -40,7 +44,7 @@ def old_folder(source: Path) -> Path:
 
 def swap_refusal(source: str | os.PathLike[str]) -> str:
     """Why `clean SOURCE --swap` would be wrong use, with the way out. Empty if it would not."""
-    real = Path(os.path.realpath(source))
+    real = real_path(source)
     if points := mount_points_in(real):
         return (
             f"SOURCE {'is' if points[0] == real else 'contains'} a mount point, so it cannot be renamed. "

@@ -12,7 +12,9 @@ from ..formats.postgres.names import pg_parts
 from ..formats.sqlite.pages import LOG_SUFFIXES
 from ..formats.table import formats_by_name
 from ..model.errors import UNAVAILABLE, describe
+from ..model.patterns import fits_glob
 from ..model.places import Gap
+from .paths import is_junction
 
 
 class Entry(NamedTuple):
@@ -37,9 +39,7 @@ def logs_of(path: str, name: str) -> list[tuple[str, str]]:
 
 
 def any_fits(names: Iterable[str], globs: Sequence[str]) -> bool:
-    from fnmatch import fnmatchcase
-
-    return any(fnmatchcase(name, glob) or name == glob for name in names for glob in globs)
+    return any(fits_glob(name, glob) for name in names for glob in globs)
 
 
 class Listing:
@@ -59,7 +59,7 @@ class Listing:
         waiting: list[tuple[str, str]] = []
         for root, name in reversed(self.roots.items()):
             waiting += [(root, name), *(logs_of(root, name) if os.path.isfile(root) else ())]
-        seen: set[int] = set()
+        seen: set[object] = set()
         while waiting:
             path, name = waiting.pop()
             if self.exclude and self.excludes(name):
@@ -78,15 +78,17 @@ class Listing:
         names = {name, name if "" in self.roots.values() else name.partition("/")[2]} - {""}
         return any_fits(names, self.exclude)
 
-    def visit(self, path: str, name: str, seen: set[int], waiting: list[tuple[str, str]]) -> Entry | None:
+    def visit(self, path: str, name: str, seen: set[object], waiting: list[tuple[str, str]]) -> Entry | None:
         info = os.lstat(path)
-        if stat.S_ISLNK(info.st_mode):
+        if stat.S_ISLNK(info.st_mode) or is_junction(info):
             self.other_names.add((name, os.readlink(path)))
             info, path = link_target(path) or info, os.path.realpath(path)
             waiting += logs_of(path, name) if stat.S_ISREG(info.st_mode) else ()
-        identity = info.st_dev << 128 | info.st_ino
+        # Shares and cloud drives may give many files one number, so it counts only for a hard link.
+        is_hard_link = stat.S_ISREG(info.st_mode) and info.st_nlink > 1 and info.st_ino
+        identity = (info.st_dev, info.st_ino) if is_hard_link else path
         # A second name for a file matters only if it tells what the first did not.
-        if info.st_ino and identity in seen and not (stat.S_ISREG(info.st_mode) and formats_by_name(name)):
+        if identity in seen and not (stat.S_ISREG(info.st_mode) and formats_by_name(name)):
             return None
         seen.add(identity)
         if stat.S_ISREG(info.st_mode):

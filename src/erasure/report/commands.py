@@ -9,6 +9,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..model.patterns import MASKED
+from ..process.shell import CMD, POWERSHELL, SH, users_shell
+
+HOME_SIGN = r"^~(?=[/\\]|$)"
+PLAIN_ON_WINDOWS = r"[\w.:/\\-]+"  # needs no quotes: C:\data\app.db
 
 
 class Step(NamedTuple):
@@ -23,19 +27,39 @@ def without_home(path: str) -> str:
     return re.sub(rf"^{re.escape(home)}(?=[/\\]|$)", "~", path) if len(home) > 1 else path
 
 
-def shell_word(word: str) -> str:
-    """Quoted for this system's shell. A leading ~ expands, and a masked part of a path becomes a glob."""
+def sh_word(word: str) -> str:
+    """A masked part of a path becomes a glob."""
     import shlex
 
-    if sys.platform == "win32":  # cmd knows neither single quotes nor ~
-        word = re.sub(r"^~(?=[/\\]|$)", "%USERPROFILE%", word)
-        if re.fullmatch(r"[\w.:/\\-]+", word):
-            return word
-        word = re.sub(r'(\\+)(?="|$)', r"\1\1", word)  # one backslash would escape the quote after it
-        return '"{}"'.format(word.replace('"', '""'))
-    home = word[:2] if word[:2] in ("~", "~/") else ""
-    parts = word.removeprefix(home).split(MASKED)
+    home = "~/" if word.startswith(("~/", f"~{os.sep}")) else "~" if word == "~" else ""
+    parts = word[len(home) :].split(MASKED)
     return home + "*".join(part and shlex.quote(part) for part in parts) or "''"
+
+
+def cmd_word(word: str) -> str:
+    if re.fullmatch(PLAIN_ON_WINDOWS, word):
+        return word
+    parts = word.split("%") if word.count("%") > 1 else [word]  # %NAME% expands even inside quotes
+    parts = [re.sub(r'(\\+)(?="|$)', r"\1\1", part) for part in parts]  # or it would escape the quote
+    parts[0] = re.sub(HOME_SIGN, "%USERPROFILE%", parts[0])
+    return "^%".join('"{}"'.format(part.replace('"', '""')) for part in parts)
+
+
+def powershell_word(word: str) -> str:
+    if re.fullmatch(PLAIN_ON_WINDOWS, word):
+        return word
+    escaped = re.sub('[$`"\u201c-\u201e]', r"`\g<0>", word)  # it takes curly quotes for quotes too
+    return '"{}"'.format(re.sub(HOME_SIGN, "$env:USERPROFILE", escaped))
+
+
+def shell_word(word: str) -> str:
+    """Quoted for the user's shell, so that only a leading ~ expands."""
+    return {SH: sh_word, CMD: cmd_word, POWERSHELL: powershell_word}[users_shell()](word)
+
+
+def through_cmd(command: str) -> str:
+    """Also in PowerShell, whose own commands may stop half way through a move, or delete behind a link."""
+    return f"cmd /c --% {command}" if users_shell() == POWERSHELL else command
 
 
 def python_name() -> str:
@@ -56,8 +80,10 @@ def program_word(path: str, name: str) -> str:
     """Its `name` if a shell finds it by that. Another Python may lack the libraries that this one has."""
     import shutil
 
-    found = os.path.dirname(shutil.which(name) or "")
-    return name if found == os.path.dirname(path) else shell_word(without_home(path))
+    if os.path.dirname(shutil.which(name) or "") == os.path.dirname(path):
+        return name
+    word = shell_word(without_home(path))
+    return f"& {word}" if users_shell() == POWERSHELL and word.startswith('"') else word
 
 
 def runnable(*words: str) -> str:

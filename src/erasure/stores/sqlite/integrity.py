@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from pathlib import Path
 
 from ...formats.binary import open_file
@@ -21,10 +22,13 @@ def committed_frames(log: Path) -> int:
 
 def passes(path: Path, check: str) -> bool:
     """Without virtual tables, which may need the application's code. The tables behind them count."""
+    import sqlite3
+
     with connect(path) as db:  # closing it rolls this back
-        db.executescript("""PRAGMA ignore_check_constraints = ON; PRAGMA writable_schema = ON; BEGIN;
-            DELETE FROM sqlite_master WHERE type = 'table' AND rootpage = 0;
-            PRAGMA writable_schema = RESET""")
+        db.executescript("PRAGMA ignore_check_constraints = ON; PRAGMA writable_schema = ON; BEGIN")
+        with suppress(sqlite3.OperationalError):  # the SQLite of macOS forbids it, so there they count too
+            db.execute("DELETE FROM sqlite_master WHERE type = 'table' AND rootpage = 0")
+        db.execute("PRAGMA writable_schema = RESET")
         return first_column(db, f"PRAGMA {check}(1)") == ["ok"]
 
 
