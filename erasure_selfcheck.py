@@ -10930,7 +10930,6 @@ class App(Backend):
 # The layouts are those of hnswlib's hnswalg.h, and of USearch's index.hpp and index_dense.hpp.
 
 HNSWLIB_HEADER = Layout("<16xQQQQ48x", "elements size label_offset vector_offset")
-USEARCH_MATRIX = Layout("<II", "rows width")
 USEARCH_HEADER = Layout("<15xBB8xQ31x8xQQ16x", "key_type slot_type deleted upper_links base_links")
 USEARCH_FREE_KEYS = {14: 2**64 - 1, 20: 2**63 - 1}  # by the type of the keys: unsigned, signed
 USEARCH_32_BIT_SLOTS = 15
@@ -10941,9 +10940,7 @@ class Graph(NamedTuple):
 
     vectors: range  # the offset of each node's vector
     width: int  # of a vector, in bytes
-    links: Sequence[
-        int
-    ]  # the offset of each node's neighbours: a count in four bytes, and four bytes for each
+    links: Sequence[int]  # the offset of each node's neighbours: a count and each one, in four bytes
     deleted: set[int]
 
     def vector(self, file: IO[bytes], node: int) -> bytes:
@@ -11034,9 +11031,20 @@ class HnswlibIndex(GraphIndex):
         return Graph(vectors, header.label_offset - header.vector_offset, links, marked_elements(file, links))
 
 
+def usearch_vectors(file: IO[bytes]) -> range:
+    """The offset of each. Their number and width come first, in 32 or 64 bits, and the magic follows them."""
+    for codes in ("<II", "<QQ"):
+        sizes = Layout(codes, "rows width")
+        rows, width = sizes.at(file, 0)
+        end = sizes.size + rows * width
+        if width and end < file.seek(0, 2) and read_at(file, end, 7) == b"usearch":
+            return range(sizes.size, end, width)
+    return range(0)
+
+
 class UsearchIndex(GraphIndex):
     name = "usearch"
-    head = rb"(?!\0{4})....(?!\0\0)..\0\0"  # the rows and the width of its matrix, which the magic follows
+    head = rb"(?!\0{4})....(?:\0{4})?(?!\0{3})..[\0-\x0f]\0"  # some rows, of under 1 MiB each
     causes = (
         Cause(
             "usearch.removed",
@@ -11049,18 +11057,16 @@ class UsearchIndex(GraphIndex):
 
     @classmethod
     def is_file(cls, path: Path) -> bool:
-        matrix = USEARCH_MATRIX.of(file_bytes(path, 0, USEARCH_MATRIX.size))
-        end = USEARCH_MATRIX.size + matrix.rows * matrix.width
-        return end < path.stat().st_size and file_bytes(path, end, 7) == b"usearch"
+        with open_file(path) as file:
+            return bool(usearch_vectors(file))
 
     def graph(self, file: IO[bytes]) -> Graph:
         """After the header come each node's level, and then each node: its key, its level and its links."""
-        rows, width = USEARCH_MATRIX.at(file, 0)
-        vectors = range(USEARCH_MATRIX.size, USEARCH_MATRIX.size + rows * width, width)
+        vectors = usearch_vectors(file)
         header = USEARCH_HEADER.at(file, vectors.stop)
         if header.key_type not in USEARCH_FREE_KEYS or header.slot_type != USEARCH_32_BIT_SLOTS:
             raise Unreadable("it has a layout that is not known")
-        levels = struct.unpack(f"<{rows}H", file.read(2 * rows))
+        levels = unpack(f"<{len(vectors)}H", file.read(2 * len(vectors)))
         sizes = (14 + 4 * header.base_links + level * (4 + 4 * header.upper_links) for level in levels)
         *nodes, end = itertools.accumulate(sizes, initial=file.tell())
         if end > file.seek(0, 2):
@@ -11069,7 +11075,7 @@ class UsearchIndex(GraphIndex):
         deleted = {node for node, at in enumerate(nodes) if read_at(file, at, 8) == free}
         if len(deleted) != header.deleted:
             raise Unreadable("its header and its keys disagree on how many vectors were removed")
-        return Graph(vectors, width, [at + 10 for at in nodes], deleted)
+        return Graph(vectors, vectors.step, [at + 10 for at in nodes], deleted)
 
 
 # ==== stores/mem0/history =========================================================================

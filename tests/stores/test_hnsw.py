@@ -1,5 +1,7 @@
 """The index files of hnswlib and USearch."""
 
+import struct
+
 import pytest
 from small_stores import cleaned, parts_lost
 from support import NAME, census, verdict
@@ -89,3 +91,21 @@ def test_the_proof_notices_a_changed_live_vector(tmp_path, vectors):
         return lambda: path.write_bytes(path.read_bytes().replace(vectors[key].tobytes(), bytes(4 * WIDTH)))
 
     assert parts_lost(es.UsearchIndex(path), tmp_path, overwrite(7), overwrite(8)) == [set(), {"bytes"}]
+
+
+def test_usearch_with_its_sizes_in_64_bits(tmp_path, vectors):
+    """Only its C++ interface saves them so, and all other bytes are the same."""
+    path = saved(tmp_path, "f32", vectors, [7])
+    path.write_bytes(struct.pack("<QQ", COUNT, 4 * WIDTH) + path.read_bytes()[8:])
+    assert library("f32").metadata(str(path))["matrix_uses_64_bit_dimensions"]
+    assert census(path.parent) == {"usearch.removed": 1}
+    new = cleaned(path.parent, requests=[{"name": NAME}], vectors=[vectors[7].tolist()])
+    assert verdict(new, vectors[8].tolist()) == "PRESENT"
+
+
+def test_usearch_with_vectors_of_64_kib(tmp_path, vectors):
+    index = pytest.importorskip("usearch.index").Index(ndim=1 << 14, dtype="f32")
+    index.add(None, vectors.ravel()[: 3 << 14].reshape(3, -1))
+    index.remove(1)
+    index.save(str(tmp_path / "memory.bin"))
+    assert census(tmp_path) == {"usearch.removed": 1}
