@@ -6596,34 +6596,72 @@ class GinKeys:
 # They are also carved by their looks, since free space, the log and arrays do not say what type they hold.
 
 # Each value starts with its length, in one byte or in four.
-ANY_NUMERIC = rb"[\x18 (08@HPX]\0\0\0(?=.[\x80-\xbf])"
-LONG_NUMERIC = rb"(?:[\x0b\x0d\x0f\x11\x13]|[ (08@]\0\0\0)(?=[\1-\4\x81-\x84][\x80-\x9f])"  # 5 to 20 digits
+ALIGNED_NUMERIC = rb"[\x18 (08@HPX](?=\0\0\0.[\x80-\xbf])"  # as in jsonb, of up to 32 digits
+# A number of 1 or more starts with its sign, scale and weight: in one word or, if those are over 63, in two.
+SHORT_HEADER, LONG_HEADER = rb"[\0-?\x80-\xbf][\x80-\xbf]", rb"(?:[@-\xff][\0@].|\0[\0@][@-\xff])\0"
+FIRST_DIGIT, DIGITS = rb"(?!\0\0).[\0-']", rb"(?!\0\0)(?:.[\0-']){4}"  # in base 10,000
+# One of few digits has at most 20 before its point, or chance would make many.
+NUMERIC_START = rb"(?:[\0-\4\x80-\x84][\x80-\xbf]%s|%s%s|%s%s)" % (
+    FIRST_DIGIT, LONG_HEADER, FIRST_DIGIT, SHORT_HEADER, DIGITS,
+)  # fmt: skip
+NUMERICS = (
+    rb"[%s](?=%s)" % (re.escape(bytes(range(0x0B, 256, 4))), NUMERIC_START),
+    rb"[%s](?=[\0-\x0f]\0\0%s)" % (re.escape(bytes(range(0, 256, 8))), NUMERIC_START),
+)
+LONGEST_INTEGER = 18  # digits, which fit 64 bits
+SHORTEST_CARVED = 5  # digits; a shorter number turns up by chance
 INET = rb"(?:\x0f|\(\0\0\0)\x02[\1- ](.{4})|(?:'|X\0\0\0)\x03[\1-\x80](.{16})"  # family, mask, address
 TSVECTOR = rb"[^\0](?=[\0-\x7f]\0\0[\2-\xff]\0\0\0)"  # how many words; the first one's length, and offset 0
 JSONB_SCALAR, JSONB_OBJECT, JSONB_ARRAY, JSONB_SIZE, DEEPEST_JSONB = 1, 2, 4, 0x0FFFFFFF, 200
 LONGEST_PHRASE = 12  # words
 
 
-def pg_numeric(data: bytes) -> float:
-    """A word with the sign and the weight, and then digits in base 10,000."""
+def numeric_text(data: bytes) -> str:
+    """As the server prints it. After the header come digits in base 10,000. Empty where it is no number."""
     head, *digits = unpack(f"<{max(1, len(data) // 2)}H", data)
-    if head >> 14 != 2:  # NaN, or a number of hundreds of digits
-        return 0
-    weight, sign = (head & 63) - (head & 64), -1 if head & 0x2000 else 1
-    return sign * sum(digit * 10_000 ** (weight - place) for place, digit in enumerate(digits[:20]))
+    if head >> 14 == 2:
+        is_negative, scale, weight = head & 0x2000, head >> 7 & 63, (head & 63) - (head & 64)
+    elif head >> 14 < 2 and digits:
+        is_negative, scale, weight = head & 0x4000, head & 0x3FFF, unpack("<2xh", data)[0]
+        del digits[0]
+    else:  # NaN or infinity
+        return ""
+    has_more_than_its_scale = 4 * (len(digits) - weight - 2) >= scale
+    if digits and (max(digits) > 9999 or not digits[-1] or has_more_than_its_scale):
+        return ""
+    point = 4 * max(0, weight + 1)
+    text = "0000" * max(0, -weight - 1) + "".join(f"{digit:04}" for digit in digits)
+    text = text.ljust(point + scale, "0")
+    whole, fraction = text[:point].lstrip("0") or "0", text[point : point + scale]
+    return f"{'-' if is_negative else ''}{whole}.{fraction}".rstrip(".")
 
 
-def carved_numerics(data: bytes, pattern: bytes = ANY_NUMERIC) -> Iterator[float]:
-    for match in compiled(pattern).finditer(data):
-        size = match[0][0] >> (1 if len(match[0]) == 1 else 2)
-        yield pg_numeric(data[match.end() : match.start() + size])
+def pg_numeric(data: bytes) -> float | str:
+    """A number that Python's own would round, or that a record would pass over, stays text."""
+    whole, _, fraction = (text := numeric_text(data) or "0").partition(".")
+    if len(whole) > LONGEST_INTEGER:
+        return text
+    return float(text) if fraction.strip("0") else int(whole)
+
+
+def carved_numerics(data: bytes, *patterns: bytes) -> Iterator[str]:
+    for at in (match.start() for pattern in patterns for match in compiled(pattern).finditer(data)):
+        header, size = (1, data[at] >> 1) if data[at] & 1 else (4, unpack("<I", data, at)[0] >> 2)
+        if size > header + 1:
+            yield numeric_text(data[at + header : at + size])
+
+
+def carved_floats(data: bytes) -> bytes:
+    """As doubles. Several in a row may be a vector in jsonb."""
+    numbers = [float(text or 0) for text in carved_numerics(data, ALIGNED_NUMERIC)]
+    return array.array("d", numbers).tobytes() if len(numbers) > 3 else b""
 
 
 def carved_text(data: bytes) -> bytes:
-    """The long whole numbers and the IP addresses in some bytes, as people write them."""
+    """The long numbers and the IP addresses in some bytes, as people write them."""
     import ipaddress
 
-    numbers = (number for number in carved_numerics(data, LONG_NUMERIC) if isinstance(number, int))
+    numbers = (text for text in carved_numerics(data, *NUMERICS) if len(text) >= SHORTEST_CARVED)
     addresses = (ipaddress.ip_address(four or six) for four, six in compiled(INET).findall(data))
     return SEPARATOR.join(str(value).encode() for value in (*numbers, *addresses))
 
@@ -6740,9 +6778,12 @@ def column_values(
             size = TOAST_POINTER[1]
         else:
             size, value = sized_value(row, at)
-            yield name, pg_numeric(value) if type == PG_NUMERIC else parsed_value(value)
-            if type != PG_NUMERIC and (carved := carved_text(row[at : at + size])):
-                yield name, carved
+            if type == PG_NUMERIC:  # a record keeps no text of a fraction
+                yield name, numeric_text(value) if isinstance(number := pg_numeric(value), float) else number
+            else:
+                yield name, parsed_value(value)
+                if carved := carved_text(row[at : at + size]):
+                    yield name, carved
         at += size
     if at > len(row) or (fills_row and at < len(row)):
         raise Unreadable
@@ -7358,8 +7399,8 @@ class ClusterReader:
     def pieces(self, data: bytes) -> Iterator[bytes]:
         for piece in self.sink.metered(with_datums_unpacked(data)):
             yield from (piece, carved_text(piece))
-            if self.sink.sought.vectors and len(numbers := array.array("d", carved_numerics(piece))) > 3:
-                yield numbers.tobytes()
+            if self.sink.sought.vectors and (floats := carved_floats(piece)):
+                yield floats
 
     def fields(self, data: bytes, relation: Relation) -> Fields:
         with suppress(Unreadable):

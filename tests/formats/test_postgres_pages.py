@@ -16,7 +16,7 @@ from erasure.formats.postgres.pages import (
     with_datums_unpacked,
 )
 from erasure.formats.postgres.toast import Chunk, ChunkIndex
-from erasure.formats.postgres.values import carved_numerics
+from erasure.formats.postgres.values import ALIGNED_NUMERIC, carved_floats, carved_numerics, carved_text
 from erasure.formats.postgres.wal import xlog_parts, xlog_records
 from erasure.model.errors import Unreadable
 
@@ -52,7 +52,7 @@ def test_jsonb_numbers():
         struct.pack("<I3H", 10 << 2, 0xA37F, 123, 4500),
         struct.pack("<I3H", 10 << 2, 0x8001, 1, 2),
     )
-    assert list(carved_numerics(negative + bytes(2) + large)) == pytest.approx([-0.012345, 10002])
+    assert list(carved_numerics(negative + bytes(2) + large, ALIGNED_NUMERIC)) == ["-0.012345", "10002"]
 
 
 def test_chunks_are_joined_in_order_and_a_gap_or_another_copy_is_a_run_of_its_own():
@@ -97,7 +97,7 @@ def test_noise_raises_nothing_but_damage():
         rng = random.Random(seed)
         noise = bytes(rng.choices(b"\0\0\0\1\2\3\x18 @\x80\xfe\xff", k=rng.randrange(600)))
         assert sum(map(len, [*with_datums_unpacked(noise), *picked_up_midway(noise)])) >= len(noise) // 2
-        list(carved_numerics(noise))
+        carved_floats(noise), carved_text(noise)
         with suppress(Unreadable):
             xlog_parts(noise, 0xD118)
         parsed = PgPage(page([], 8192, noise))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import array
 import functools
 from collections import defaultdict
 from collections.abc import Iterator
@@ -44,7 +43,7 @@ from .pages import (
 )
 from .rows import parsed_value, row_fields
 from .toast import Chunk, ChunkIndex
-from .values import StemmedPhrases, carved_numerics, carved_text
+from .values import StemmedPhrases, carved_floats, carved_text
 from .wal import XlogImage, xlog_pages, xlog_parts, xlog_records
 
 IN_WAL, IN_INDEX = "WAL", "index"
@@ -271,8 +270,8 @@ class ClusterReader:
     def pieces(self, data: bytes) -> Iterator[bytes]:
         for piece in self.sink.metered(with_datums_unpacked(data)):
             yield from (piece, carved_text(piece))
-            if self.sink.sought.vectors and len(numbers := array.array("d", carved_numerics(piece))) > 3:
-                yield numbers.tobytes()
+            if self.sink.sought.vectors and (floats := carved_floats(piece)):
+                yield floats
 
     def fields(self, data: bytes, relation: Relation) -> Fields:
         with suppress(Unreadable):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ...model.errors import Unreadable
 from ..binary import unpack, uuid_text
 from .pages import pg_datum
-from .values import carved_text, pg_jsonb, pg_numeric
+from .values import carved_text, numeric_text, pg_jsonb, pg_numeric
 
 PG_INTEGERS, PG_NUMERIC, PG_UUID, PG_TSVECTOR = (20, 21, 23), 1700, 2950, 3614  # oids of types
 TOAST_POINTER = b"\1\x12"  # its value is in the TOAST table. The second byte is the pointer's length
@@ -52,9 +52,12 @@ def column_values(
             size = TOAST_POINTER[1]
         else:
             size, value = sized_value(row, at)
-            yield name, pg_numeric(value) if type == PG_NUMERIC else parsed_value(value)
-            if type != PG_NUMERIC and (carved := carved_text(row[at : at + size])):
-                yield name, carved
+            if type == PG_NUMERIC:  # a record keeps no text of a fraction
+                yield name, numeric_text(value) if isinstance(number := pg_numeric(value), float) else number
+            else:
+                yield name, parsed_value(value)
+                if carved := carved_text(row[at : at + size]):
+                    yield name, carved
         at += size
     if at > len(row) or (fills_row and at < len(row)):
         raise Unreadable
