@@ -447,14 +447,18 @@ def test_an_index_with_an_unknown_header_has_no_census(tmp_path, at, data):
 
 
 @pytest.mark.parametrize("lost, state", [(True, "unchanged"), (False, "cleaned")])
-def test_indexes_beside_a_new_database_are_not_those_of_deleted_collections(tmp_path, lost, state):
+@pytest.mark.parametrize("writes", [0, 30])
+def test_indexes_beside_a_new_database_are_not_those_of_deleted_collections(tmp_path, lost, state, writes):
     def with_client(code):
         start = "import chromadb, sys; client = chromadb.PersistentClient(sys.argv[1]); "
         subprocess.run([sys.executable, "-c", start + code, tmp_path / "old"], check=True)
 
     with_client("client.create_collection('abc').add([*map(str, range(1100))], [[1.0, 2.0]] * 1100)")
+    (index,) = tmp_path.glob("old/*/data_level0.bin")
     if lost:
         (tmp_path / "old/chroma.sqlite3").unlink()
-    with_client("client.create_collection('abc')" if lost else "client.delete_collection('abc')")
-    assert es.clean(tmp_path / "old", tmp_path / "new").stores[0].state == state
-    assert bool(list(tmp_path.glob("new/*/data_level0.bin"))) == lost
+    new = f"new = client.create_collection('abc'); [new.add(str(n), [1.0, n]) for n in range({writes})]"
+    with_client(new if lost else f"client.delete_collection('abc'); {new}")
+    (store,) = es.clean(tmp_path / "old", tmp_path / "new").stores
+    assert (store.state, (tmp_path / "new" / index.parent.name).exists()) == (state, lost)
+    assert (index.parent.name if lost else "deleted collections") in " ".join(store.notes)

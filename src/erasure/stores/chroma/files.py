@@ -50,6 +50,12 @@ def hnsw_elements(folder: Path) -> tuple[int, int]:
     return header.elements, header.size
 
 
+def saved_ids(folder: Path) -> Any:
+    """What an index has noted of its records. Before 1.0 it is an object, which also knows its progress."""
+    loaded = plain_unpickle(file_bytes(folder / HNSW_IDS))
+    return getattr(loaded, "state", loaded)
+
+
 def log_number(value: Any) -> int:
     """Versions before 1.0 store it as bytes."""
     return int.from_bytes(value, "big") if isinstance(value, bytes) else expect(value, int)
@@ -120,8 +126,7 @@ class ChromaRows:
         ]
         if not (changes and path.is_file()):
             return 0
-        loaded = plain_unpickle(file_bytes(path))
-        index = getattr(loaded, "state", loaded)  # before 1.0 it is an object, which also knows its progress
+        index = saved_ids(folder)
         labelled = member_of(index, "id_to_label", dict)
         synced = self.applied.get(segment) or index.get("max_seq_id") or 0
         return len({expect_text(e.id) for e in changes if e.number > synced}.intersection(labelled))

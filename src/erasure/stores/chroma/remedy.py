@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...formats.binary import member_of, open_file, pieces_of
 from ..base import CannotClean
 from ..sqlite.remedy import connect, delete_residue, not_residue, stored_rows, tables_of, vacuum_into
 from .files import (
@@ -21,6 +22,7 @@ from .files import (
     HNSW_IDS,
     SEGMENT_NAME,
     hnsw_elements,
+    saved_ids,
 )
 
 CHROMA_BATCH, OPEN_INDEXES, SAVED_VECTORS = 2000, 32, "vectors"
@@ -29,6 +31,9 @@ SEGMENT_FILES = (*HNSW_FILES, "header.bin", HNSW_IDS)
 BOOKKEEPING = (CHROMA_LOG, "max_seq_id", "acquire_write", "embeddings")  # these change with any write
 # Chroma keeps a cosine vector as a direction and a length, so each write may round its last bits.
 COSINE_ROUNDING = 5e-7
+# Those that it has, and those that its free pages may have held: a record frees 40 bytes at the least.
+ROOM_FOR_RECORDS = """SELECT (SELECT count(*) FROM embeddings) + freelist_count * page_size / 40
+    FROM pragma_freelist_count, pragma_page_size"""
 
 
 class VectorBatch(NamedTuple):
@@ -150,20 +155,35 @@ def index_folders(root: Path) -> list[Path]:
     return [path.parent for path in root.glob("*/data_level0.bin") if is_segment_part(root, path)]
 
 
-def has_lost_its_database(root: Path) -> bool:
-    """Chroma then makes a new one, to which every index looks like that of a deleted collection.
+def orphaned_indexes(root: Path) -> dict[str, int]:
+    """The folders of no collection, each with the number of records that it had when it was last saved."""
+    segments, orphans = {id for (id,) in chroma_query(root, "SELECT id FROM segments")}, {}
+    for folder in index_folders(root):
+        if folder.name not in segments and (folder / HNSW_IDS).exists():
+            orphans[folder.name] = len(member_of(saved_ids(folder), "id_to_label", dict))
+    return orphans
 
-    One that ever held a record still has records, or freed pages, or the note of a vacuum.
+
+def indexes_of_a_lost_database(root: Path) -> list[str]:
+    """After that loss Chroma makes a new one, to which every index looks like that of a deleted collection.
+
+    One that deleted a collection still has the index's name, room for its records, or the note of a vacuum.
     """
-    signs = ("embeddings", CHROMA_LOG, "pragma_freelist_count WHERE freelist_count", "maintenance_log")
-    if not any(hnsw_elements(folder)[0] for folder in index_folders(root) if (folder / HNSW_IDS).exists()):
-        return False
-    return not any(chroma_query(root, f"SELECT 1 FROM {sign} LIMIT 1") for sign in signs)
+    orphans = orphaned_indexes(root)
+    if not orphans or chroma_query(root, "SELECT 1 FROM maintenance_log"):
+        return []
+    with open_file(root / CHROMA_DATABASE) as file:
+        for piece in pieces_of(file):
+            orphans = {name: size for name, size in orphans.items() if name.encode() not in piece}
+    ((room,),) = chroma_query(root, ROOM_FOR_RECORDS)
+    return sorted(name for name, size in orphans.items() if size > room)
 
 
 def take_vectors_out(root: Path, work: Path) -> Iterator[str]:
     import pickle
 
+    if orphans := orphaned_indexes(root):
+        yield f"indexes of deleted collections removed: {len(orphans):,}"
     with open(work / SAVED_VECTORS, "wb") as file:
         for batch in live_vectors(root):
             pickle.dump(tuple(batch), file)

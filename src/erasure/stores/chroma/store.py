@@ -25,7 +25,7 @@ from .files import (
 from .remedy import (
     chroma_query,
     chroma_survivors,
-    has_lost_its_database,
+    indexes_of_a_lost_database,
     is_segment_part,
     put_vectors_back,
     take_vectors_out,
@@ -196,10 +196,10 @@ class ChromaStore(Store):
         check_library(Chroma)
 
     def check_whole(self) -> None:
-        if has_lost_its_database(self.root):
+        if folders := ", ".join(indexes_of_a_lost_database(self.root)):
             raise CannotClean(
-                f"its {CHROMA_DATABASE} shows no sign of the vectors in its indexes; restore that file, "
-                "or remove the index folders if their collections were deleted"
+                f"its {CHROMA_DATABASE} shows no sign of the vectors in {folders}; restore that file if it "
+                "was lost, or remove those folders if their collections were deleted"
             )
 
     def survivors(self, job: Cleaning) -> Iterator[tuple[str, Any]]:
