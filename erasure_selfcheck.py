@@ -9357,6 +9357,7 @@ class StoreHints(NamedTuple):
     owners: Callable[[Database], dict[str, str]]  # table -> its store; "" -> that of the other bytes
     holds_stray_memory: Callable[[str], bool]  # by path; scraps of any format turn up in such a file
     sealed_tables: Callable[[Database], Sequence[str]] = lambda _: ()
+    has_census: Callable[[str, bytes], bool] = lambda *_: False  # by a member's name and first bytes
 
 
 NO_HINTS = StoreHints(lambda _: {}, lambda _: False)
@@ -9418,6 +9419,7 @@ class Reader(Sink):
         super().__init__(sought, libraries)
         self.matcher, self.hints = matcher, hints
         self.zip_members = 0
+        self.with_stores: set[str] = set()  # the archives that hold a vector store
         self.probing: Found | None = None  # set while it only asks whether there is anything to judge
         self.last_had_leads = False
         self.judged: dict[str, set[int]] = defaultdict(set)  # file -> the needles with a candidate in it
@@ -9635,6 +9637,8 @@ class Reader(Sink):
         self.spend(cost)
         place, stream = deeper(place), Stream(pieces)
         head = stream.peek(CHUNK)
+        if self.hints.has_census(name, head):
+            self.with_stores.add(place.file.partition("!")[0])
         if len(head) < CHUNK:
             self.read(io.BytesIO(head), place, name)
             return
@@ -15213,6 +15217,11 @@ LANDMARKS = [
     for kind in STORES
     for landmark in kind.landmarks
 ]
+VECTOR_STORE_NAME = re.compile("|".join([r"\.usearch$", *(pattern.pattern for _, pattern, _ in LANDMARKS)]))
+VECTOR_STORE_HEAD = b"|".join([HnswlibIndex.head, b"IxM[p2]", TAR_START + SNAPSHOT_START])
+NOT_COUNTED_INSIDE = (
+    "not counted: it holds a vector store, which may keep deleted vectors; unpack it and scan that"
+)
 
 
 def kinds_of_database(db: Database) -> list[type[Store]]:
@@ -15227,10 +15236,18 @@ def table_owners(db: Database) -> dict[str, str]:
     return {**dict(owned), "": kinds[0].name}
 
 
+def is_of_a_vector_store(name: str, head: bytes) -> bool:
+    """For what is inside an archive, which the census does not reach."""
+    return bool(
+        VECTOR_STORE_NAME.search(f"/{name}".replace("!", "/")) or compiled(VECTOR_STORE_HEAD).match(head)
+    )
+
+
 STORE_HINTS = StoreHints(
     table_owners,
     lambda path: any(kind.holds_stray_memory(path) for kind in STORES),
     lambda db: [table for kind in kinds_of_database(db) for table in kind.sealed],
+    is_of_a_vector_store,
 )
 
 
@@ -20088,6 +20105,7 @@ class ScanService:
             examine(reader, group, task.share)
         for group in task.groups if task.share.number == 0 else ():
             counts += census_of(counter, group[0], self.counted)
+        counter.reading.gaps |= {Gap(file, OPAQUE, NOT_COUNTED_INSIDE) for file in reader.with_stores}
         return Seen(reader.reading.hits, reader.reading.gaps, counts, counter.reading.gaps)
 
 

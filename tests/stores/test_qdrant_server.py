@@ -1,5 +1,6 @@
 """The Qdrant server, and files that it wrote. No registry has the program, so CI has only the files."""
 
+import gzip
 import random
 import shutil
 import tarfile
@@ -102,6 +103,21 @@ def test_a_snapshot_has_the_census_of_its_shard(data, tmp_path, depth):
     if "streamed" in depth:  # it comes with an empty WAL
         found["deletes and updates in the Qdrant WAL"] = 1
     assert found == expected
+
+
+@pytest.mark.parametrize("form", ["gzip", "snapshot in a tar", "shard in a tar"])
+def test_in_an_archive_the_deleted_vectors_are_not_counted(data, tmp_path, form):
+    (snapshot,) = data.glob("snapshots/replaced/*.snapshot")
+    (folder := tmp_path / "backups").mkdir()
+    if form == "gzip":
+        (folder / "backup").write_bytes(gzip.compress(snapshot.read_bytes()))
+    else:
+        with tarfile.open(folder / "backup", "w") as tar:
+            tar.add(snapshot.parent if "snapshot" in form else unpack(snapshot, tmp_path / "shard"), "qdrant")
+    person, its_vector = es.scan(folder, requests=[STRANGER], vectors=[vector(7)]).results
+    assert (person.verdict, its_vector.verdict) == ("inconclusive", "PRESENT")
+    assert person.problems == [f"backup: {es.NOT_COUNTED_INSIDE}"]
+    assert es.scan(folder, requests=[STRANGER], accept={"backup": "expires"}).exit_code == 0
 
 
 def test_an_overwrite_in_a_batch_is_counted_in_the_log(data):

@@ -40,6 +40,7 @@ class StoreHints(NamedTuple):
     owners: Callable[[Database], dict[str, str]]  # table -> its store; "" -> that of the other bytes
     holds_stray_memory: Callable[[str], bool]  # by path; scraps of any format turn up in such a file
     sealed_tables: Callable[[Database], Sequence[str]] = lambda _: ()
+    has_census: Callable[[str, bytes], bool] = lambda *_: False  # by a member's name and first bytes
 
 
 NO_HINTS = StoreHints(lambda _: {}, lambda _: False)
@@ -101,6 +102,7 @@ class Reader(Sink):
         super().__init__(sought, libraries)
         self.matcher, self.hints = matcher, hints
         self.zip_members = 0
+        self.with_stores: set[str] = set()  # the archives that hold a vector store
         self.probing: Found | None = None  # set while it only asks whether there is anything to judge
         self.last_had_leads = False
         self.judged: dict[str, set[int]] = defaultdict(set)  # file -> the needles with a candidate in it
@@ -318,6 +320,8 @@ class Reader(Sink):
         self.spend(cost)
         place, stream = deeper(place), Stream(pieces)
         head = stream.peek(CHUNK)
+        if self.hints.has_census(name, head):
+            self.with_stores.add(place.file.partition("!")[0])
         if len(head) < CHUNK:
             self.read(io.BytesIO(head), place, name)
             return

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from ..formats.binary import IN_MEMORY
 from ..match.matcher import matcher_for
-from ..model.errors import UNAVAILABLE, StepFailed, optional_module
+from ..model.errors import OPAQUE, UNAVAILABLE, StepFailed, optional_module
 from ..model.places import Gap, Place, Reading
 from ..model.values import Value
 from ..process.child import Child
@@ -26,7 +26,7 @@ from ..read.reader import Reader
 from ..stores.base import Count
 from ..stores.explain import census_of, examine
 from ..stores.mem0.history import missing_histories
-from ..stores.table import STORE_HINTS
+from ..stores.table import NOT_COUNTED_INSIDE, STORE_HINTS
 from .instrument import check_instrument
 
 NUMPY_FROM = 4 << 20  # bytes in a scan; on fewer, importing it costs more than it saves
@@ -66,6 +66,7 @@ class ScanService:
             examine(reader, group, task.share)
         for group in task.groups if task.share.number == 0 else ():
             counts += census_of(counter, group[0], self.counted)
+        counter.reading.gaps |= {Gap(file, OPAQUE, NOT_COUNTED_INSIDE) for file in reader.with_stores}
         return Seen(reader.reading.hits, reader.reading.gaps, counts, counter.reading.gaps)
 
 

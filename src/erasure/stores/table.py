@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..formats.binary import HEAD, file_bytes
+from ..formats.qdrant.snapshot import SNAPSHOT_START, TAR_START
 from ..formats.sqlite.pages import SQLITE_MAGIC
 from ..formats.sqlite.tables import Database, has_columns, open_database
 from ..formats.table import formats_of
@@ -76,6 +77,11 @@ LANDMARKS = [
     for kind in STORES
     for landmark in kind.landmarks
 ]
+VECTOR_STORE_NAME = re.compile("|".join([r"\.usearch$", *(pattern.pattern for _, pattern, _ in LANDMARKS)]))
+VECTOR_STORE_HEAD = b"|".join([HnswlibIndex.head, b"IxM[p2]", TAR_START + SNAPSHOT_START])
+NOT_COUNTED_INSIDE = (
+    "not counted: it holds a vector store, which may keep deleted vectors; unpack it and scan that"
+)
 
 
 def kinds_of_database(db: Database) -> list[type[Store]]:
@@ -90,10 +96,18 @@ def table_owners(db: Database) -> dict[str, str]:
     return {**dict(owned), "": kinds[0].name}
 
 
+def is_of_a_vector_store(name: str, head: bytes) -> bool:
+    """For what is inside an archive, which the census does not reach."""
+    return bool(
+        VECTOR_STORE_NAME.search(f"/{name}".replace("!", "/")) or compiled(VECTOR_STORE_HEAD).match(head)
+    )
+
+
 STORE_HINTS = StoreHints(
     table_owners,
     lambda path: any(kind.holds_stray_memory(path) for kind in STORES),
     lambda db: [table for kind in kinds_of_database(db) for table in kind.sealed],
+    is_of_a_vector_store,
 )
 
 
