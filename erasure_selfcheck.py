@@ -9987,6 +9987,7 @@ class Backend:
     package: ClassVar[str] = ""  # what pip installs
     module: ClassVar[str] = "sqlite3"
     oldest: ClassVar[str] = "0"  # the first version of the package that this class can drive
+    since: ClassVar[str] = "0.1"  # the first release of this tool that has it; an older baseline lacks it
     filler: ClassVar[int] = 200
     needs_readers: ClassVar[bool] = False  # whether its files are read with optional libraries too
     slow: ClassVar[bool] = False  # to import or to fill, so it is started first
@@ -10696,6 +10697,7 @@ class OpenAIAgents(Backend):
 
     name, package, module = "openai-agents", "openai-agents", "agents.memory"
     has_vectors = False
+    since = "0.2"
 
     def open(self) -> None:
         from agents import SQLiteSession
@@ -12395,6 +12397,7 @@ class Faiss(Backend):
 
     name, package, module, compaction = "faiss", "faiss-cpu", "faiss", ""
     settings = {"index": one_of(*FAISS_KINDS)}
+    since = "0.2"
 
     def open(self) -> None:
         import faiss
@@ -13398,6 +13401,7 @@ LOCAL_VECTORS = ("default__vector_store.json", "vector_store.json")
 class LlamaIndex(Backend):
     name, package, module, compaction = "llama-index", "llama-index-core", "llama_index.core", ""
     slow = True
+    since = "0.2"
 
     def open(self) -> None:
         from llama_index.core import MockEmbedding, StorageContext, VectorStoreIndex, load_index_from_storage
@@ -14100,6 +14104,7 @@ SEQUENCE, PARTITION = "_seq", "_partition"
 class MilvusLite(Backend):
     name, package, module, oldest = "milvus-lite", "milvus-lite", "milvus_lite", "3"
     compaction, needs_readers = "flush() and compact()", True
+    since = "0.2"
 
     @classmethod
     def install_hint(cls) -> str:
@@ -14780,6 +14785,7 @@ class QdrantServer(QdrantEngine):
     """A throwaway server on loopback, behind a random key. It is never an existing one."""
 
     name, compaction = "qdrant-server", "its optimizers"
+    since = "0.3"
 
     @staticmethod
     def program() -> str:
@@ -15026,6 +15032,7 @@ class Redis(Backend):
     """A throwaway server on a private Unix socket. It is never an existing one."""
 
     name, compaction = "redis", ""
+    since = "0.2"
 
     @staticmethod
     def program() -> str:
@@ -22378,11 +22385,6 @@ class BackendSession:
 RowKey = tuple[str, str, str]  # name, scenario and way
 Residue = dict[str, str]  # what is compared -> how it is shown
 LARGEST_BASELINE = 16 << 20
-# The backends of each earlier release.
-RELEASED_BACKENDS = {
-    "0.1.0": "sqlite inspeximus qdrant-local lancedb mem0 chroma langgraph-checkpoint langgraph-store "
-    "ragleap pgvector qdrant-edge graphiti delentia"
-}
 
 
 class Baseline(NamedTuple):
@@ -22500,12 +22502,13 @@ def compare(
     named, had = sessions[0].named, {name for name, _, _ in known.rows}
     names = {session.name for session in sessions} if named else had  # a run that names none stands for all
     due = known.rows.keys() & set(itertools.product(names, plan.scenarios, plan.ways))
-    older = RELEASED_BACKENDS.get(known.release, "").split()
+    release = release_numbers(known.release)
+    newer = {name for name, kind in BACKENDS.items() if release and release_numbers(kind.since) > release}
     for result in results:
         key = (result.name, result.scenario or "", result.delete or "")
         result.required |= key in due
         due.discard(key)
-        if result.required and older and not named and result.name not in (*older, *had):
+        if result.required and not named and result.name in newer - had:
             result.required = False
             result.notes.append(
                 f"newer than the baseline's release {known.release}; name it to make it count"

@@ -28,3 +28,15 @@ def test_a_report_that_cannot_be_trusted_is_no_baseline(change):
     assert es.baseline_in(report).measured == {("sqlite", "quiet", "id")}
     with pytest.raises(es.UsageError):
         es.baseline_in({**report, **change})
+
+
+@pytest.mark.parametrize(
+    "release, counted", [("0.1.0", []), ("0.2.0", ["redis"]), ("0.3.0", ["redis", "qdrant-server"])]
+)
+def test_a_backend_that_is_newer_than_the_baseline_does_not_count(release, counted):
+    results = [es.TrialResult(name, "PRESENT") for name in ("chroma", "redis", "qdrant-server")]
+    plan = es.Plan(["quiet"], ["id"], {}, 1, False, None, None)
+    es.compare(
+        results, es.Baseline(release, {}, set()), [es.BackendSession("chroma", None, plan, None, False)], plan
+    )
+    assert [result.name for result in results if result.required] == ["chroma", *counted]

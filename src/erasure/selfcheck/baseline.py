@@ -28,18 +28,14 @@ from ..model.results import (
     file_pattern,
     without_stale_copies,
 )
+from ..stores.backend import release_numbers
 from ..stores.explain import is_by_chance
-from ..stores.table import CAUSES
+from ..stores.table import BACKENDS, CAUSES
 from .session import BackendSession, Plan
 
 RowKey = tuple[str, str, str]  # name, scenario and way
 Residue = dict[str, str]  # what is compared -> how it is shown
 LARGEST_BASELINE = 16 << 20
-# The backends of each earlier release.
-RELEASED_BACKENDS = {
-    "0.1.0": "sqlite inspeximus qdrant-local lancedb mem0 chroma langgraph-checkpoint langgraph-store "
-    "ragleap pgvector qdrant-edge graphiti delentia"
-}
 
 
 class Baseline(NamedTuple):
@@ -157,12 +153,13 @@ def compare(
     named, had = sessions[0].named, {name for name, _, _ in known.rows}
     names = {session.name for session in sessions} if named else had  # a run that names none stands for all
     due = known.rows.keys() & set(itertools.product(names, plan.scenarios, plan.ways))
-    older = RELEASED_BACKENDS.get(known.release, "").split()
+    release = release_numbers(known.release)
+    newer = {name for name, kind in BACKENDS.items() if release and release_numbers(kind.since) > release}
     for result in results:
         key = (result.name, result.scenario or "", result.delete or "")
         result.required |= key in due
         due.discard(key)
-        if result.required and older and not named and result.name not in (*older, *had):
+        if result.required and not named and result.name in newer - had:
             result.required = False
             result.notes.append(
                 f"newer than the baseline's release {known.release}; name it to make it count"

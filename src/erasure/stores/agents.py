@@ -20,6 +20,7 @@ class OpenAIAgents(Backend):
 
     name, package, module = "openai-agents", "openai-agents", "agents.memory"
     has_vectors = False
+    since = "0.2"
 
     def open(self) -> None:
         from agents import SQLiteSession

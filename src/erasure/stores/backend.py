@@ -131,6 +131,7 @@ class Backend:
     package: ClassVar[str] = ""  # what pip installs
     module: ClassVar[str] = "sqlite3"
     oldest: ClassVar[str] = "0"  # the first version of the package that this class can drive
+    since: ClassVar[str] = "0.1"  # the first release of this tool that has it; an older baseline lacks it
     filler: ClassVar[int] = 200
     needs_readers: ClassVar[bool] = False  # whether its files are read with optional libraries too
     slow: ClassVar[bool] = False  # to import or to fill, so it is started first

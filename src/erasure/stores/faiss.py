@@ -22,6 +22,7 @@ class Faiss(Backend):
 
     name, package, module, compaction = "faiss", "faiss-cpu", "faiss", ""
     settings = {"index": one_of(*FAISS_KINDS)}
+    since = "0.2"
 
     def open(self) -> None:
         import faiss

@@ -28,6 +28,7 @@ LOCAL_VECTORS = ("default__vector_store.json", "vector_store.json")
 class LlamaIndex(Backend):
     name, package, module, compaction = "llama-index", "llama-index-core", "llama_index.core", ""
     slow = True
+    since = "0.2"
 
     def open(self) -> None:
         from llama_index.core import MockEmbedding, StorageContext, VectorStoreIndex, load_index_from_storage

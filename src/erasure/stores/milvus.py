@@ -23,6 +23,7 @@ SEQUENCE, PARTITION = "_seq", "_partition"
 class MilvusLite(Backend):
     name, package, module, oldest = "milvus-lite", "milvus-lite", "milvus_lite", "3"
     compaction, needs_readers = "flush() and compact()", True
+    since = "0.2"
 
     @classmethod
     def install_hint(cls) -> str:

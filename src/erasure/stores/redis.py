@@ -43,6 +43,7 @@ class Redis(Backend):
     """A throwaway server on a private Unix socket. It is never an existing one."""
 
     name, compaction = "redis", ""
+    since = "0.2"
 
     @staticmethod
     def program() -> str:

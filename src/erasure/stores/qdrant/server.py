@@ -38,6 +38,7 @@ class QdrantServer(QdrantEngine):
     """A throwaway server on loopback, behind a random key. It is never an existing one."""
 
     name, compaction = "qdrant-server", "its optimizers"
+    since = "0.3"
 
     @staticmethod
     def program() -> str:
