@@ -101,6 +101,10 @@ class StepFailed(Exception):
     """A child process raised, crashed or timed out."""
 
 
+class StepRaised(StepFailed):
+    """The step raised, and the child is still there."""
+
+
 @contextmanager
 def library_errors(*kinds: type[BaseException]) -> Iterator[None]:
     """Around a library's call: these errors mean damage. Their message may quote the data, and is dropped."""
@@ -164,15 +168,6 @@ def optional_module(*names: str) -> Any:
             if getattr(module, "__file__", None):  # a data folder imports too, without a file
                 return module
     return None
-
-
-class StepRaised(StepFailed):
-    """The step raised, and the child is still there."""
-
-
-def as_list(items: Any) -> list[Any]:
-    """A lone string or path is one item, not its letters."""
-    return [items] if isinstance(items, (str, bytes, os.PathLike)) else list(items)
 
 
 # ==== model/patterns ==============================================================================
@@ -241,8 +236,8 @@ def pasteable_place(file: str, table: str | None = None, record: str | None = No
 ANY_TEXT = ""  # from --value: a string, wherever it stands
 NAME, EMAIL, PHONE_NUMBER, POSTAL_ADDRESS, ID = "name", "e-mail", "phone", "address", "id"
 KEYED_ID = "keyed id"  # one that is too short to count alone, after its key: "user_id=42"
-# The `spelling` of a hit that may be a part of somebody else's value. No record is removed for one.
 MAX_VALUE = 4096  # bytes
+# The `spelling` of a hit that may be a part of somebody else's value. No record is removed for one.
 INSIDE_WORD = "inside a longer word"
 
 
@@ -251,6 +246,11 @@ class Value(NamedTuple):
 
     text: str
     kind: str = ANY_TEXT
+
+
+def as_list(items: Any) -> list[Any]:
+    """A lone string or path is one item, not its letters."""
+    return [items] if isinstance(items, (str, bytes, os.PathLike)) else list(items)
 
 
 # ==== model/places ================================================================================
@@ -468,9 +468,7 @@ class TrialResult(Result):
 class ScanResult(Result):
     """The verdict of a scan on one person, value or vector, or the census."""
 
-    doubts: list[Problem] = dataclasses.field(
-        default_factory=list
-    )  # the problems as data, and those accepted too
+    doubts: list[Problem] = dataclasses.field(default_factory=list)  # the problems as data, accepted ones too
 
     # Every result has all the documented keys. Here those of a trial are empty.
     version = scenario = delete = after_delete = targets = recovered = unseen = compaction = None
@@ -6053,11 +6051,11 @@ def fst_value(fst: bytes, key: bytes) -> int | None:
             continue
         link_size, value_size = divmod(fst[at], 16)
         if kind < FST_ONE_EDGE:
-            at -= count + 256 * (count > 32)
+            at -= count + 256 if count > 32 else count
             edges = fst[at : at + count]
         links = at - count * link_size
         values = links - count * value_size
-        end = values - value_size * (kind == FST_FINAL)
+        end = values - value_size if kind == FST_FINAL else values
         if byte is None or byte not in edges:
             ends_here = byte is None and kind == FST_FINAL
             return total + int.from_bytes(fst[end:values], "little") if ends_here else None
@@ -6158,13 +6156,8 @@ def search_terms(sink: Sink, fst: bytes, partners: Sequence[str], place: Place) 
     spellings = [(needle, one) for needle, text in sink.sought.texts.items() for one in word_spellings(text)]
     lance = sink.libraries and optional_module("lance")
     if not hasattr(lance, "tokenize"):
-        sink.gap(
-            place,
-            OPAQUE,
-            f"{LANCE_TERMS} is not read; pip install -U pylance",
-            LANCE_TERMS,
-            install="pylance",
-        )
+        reason = f"{LANCE_TERMS} is not read; pip install -U pylance"
+        sink.gap(place, OPAQUE, reason, LANCE_TERMS, install="pylance")
         for needle in (needle for needle, text in spellings if came_together(fst, text)):
             sink.indexed(needle, IN_ONE_ROW, place)
         return
@@ -7007,8 +7000,9 @@ def pg_parts(names: Collection[str]) -> Iterator[list[str]]:
         if match["log"] or match["folder"] + PG_CONTROL in names:
             parts[match["folder"], match["relation"] or bool(match["log"])].append(match[0])
     for (folder, _), files in parts.items():
-        files.sort(key=lambda name: name != folder + PG_CONTROL)  # the census looks at the first
-        yield files + [folder + PG_CONTROL] * (folder + PG_CONTROL in names)
+        control = folder + PG_CONTROL
+        files.sort(key=lambda name: name != control)  # the census looks at the first
+        yield [*files, control] if control in names else files
 
 
 def read_pg_apart(sink: Sink, source: Source, place: Place) -> None:
@@ -7156,9 +7150,11 @@ def xlog_parts(record: bytes, magic: int) -> tuple[list[XlogBlock], bytes]:
             stored, hole_at, info, hole = unpack("<HHBH", record, at)
             methods = IMAGE_METHODS if magic >= XLOG_MAGIC_15 else IMAGE_METHODS_BEFORE_15
             method = next((name for flag, name in methods.items() if info & flag), "")
-            stated = bool(method and info & IMAGE_HAS_HOLE)
-            image = method, hole_at, hole * stated if method else PG_PAGE - stored, not flags & BLOCK_FORK
-            at += 5 + 2 * stated
+            if method and info & IMAGE_HAS_HOLE:  # only then is its size stated
+                at += 7
+            else:
+                at, hole = at + 5, 0 if method else PG_PAGE - stored
+            image = method, hole_at, hole, not flags & BLOCK_FORK
         if not flags & BLOCK_SAME_RELATION:
             at, relation = at + 12, unpack("<4xII", record, at)
         headers.append((relation, unpack("<I", record, at)[0], image, stored, size))
@@ -7340,7 +7336,7 @@ class ClusterReader:
         compressed = 0 < size < 16 * len(data) or len(text) - text.count(0) > CONVINCING
         self.sink.spend(len(text))
         self.add(place, text, ONE_VALUE if whole else None)
-        if max(len(data), size * compressed) > LONGEST_DATUM:
+        if len(data) > LONGEST_DATUM or (compressed and size > LONGEST_DATUM):
             self.sink.gap(self.folder, PAST_LIMIT, f"PostgreSQL: a value is over {LONGEST_DATUM >> 20} MB")
         elif not (whole and end == len(data)):
             self.add(place, data, ONE_VALUE if has_start else None)
@@ -9910,24 +9906,6 @@ class Missing(Exception):
     """An engine that a backend needs is not installed. The message says what to install."""
 
 
-def program_on_path(product: str, *names: str) -> str:
-    """A server's program, by the first of its names that is there."""
-    import shutil
-
-    if os.name == "posix" and (found := next(filter(None, map(shutil.which, names)), None)):
-        return found
-    raise Missing(f"install {product}, with {' or '.join(names)} on PATH")
-
-
-def program_output(*command: str | Path, **how: Any) -> str:
-    import subprocess
-
-    done = subprocess.run(command, capture_output=True, text=True, check=False, **how)
-    if done.returncode:
-        raise RuntimeError(f"{Path(command[0]).name}: {done.stderr.strip()}")
-    return str(done.stdout.strip())
-
-
 def switch(text: str) -> bool:
     return bool(("off", "on").index(text.lower()))
 
@@ -10013,9 +9991,8 @@ class Backend:
 
     @classmethod
     def is_too_old(cls) -> bool:
-        return bool(cls.package) and release_numbers(cls.version() or cls.oldest) < release_numbers(
-            cls.oldest
-        )
+        version = cls.version() if cls.package else None
+        return version is not None and release_numbers(version) < release_numbers(cls.oldest)
 
     @classmethod
     def version(cls) -> str | None:
@@ -10066,10 +10043,6 @@ class Backend:
 
     def loose_ends(self) -> LooseEnds:
         return LooseEnds()
-
-    def purge(self) -> str:
-        """For a server, which `clean` cannot copy: run its remedy, and return the statements as run."""
-        raise NotImplementedError
 
     def close(self) -> None:
         pass
@@ -10216,6 +10189,7 @@ class Store:
     sealed: ClassVar[tuple[str, ...]] = ()
     causes: ClassVar[tuple[Cause, ...]] = ()  # the first that fits a place wins
     shows_live: ClassVar[bool] = True  # whether the reader can tell a live record in it from residue
+    fix: ClassVar[Remedy | None] = None  # in place of each cause's own
     if_live: ClassVar[Remedy | None] = None  # for a finding without a cause, which may be live
     backends: ClassVar[tuple[type[Backend], ...]] = ()
 
@@ -10242,11 +10216,6 @@ class Store:
     @staticmethod
     def holds_stray_memory(path: str) -> bool:
         return False
-
-    @staticmethod
-    def advice(cause: Cause, finding: Finding) -> Remedy:
-        """What to do about a finding in a user's store."""
-        return cause.fix
 
     @staticmethod
     def statements(findings: Sequence[Finding]) -> str:
@@ -10324,23 +10293,21 @@ def digests(survivors: Iterable[tuple[str, Any]]) -> dict[str, int]:
     return dict(sums)
 
 
+def changed_parts(before: dict[str, int], after: dict[str, int]) -> str:
+    """The first few, for a message. Empty if the digests are the same."""
+    return ", ".join(sorted({part for part, _ in before.items() ^ after.items()})[:5])
+
+
 def require_same(before: dict[str, int], rebuilt: Iterable[tuple[str, Any]]) -> None:
     """For a library that cannot write back all that it can hold. Its store is then left as it is."""
-    if parts := sorted({part for part, _ in before.items() ^ digests(rebuilt).items()}):
-        raise CannotClean(f"its library cannot write it again without changing its {', '.join(parts)}")
+    if parts := changed_parts(before, digests(rebuilt)):
+        raise CannotClean(f"its library cannot write it again without changing its {parts}")
 
 
-# ==== stores/sqlite/remedy ========================================================================
-# Rewrite a SQLite database without what was deleted from it, and list what has to survive that.
+# ==== stores/sqlite/connection ====================================================================
+# Open a database with SQLite itself, and ask it plain things.
 
-# The first SQLite whose VACUUM INTO keeps rowids. A plain VACUUM may renumber them.
-OLDEST_SQLITE = (3, 31)
-SETTINGS_KEPT = ("page_size", "auto_vacuum", "encoding", "journal_mode", "user_version", "application_id")
-SAMPLE_TABLES = ("sqlite_stat2", "sqlite_stat3", "sqlite_stat4")  # ANALYZE copies index keys there
-FTS_SHADOWS = {5: "data idx", 4: "segments segdir stat"}  # the tables that hold the index itself
-FTS_OPTION = r"""[(,]\s*{}\s*=\s*('(?:''|[^'])*'|"(?:""|[^"])*"|\[[^\]]*\]|`[^`]*`|[^\s,)]*)"""
 MODULE_USED = re.compile(r"CREATE\s+VIRTUAL\s+TABLE\s.*?\bUSING\s+\W?(\w+)", re.I | re.S)
-MODULES_KNOWN = re.compile(r"|fts[345]\w*|vec0|dbstat")
 
 
 def first_column(db: sqlite3.Connection, query: str, *values: Any) -> list[Any]:
@@ -10397,157 +10364,6 @@ def module_of(sql: str) -> str:
     return used[1].lower() if (used := MODULE_USED.match(sql)) else ""
 
 
-def not_residue(residue: dict[str, str], table: str) -> str:
-    return f"({residue.get(table, '0')}) IS NOT TRUE"
-
-
-class FullText:
-    """One FTS3, FTS4 or FTS5 table."""
-
-    def __init__(self, db: sqlite3.Connection, name: str, sql: str, version: int) -> None:
-        self.db, self.name, self.sql, self.version = db, name, sql, max(version, 4)
-        self.content = self.option("content", name)  # its own name, another table's, or empty for none
-        suffixes = FTS_SHADOWS[self.version] + " docsize content" * bool(self.content)
-        self.shadows = {f"{name}_{suffix}" for suffix in suffixes.split()} - {self.content}
-
-    def option(self, name: str, default: str) -> str:
-        found = re.search(FTS_OPTION.format(name), self.sql, re.I)
-        if found and found[1].startswith(tuple("'\"[`")):
-            return found[1][1:-1].replace(found[1][0] * 2, found[1][0])
-        return found[1] if found else default
-
-    def going(self, residue: dict[str, str]) -> str:
-        """The ids of the rows that the remedy deletes, in SQL. No other entry may leave the index."""
-        if self.content not in residue:
-            return "()"
-        table, id = sql_name(self.content), sql_name(self.option("content_rowid", "rowid"))
-        return f"(SELECT {table}.{id} FROM {table} WHERE {residue[self.content]})"
-
-    def terms(self, residue: dict[str, str]) -> Iterator[Any]:
-        """What a search can find: each term, with its rows or a checksum of them and its positions."""
-        module = "fts5vocab(main, {}, instance)" if self.version == 5 else "fts4aux(main, {})"
-        self.db.execute(f"CREATE VIRTUAL TABLE temp.terms USING {module.format(sql_name(self.name))}")
-        yield from (self.fts5_terms if self.version == 5 else self.fts4_terms)(self.going(residue))
-        self.db.execute("DROP TABLE temp.terms")
-
-    def fts5_terms(self, going: str) -> Iterable[Any]:
-        names = first_column(self.db, "SELECT name FROM pragma_table_info(?)", self.name)
-        column = "ifnull(instr(:columns, '|' || col || '|'), 1)" if len(names) > 1 else "1"
-        position = f"(doc % 1000003 + 1) * (ifnull(offset, 0) + 7) * {column} % 1000033"
-        query = f"""SELECT term, count(*), sum({position})
-            FROM temp.terms WHERE doc NOT IN {going} GROUP BY term"""
-        return self.db.execute(query, {"columns": f"|{'|'.join(names)}|"})
-
-    def fts4_terms(self, going: str) -> Iterator[Any]:
-        """Its list of terms has only counts, so each is searched for, in the index of each language."""
-        table, column = sql_name(self.name), self.option("languageid", "")
-        indexes = 1 + len(re.findall(r"\d+", self.option("prefix", "")))
-        levels = f"SELECT DISTINCT level / 1024 / {indexes} FROM {sql_name(f'{self.name}_segdir')}"
-        terms = "SELECT term, documents, occurrences FROM temp.terms WHERE languageid = ? AND col = '*'"
-        for language in first_column(self.db, levels):
-            search = f"SELECT docid IN {going}, docid, matchinfo({table}, 'y') FROM {table}"
-            search += f" WHERE {table} MATCH ?" + (f" AND {sql_name(column)} = {language}" if column else "")
-            number = language * indexes  # fts4aux takes each prefix index for another language
-            for term, *counts in self.db.execute(terms, [number]):
-                hits = self.db.execute(search, ['"{}"'.format(term.replace('"', " "))]).fetchall()
-                # A stem may be stemmed again, and then only its counts are known.
-                yield from ((language, term, hit) for goes, *hit in hits or [(False, counts)] if not goes)
-
-    def digest(self, residue: dict[str, str]) -> dict[str, int]:
-        return digests(("", term) for term in self.terms(residue))
-
-    def command(self, word: str) -> None:
-        self.db.execute(f"INSERT INTO {sql_name(self.name)}({sql_name(self.name)}) VALUES (?)", [word])
-
-    def rebuild(self) -> None:
-        """Of another table's rows, those that were left out of the index stay out."""
-        sizes = f"{self.name}_docsize"  # it lists the rows in the index
-        if self.content == self.name or sizes not in tables_of(self.db):
-            return self.command("rebuild")
-        self.db.execute(f"CREATE TABLE temp.listed AS SELECT rowid FROM {sql_name(sizes)}")
-        self.command("rebuild")
-        self.db.execute(f"DELETE FROM {sql_name(self.name)} WHERE rowid NOT IN temp.listed")
-        self.db.execute("DROP TABLE temp.listed")
-
-    def rebuilt(self, before: dict[str, int]) -> bool:
-        """Build the index anew from its rows, unless a search would then find something else."""
-        import sqlite3
-
-        self.db.execute("BEGIN")
-        try:
-            self.rebuild()
-            is_same = self.digest({}) == before
-        except sqlite3.OperationalError as error:
-            if "tokenizer" not in str(error):  # one that only the application has
-                raise
-            is_same = False
-        self.db.execute("COMMIT" if is_same else "ROLLBACK")
-        return is_same
-
-    def keeps_deleted_terms(self) -> bool:
-        """In FTS5. A merge drops them only if it reaches the oldest level, which 'optimize' can miss."""
-        leaves = f"""SELECT block FROM {sql_name(f"{self.name}_data")}
-            WHERE id >> 37 BETWEEN 1 AND 65535 AND id % (1 << 37) < 1 << 31"""
-        stored = (term for (leaf,) in self.db.execute(leaves) for term, _, _ in leaf_entries(leaf) if term)
-        return sum(term[0] == MAIN_INDEX for term in stored) > sum(1 for _ in self.terms({}))
-
-    def purge(self, before: dict[str, int]) -> None:
-        """`before` is the digest of what it has to find."""
-        if self.content and self.rebuilt(before):
-            return
-        if self.content in ("", self.name):
-            self.command("optimize")
-            if self.version < 5 or not self.keeps_deleted_terms():
-                return
-        raise CannotClean(
-            f"the full-text index {self.name} may hold deleted words, and cannot be built here to find what "
-            "it finds now; have its application build it again. If it should find only what its table holds, "
-            f"run INSERT INTO {self.name}({self.name}) VALUES ('rebuild')"
-        )
-
-
-def full_text_indexes(db: sqlite3.Connection) -> list[FullText]:
-    modules = ((name, sql, module_of(sql)) for name, sql in tables_of(db).items())
-    return [FullText(db, name, sql, int(m[3])) for name, sql, m in modules if m in ("fts3", "fts4", "fts5")]
-
-
-def only_slots(slots: bytes, count: int, kept: bytes) -> bytes:
-    """Zero each of `count` slots whose bit in `kept` is not set."""
-    size, bits = len(slots) // count, int.from_bytes(kept, "little")
-    return b"".join(slots[n * size : (n + 1) * size] if bits >> n & 1 else bytes(size) for n in range(count))
-
-
-class VectorTable:
-    """One vec0 table of sqlite-vec, read without the extension. An old version only marks a slot as free."""
-
-    def __init__(self, db: sqlite3.Connection, name: str) -> None:
-        self.db, self.name, self.list = db, name, sql_name(f"{name}_chunks")
-        vectors = (t for t in tables_of(db) if re.fullmatch(rf"{re.escape(name)}_vector_chunks\d+", t))
-        self.chunks = {f"{name}_chunks": "rowids", **dict.fromkeys(vectors, "vectors")}  # its last column
-
-    def live_slots(self) -> Iterator[tuple[Any, ...]]:
-        """By the table of its rows, and not by the marks that `purge` goes by."""
-        import hashlib
-
-        used = Counter[int]()
-        rows = sql_name(f"{self.name}_rowids")
-        for chunk, slot in self.db.execute(f"SELECT chunk_id, chunk_offset FROM {rows}"):
-            used[chunk] |= 1 << slot
-        for table in map(sql_name, self.chunks):
-            query = (
-                f"SELECT c.chunk_id, c.size, t.* FROM {table} t JOIN {self.list} c ON c.chunk_id = t._rowid_"
-            )
-            for chunk, count, *others, slots in self.db.execute(query):
-                live = only_slots(slots, count, used[chunk].to_bytes(count, "little"))
-                yield table, others, hashlib.sha256(live).digest()
-
-    def purge(self) -> None:
-        self.db.create_function("only_slots", 3, only_slots)
-        for table, column in ((sql_name(table), column) for table, column in self.chunks.items()):
-            live = f"SELECT only_slots({table}.{column}, size, validity) FROM {self.list} c"
-            self.db.execute(f"UPDATE {table} SET {column} = ({live} WHERE c.chunk_id = {table}._rowid_)")
-
-
 def stored_rows(db: sqlite3.Connection, table: str, condition: str) -> Iterator[bytes]:
     """A hash of each row, with its rowid. A column that is computed when read is left out."""
     import hashlib
@@ -10564,62 +10380,18 @@ def stored_rows(db: sqlite3.Connection, table: str, condition: str) -> Iterator[
         yield hashlib.sha256(marshal.dumps(row, 2)).digest()  # version 2 writes equal values alike
 
 
-def database_survivors(db: sqlite3.Connection, residue: dict[str, str]) -> Iterator[tuple[str, Any]]:
-    """The settings, the schema, and all rows and index terms but those of `residue`."""
-    yield from (("settings", (name, first_column(db, f"PRAGMA {name}"))) for name in SETTINGS_KEPT)
-    schema = "SELECT type, name, tbl_name, sql FROM sqlite_master WHERE name NOT GLOB 'sqlite_*'"
-    yield from (("schema", row) for row in db.execute(schema))
-    indexes = full_text_indexes(db)
-    stored = {name for name, sql in tables_of(db).items() if not module_of(sql)}
-    for index in indexes:
-        yield from ((f"full-text index {index.name}", term) for term in index.terms(residue))
-        stored = stored - index.shadows | ({index.name} if index.content == index.name else set())
-    for name in (name for name, sql in tables_of(db).items() if module_of(sql) == "vec0"):
-        vectors = VectorTable(db, name)
-        yield from ((f"vectors of {name}", chunk) for chunk in vectors.live_slots())
-        stored -= set(vectors.chunks)
-    versions = {f"{index.name}_config": "k = 'version'" for index in indexes if index.version == 5}
-    for table in stored.difference(SAMPLE_TABLES):
-        rows = stored_rows(db, table, not_residue({**residue, **versions}, table))
-        yield from ((f"table {table}", row) for row in rows)
-
-
-def delete_residue(db: sqlite3.Connection, residue: dict[str, str]) -> Iterator[str]:
-    """Triggers are off meanwhile: one could copy the rows to another table, or delete live ones."""
+@contextmanager
+def without_triggers(
+    db: sqlite3.Connection, may_run: Callable[[str], bool] = lambda _: False
+) -> Iterator[None]:
+    """In a transaction. A trigger could copy deleted rows to another table, or delete live ones."""
     triggers = db.execute("SELECT name, sql FROM sqlite_master WHERE type = 'trigger'").fetchall()
-    db.execute("BEGIN")
-    for name, _ in triggers:
+    dropped = {name: sql for name, sql in triggers if not may_run(sql)}
+    for name in dropped:
         db.execute(f"DROP TRIGGER {sql_name(name)}")
-    for table, condition in residue.items():
-        if count := db.execute(f"DELETE FROM {sql_name(table)} WHERE {condition}").rowcount:
-            yield f"rows removed from table {table}: {count:,}"
-    for _, sql in triggers:
+    yield
+    for sql in dropped.values():
         db.execute(sql)
-    db.execute("COMMIT")
-
-
-def rewrite_database(db: sqlite3.Connection, residue: dict[str, str], new: Path) -> Iterator[str]:
-    """Write all that is live, and is not `residue`, to the file `new`."""
-    indexes = {index.name: index.digest(residue) for index in full_text_indexes(db) if index.content}
-    if residue:
-        yield from delete_residue(db, residue)
-    for index in full_text_indexes(db):
-        index.purge(indexes.get(index.name, {}))
-    for table, sql in tables_of(db).items():
-        if module_of(sql) == "vec0":
-            VectorTable(db, table).purge()
-        if table in SAMPLE_TABLES and db.execute(f"DELETE FROM {table}").rowcount:
-            yield f"the query planner's samples in {table} are not kept; ANALYZE takes new ones"
-        if not MODULES_KNOWN.fullmatch(module := module_of(sql)):
-            yield f"table {table} is kept as its module {module} stored it, which may include deleted data"
-    vacuum_into(db, new)
-
-
-def vacuum_into(db: sqlite3.Connection, new: Path) -> None:
-    db.execute("VACUUM INTO ?", [sqlite_uri(new)])
-    if first_column(db, "PRAGMA journal_mode") == ["wal"]:  # the one setting that VACUUM INTO drops
-        with connect(new) as copy:
-            copy.execute("PRAGMA journal_mode = WAL")
 
 
 # ==== stores/sqlite/rows ==========================================================================
@@ -11201,6 +10973,10 @@ class LogEntry(NamedTuple):
     operation: int
     has_vector: bool
 
+    @property
+    def ends_a_vector(self) -> bool:
+        return self.operation == CHROMA_DELETE or (self.has_vector and self.operation != CHROMA_ADD)
+
 
 class ChromaRows:
     """Tells the rows of a Chroma database that belong to a live record from the others."""
@@ -11254,9 +11030,7 @@ class ChromaRows:
         """Elements that the log has deleted or replaced, and that the index has yet to hear of."""
         segment, path = folder.name.encode(), folder / HNSW_IDS
         own = (entry for entry in self.log if entry.collection == self.segments.get(segment))
-        changes = [
-            e for e in own if e.operation == CHROMA_DELETE or (e.has_vector and e.operation != CHROMA_ADD)
-        ]
+        changes = [entry for entry in own if entry.ends_a_vector]
         if not (changes and path.is_file()):
             return 0
         index = saved_ids(folder)
@@ -11288,6 +11062,247 @@ def count_in_hnsw(folder: Path, rows: ChromaRows | None) -> Count:
         marked = len(marked_elements(file, range(0, count * size, size)))
     unsynced = rows.unsynced(folder) if rows else 0
     return Count(name, "deleted HNSW elements", marked + unsynced, "chroma.hnsw", "vector")
+
+
+# ==== stores/sqlite/fulltext ======================================================================
+# Rid a full-text index of deleted words, and list what it has to find afterwards.
+
+FTS_SHADOWS = {5: "data idx", 4: "segments segdir stat"}  # the tables that hold the index itself
+FTS_OPTION = r"""[(,]\s*{}\s*=\s*('(?:''|[^'])*'|"(?:""|[^"])*"|\[[^\]]*\]|`[^`]*`|[^\s,)]*)"""
+
+
+class FullText:
+    """One FTS3, FTS4 or FTS5 table."""
+
+    def __init__(self, db: sqlite3.Connection, name: str, sql: str, version: int) -> None:
+        self.db, self.name, self.sql, self.version = db, name, sql, max(version, 4)
+        self.content = self.option("content", name)  # its own name, another table's, or empty for none
+        suffixes = FTS_SHADOWS[self.version] + (" docsize content" if self.content else "")
+        self.shadows = {f"{name}_{suffix}" for suffix in suffixes.split()} - {self.content}
+
+    def option(self, name: str, default: str) -> str:
+        found = re.search(FTS_OPTION.format(name), self.sql, re.I)
+        if found and found[1].startswith(tuple("'\"[`")):
+            return found[1][1:-1].replace(found[1][0] * 2, found[1][0])
+        return found[1] if found else default
+
+    def going(self, residue: dict[str, str]) -> str:
+        """The ids of the rows that the remedy deletes, in SQL. No other entry may leave the index."""
+        if self.content not in residue:
+            return "()"
+        table, id = sql_name(self.content), sql_name(self.option("content_rowid", "rowid"))
+        return f"(SELECT {table}.{id} FROM {table} WHERE {residue[self.content]})"
+
+    def terms(self, residue: dict[str, str]) -> Iterator[Any]:
+        """What a search can find: each term, with its rows or a checksum of them and its positions."""
+        module = "fts5vocab(main, {}, instance)" if self.version == 5 else "fts4aux(main, {})"
+        self.db.execute(f"CREATE VIRTUAL TABLE temp.terms USING {module.format(sql_name(self.name))}")
+        yield from (self.fts5_terms if self.version == 5 else self.fts4_terms)(self.going(residue))
+        self.db.execute("DROP TABLE temp.terms")
+
+    def fts5_terms(self, going: str) -> Iterable[Any]:
+        names = first_column(self.db, "SELECT name FROM pragma_table_info(?)", self.name)
+        column = "ifnull(instr(:columns, '|' || col || '|'), 1)" if len(names) > 1 else "1"
+        position = f"(doc % 1000003 + 1) * (ifnull(offset, 0) + 7) * {column} % 1000033"
+        query = f"""SELECT term, count(*), sum({position})
+            FROM temp.terms WHERE doc NOT IN {going} GROUP BY term"""
+        return self.db.execute(query, {"columns": f"|{'|'.join(names)}|"})
+
+    def fts4_terms(self, going: str) -> Iterator[Any]:
+        """Its list of terms has only counts, so each is searched for, in the index of each language."""
+        table, column = sql_name(self.name), self.option("languageid", "")
+        indexes = 1 + len(re.findall(r"\d+", self.option("prefix", "")))
+        levels = f"SELECT DISTINCT level / 1024 / {indexes} FROM {sql_name(f'{self.name}_segdir')}"
+        terms = "SELECT term, documents, occurrences FROM temp.terms WHERE languageid = ? AND col = '*'"
+        for language in first_column(self.db, levels):
+            search = f"SELECT docid IN {going}, docid, matchinfo({table}, 'y') FROM {table}"
+            search += f" WHERE {table} MATCH ?" + (f" AND {sql_name(column)} = {language}" if column else "")
+            number = language * indexes  # fts4aux takes each prefix index for another language
+            for term, *counts in self.db.execute(terms, [number]):
+                hits = self.db.execute(search, ['"{}"'.format(term.replace('"', " "))]).fetchall()
+                # A stem may be stemmed again, and then only its counts are known.
+                yield from ((language, term, hit) for goes, *hit in hits or [(False, counts)] if not goes)
+
+    def digest(self, residue: dict[str, str]) -> dict[str, int]:
+        return digests(("", term) for term in self.terms(residue))
+
+    def command(self, word: str) -> None:
+        self.db.execute(f"INSERT INTO {sql_name(self.name)}({sql_name(self.name)}) VALUES (?)", [word])
+
+    def rebuild(self) -> None:
+        """Of another table's rows, those that were left out of the index stay out."""
+        sizes = f"{self.name}_docsize"  # it lists the rows in the index
+        if self.content == self.name or sizes not in tables_of(self.db):
+            return self.command("rebuild")
+        self.db.execute(f"CREATE TABLE temp.listed AS SELECT rowid FROM {sql_name(sizes)}")
+        self.command("rebuild")
+        self.db.execute(f"DELETE FROM {sql_name(self.name)} WHERE rowid NOT IN temp.listed")
+        self.db.execute("DROP TABLE temp.listed")
+
+    def rebuilt(self, before: dict[str, int]) -> bool:
+        """Build the index anew from its rows, unless a search would then find something else."""
+        import sqlite3
+
+        self.db.execute("BEGIN")
+        try:
+            self.rebuild()
+            is_same = self.digest({}) == before
+        except sqlite3.OperationalError as error:
+            if "tokenizer" not in str(error):  # one that only the application has
+                raise
+            is_same = False
+        self.db.execute("COMMIT" if is_same else "ROLLBACK")
+        return is_same
+
+    def keeps_deleted_terms(self) -> bool:
+        """In FTS5. A merge drops them only if it reaches the oldest level, which 'optimize' can miss."""
+        leaves = f"""SELECT block FROM {sql_name(f"{self.name}_data")}
+            WHERE id >> 37 BETWEEN 1 AND 65535 AND id % (1 << 37) < 1 << 31"""
+        stored = (term for (leaf,) in self.db.execute(leaves) for term, _, _ in leaf_entries(leaf) if term)
+        return sum(term[0] == MAIN_INDEX for term in stored) > sum(1 for _ in self.terms({}))
+
+    def purge(self, before: dict[str, int]) -> None:
+        """`before` is the digest of what it has to find."""
+        if self.content and self.rebuilt(before):
+            return
+        if self.content in ("", self.name):
+            self.command("optimize")
+            if self.version < 5 or not self.keeps_deleted_terms():
+                return
+        raise CannotClean(
+            f"the full-text index {self.name} may hold deleted words, and cannot be built here to find what "
+            "it finds now; have its application build it again. If it should find only what its table holds, "
+            f"run INSERT INTO {self.name}({self.name}) VALUES ('rebuild')"
+        )
+
+
+def full_text_indexes(db: sqlite3.Connection) -> list[FullText]:
+    modules = ((name, sql, module_of(sql)) for name, sql in tables_of(db).items())
+    return [FullText(db, name, sql, int(m[3])) for name, sql, m in modules if m in ("fts3", "fts4", "fts5")]
+
+
+# ==== stores/sqlite/vectors =======================================================================
+# The tables of sqlite-vec: count and zero the slots of deleted vectors.
+
+def only_slots(slots: bytes, count: int, kept: bytes) -> bytes:
+    """Zero each of `count` slots whose bit in `kept` is not set."""
+    size, bits = len(slots) // count, int.from_bytes(kept, "little")
+    return b"".join(slots[n * size : (n + 1) * size] if bits >> n & 1 else bytes(size) for n in range(count))
+
+
+class VectorTable:
+    """One vec0 table of sqlite-vec, read without the extension. An old version only marks a slot as free."""
+
+    def __init__(self, db: sqlite3.Connection, name: str) -> None:
+        self.db, self.name, self.list = db, name, sql_name(f"{name}_chunks")
+        vectors = (t for t in tables_of(db) if re.fullmatch(rf"{re.escape(name)}_vector_chunks\d+", t))
+        self.chunks = {f"{name}_chunks": "rowids", **dict.fromkeys(vectors, "vectors")}  # its last column
+
+    def live_slots(self) -> Iterator[tuple[Any, ...]]:
+        """By the table of its rows, and not by the marks that `purge` goes by."""
+        import hashlib
+
+        used = Counter[int]()
+        rows = sql_name(f"{self.name}_rowids")
+        for chunk, slot in self.db.execute(f"SELECT chunk_id, chunk_offset FROM {rows}"):
+            used[chunk] |= 1 << slot
+        for table in map(sql_name, self.chunks):
+            query = (
+                f"SELECT c.chunk_id, c.size, t.* FROM {table} t JOIN {self.list} c ON c.chunk_id = t._rowid_"
+            )
+            for chunk, count, *others, slots in self.db.execute(query):
+                live = only_slots(slots, count, used[chunk].to_bytes(count, "little"))
+                yield table, others, hashlib.sha256(live).digest()
+
+    def purge(self) -> None:
+        self.db.create_function("only_slots", 3, only_slots)
+        for table, column in ((sql_name(table), column) for table, column in self.chunks.items()):
+            live = f"SELECT only_slots({table}.{column}, size, validity) FROM {self.list} c"
+            self.db.execute(f"UPDATE {table} SET {column} = ({live} WHERE c.chunk_id = {table}._rowid_)")
+
+
+def freed_slots(db: Database, table: str) -> int:
+    """A sqlite-vec that keeps a deleted vector keeps its rowid too."""
+    count = 0
+    for size, validity, rowids in select(db, f"{table}_chunks", "size", "validity", "rowids"):
+        unused = bytes(byte ^ 0xFF for byte in expect(validity, bytes))
+        freed = only_slots(expect(rowids, bytes), expect(size, int), unused)
+        count += sum(map(bool, unpack(f"{size}q", freed)))
+    return count
+
+
+class SlotCause(Cause):
+    """Fits the tables in which sqlite-vec keeps vectors. The user chose how their names begin."""
+
+    def fits(self, place: Place) -> bool:
+        return bool(re.search(r"_vector_chunks\d+$", place.table or ""))
+
+
+# ==== stores/sqlite/remedy ========================================================================
+# Rewrite a SQLite database without what was deleted from it, and list what has to survive that.
+
+# The first SQLite whose VACUUM INTO keeps rowids. A plain VACUUM may renumber them.
+OLDEST_SQLITE = (3, 31)
+SETTINGS_KEPT = ("page_size", "auto_vacuum", "encoding", "journal_mode", "user_version", "application_id")
+SAMPLE_TABLES = ("sqlite_stat2", "sqlite_stat3", "sqlite_stat4")  # ANALYZE copies index keys there
+MODULES_KNOWN = re.compile(r"|fts[345]\w*|vec0|dbstat")
+
+
+def not_residue(residue: dict[str, str], table: str) -> str:
+    return f"({residue.get(table, '0')}) IS NOT TRUE"
+
+
+def database_survivors(db: sqlite3.Connection, residue: dict[str, str]) -> Iterator[tuple[str, Any]]:
+    """The settings, the schema, and all rows and index terms but those of `residue`."""
+    yield from (("settings", (name, first_column(db, f"PRAGMA {name}"))) for name in SETTINGS_KEPT)
+    schema = "SELECT type, name, tbl_name, sql FROM sqlite_master WHERE name NOT GLOB 'sqlite_*'"
+    yield from (("schema", row) for row in db.execute(schema))
+    indexes = full_text_indexes(db)
+    stored = {name for name, sql in tables_of(db).items() if not module_of(sql)}
+    for index in indexes:
+        yield from ((f"full-text index {index.name}", term) for term in index.terms(residue))
+        stored = stored - index.shadows | ({index.name} if index.content == index.name else set())
+    for name in (name for name, sql in tables_of(db).items() if module_of(sql) == "vec0"):
+        vectors = VectorTable(db, name)
+        yield from ((f"vectors of {name}", chunk) for chunk in vectors.live_slots())
+        stored -= set(vectors.chunks)
+    versions = {f"{index.name}_config": "k = 'version'" for index in indexes if index.version == 5}
+    for table in stored.difference(SAMPLE_TABLES):
+        rows = stored_rows(db, table, not_residue({**residue, **versions}, table))
+        yield from ((f"table {table}", row) for row in rows)
+
+
+def delete_residue(db: sqlite3.Connection, residue: dict[str, str]) -> Iterator[str]:
+    db.execute("BEGIN")
+    with without_triggers(db):
+        for table, condition in residue.items():
+            if count := db.execute(f"DELETE FROM {sql_name(table)} WHERE {condition}").rowcount:
+                yield f"rows removed from table {table}: {count:,}"
+    db.execute("COMMIT")
+
+
+def rewrite_database(db: sqlite3.Connection, residue: dict[str, str], new: Path) -> Iterator[str]:
+    """Write all that is live, and is not `residue`, to the file `new`."""
+    indexes = {index.name: index.digest(residue) for index in full_text_indexes(db) if index.content}
+    if residue:
+        yield from delete_residue(db, residue)
+    for index in full_text_indexes(db):
+        index.purge(indexes.get(index.name, {}))
+    for table, sql in tables_of(db).items():
+        if module_of(sql) == "vec0":
+            VectorTable(db, table).purge()
+        if table in SAMPLE_TABLES and db.execute(f"DELETE FROM {table}").rowcount:
+            yield f"the query planner's samples in {table} are not kept; ANALYZE takes new ones"
+        if not MODULES_KNOWN.fullmatch(module := module_of(sql)):
+            yield f"table {table} is kept as its module {module} stored it, which may include deleted data"
+    vacuum_into(db, new)
+
+
+def vacuum_into(db: sqlite3.Connection, new: Path) -> None:
+    db.execute("VACUUM INTO ?", [sqlite_uri(new)])
+    if first_column(db, "PRAGMA journal_mode") == ["wal"]:  # the one setting that VACUUM INTO drops
+        with connect(new) as copy:
+            copy.execute("PRAGMA journal_mode = WAL")
 
 
 # ==== stores/chroma/remedy ========================================================================
@@ -11403,17 +11418,14 @@ def chroma_survivors(root: Path, work: Path) -> Iterator[tuple[str, Any]]:
         yield from (("records", (*texts, sorted((fields or {}).items()))) for *texts, fields in batch.texts)
         old = next(saved, batch)
         same = old.rows == batch.rows and numpy.allclose(batch.vectors, old.vectors, COSINE_ROUNDING, 1e-30)
-        yield (
-            "vectors",
-            (batch.address, batch.rows, hashlib.sha256((old if same else batch).vectors).digest()),
-        )
+        digest = hashlib.sha256(old.vectors if same else batch.vectors).digest()
+        yield "vectors", (batch.address, batch.rows, digest)
     with connect(root / CHROMA_DATABASE) as db:
         residue = ownerless_rows(db)
         for table in tables_of(db):
             if table not in BOOKKEEPING and not table.startswith(f"{CHROMA_FTS}_"):
-                yield from (
-                    (f"table {table}", row) for row in stored_rows(db, table, not_residue(residue, table))
-                )
+                rows = stored_rows(db, table, not_residue(residue, table))
+                yield from ((f"table {table}", row) for row in rows)
 
 
 def is_segment_part(root: Path, path: Path) -> bool:
@@ -11951,10 +11963,12 @@ class LanceHistory:
             ("tag", self.rows_left_behind(HELD_VERSION, on_disk), f"{rows} held by a tag or branch"),
             ("column", sum(f.rows for f in now if f.has_dropped_column), f"{rows} with a dropped column"),
             ("stranded", len(stranded), "Lance files that no version names"),
-            # Left out when it is 0: an index can keep the terms of a deleted row without showing it.
-            *[("index", len(stale), "Lance indexes that cover deleted rows")] * bool(stale),
         ):
             yield Count("", what, number, f"lance.{cause}", with_vectors=True)
+        if stale:  # 0 is not reported: an index can keep the terms of a deleted row without showing it
+            yield Count(
+                "", "Lance indexes that cover deleted rows", len(stale), "lance.index", with_vectors=True
+            )
         yield Count("", "old Lance versions", len(self.manifests) - 1)
 
 
@@ -12151,8 +12165,8 @@ class RecordContainer:
         before = digests(self.survivors(chosen))
         notes = list(self.delete(chosen, work) or ())
         after = digests(type(self)(self.path).survivors({}))
-        if parts := sorted({part for part, _ in before.items() ^ after.items()}):
-            raise ProofFailed(f"the removal changed {', '.join(parts[:5])}")
+        if parts := changed_parts(before, after):
+            raise ProofFailed(f"the removal changed {parts}")
         return notes
 
 
@@ -12229,23 +12243,6 @@ def has_database(path: str) -> bool:
     with suppress(OSError):
         return file_bytes(re.sub(SIDE_FILE, "", path), 0, len(SQLITE_MAGIC)) == SQLITE_MAGIC
     return False
-
-
-def freed_slots(db: Database, table: str) -> int:
-    """A sqlite-vec that keeps a deleted vector keeps its rowid too."""
-    count = 0
-    for size, validity, rowids in select(db, f"{table}_chunks", "size", "validity", "rowids"):
-        unused = bytes(byte ^ 0xFF for byte in expect(validity, bytes))
-        freed = only_slots(expect(rowids, bytes), expect(size, int), unused)
-        count += sum(map(bool, unpack(f"{size}q", freed)))
-    return count
-
-
-class SlotCause(Cause):
-    """Fits the tables in which sqlite-vec keeps vectors. The user chose how their names begin."""
-
-    def fits(self, place: Place) -> bool:
-        return bool(re.search(r"_vector_chunks\d+$", place.table or ""))
 
 
 class SQLite(Backend):
@@ -12406,10 +12403,8 @@ class Faiss(Backend):
         self.faiss, self.array = faiss, numpy.array
         self.path, self.texts_path = self.directory / "index.faiss", self.directory / "texts.json"
         if self.path.exists():
-            self.index, self.texts = (
-                faiss.read_index(str(self.path)),
-                json.loads(self.texts_path.read_bytes()),
-            )
+            self.index = faiss.read_index(str(self.path))
+            self.texts = read_json(self.texts_path)
         else:
             self.index = faiss.index_factory(self.dimensions, FAISS_KINDS[self.options.get("index", "flat")])
             self.texts = {}
@@ -12490,9 +12485,9 @@ class FaissIndex(Store):
         graph = getattr(inner, "hnsw", None)
         effort = graph and (graph.efSearch, graph.efConstruction, graph.nb_neighbors(0))
         yield "settings", (type(index), type(inner), index.d, index.metric_type, index.metric_arg, effort)
-        yield from (
-            ("vectors", (id, inner.reconstruct(n).tobytes())) for n, id in enumerate(ids) if id != NO_ID
-        )
+        for position, id in enumerate(ids):
+            if id != NO_ID:
+                yield "vectors", (id, inner.reconstruct(position).tobytes())
 
     def clean(self, job: Cleaning) -> None:
         if not self.ownerless():
@@ -12888,8 +12883,6 @@ def linked_table(root: Path, work: Path) -> tuple[Path, Any]:
 
 def index_config(index: Any, folder: Path) -> Any:
     """The library lists few of an index's settings, so they are read from its files."""
-    import dataclasses
-
     import lancedb.index
 
     stored = {key: value for path in folder.iterdir() for key, value in lance_descriptor(path)[1].items()}
@@ -12953,7 +12946,7 @@ def exact_values(table: Any, field: Any, batch: Any) -> Any:
 def table_rows(table: Any, with_ids: bool) -> Iterator[Any]:
     schema = table.schema
     for batch in table.search().with_row_id(True).limit(None).to_batches(LANCE_BATCH):
-        ids = [batch["_rowid"].to_pylist()] * with_ids
+        ids = [batch["_rowid"].to_pylist()] if with_ids else []
         yield from zip(*ids, *(exact_values(table, field, batch) for field in schema))
 
 
@@ -14275,6 +14268,51 @@ class MilvusCollection(Store):
             pass
 
 
+# ==== stores/server ===============================================================================
+# A backend whose store is a server, which the self-check starts and stops.
+
+def program_on_path(product: str, *names: str) -> str:
+    """A server's program, by the first of its names that is there."""
+    import shutil
+
+    if os.name == "posix" and (found := next(filter(None, map(shutil.which, names)), None)):
+        return found
+    raise Missing(f"install {product}, with {' or '.join(names)} on PATH")
+
+
+def program_output(*command: str | Path, **how: Any) -> str:
+    import subprocess
+
+    done = subprocess.run(command, capture_output=True, text=True, check=False, **how)
+    if done.returncode:
+        raise RuntimeError(f"{Path(command[0]).name}: {done.stderr.strip()}")
+    return str(done.stdout.strip())
+
+
+class Server(Backend):
+    """A throwaway server. It is never an existing one."""
+
+    def start(self, *command: str | Path, **how: Any) -> None:
+        import subprocess
+
+        self.server = subprocess.Popen(command, **how)
+        while not self.is_ready():
+            if self.server.poll() is not None:
+                raise RuntimeError(f"the server exited with {self.server.returncode}")
+            time.sleep(0.02)
+
+    def is_ready(self) -> bool:
+        raise NotImplementedError
+
+    def purge(self) -> str:
+        """`clean` cannot copy a server. Run its own remedy, and return the statements as they were run."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        self.server.terminate()
+        self.server.wait()
+
+
 # ==== stores/postgres/remedy ======================================================================
 # The statements with which a PostgreSQL server rids its files of old rows.
 
@@ -14335,9 +14373,8 @@ def pg_statements(tables: Mapping[str, Iterable[str]]) -> str:
     script = "\\set ON_ERROR_STOP on\n"
     for database in sorted(tables):
         names = sorted(t if t.startswith('"') else sql_name(usual_schema(t), t) for t in tables[database])
-        script += IN_DATABASE.format(
-            database=database, rewrites="".join(f"VACUUM FULL {n};\n" for n in names)
-        )
+        rewrites = "".join(f"VACUUM FULL {name};\n" for name in names)
+        script += IN_DATABASE.format(database=database, rewrites=rewrites)
     return script + USE_UP_WAL
 
 
@@ -14350,8 +14387,8 @@ FIRST_START = f"""CREATE EXTENSION vector; UPDATE pg_database SET datistemplate 
 BY_STATEMENTS = "run the statements for this cluster in psql, as a superuser"
 
 
-class PgVector(Backend):
-    """A throwaway cluster on a private Unix socket. It is never an existing server."""
+class PgVector(Server):
+    """On a private Unix socket."""
 
     name, compaction = "pgvector", "VACUUM and CHECKPOINT"
     settings = {"dimensions": number_in(int, 8, 2000), "text_length": number_in(int, 0, 1_000_000)}
@@ -14385,8 +14422,6 @@ class PgVector(Backend):
         return "/tmp" if unfit else None
 
     def open(self) -> None:
-        import subprocess
-
         self.programs, self.socket = self.installation()[0], self.directory.parent / "socket"
         self.socket.mkdir(0o700, exist_ok=True)
         self.dimensions = self.options.get("dimensions", self.dimensions)
@@ -14395,16 +14430,15 @@ class PgVector(Backend):
             flags = ("-U", "probe", "-A", "trust", "--no-sync", "--no-locale", "-E", "UTF8")
             program_output(self.programs / "initdb", "-D", self.directory, *flags, **account)
         settings = ("listen_addresses=", "autovacuum=off", "fsync=off", "shared_buffers=16MB")
-        command = [str(self.programs / "postgres"), "-D", str(self.directory), "-k", str(self.socket)]
-        self.server = subprocess.Popen(command + [f"--{s}" for s in settings], **account)
-        while True:
-            try:
-                self.sql(FIRST_START if new else "SELECT 1")
-                return
-            except RuntimeError as error:
-                if self.server.poll() is not None or "ERROR" in str(error):
-                    raise
-                time.sleep(0.05)  # still starting
+        options = [f"--{setting}" for setting in settings]
+        self.start(self.programs / "postgres", "-D", self.directory, "-k", self.socket, *options, **account)
+        if new:
+            self.sql(FIRST_START)
+
+    def is_ready(self) -> bool:
+        with suppress(RuntimeError):  # still starting
+            return bool(self.sql("SELECT 1"))
+        return False
 
     def unprivileged(self) -> dict[str, Any]:
         """PostgreSQL refuses to run as root, so hand its folders to `nobody`."""
@@ -14474,10 +14508,6 @@ class PgVector(Backend):
         script = pg_statements({self.sql("SELECT oid FROM pg_database WHERE datname = 'postgres'"): [KEPT]})
         self.sql(script)
         return script
-
-    def close(self) -> None:
-        self.server.terminate()
-        self.server.wait()
 
 
 def old_rows_in(cluster: PgCluster, database: int, node: int) -> dict[str, int]:
@@ -14563,11 +14593,8 @@ class QdrantEngine(Backend):
         return options
 
     def payload(self, record: Record) -> dict[str, Any]:
-        return {
-            "text": f"{self.padding} {record.text}{self.padding}".lstrip(),
-            "subject": record.subject,
-            **record.metadata,
-        }
+        text = f"{self.padding} {record.text}{self.padding}".lstrip()
+        return {"text": text, "subject": record.subject, **record.metadata}
 
 
 class QdrantEdge(QdrantEngine):
@@ -14584,8 +14611,8 @@ class QdrantEdge(QdrantEngine):
         path.mkdir(exist_ok=True)
         self.shard = start(str(path), config)
 
-    def update(self, operation: str, argument: Any) -> None:
-        self.shard.update(getattr(self.edge.UpdateOperation, operation)(argument))
+    def update(self, operation: str, *arguments: Any) -> None:
+        self.shard.update(getattr(self.edge.UpdateOperation, operation)(*arguments))
         self.shard.flush()
 
     def write(self, records: Sequence[Record]) -> None:
@@ -14595,10 +14622,7 @@ class QdrantEdge(QdrantEngine):
 
     def mature(self) -> None:
         for field, kind in INDEXED_FIELDS.items():
-            index = self.edge.UpdateOperation.create_field_index(
-                field, getattr(self.edge.PayloadSchemaType, kind)
-            )
-            self.shard.update(index)
+            self.update("create_field_index", field, getattr(self.edge.PayloadSchemaType, kind))
         self.compact()
 
     def delete(self, records: Sequence[Record]) -> None:
@@ -14781,8 +14805,8 @@ POST /collections/aliases  # create_alias OLD for NEW
 """
 
 
-class QdrantServer(QdrantEngine):
-    """A throwaway server on loopback, behind a random key. It is never an existing one."""
+class QdrantServer(QdrantEngine, Server):
+    """On loopback, behind a random key."""
 
     name, compaction = "qdrant-server", "its optimizers"
     since = "0.3"
@@ -14797,7 +14821,6 @@ class QdrantServer(QdrantEngine):
 
     def open(self) -> None:
         import socket
-        import subprocess
 
         self.optimizers, self.key = self.optimizer_settings(), os.urandom(16).hex()
         with socket.create_server(("127.0.0.1", 0)) as free:
@@ -14815,15 +14838,14 @@ class QdrantServer(QdrantEngine):
             **{f"STORAGE__{n.upper()}_PATH": self.directory / n for n in ("storage", "snapshots", "temp")},
         }
         variables = {**os.environ, **{f"QDRANT__{name}": str(value) for name, value in settings.items()}}
-        command = [self.program(), "--disable-telemetry"]
-        self.server = subprocess.Popen(command, cwd=self.directory.parent, env=variables)
-        while self.server.poll() is None:
-            with suppress(OSError):  # still starting
-                if self.request("GET", "", key="wrong")[0] == 200:
-                    raise RuntimeError("another server has taken its port")
-                return
-            time.sleep(0.05)
-        raise RuntimeError(f"the server exited with {self.server.returncode}")
+        self.start(self.program(), "--disable-telemetry", cwd=self.directory.parent, env=variables)
+
+    def is_ready(self) -> bool:
+        with suppress(OSError):  # still starting
+            if self.request("GET", "", key="wrong")[0] == 200:
+                raise RuntimeError("another server has taken its port")
+            return True
+        return False
 
     def request(self, method: str, path: str, body: Any = None, key: str = "") -> tuple[int, bytes]:
         from http.client import HTTPConnection
@@ -14916,10 +14938,6 @@ class QdrantServer(QdrantEngine):
         self.compact()
         return COPY_REQUESTS
 
-    def close(self) -> None:
-        self.server.terminate()
-        self.server.wait()
-
 
 class QdrantServerShard(QdrantShard):
     """A server's log, clocks and replicas refer to these files, so only it may rewrite them."""
@@ -14931,10 +14949,7 @@ class QdrantServerShard(QdrantShard):
         for end in ("/segment.json", ".tar", "/files/segment.json", "/snapshot/files/segment.json")
     )
     cost = "needs the space for a second copy, and a pause in writes"
-
-    @staticmethod
-    def advice(cause: Cause, finding: Finding) -> Remedy:
-        return Remedy(ON_A_SERVER)
+    fix = Remedy(ON_A_SERVER)
 
     def check_cleanable(self) -> None:
         raise CannotClean(f"it is a server's shard: {ON_A_SERVER}")
@@ -15028,8 +15043,8 @@ def redis_reply(stream: IO[bytes]) -> Any:
     return rest
 
 
-class Redis(Backend):
-    """A throwaway server on a private Unix socket. It is never an existing one."""
+class Redis(Server):
+    """On a private Unix socket."""
 
     name, compaction = "redis", ""
     since = "0.2"
@@ -15044,26 +15059,23 @@ class Redis(Backend):
         return " ".join([*re.findall(r"v=(\S+)", said), *re.findall("^Valkey", said)])
 
     def open(self) -> None:
-        import socket
-        import subprocess
-
         self.notes.append("judged before the next snapshot or rewrite of the log falls due")
         os.chdir(self.directory.parent)  # a socket's path has to be short
         settings = {"port": "0", "unixsocket": "../redis.sock", "unixsocketperm": "700", "save": ""}
         settings |= {"dir": str(self.directory), "appendonly": "yes", "appendfsync": "always"}
         words = [word for name, value in settings.items() for word in (f"--{name}", value)]
-        self.server = subprocess.Popen([self.program(), *words])
-        while True:
-            self.socket = socket.socket(socket.AF_UNIX)
-            with suppress(OSError, ValueError):  # still starting, or loading its files
-                self.socket.connect("redis.sock")
-                self.replies = self.socket.makefile("rb")
-                self.command("DBSIZE")
-                return
-            self.socket.close()
-            if self.server.poll() is not None:
-                raise RuntimeError(f"the server exited with {self.server.returncode}")
-            time.sleep(0.02)
+        self.start(self.program(), *words)
+
+    def is_ready(self) -> bool:
+        import socket
+
+        self.socket = socket.socket(socket.AF_UNIX)
+        with suppress(OSError, ValueError):  # still starting, or loading its files
+            self.socket.connect("redis.sock")
+            self.replies = self.socket.makefile("rb")
+            return bool(self.command("DBSIZE"))
+        self.socket.close()
+        return False
 
     def command(self, *words: str | bytes) -> Any:
         parts = [word.encode() if isinstance(word, str) else word for word in words]
@@ -15098,8 +15110,7 @@ class Redis(Backend):
 
     def close(self) -> None:
         self.socket.close()
-        self.server.terminate()
-        self.server.wait()
+        super().close()
 
 
 def written_parts(name: bytes, words: Sequence[bytes]) -> Sequence[bytes] | None:
@@ -15595,9 +15606,8 @@ class SqlTable:
     def __init__(self, db: sqlite3.Connection, name: str, sql: str) -> None:
         self.db, self.name, self.is_virtual = db, name, bool(module_of(sql))
         # A column that is computed when read may need the application's own functions.
-        listed = db.execute(
-            "SELECT name, pk FROM pragma_table_xinfo(?) WHERE hidden IN (0, 3)", [name]
-        ).fetchall()
+        query = "SELECT name, pk FROM pragma_table_xinfo(?) WHERE hidden IN (0, 3)"
+        listed = db.execute(query, [name]).fetchall()
         self.columns = [column for column, _ in listed]
         self.primary = tuple(column for column, position in sorted(listed, key=lambda c: c[1]) if position)
         rowid = next(name for name in ("_rowid_", "rowid", "oid", "") if not self.column(name))
@@ -15674,9 +15684,8 @@ class Schema:
 
     def declared_links(self, child: SqlTable) -> Iterator[Link]:
         query = 'SELECT id, "table", "from", "to", on_delete FROM pragma_foreign_key_list(?) ORDER BY id, seq'
-        for _, parts in itertools.groupby(
-            self.db.execute(query, [child.name]).fetchall(), lambda part: part[0]
-        ):
+        rows = self.db.execute(query, [child.name]).fetchall()
+        for _, parts in itertools.groupby(rows, lambda part: part[0]):
             _, (name, *_), sources, targets, (on_delete, *_) = zip(*parts)
             if parent := self.table(name):
                 own = tuple(filter(None, map(child.column, sources)))
@@ -16109,9 +16118,8 @@ class Dependents:
 # ==== stores/records/database =====================================================================
 # The rows of any SQLite database.
 
-WRITTEN_TABLE = (
-    r"""(?i)\b(?:INTO|DELETE\s+FROM|UPDATE(?:\s+OR\s+\w+)?)\s+["'`\[]?(\w+)"""  # in a trigger's body
-)
+# In a trigger's body: INSERT INTO notes, DELETE FROM "notes", UPDATE OR IGNORE notes
+WRITTEN_TABLE = r"""(?i)\b(?:INTO|DELETE\s+FROM|UPDATE(?:\s+OR\s+\w+)?)\s+["'`\[]?(\w+)"""
 
 
 def copy_of_database(files: list[Path], folder: str) -> Path:
@@ -16178,19 +16186,16 @@ class SqlDatabase(RecordContainer):
         with connect(self.path) as db:
             schema = Schema(db)
             conditions = chosen_conditions(schema, chosen)
-            yield from (
-                ("the schema", row) for row in db.execute("SELECT type, name, sql FROM sqlite_master")
-            )
+            listed = db.execute("SELECT type, name, sql FROM sqlite_master")
+            yield from (("the schema", row) for row in listed)
             indexes = full_text_indexes(db)
             shadows = {name for index in indexes for name in (*index.shadows, f"{index.name}_docsize")}
-            for table in (
-                name for name, sql in schema.sql.items() if not module_of(sql) and name not in shadows
-            ):
+            for table in {name for name, sql in schema.sql.items() if not module_of(sql)} - shadows:
                 rows = stored_rows(db, table, f"NOT ({conditions.get(table, '0')})")
                 yield from ((f"table {table}", row) for row in rows)
 
     def delete(self, chosen: Chosen, work: Path) -> Iterator[str]:
-        """A trigger could copy the rows elsewhere, or delete others. Only those that keep an index run."""
+        """Of the triggers, only those that keep an index run."""
         with connect(self.path) as db:
             schema, indexes = Schema(db), full_text_indexes(db)
             conditions = chosen_conditions(schema, chosen)
@@ -16199,13 +16204,11 @@ class SqlDatabase(RecordContainer):
             before = {index: indexed_rows(index, schema) for index in indexes}
             may_lose = {index: set(chosen.get(index.name, ())) for index in indexes}
             db.execute("BEGIN")
-            silenced = silence_triggers(db, fed)
-            for index in external:
-                may_lose[index] = unindex(index, schema, conditions, before[index])
-            for table, condition in conditions.items():
-                db.execute(f"DELETE FROM {sql_name(table)} WHERE {condition}")
-            for sql in silenced:
-                db.execute(sql)
+            with without_triggers(db, lambda sql: bool(written_by(sql)) and written_by(sql) <= fed):
+                for index in external:
+                    may_lose[index] = unindex(index, schema, conditions, before[index])
+                for table, condition in conditions.items():
+                    db.execute(f"DELETE FROM {sql_name(table)} WHERE {condition}")
             by_triggers = sum(map(len, chosen.values()))  # each row may take one entry with it
             for index in indexes:
                 after = indexed_rows(index, schema)
@@ -16234,15 +16237,6 @@ def chosen_conditions(schema: Schema, chosen: Chosen) -> dict[str, str]:
 def written_by(trigger: str) -> set[str]:
     body = re.split(r"(?i)\bBEGIN\b", trigger, maxsplit=1)[-1]
     return {table.lower() for table in re.findall(WRITTEN_TABLE, body)}
-
-
-def silence_triggers(db: sqlite3.Connection, indexes: set[str]) -> list[str]:
-    """Drop all triggers but those that write only to these indexes. Returns what creates them again."""
-    triggers = db.execute("SELECT name, sql FROM sqlite_master WHERE type = 'trigger'").fetchall()
-    others = {name: sql for name, sql in triggers if not (written_by(sql) and written_by(sql) <= indexes)}
-    for name in others:
-        db.execute(f"DROP TRIGGER {sql_name(name)}")
-    return list(others.values())
 
 
 def indexed_rows(index: FullText, schema: Schema) -> dict[str, int]:
@@ -16779,20 +16773,8 @@ class WholeFile(RecordContainer):
 # ==== stores/records/found ========================================================================
 # What is known of the records that were found, and which kind of container a file is.
 
-CONTAINER_KINDS = {
-    kind.__name__: kind
-    for kind in (
-        LogFile,
-        TimedText,
-        JsonLines,
-        CsvFile,
-        JsonFile,
-        SqlDatabase,
-        ChromaRecords,
-        LanceRecords,
-        WholeFile,
-    )
-}
+FILE_KINDS = (LogFile, TimedText, JsonLines, CsvFile, JsonFile, WholeFile)
+CONTAINER_KINDS = {kind.__name__: kind for kind in (*FILE_KINDS, SqlDatabase, ChromaRecords, LanceRecords)}
 BY_OWNER = "under their id"  # the `spelling` of a record that is theirs without holding a value of theirs
 MAYBE_ANOTHERS = "the match is inside a longer word"
 
@@ -16887,6 +16869,9 @@ def home_of(suspect: Suspect, container: RecordContainer) -> Home:
 # ==== stores/records/survey =======================================================================
 # Find the records that hold a person, have no owner, or are marked as deleted.
 
+GZIP_ERRORS = (OSError, EOFError, zlib.error)
+
+
 class Survey:
     """`telling` maps each needle that only one person has, an e-mail address or an id, to that person."""
 
@@ -16925,10 +16910,7 @@ class Survey:
     def attempt(self, name: str, is_census: bool) -> Iterator[None]:
         self.reader.reading.gaps = self.uncounted if is_census else self.unnamed
         what = "not counted" if is_census else "its records cannot be told apart"
-        with (
-            self.reader.guard(Place(name), what),
-            library_errors(OSError, EOFError, zlib.error),
-        ):  # as of gzip
+        with self.reader.guard(Place(name), what), library_errors(*GZIP_ERRORS):
             yield
 
     def settle(self, suspect: Suspect, container: RecordContainer) -> Home:
@@ -16972,10 +16954,8 @@ class Survey:
             for alike in [alike for alike in self.found if alike.home == home]:  # of its first reading
                 del self.found[alike]
             for name, alike in rows.items():
-                hindered = alike._replace(
-                    obstacle=obstacles.get(name, ""), condition=conditions.get(name, "")
-                )
-                self.found[hindered].append(name[1])
+                obstacle, condition = obstacles.get(name, ""), conditions.get(name, "")
+                self.found[alike._replace(obstacle=obstacle, condition=condition)].append(name[1])
             self.claimed.update(owners.needles)
             if owners.schema.accounts:
                 self.with_accounts.add(home)
@@ -16997,11 +16977,8 @@ class Survey:
                 home = home_of(suspect, file)
                 self.containers[home] = file
                 self.found[self.alike(home, record, ())].append(record.id)
-        if (
-            container
-            and not isinstance(container, (SqlDatabase, WholeFile))
-            and (suspect.hits or self.followed)
-        ):
+        is_read_already = isinstance(container, (SqlDatabase, WholeFile))
+        if container and not is_read_already and (suspect.hits or self.followed):
             is_new = home_of(suspect, container) not in self.containers
             home = self.settle(suspect, container)
             if is_new:
@@ -18127,7 +18104,7 @@ class WorkList:
     def action_for(self, finding: Finding) -> tuple[str, str]:
         """And the advice that goes with it."""
         kind = STORE_KINDS.get(finding.store or "", Store)
-        remedy = kind.advice(CAUSES[finding.cause], finding) if finding.cause else kind.if_live or Remedy()
+        remedy = (kind.fix or CAUSES[finding.cause].fix) if finding.cause else kind.if_live or Remedy()
         refusal = self.report.refusals.get(finding.store_path or "")
         has_ids = self.report.has_user_ids and (finding.store or "").startswith(("mem0", "qdrant-local"))
         if finding.accepted:
@@ -21189,8 +21166,8 @@ class Remedies:
             self.call(unit, stores, step)
         yield
         after = self.call(unit, stores[-1:], AFTER).survivors  # no row is excused now
-        if parts := sorted({part for part, _ in before.items() ^ after.items()}):
-            raise NotWritten(f"the proof failed: {unit.path}: the remedy changed {', '.join(parts[:5])}")
+        if parts := changed_parts(before, after):
+            raise NotWritten(f"the proof failed: {unit.path}: the remedy changed {parts}")
 
     def run_steps(self, unit: Unit) -> None:
         """Each library's own steps, then SQLite's on each database that is still there."""
@@ -22309,7 +22286,7 @@ class BackendService:
         return self.store.ids
 
     def purge(self) -> str:
-        return self.store.purge()
+        return cast(Server, self.store).purge()
 
 
 # ==== selfcheck/session ===========================================================================
@@ -22562,10 +22539,8 @@ class Judge:
         elif result.recovered:
             result.verdict, blind = PRESENT, self.gaps_in(now)
             result.problems = gap_lines(blind, self.records.show)
-            result.unseen = [
-                {"file": self.records.show(file), "code": code}
-                for file, code in sorted({s[:2] for s in blind})
-            ]
+            unseen = sorted({(gap.file, gap.code) for gap in blind})
+            result.unseen = [{"file": self.records.show(file), "code": code} for file, code in unseen]
             result.notes = list(self.unseen.values())
         else:
             result.problems = [*self.unseen.values(), *gap_lines(self.gaps_in(now), self.records.show)]
@@ -22604,10 +22579,9 @@ class Judge:
 
     def vouches_for(self, format: str, now: Sighting) -> bool:
         """A format hides nothing if every record was seen in it, and the control still is."""
+        control = self.records.control
         seen = all(self.before.shows(record, format) for record in self.records.watched)
-        return seen and self.before.shows(self.records.control, format) <= now.shows(
-            self.records.control, format
-        )
+        return seen and self.before.shows(control, format) <= now.shows(control, format)
 
 
 # ==== selfcheck/trial =============================================================================
@@ -22696,9 +22670,8 @@ class Trial:
         self.folder.mkdir()
         opened = self.open()
         maker = RecordMaker(opened.dimensions, aged=self.scenario == "aged")
-        records = TrialRecords(
-            maker, self.way, 0 if self.scenario == "quiet" else self.session.backend.filler
-        )
+        filler = 0 if self.scenario == "quiet" else self.session.backend.filler
+        records = TrialRecords(maker, self.way, filler)
         self.show = records.show
         stored = self.service.write(records.rows) or {}
         if self.scenario == "aged":
@@ -22821,7 +22794,7 @@ def purge_store(trial: Trial, setup: Calibration, result: TrialResult) -> None:
     kind = next(kind for kind in STORES if backend in kind.backends)
     code = CLEAN_CALL
     try:
-        if backend.purge is not Backend.purge:
+        if issubclass(backend, Server):
             code = purge_server(trial)
         else:
             if any(CAUSES[f.cause].fix.needs_user for f in result.findings if f.cause):

@@ -14,7 +14,7 @@ from ..formats.binary import CHUNK
 from ..model.errors import StepFailed
 from ..process.child import Child
 from ..process.serve import TRACEBACKS
-from ..stores.base import CannotClean, Cleaning, Store, digests
+from ..stores.base import CannotClean, Cleaning, Store, changed_parts, digests
 from ..stores.sqlite.store import SQLiteStore
 from ..stores.table import STORE_KINDS
 from .plan import CLEANED, Unit
@@ -106,8 +106,8 @@ class Remedies:
             self.call(unit, stores, step)
         yield
         after = self.call(unit, stores[-1:], AFTER).survivors  # no row is excused now
-        if parts := sorted({part for part, _ in before.items() ^ after.items()}):
-            raise NotWritten(f"the proof failed: {unit.path}: the remedy changed {', '.join(parts[:5])}")
+        if parts := changed_parts(before, after):
+            raise NotWritten(f"the proof failed: {unit.path}: the remedy changed {parts}")
 
     def run_steps(self, unit: Unit) -> None:
         """Each library's own steps, then SQLite's on each database that is still there."""

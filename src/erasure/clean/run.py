@@ -13,8 +13,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..model.errors import StepFailed, UsageError, as_list, describe
+from ..model.errors import StepFailed, UsageError, describe
 from ..model.patterns import parse_place
+from ..model.values import as_list
 from ..process.child import Child
 from ..process.jobs import JobRunner
 from ..process.mounts import mount_points_in, old_folder, swap_refusal

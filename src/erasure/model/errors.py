@@ -46,6 +46,10 @@ class StepFailed(Exception):
     """A child process raised, crashed or timed out."""
 
 
+class StepRaised(StepFailed):
+    """The step raised, and the child is still there."""
+
+
 @contextmanager
 def library_errors(*kinds: type[BaseException]) -> Iterator[None]:
     """Around a library's call: these errors mean damage. Their message may quote the data, and is dropped."""
@@ -109,12 +113,3 @@ def optional_module(*names: str) -> Any:
             if getattr(module, "__file__", None):  # a data folder imports too, without a file
                 return module
     return None
-
-
-class StepRaised(StepFailed):
-    """The step raised, and the child is still there."""
-
-
-def as_list(items: Any) -> list[Any]:
-    """A lone string or path is one item, not its letters."""
-    return [items] if isinstance(items, (str, bytes, os.PathLike)) else list(items)

@@ -115,9 +115,7 @@ class TrialResult(Result):
 class ScanResult(Result):
     """The verdict of a scan on one person, value or vector, or the census."""
 
-    doubts: list[Problem] = dataclasses.field(
-        default_factory=list
-    )  # the problems as data, and those accepted too
+    doubts: list[Problem] = dataclasses.field(default_factory=list)  # the problems as data, accepted ones too
 
     # Every result has all the documented keys. Here those of a trial are empty.
     version = scenario = delete = after_delete = targets = recovered = unseen = compaction = None

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import os
+from typing import Any, NamedTuple
 
 ANY_TEXT = ""  # from --value: a string, wherever it stands
 NAME, EMAIL, PHONE_NUMBER, POSTAL_ADDRESS, ID = "name", "e-mail", "phone", "address", "id"
 KEYED_ID = "keyed id"  # one that is too short to count alone, after its key: "user_id=42"
-# The `spelling` of a hit that may be a part of somebody else's value. No record is removed for one.
 MAX_VALUE = 4096  # bytes
+# The `spelling` of a hit that may be a part of somebody else's value. No record is removed for one.
 INSIDE_WORD = "inside a longer word"
 
 
@@ -17,3 +18,8 @@ class Value(NamedTuple):
 
     text: str
     kind: str = ANY_TEXT
+
+
+def as_list(items: Any) -> list[Any]:
+    """A lone string or path is one item, not its letters."""
+    return [items] if isinstance(items, (str, bytes, os.PathLike)) else list(items)

@@ -94,7 +94,7 @@ class WorkList:
     def action_for(self, finding: Finding) -> tuple[str, str]:
         """And the advice that goes with it."""
         kind = STORE_KINDS.get(finding.store or "", Store)
-        remedy = kind.advice(CAUSES[finding.cause], finding) if finding.cause else kind.if_live or Remedy()
+        remedy = (kind.fix or CAUSES[finding.cause].fix) if finding.cause else kind.if_live or Remedy()
         refusal = self.report.refusals.get(finding.store_path or "")
         has_ids = self.report.has_user_ids and (finding.store or "").startswith(("mem0", "qdrant-local"))
         if finding.accepted:

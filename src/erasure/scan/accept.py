@@ -8,9 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..model.errors import UsageError, as_list
+from ..model.errors import UsageError
 from ..model.patterns import PlacePattern, parse_place
 from ..model.results import Finding
+from ..model.values import as_list
 
 PLACE_AND_REASON = r"((?:\[=\]|[^=])*)=(.*)"  # an = in brackets belongs to the place
 

@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ..model.errors import PICTURE, as_list
+from ..model.errors import PICTURE
 from ..model.patterns import SQLITE_SIDE_FILE
 from ..model.results import ABSENT, ScanResult
-from ..model.values import NAME
+from ..model.values import NAME, as_list
 from ..process.environment import temporary_folder
 from ..report.commands import command_line, without_home
 from ..report.lines import utc_now

@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..match.matcher import values_among
-from ..model.errors import UsageError, as_list
+from ..model.errors import UsageError
 from ..model.patterns import MASKED
+from ..model.values import as_list
 from ..report.commands import without_home
 from ..report.worklist import accept_option
 from .accept import Acceptance, checked_acceptances

@@ -9,7 +9,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Union
 
-from ..model.errors import UsageError, as_list
+from ..model.errors import UsageError
+from ..model.values import as_list
 from .columns import HEADER_WITHIN, known_headers
 from .values import MOST_TEXT_MB, read_input, text_of
 

@@ -58,10 +58,8 @@ class Judge:
         elif result.recovered:
             result.verdict, blind = PRESENT, self.gaps_in(now)
             result.problems = gap_lines(blind, self.records.show)
-            result.unseen = [
-                {"file": self.records.show(file), "code": code}
-                for file, code in sorted({s[:2] for s in blind})
-            ]
+            unseen = sorted({(gap.file, gap.code) for gap in blind})
+            result.unseen = [{"file": self.records.show(file), "code": code} for file, code in unseen]
             result.notes = list(self.unseen.values())
         else:
             result.problems = [*self.unseen.values(), *gap_lines(self.gaps_in(now), self.records.show)]
@@ -100,7 +98,6 @@ class Judge:
 
     def vouches_for(self, format: str, now: Sighting) -> bool:
         """A format hides nothing if every record was seen in it, and the control still is."""
+        control = self.records.control
         seen = all(self.before.shows(record, format) for record in self.records.watched)
-        return seen and self.before.shows(self.records.control, format) <= now.shows(
-            self.records.control, format
-        )
+        return seen and self.before.shows(control, format) <= now.shows(control, format)

@@ -10,8 +10,8 @@ from ..clean.plan import PLANNED, UNCHANGED, units_in
 from ..clean.remedies import NotWritten, Remedies
 from ..model.errors import StepFailed
 from ..model.results import CONTROL_FAILED, ERROR, TrialResult
-from ..stores.backend import Backend
 from ..stores.base import CannotClean, Cleaning, UserId
+from ..stores.server import Server
 from ..stores.sqlite.store import SQLiteStore
 from ..stores.table import CAUSES, STORES
 from .trial import Calibration, Trial
@@ -27,7 +27,7 @@ def purge_store(trial: Trial, setup: Calibration, result: TrialResult) -> None:
     kind = next(kind for kind in STORES if backend in kind.backends)
     code = CLEAN_CALL
     try:
-        if backend.purge is not Backend.purge:
+        if issubclass(backend, Server):
             code = purge_server(trial)
         else:
             if any(CAUSES[f.cause].fix.needs_user for f in result.findings if f.cause):

@@ -11,8 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..model.errors import StepFailed, Unreadable, UsageError, as_list, describe, printable
+from ..model.errors import StepFailed, Unreadable, UsageError, describe, printable
 from ..model.results import ERROR, INCONCLUSIVE, NOT_INSTALLED, PRESENT, TrialResult
+from ..model.values import as_list
 from ..process.environment import scratch_folder, temporary_folder
 from ..process.jobs import JobRunner, cores
 from ..report.commands import command_line

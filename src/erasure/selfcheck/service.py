@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from ..model.errors import Unreadable
 from ..stores.app.backend import App
 from ..stores.backend import WAYS, Backend, LooseEnds, Missing, Record
+from ..stores.server import Server
 from ..stores.table import BACKENDS
 
 
@@ -83,4 +84,4 @@ class BackendService:
         return self.store.ids
 
     def purge(self) -> str:
-        return self.store.purge()
+        return cast(Server, self.store).purge()

@@ -105,9 +105,8 @@ class Trial:
         self.folder.mkdir()
         opened = self.open()
         maker = RecordMaker(opened.dimensions, aged=self.scenario == "aged")
-        records = TrialRecords(
-            maker, self.way, 0 if self.scenario == "quiet" else self.session.backend.filler
-        )
+        filler = 0 if self.scenario == "quiet" else self.session.backend.filler
+        records = TrialRecords(maker, self.way, filler)
         self.show = records.show
         stored = self.service.write(records.rows) or {}
         if self.scenario == "aged":

@@ -11,7 +11,7 @@ from ..formats.sqlite.tables import Database, open_database, select
 from ..model.places import DEAD_RECORD
 from .backend import Backend, Record, finished
 from .base import Cause, Cleaning, Count, Remedy
-from .sqlite.remedy import sql_texts
+from .sqlite.connection import sql_texts
 from .sqlite.rows import RowStore, text_rows
 
 

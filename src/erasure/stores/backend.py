@@ -54,24 +54,6 @@ class Missing(Exception):
     """An engine that a backend needs is not installed. The message says what to install."""
 
 
-def program_on_path(product: str, *names: str) -> str:
-    """A server's program, by the first of its names that is there."""
-    import shutil
-
-    if os.name == "posix" and (found := next(filter(None, map(shutil.which, names)), None)):
-        return found
-    raise Missing(f"install {product}, with {' or '.join(names)} on PATH")
-
-
-def program_output(*command: str | Path, **how: Any) -> str:
-    import subprocess
-
-    done = subprocess.run(command, capture_output=True, text=True, check=False, **how)
-    if done.returncode:
-        raise RuntimeError(f"{Path(command[0]).name}: {done.stderr.strip()}")
-    return str(done.stdout.strip())
-
-
 def switch(text: str) -> bool:
     return bool(("off", "on").index(text.lower()))
 
@@ -157,9 +139,8 @@ class Backend:
 
     @classmethod
     def is_too_old(cls) -> bool:
-        return bool(cls.package) and release_numbers(cls.version() or cls.oldest) < release_numbers(
-            cls.oldest
-        )
+        version = cls.version() if cls.package else None
+        return version is not None and release_numbers(version) < release_numbers(cls.oldest)
 
     @classmethod
     def version(cls) -> str | None:
@@ -210,10 +191,6 @@ class Backend:
 
     def loose_ends(self) -> LooseEnds:
         return LooseEnds()
-
-    def purge(self) -> str:
-        """For a server, which `clean` cannot copy: run its remedy, and return the statements as run."""
-        raise NotImplementedError
 
     def close(self) -> None:
         pass

@@ -131,6 +131,7 @@ class Store:
     sealed: ClassVar[tuple[str, ...]] = ()
     causes: ClassVar[tuple[Cause, ...]] = ()  # the first that fits a place wins
     shows_live: ClassVar[bool] = True  # whether the reader can tell a live record in it from residue
+    fix: ClassVar[Remedy | None] = None  # in place of each cause's own
     if_live: ClassVar[Remedy | None] = None  # for a finding without a cause, which may be live
     backends: ClassVar[tuple[type[Backend], ...]] = ()
 
@@ -157,11 +158,6 @@ class Store:
     @staticmethod
     def holds_stray_memory(path: str) -> bool:
         return False
-
-    @staticmethod
-    def advice(cause: Cause, finding: Finding) -> Remedy:
-        """What to do about a finding in a user's store."""
-        return cause.fix
 
     @staticmethod
     def statements(findings: Sequence[Finding]) -> str:
@@ -239,7 +235,12 @@ def digests(survivors: Iterable[tuple[str, Any]]) -> dict[str, int]:
     return dict(sums)
 
 
+def changed_parts(before: dict[str, int], after: dict[str, int]) -> str:
+    """The first few, for a message. Empty if the digests are the same."""
+    return ", ".join(sorted({part for part, _ in before.items() ^ after.items()})[:5])
+
+
 def require_same(before: dict[str, int], rebuilt: Iterable[tuple[str, Any]]) -> None:
     """For a library that cannot write back all that it can hold. Its store is then left as it is."""
-    if parts := sorted({part for part, _ in before.items() ^ digests(rebuilt).items()}):
-        raise CannotClean(f"its library cannot write it again without changing its {', '.join(parts)}")
+    if parts := changed_parts(before, digests(rebuilt)):
+        raise CannotClean(f"its library cannot write it again without changing its {parts}")

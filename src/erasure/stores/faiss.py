@@ -10,7 +10,7 @@ from typing import Any
 from ..formats.binary import open_file, pieces_of, read_at, unpack
 from ..model.errors import Unreadable
 from .backend import Backend, Record, one_of
-from .base import BY_CLEAN, CannotClean, Cause, Cleaning, Count, Store, check_library
+from .base import BY_CLEAN, CannotClean, Cause, Cleaning, Count, Store, check_library, read_json
 
 FAISS_KINDS = {"flat": "IDMap2,Flat", "ivf": "IVF1,Flat", "hnsw": "IDMap2,HNSW16"}
 FAISS_HEADER = struct.Struct("<4siq")  # the kind of index, dimensions, vectors
@@ -31,10 +31,8 @@ class Faiss(Backend):
         self.faiss, self.array = faiss, numpy.array
         self.path, self.texts_path = self.directory / "index.faiss", self.directory / "texts.json"
         if self.path.exists():
-            self.index, self.texts = (
-                faiss.read_index(str(self.path)),
-                json.loads(self.texts_path.read_bytes()),
-            )
+            self.index = faiss.read_index(str(self.path))
+            self.texts = read_json(self.texts_path)
         else:
             self.index = faiss.index_factory(self.dimensions, FAISS_KINDS[self.options.get("index", "flat")])
             self.texts = {}
@@ -115,9 +113,9 @@ class FaissIndex(Store):
         graph = getattr(inner, "hnsw", None)
         effort = graph and (graph.efSearch, graph.efConstruction, graph.nb_neighbors(0))
         yield "settings", (type(index), type(inner), index.d, index.metric_type, index.metric_arg, effort)
-        yield from (
-            ("vectors", (id, inner.reconstruct(n).tobytes())) for n, id in enumerate(ids) if id != NO_ID
-        )
+        for position, id in enumerate(ids):
+            if id != NO_ID:
+                yield "vectors", (id, inner.reconstruct(position).tobytes())
 
     def clean(self, job: Cleaning) -> None:
         if not self.ownerless():

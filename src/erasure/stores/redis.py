@@ -15,8 +15,9 @@ from typing import IO, Any
 from ..formats.binary import HEAD, Stream, open_file, pieces_of
 from ..formats.rdb import REDIS_START, Snapshot, log_commands
 from ..model.errors import Unreadable
-from .backend import Backend, Record, float32, ids_of, program_on_path, program_output
+from .backend import Record, float32, ids_of
 from .base import CannotClean, Cause, Count, Remedy, Store
+from .server import Server, program_on_path, program_output
 
 # Any other command counts as a delete. A key that expires is logged as deleted.
 ONLY_ADD = re.compile(
@@ -39,8 +40,8 @@ def redis_reply(stream: IO[bytes]) -> Any:
     return rest
 
 
-class Redis(Backend):
-    """A throwaway server on a private Unix socket. It is never an existing one."""
+class Redis(Server):
+    """On a private Unix socket."""
 
     name, compaction = "redis", ""
     since = "0.2"
@@ -55,26 +56,23 @@ class Redis(Backend):
         return " ".join([*re.findall(r"v=(\S+)", said), *re.findall("^Valkey", said)])
 
     def open(self) -> None:
-        import socket
-        import subprocess
-
         self.notes.append("judged before the next snapshot or rewrite of the log falls due")
         os.chdir(self.directory.parent)  # a socket's path has to be short
         settings = {"port": "0", "unixsocket": "../redis.sock", "unixsocketperm": "700", "save": ""}
         settings |= {"dir": str(self.directory), "appendonly": "yes", "appendfsync": "always"}
         words = [word for name, value in settings.items() for word in (f"--{name}", value)]
-        self.server = subprocess.Popen([self.program(), *words])
-        while True:
-            self.socket = socket.socket(socket.AF_UNIX)
-            with suppress(OSError, ValueError):  # still starting, or loading its files
-                self.socket.connect("redis.sock")
-                self.replies = self.socket.makefile("rb")
-                self.command("DBSIZE")
-                return
-            self.socket.close()
-            if self.server.poll() is not None:
-                raise RuntimeError(f"the server exited with {self.server.returncode}")
-            time.sleep(0.02)
+        self.start(self.program(), *words)
+
+    def is_ready(self) -> bool:
+        import socket
+
+        self.socket = socket.socket(socket.AF_UNIX)
+        with suppress(OSError, ValueError):  # still starting, or loading its files
+            self.socket.connect("redis.sock")
+            self.replies = self.socket.makefile("rb")
+            return bool(self.command("DBSIZE"))
+        self.socket.close()
+        return False
 
     def command(self, *words: str | bytes) -> Any:
         parts = [word.encode() if isinstance(word, str) else word for word in words]
@@ -109,8 +107,7 @@ class Redis(Backend):
 
     def close(self) -> None:
         self.socket.close()
-        self.server.terminate()
-        self.server.wait()
+        super().close()
 
 
 def written_parts(name: bytes, words: Sequence[bytes]) -> Sequence[bytes] | None:

@@ -47,11 +47,11 @@ def fst_value(fst: bytes, key: bytes) -> int | None:
             continue
         link_size, value_size = divmod(fst[at], 16)
         if kind < FST_ONE_EDGE:
-            at -= count + 256 * (count > 32)
+            at -= count + 256 if count > 32 else count
             edges = fst[at : at + count]
         links = at - count * link_size
         values = links - count * value_size
-        end = values - value_size * (kind == FST_FINAL)
+        end = values - value_size if kind == FST_FINAL else values
         if byte is None or byte not in edges:
             ends_here = byte is None and kind == FST_FINAL
             return total + int.from_bytes(fst[end:values], "little") if ends_here else None
@@ -152,13 +152,8 @@ def search_terms(sink: Sink, fst: bytes, partners: Sequence[str], place: Place) 
     spellings = [(needle, one) for needle, text in sink.sought.texts.items() for one in word_spellings(text)]
     lance = sink.libraries and optional_module("lance")
     if not hasattr(lance, "tokenize"):
-        sink.gap(
-            place,
-            OPAQUE,
-            f"{LANCE_TERMS} is not read; pip install -U pylance",
-            LANCE_TERMS,
-            install="pylance",
-        )
+        reason = f"{LANCE_TERMS} is not read; pip install -U pylance"
+        sink.gap(place, OPAQUE, reason, LANCE_TERMS, install="pylance")
         for needle in (needle for needle, text in spellings if came_together(fst, text)):
             sink.indexed(needle, IN_ONE_ROW, place)
         return

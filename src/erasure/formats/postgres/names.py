@@ -37,8 +37,9 @@ def pg_parts(names: Collection[str]) -> Iterator[list[str]]:
         if match["log"] or match["folder"] + PG_CONTROL in names:
             parts[match["folder"], match["relation"] or bool(match["log"])].append(match[0])
     for (folder, _), files in parts.items():
-        files.sort(key=lambda name: name != folder + PG_CONTROL)  # the census looks at the first
-        yield files + [folder + PG_CONTROL] * (folder + PG_CONTROL in names)
+        control = folder + PG_CONTROL
+        files.sort(key=lambda name: name != control)  # the census looks at the first
+        yield [*files, control] if control in names else files
 
 
 def read_pg_apart(sink: Sink, source: Source, place: Place) -> None:

@@ -211,7 +211,7 @@ class ClusterReader:
         compressed = 0 < size < 16 * len(data) or len(text) - text.count(0) > CONVINCING
         self.sink.spend(len(text))
         self.add(place, text, ONE_VALUE if whole else None)
-        if max(len(data), size * compressed) > LONGEST_DATUM:
+        if len(data) > LONGEST_DATUM or (compressed and size > LONGEST_DATUM):
             self.sink.gap(self.folder, PAST_LIMIT, f"PostgreSQL: a value is over {LONGEST_DATUM >> 20} MB")
         elif not (whole and end == len(data)):
             self.add(place, data, ONE_VALUE if has_start else None)

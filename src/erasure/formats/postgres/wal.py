@@ -89,9 +89,11 @@ def xlog_parts(record: bytes, magic: int) -> tuple[list[XlogBlock], bytes]:
             stored, hole_at, info, hole = unpack("<HHBH", record, at)
             methods = IMAGE_METHODS if magic >= XLOG_MAGIC_15 else IMAGE_METHODS_BEFORE_15
             method = next((name for flag, name in methods.items() if info & flag), "")
-            stated = bool(method and info & IMAGE_HAS_HOLE)
-            image = method, hole_at, hole * stated if method else PG_PAGE - stored, not flags & BLOCK_FORK
-            at += 5 + 2 * stated
+            if method and info & IMAGE_HAS_HOLE:  # only then is its size stated
+                at += 7
+            else:
+                at, hole = at + 5, 0 if method else PG_PAGE - stored
+            image = method, hole_at, hole, not flags & BLOCK_FORK
         if not flags & BLOCK_SAME_RELATION:
             at, relation = at + 12, unpack("<4xII", record, at)
         headers.append((relation, unpack("<I", record, at)[0], image, stored, size))

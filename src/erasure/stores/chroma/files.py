@@ -68,6 +68,10 @@ class LogEntry(NamedTuple):
     operation: int
     has_vector: bool
 
+    @property
+    def ends_a_vector(self) -> bool:
+        return self.operation == CHROMA_DELETE or (self.has_vector and self.operation != CHROMA_ADD)
+
 
 class ChromaRows:
     """Tells the rows of a Chroma database that belong to a live record from the others."""
@@ -121,9 +125,7 @@ class ChromaRows:
         """Elements that the log has deleted or replaced, and that the index has yet to hear of."""
         segment, path = folder.name.encode(), folder / HNSW_IDS
         own = (entry for entry in self.log if entry.collection == self.segments.get(segment))
-        changes = [
-            e for e in own if e.operation == CHROMA_DELETE or (e.has_vector and e.operation != CHROMA_ADD)
-        ]
+        changes = [entry for entry in own if entry.ends_a_vector]
         if not (changes and path.is_file()):
             return 0
         index = saved_ids(folder)

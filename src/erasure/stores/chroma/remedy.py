@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 from ...formats.binary import member_of, open_file, pieces_of
 from ..base import CannotClean
-from ..sqlite.remedy import connect, delete_residue, not_residue, stored_rows, tables_of, vacuum_into
+from ..sqlite.connection import connect, stored_rows, tables_of
+from ..sqlite.remedy import delete_residue, not_residue, vacuum_into
 from .files import (
     CHROMA_DATABASE,
     CHROMA_FTS,
@@ -133,17 +134,14 @@ def chroma_survivors(root: Path, work: Path) -> Iterator[tuple[str, Any]]:
         yield from (("records", (*texts, sorted((fields or {}).items()))) for *texts, fields in batch.texts)
         old = next(saved, batch)
         same = old.rows == batch.rows and numpy.allclose(batch.vectors, old.vectors, COSINE_ROUNDING, 1e-30)
-        yield (
-            "vectors",
-            (batch.address, batch.rows, hashlib.sha256((old if same else batch).vectors).digest()),
-        )
+        digest = hashlib.sha256(old.vectors if same else batch.vectors).digest()
+        yield "vectors", (batch.address, batch.rows, digest)
     with connect(root / CHROMA_DATABASE) as db:
         residue = ownerless_rows(db)
         for table in tables_of(db):
             if table not in BOOKKEEPING and not table.startswith(f"{CHROMA_FTS}_"):
-                yield from (
-                    (f"table {table}", row) for row in stored_rows(db, table, not_residue(residue, table))
-                )
+                rows = stored_rows(db, table, not_residue(residue, table))
+                yield from ((f"table {table}", row) for row in rows)
 
 
 def is_segment_part(root: Path, path: Path) -> bool:

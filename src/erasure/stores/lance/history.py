@@ -147,10 +147,12 @@ class LanceHistory:
             ("tag", self.rows_left_behind(HELD_VERSION, on_disk), f"{rows} held by a tag or branch"),
             ("column", sum(f.rows for f in now if f.has_dropped_column), f"{rows} with a dropped column"),
             ("stranded", len(stranded), "Lance files that no version names"),
-            # Left out when it is 0: an index can keep the terms of a deleted row without showing it.
-            *[("index", len(stale), "Lance indexes that cover deleted rows")] * bool(stale),
         ):
             yield Count("", what, number, f"lance.{cause}", with_vectors=True)
+        if stale:  # 0 is not reported: an index can keep the terms of a deleted row without showing it
+            yield Count(
+                "", "Lance indexes that cover deleted rows", len(stale), "lance.index", with_vectors=True
+            )
         yield Count("", "old Lance versions", len(self.manifests) - 1)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import os
 from collections.abc import Iterator
@@ -53,8 +54,6 @@ def linked_table(root: Path, work: Path) -> tuple[Path, Any]:
 
 def index_config(index: Any, folder: Path) -> Any:
     """The library lists few of an index's settings, so they are read from its files."""
-    import dataclasses
-
     import lancedb.index
 
     stored = {key: value for path in folder.iterdir() for key, value in lance_descriptor(path)[1].items()}
@@ -118,7 +117,7 @@ def exact_values(table: Any, field: Any, batch: Any) -> Any:
 def table_rows(table: Any, with_ids: bool) -> Iterator[Any]:
     schema = table.schema
     for batch in table.search().with_row_id(True).limit(None).to_batches(LANCE_BATCH):
-        ids = [batch["_rowid"].to_pylist()] * with_ids
+        ids = [batch["_rowid"].to_pylist()] if with_ids else []
         yield from zip(*ids, *(exact_values(table, field, batch) for field in schema))
 
 

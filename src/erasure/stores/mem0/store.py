@@ -13,7 +13,7 @@ from ...model.places import DEAD_RECORD, LIVE_ROW
 from ..backend import SEARCHES, Backend, Record
 from ..base import Cause, Cleaning, Count, Remedy
 from ..qdrant.local import named_memories
-from ..sqlite.remedy import sql_texts
+from ..sqlite.connection import sql_texts
 from ..sqlite.rows import RowStore, text_rows
 from .rules import mem0_owners
 

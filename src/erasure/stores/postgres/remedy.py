@@ -64,7 +64,6 @@ def pg_statements(tables: Mapping[str, Iterable[str]]) -> str:
     script = "\\set ON_ERROR_STOP on\n"
     for database in sorted(tables):
         names = sorted(t if t.startswith('"') else sql_name(usual_schema(t), t) for t in tables[database])
-        script += IN_DATABASE.format(
-            database=database, rewrites="".join(f"VACUUM FULL {n};\n" for n in names)
-        )
+        rewrites = "".join(f"VACUUM FULL {name};\n" for name in names)
+        script += IN_DATABASE.format(database=database, rewrites=rewrites)
     return script + USE_UP_WAL

@@ -7,7 +7,6 @@ import json
 import os
 import re
 import stat
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -19,19 +18,9 @@ from ...formats.postgres.pages import PG_ZERO_PAGE, ROW_FIELDS, toast_chunk
 from ...formats.postgres.reader import INDEX_KEYS, OLD_ROWS, SAMPLES
 from ...formats.postgres.toast import Chunk, ChunkIndex
 from ...model.results import Finding
-from ..backend import (
-    KEPT,
-    SEARCHES,
-    Backend,
-    Missing,
-    Record,
-    by_collection,
-    ids_of,
-    number_in,
-    program_output,
-    sql_list,
-)
+from ..backend import KEPT, SEARCHES, Missing, Record, by_collection, ids_of, number_in, sql_list
 from ..base import CannotClean, Cause, Count, Remedy, Store
+from ..server import Server, program_output
 from .remedy import USE_UP_WAL, pg_statements
 
 # The templates and initdb's log would be most of what each look at a scratch cluster has to read.
@@ -40,8 +29,8 @@ FIRST_START = f"""CREATE EXTENSION vector; UPDATE pg_database SET datistemplate 
 BY_STATEMENTS = "run the statements for this cluster in psql, as a superuser"
 
 
-class PgVector(Backend):
-    """A throwaway cluster on a private Unix socket. It is never an existing server."""
+class PgVector(Server):
+    """On a private Unix socket."""
 
     name, compaction = "pgvector", "VACUUM and CHECKPOINT"
     settings = {"dimensions": number_in(int, 8, 2000), "text_length": number_in(int, 0, 1_000_000)}
@@ -75,8 +64,6 @@ class PgVector(Backend):
         return "/tmp" if unfit else None
 
     def open(self) -> None:
-        import subprocess
-
         self.programs, self.socket = self.installation()[0], self.directory.parent / "socket"
         self.socket.mkdir(0o700, exist_ok=True)
         self.dimensions = self.options.get("dimensions", self.dimensions)
@@ -85,16 +72,15 @@ class PgVector(Backend):
             flags = ("-U", "probe", "-A", "trust", "--no-sync", "--no-locale", "-E", "UTF8")
             program_output(self.programs / "initdb", "-D", self.directory, *flags, **account)
         settings = ("listen_addresses=", "autovacuum=off", "fsync=off", "shared_buffers=16MB")
-        command = [str(self.programs / "postgres"), "-D", str(self.directory), "-k", str(self.socket)]
-        self.server = subprocess.Popen(command + [f"--{s}" for s in settings], **account)
-        while True:
-            try:
-                self.sql(FIRST_START if new else "SELECT 1")
-                return
-            except RuntimeError as error:
-                if self.server.poll() is not None or "ERROR" in str(error):
-                    raise
-                time.sleep(0.05)  # still starting
+        options = [f"--{setting}" for setting in settings]
+        self.start(self.programs / "postgres", "-D", self.directory, "-k", self.socket, *options, **account)
+        if new:
+            self.sql(FIRST_START)
+
+    def is_ready(self) -> bool:
+        with suppress(RuntimeError):  # still starting
+            return bool(self.sql("SELECT 1"))
+        return False
 
     def unprivileged(self) -> dict[str, Any]:
         """PostgreSQL refuses to run as root, so hand its folders to `nobody`."""
@@ -164,10 +150,6 @@ class PgVector(Backend):
         script = pg_statements({self.sql("SELECT oid FROM pg_database WHERE datname = 'postgres'"): [KEPT]})
         self.sql(script)
         return script
-
-    def close(self) -> None:
-        self.server.terminate()
-        self.server.wait()
 
 
 def old_rows_in(cluster: PgCluster, database: int, node: int) -> dict[str, int]:

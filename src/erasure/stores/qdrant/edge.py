@@ -55,11 +55,8 @@ class QdrantEngine(Backend):
         return options
 
     def payload(self, record: Record) -> dict[str, Any]:
-        return {
-            "text": f"{self.padding} {record.text}{self.padding}".lstrip(),
-            "subject": record.subject,
-            **record.metadata,
-        }
+        text = f"{self.padding} {record.text}{self.padding}".lstrip()
+        return {"text": text, "subject": record.subject, **record.metadata}
 
 
 class QdrantEdge(QdrantEngine):
@@ -76,8 +73,8 @@ class QdrantEdge(QdrantEngine):
         path.mkdir(exist_ok=True)
         self.shard = start(str(path), config)
 
-    def update(self, operation: str, argument: Any) -> None:
-        self.shard.update(getattr(self.edge.UpdateOperation, operation)(argument))
+    def update(self, operation: str, *arguments: Any) -> None:
+        self.shard.update(getattr(self.edge.UpdateOperation, operation)(*arguments))
         self.shard.flush()
 
     def write(self, records: Sequence[Record]) -> None:
@@ -87,10 +84,7 @@ class QdrantEdge(QdrantEngine):
 
     def mature(self) -> None:
         for field, kind in INDEXED_FIELDS.items():
-            index = self.edge.UpdateOperation.create_field_index(
-                field, getattr(self.edge.PayloadSchemaType, kind)
-            )
-            self.shard.update(index)
+            self.update("create_field_index", field, getattr(self.edge.PayloadSchemaType, kind))
         self.compact()
 
     def delete(self, records: Sequence[Record]) -> None:

@@ -13,9 +13,9 @@ from typing import Any
 
 from ...formats.binary import HEAD, file_bytes, open_file
 from ...formats.qdrant.snapshot import SNAPSHOT_START, TAR_START, QdrantTar
-from ...model.results import Finding
-from ..backend import KEPT, Record, by_collection, ids_of, program_on_path, program_output
+from ..backend import KEPT, Record, by_collection, ids_of
 from ..base import CannotClean, Cause, Count, Remedy, Store
+from ..server import Server, program_on_path, program_output
 from .edge import INDEXED_FIELDS, POINTS_AT_ONCE, QdrantEngine, QdrantShard, qdrant_counts
 
 ON_A_SERVER = (
@@ -34,8 +34,8 @@ POST /collections/aliases  # create_alias OLD for NEW
 """
 
 
-class QdrantServer(QdrantEngine):
-    """A throwaway server on loopback, behind a random key. It is never an existing one."""
+class QdrantServer(QdrantEngine, Server):
+    """On loopback, behind a random key."""
 
     name, compaction = "qdrant-server", "its optimizers"
     since = "0.3"
@@ -50,7 +50,6 @@ class QdrantServer(QdrantEngine):
 
     def open(self) -> None:
         import socket
-        import subprocess
 
         self.optimizers, self.key = self.optimizer_settings(), os.urandom(16).hex()
         with socket.create_server(("127.0.0.1", 0)) as free:
@@ -68,15 +67,14 @@ class QdrantServer(QdrantEngine):
             **{f"STORAGE__{n.upper()}_PATH": self.directory / n for n in ("storage", "snapshots", "temp")},
         }
         variables = {**os.environ, **{f"QDRANT__{name}": str(value) for name, value in settings.items()}}
-        command = [self.program(), "--disable-telemetry"]
-        self.server = subprocess.Popen(command, cwd=self.directory.parent, env=variables)
-        while self.server.poll() is None:
-            with suppress(OSError):  # still starting
-                if self.request("GET", "", key="wrong")[0] == 200:
-                    raise RuntimeError("another server has taken its port")
-                return
-            time.sleep(0.05)
-        raise RuntimeError(f"the server exited with {self.server.returncode}")
+        self.start(self.program(), "--disable-telemetry", cwd=self.directory.parent, env=variables)
+
+    def is_ready(self) -> bool:
+        with suppress(OSError):  # still starting
+            if self.request("GET", "", key="wrong")[0] == 200:
+                raise RuntimeError("another server has taken its port")
+            return True
+        return False
 
     def request(self, method: str, path: str, body: Any = None, key: str = "") -> tuple[int, bytes]:
         from http.client import HTTPConnection
@@ -169,10 +167,6 @@ class QdrantServer(QdrantEngine):
         self.compact()
         return COPY_REQUESTS
 
-    def close(self) -> None:
-        self.server.terminate()
-        self.server.wait()
-
 
 class QdrantServerShard(QdrantShard):
     """A server's log, clocks and replicas refer to these files, so only it may rewrite them."""
@@ -184,10 +178,7 @@ class QdrantServerShard(QdrantShard):
         for end in ("/segment.json", ".tar", "/files/segment.json", "/snapshot/files/segment.json")
     )
     cost = "needs the space for a second copy, and a pause in writes"
-
-    @staticmethod
-    def advice(cause: Cause, finding: Finding) -> Remedy:
-        return Remedy(ON_A_SERVER)
+    fix = Remedy(ON_A_SERVER)
 
     def check_cleanable(self) -> None:
         raise CannotClean(f"it is a server's shard: {ON_A_SERVER}")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from ...model.places import FILE_NAME, MARKED_DELETED, OWNERLESS, Place
-from ..base import CannotClean, Cause, Remedy, digests
+from ..base import CannotClean, Cause, Remedy, changed_parts, digests
 from ..sqlite.owned import OWNER_COLUMN, PEOPLE
 
 WHOLE_THING = "whole"  # the RECORD of a file, a folder or a collection
@@ -170,6 +170,6 @@ class RecordContainer:
         before = digests(self.survivors(chosen))
         notes = list(self.delete(chosen, work) or ())
         after = digests(type(self)(self.path).survivors({}))
-        if parts := sorted({part for part, _ in before.items() ^ after.items()}):
-            raise ProofFailed(f"the removal changed {', '.join(parts[:5])}")
+        if parts := changed_parts(before, after):
+            raise ProofFailed(f"the removal changed {parts}")
         return notes

@@ -14,7 +14,8 @@ from ...formats.sqlite.tables import open_database, sql_name
 from ...model.errors import UNAVAILABLE, Unreadable, optional_module
 from ...model.places import INDEX, LIVE_ROW, Place
 from ..base import CannotClean
-from ..sqlite.remedy import FullText, connect, first_column, full_text_indexes, module_of, stored_rows
+from ..sqlite.connection import connect, first_column, module_of, stored_rows, without_triggers
+from ..sqlite.fulltext import FullText, full_text_indexes
 from ..table import kinds_of_database, table_owners
 from .base import Chosen, ProofFailed, RecordContainer, StoredRecord
 from .schema import Schema
@@ -22,9 +23,8 @@ from .schema import Schema
 if TYPE_CHECKING:
     import sqlite3
 
-WRITTEN_TABLE = (
-    r"""(?i)\b(?:INTO|DELETE\s+FROM|UPDATE(?:\s+OR\s+\w+)?)\s+["'`\[]?(\w+)"""  # in a trigger's body
-)
+# In a trigger's body: INSERT INTO notes, DELETE FROM "notes", UPDATE OR IGNORE notes
+WRITTEN_TABLE = r"""(?i)\b(?:INTO|DELETE\s+FROM|UPDATE(?:\s+OR\s+\w+)?)\s+["'`\[]?(\w+)"""
 
 
 def copy_of_database(files: list[Path], folder: str) -> Path:
@@ -91,19 +91,16 @@ class SqlDatabase(RecordContainer):
         with connect(self.path) as db:
             schema = Schema(db)
             conditions = chosen_conditions(schema, chosen)
-            yield from (
-                ("the schema", row) for row in db.execute("SELECT type, name, sql FROM sqlite_master")
-            )
+            listed = db.execute("SELECT type, name, sql FROM sqlite_master")
+            yield from (("the schema", row) for row in listed)
             indexes = full_text_indexes(db)
             shadows = {name for index in indexes for name in (*index.shadows, f"{index.name}_docsize")}
-            for table in (
-                name for name, sql in schema.sql.items() if not module_of(sql) and name not in shadows
-            ):
+            for table in {name for name, sql in schema.sql.items() if not module_of(sql)} - shadows:
                 rows = stored_rows(db, table, f"NOT ({conditions.get(table, '0')})")
                 yield from ((f"table {table}", row) for row in rows)
 
     def delete(self, chosen: Chosen, work: Path) -> Iterator[str]:
-        """A trigger could copy the rows elsewhere, or delete others. Only those that keep an index run."""
+        """Of the triggers, only those that keep an index run."""
         with connect(self.path) as db:
             schema, indexes = Schema(db), full_text_indexes(db)
             conditions = chosen_conditions(schema, chosen)
@@ -112,13 +109,11 @@ class SqlDatabase(RecordContainer):
             before = {index: indexed_rows(index, schema) for index in indexes}
             may_lose = {index: set(chosen.get(index.name, ())) for index in indexes}
             db.execute("BEGIN")
-            silenced = silence_triggers(db, fed)
-            for index in external:
-                may_lose[index] = unindex(index, schema, conditions, before[index])
-            for table, condition in conditions.items():
-                db.execute(f"DELETE FROM {sql_name(table)} WHERE {condition}")
-            for sql in silenced:
-                db.execute(sql)
+            with without_triggers(db, lambda sql: bool(written_by(sql)) and written_by(sql) <= fed):
+                for index in external:
+                    may_lose[index] = unindex(index, schema, conditions, before[index])
+                for table, condition in conditions.items():
+                    db.execute(f"DELETE FROM {sql_name(table)} WHERE {condition}")
             by_triggers = sum(map(len, chosen.values()))  # each row may take one entry with it
             for index in indexes:
                 after = indexed_rows(index, schema)
@@ -147,15 +142,6 @@ def chosen_conditions(schema: Schema, chosen: Chosen) -> dict[str, str]:
 def written_by(trigger: str) -> set[str]:
     body = re.split(r"(?i)\bBEGIN\b", trigger, maxsplit=1)[-1]
     return {table.lower() for table in re.findall(WRITTEN_TABLE, body)}
-
-
-def silence_triggers(db: sqlite3.Connection, indexes: set[str]) -> list[str]:
-    """Drop all triggers but those that write only to these indexes. Returns what creates them again."""
-    triggers = db.execute("SELECT name, sql FROM sqlite_master WHERE type = 'trigger'").fetchall()
-    others = {name: sql for name, sql in triggers if not (written_by(sql) and written_by(sql) <= indexes)}
-    for name in others:
-        db.execute(f"DROP TRIGGER {sql_name(name)}")
-    return list(others.values())
 
 
 def indexed_rows(index: FullText, schema: Schema) -> dict[str, int]:

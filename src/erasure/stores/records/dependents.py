@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from ...formats.sqlite.tables import sql_name
-from ..sqlite.remedy import first_column, module_of
+from ..sqlite.connection import first_column, module_of
 from .owners import Owners
 from .schema import CASCADE, Link, SqlRow
 

@@ -20,20 +20,8 @@ from .lines import CsvFile, JsonLines, LogFile, TimedText, line_file
 from .members import JsonFile
 from .whole import WholeFile
 
-CONTAINER_KINDS = {
-    kind.__name__: kind
-    for kind in (
-        LogFile,
-        TimedText,
-        JsonLines,
-        CsvFile,
-        JsonFile,
-        SqlDatabase,
-        ChromaRecords,
-        LanceRecords,
-        WholeFile,
-    )
-}
+FILE_KINDS = (LogFile, TimedText, JsonLines, CsvFile, JsonFile, WholeFile)
+CONTAINER_KINDS = {kind.__name__: kind for kind in (*FILE_KINDS, SqlDatabase, ChromaRecords, LanceRecords)}
 BY_OWNER = "under their id"  # the `spelling` of a record that is theirs without holding a value of theirs
 MAYBE_ANOTHERS = "the match is inside a longer word"
 

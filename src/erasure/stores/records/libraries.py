@@ -14,7 +14,7 @@ from ...model.errors import UNAVAILABLE, Unreadable, library_errors, optional_mo
 from ...model.places import INDEX, LIVE_FRAGMENT, LIVE_ROW, Place
 from ..chroma.remedy import CHROMA_BATCH, check_chroma_version, chroma_engine, chroma_query, live_vectors
 from ..lance.remedy import LANCE_BATCH, exact_values
-from ..sqlite.remedy import tables_of
+from ..sqlite.connection import tables_of
 from .base import WHOLE_THING, Chosen, RecordContainer, StoredRecord, owners_among
 from .database import read_only
 

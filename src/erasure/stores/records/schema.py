@@ -10,8 +10,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...formats.sqlite.tables import sql_name
+from ..sqlite.connection import first_column, module_of, tables_of
 from ..sqlite.owned import OWNER_COLUMN, PEOPLE
-from ..sqlite.remedy import first_column, module_of, tables_of
 from .base import id_text
 
 if TYPE_CHECKING:
@@ -74,9 +74,8 @@ class SqlTable:
     def __init__(self, db: sqlite3.Connection, name: str, sql: str) -> None:
         self.db, self.name, self.is_virtual = db, name, bool(module_of(sql))
         # A column that is computed when read may need the application's own functions.
-        listed = db.execute(
-            "SELECT name, pk FROM pragma_table_xinfo(?) WHERE hidden IN (0, 3)", [name]
-        ).fetchall()
+        query = "SELECT name, pk FROM pragma_table_xinfo(?) WHERE hidden IN (0, 3)"
+        listed = db.execute(query, [name]).fetchall()
         self.columns = [column for column, _ in listed]
         self.primary = tuple(column for column, position in sorted(listed, key=lambda c: c[1]) if position)
         rowid = next(name for name in ("_rowid_", "rowid", "oid", "") if not self.column(name))
@@ -153,9 +152,8 @@ class Schema:
 
     def declared_links(self, child: SqlTable) -> Iterator[Link]:
         query = 'SELECT id, "table", "from", "to", on_delete FROM pragma_foreign_key_list(?) ORDER BY id, seq'
-        for _, parts in itertools.groupby(
-            self.db.execute(query, [child.name]).fetchall(), lambda part: part[0]
-        ):
+        rows = self.db.execute(query, [child.name]).fetchall()
+        for _, parts in itertools.groupby(rows, lambda part: part[0]):
             _, (name, *_), sources, targets, (on_delete, *_) = zip(*parts)
             if parent := self.table(name):
                 own = tuple(filter(None, map(child.column, sources)))

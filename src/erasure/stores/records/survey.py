@@ -34,6 +34,8 @@ from .owners import Owners
 from .schema import Schema
 from .whole import WholeFile
 
+GZIP_ERRORS = (OSError, EOFError, zlib.error)
+
 
 class Survey:
     """`telling` maps each needle that only one person has, an e-mail address or an id, to that person."""
@@ -73,10 +75,7 @@ class Survey:
     def attempt(self, name: str, is_census: bool) -> Iterator[None]:
         self.reader.reading.gaps = self.uncounted if is_census else self.unnamed
         what = "not counted" if is_census else "its records cannot be told apart"
-        with (
-            self.reader.guard(Place(name), what),
-            library_errors(OSError, EOFError, zlib.error),
-        ):  # as of gzip
+        with self.reader.guard(Place(name), what), library_errors(*GZIP_ERRORS):
             yield
 
     def settle(self, suspect: Suspect, container: RecordContainer) -> Home:
@@ -120,10 +119,8 @@ class Survey:
             for alike in [alike for alike in self.found if alike.home == home]:  # of its first reading
                 del self.found[alike]
             for name, alike in rows.items():
-                hindered = alike._replace(
-                    obstacle=obstacles.get(name, ""), condition=conditions.get(name, "")
-                )
-                self.found[hindered].append(name[1])
+                obstacle, condition = obstacles.get(name, ""), conditions.get(name, "")
+                self.found[alike._replace(obstacle=obstacle, condition=condition)].append(name[1])
             self.claimed.update(owners.needles)
             if owners.schema.accounts:
                 self.with_accounts.add(home)
@@ -145,11 +142,8 @@ class Survey:
                 home = home_of(suspect, file)
                 self.containers[home] = file
                 self.found[self.alike(home, record, ())].append(record.id)
-        if (
-            container
-            and not isinstance(container, (SqlDatabase, WholeFile))
-            and (suspect.hits or self.followed)
-        ):
+        is_read_already = isinstance(container, (SqlDatabase, WholeFile))
+        if container and not is_read_already and (suspect.hits or self.followed):
             is_new = home_of(suspect, container) not in self.containers
             home = self.settle(suspect, container)
             if is_new:

@@ -8,7 +8,7 @@ from pathlib import Path
 from ...formats.binary import open_file
 from ...formats.sqlite.pages import WAL_HEADER, wal_frames
 from ..base import CannotClean
-from .remedy import connect, first_column
+from .connection import connect, first_column
 
 
 def committed_frames(log: Path) -> int:

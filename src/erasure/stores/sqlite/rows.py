@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from ...formats.sqlite.tables import Database, open_database, select
 from ...match.sieve import compiled
 from ..base import Cleaning, Count, Store
-from .remedy import connect, stored_rows, tables_of
+from .connection import connect, stored_rows, tables_of
 
 WINDOW = 32  # bytes of a vector, which no other vector has
 MOST_COMPARED = 2000  # of the vectors in freed space; any more count as deleted

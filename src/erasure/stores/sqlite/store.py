@@ -9,23 +9,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...formats.binary import big_endian, expect, file_bytes, unpack
+from ...formats.binary import big_endian, file_bytes, unpack
 from ...formats.sqlite.pages import DATABASE_HEADER, JOURNAL_MAGIC, SQLITE_MAGIC, WAL_MAGIC
-from ...formats.sqlite.tables import Database, open_database, select
+from ...formats.sqlite.tables import Database, open_database
 from ...model.errors import optional_module
-from ...model.places import INDEX, LEFTOVER, Place
+from ...model.places import INDEX, LEFTOVER
 from ..backend import DROPPED, KEPT, Backend, Record, by_collection, float32, ids_of, sql_list, switch
 from ..base import BY_CLEAN, SIDE_FILE, CannotClean, Cause, Cleaning, Count, Store
+from .connection import connect, module_of
 from .integrity import damage_in
 from .owned import OWNED_ROWS, may_have_lost_rows
-from .remedy import (
-    OLDEST_SQLITE,
-    connect,
-    database_survivors,
-    module_of,
-    only_slots,
-    rewrite_database,
-)
+from .remedy import OLDEST_SQLITE, database_survivors, rewrite_database
+from .vectors import SlotCause, freed_slots
 
 if TYPE_CHECKING:
     import sqlite3
@@ -53,23 +48,6 @@ def has_database(path: str) -> bool:
     with suppress(OSError):
         return file_bytes(re.sub(SIDE_FILE, "", path), 0, len(SQLITE_MAGIC)) == SQLITE_MAGIC
     return False
-
-
-def freed_slots(db: Database, table: str) -> int:
-    """A sqlite-vec that keeps a deleted vector keeps its rowid too."""
-    count = 0
-    for size, validity, rowids in select(db, f"{table}_chunks", "size", "validity", "rowids"):
-        unused = bytes(byte ^ 0xFF for byte in expect(validity, bytes))
-        freed = only_slots(expect(rowids, bytes), expect(size, int), unused)
-        count += sum(map(bool, unpack(f"{size}q", freed)))
-    return count
-
-
-class SlotCause(Cause):
-    """Fits the tables in which sqlite-vec keeps vectors. The user chose how their names begin."""
-
-    def fits(self, place: Place) -> bool:
-        return bool(re.search(r"_vector_chunks\d+$", place.table or ""))
 
 
 class SQLite(Backend):
