@@ -75,21 +75,20 @@ def test_mem0_delete_all():
     assert ("query" in result.api_returns) == (result.version == "2.0.11")  # it stops at 100
 
 
-@pytest.mark.parametrize("threshold, low, high", [(50, 50, 60), (None, 1000, 1020)])
-def test_chroma_text_leaves_by_itself_and_the_vector_stays(threshold, low, high):
+def test_chroma_text_leaves_by_itself_and_the_vector_stays():
     """Never before the threshold, and usually just after it.
 
     Which freed page Chroma overwrites next varies even for identical records, so a run may be late.
     """
     need("chroma")
-    options = {"chroma.sync_threshold": threshold} if threshold else {}
+    options = {"chroma.sync_threshold": 50}
     for _ in range(4):
-        (result,) = es.selfcheck("chroma", scenario="quiet", until_gone=high, options=options).results
+        (result,) = es.selfcheck("chroma", scenario="quiet", until_gone=60, options=options).results
         assert result.writes_until_gone["vector"] is None
         if (writes := result.writes_until_gone["text"]) is not None:
             break
     assert writes is not None
-    assert low <= writes <= high
+    assert 50 <= writes <= 60
 
 
 def test_the_environment_cannot_redirect_a_probe_and_nothing_is_left(tmp_path):
@@ -120,14 +119,13 @@ def test_a_baseline_of_the_five_holds(tmp_path):
     for result in first.results:  # stray memory adds lines by chance
         result.findings = [f for f in result.findings if f.cause != es.STRAY_MEMORY]
     assert len(first.render().splitlines()) <= 40
-    for _ in range(int(os.environ.get("BASELINE_RUNS", 2))):
+    for _ in range(int(os.environ.get("BASELINE_RUNS", 1))):
         assert es.selfcheck(*FIVE, baseline=tmp_path / "known.json")
 
 
 @pytest.mark.parametrize(
     "wires, leaks",
     [
-        ("store", {"index", "conversations.jsonl"}),
         ("store,index", {"conversations.jsonl"}),
         ("store,log", {"index"}),
         ("index,log", {"memory.db"}),

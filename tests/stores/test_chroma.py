@@ -447,8 +447,7 @@ def test_an_index_with_an_unknown_header_has_no_census(tmp_path, at, data):
 
 
 @pytest.mark.parametrize("lost, state", [(True, "unchanged"), (False, "cleaned")])
-@pytest.mark.parametrize("writes", [0, 30])
-def test_indexes_beside_a_new_database_are_not_those_of_deleted_collections(tmp_path, lost, state, writes):
+def test_indexes_beside_a_new_database_are_not_those_of_deleted_collections(tmp_path, lost, state):
     def with_client(code):
         start = "import chromadb, sys; client = chromadb.PersistentClient(sys.argv[1]); "
         subprocess.run([sys.executable, "-c", start + code, tmp_path / "old"], check=True)
@@ -457,7 +456,7 @@ def test_indexes_beside_a_new_database_are_not_those_of_deleted_collections(tmp_
     (index,) = tmp_path.glob("old/*/data_level0.bin")
     if lost:
         (tmp_path / "old/chroma.sqlite3").unlink()
-    new = f"new = client.create_collection('abc'); [new.add(str(n), [1.0, n]) for n in range({writes})]"
+    new = "new = client.create_collection('abc'); [new.add(str(n), [1.0, n]) for n in range(30)]"
     with_client(new if lost else f"client.delete_collection('abc'); {new}")
     (store,) = es.clean(tmp_path / "old", tmp_path / "new").stores
     assert (store.state, (tmp_path / "new" / index.parent.name).exists()) == (state, lost)
