@@ -7016,6 +7016,7 @@ def read_pg_apart(sink: Sink, source: Source, place: Place) -> None:
 # ==== formats/postgres/toast ======================================================================
 # Join the TOAST chunks of long values, wherever they lie and in whatever order.
 
+IN_LIVE_ROW, IN_DEAD_ROW, IN_FREE_SPACE = range(3)  # the ranks of a chunk's copies, best first
 STRAY_TAIL = 40  # an old copy of a chunk may end in what is left of another row's header
 
 
@@ -7029,7 +7030,7 @@ class Chunk(NamedTuple):
     number: int
     offset: int
     size: int
-    rank: int  # 0 in a live row, 1 in a dead row, 2 in free space
+    rank: int
 
 
 class ChunkIndex:
@@ -7232,23 +7233,31 @@ class ClusterReader:
                     except Unreadable:
                         self.damaged.add(path)
             pages = sum(file.tell() for file in files) // PG_PAGE
-            runs = self.chunks.runs(lambda c: read_at(files[c.origin], c.block * PG_PAGE + c.offset, c.size))
-            for (start, *_), data in runs:
-                if not self.read_value(data, start.number == 0, places[start.origin][start.rank]):
-                    if not start.rank:
-                        self.damaged.add(paths[start.origin])
-                    elif not relation.builtin:
-                        self.doubt()
+            self.read_long_values(files, places, relation)
         if not (fork or relation.builtin) and cluster.had_more_pages(database, node, pages):
             self.damaged.add(paths[-1])
-        needles = keys.matches(relation.kind == "gin")
-        rows = cluster.pages(database, cluster.node_of(database, relation.table_oid)) if needles else ()
-        for needle in needles if keys.emptied or any(map(cluster.dead_rows, rows)) else ():
-            self.doubt(
-                f"an index of {relation.table} has words of deleted rows that may add up to it", needle
-            )
+        self.check_index_words(keys, cluster, database, relation)
         if pages and relation.kind not in ("", *PG_READ_KINDS):
             raise Unreadable(f"the {relation.kind} storage of {relation.table} is not decoded", OPAQUE)
+
+    def read_long_values(self, files: list[IO[bytes]], places: list[list[Place]], relation: Relation) -> None:
+        """Join the chunks that were met. A live value has to be whole, and an old one may be in pieces."""
+        runs = self.chunks.runs(lambda c: read_at(files[c.origin], c.block * PG_PAGE + c.offset, c.size))
+        for (start, *_), data in runs:
+            if not self.read_value(data, start.number == 0, places[start.origin][start.rank]):
+                if start.rank == IN_LIVE_ROW:
+                    self.damaged.add(list(self.names)[start.origin])
+                elif not relation.builtin:
+                    self.doubt()
+
+    def check_index_words(self, keys: GinKeys, cluster: PgCluster, database: int, index: Relation) -> None:
+        """The words of live rows are judged in their table, so only those that may outlast a row count."""
+        if needles := keys.matches(index.kind == "gin"):
+            pages = cluster.pages(database, cluster.node_of(database, index.table_oid))
+            for needle in needles if keys.emptied or any(map(cluster.dead_rows, pages)) else ():
+                self.doubt(
+                    f"an index of {index.table} has words of deleted rows that may add up to it", needle
+                )
 
     def read_rows(
         self, page: PgPage, relation: Relation, places: list[Place], cluster: PgCluster | None = None
@@ -7256,17 +7265,17 @@ class ClusterReader:
         """Search a table's page, but yield its TOAST chunks, each with its rank."""
         data, may_be_toast = page.data, relation.kind in ("toast", "")
         for start, end in page.rows():
-            dead = cluster.is_dead(data, start) if cluster else False
+            rank = IN_DEAD_ROW if cluster and cluster.is_dead(data, start) else IN_LIVE_ROW
             if may_be_toast and (chunk := toast_chunk(data, start + ROW_FIELDS)) and sum(chunk[2:]) == end:
-                yield dead, chunk
+                yield rank, chunk
             elif relation.kind == "toast":
                 raise Unreadable("a row of a TOAST table is damaged")
             else:
-                self.add(places[dead], data[start:end], relation)
+                self.add(places[rank], data[start:end], relation)
         if not PG_ZERO_PAGE.startswith(free := data[page.lower : page.upper]):
-            self.add(places[2], free)
-            yield from ((2, chunk) for chunk in page.freed_chunks() if may_be_toast)
-            if not self.read_value(page.beheaded(), False, places[2]) and not relation.builtin:
+            self.add(places[IN_FREE_SPACE], free)
+            yield from ((IN_FREE_SPACE, chunk) for chunk in page.freed_chunks() if may_be_toast)
+            if not self.read_value(page.beheaded(), False, places[IN_FREE_SPACE]) and not relation.builtin:
                 self.doubt()
 
     def read_log(self, cluster: PgCluster | None, spool: IO[bytes]) -> None:
@@ -11827,349 +11836,6 @@ class EmbeddingCache(Store):
         raise CannotClean(EMPTY_THE_CACHE)
 
 
-# ==== stores/lance/history ========================================================================
-# Which version of a Lance table needs which file, and what of it was deleted.
-
-OLD_VERSION, HELD_VERSION, STRANDED = "old version", "tagged or branched version", "file of no version"
-MARKED_FRAGMENT, DROPPED_COLUMN = "fragment with deleted rows", "fragment with a dropped column"
-# A data file goes with its folder of blobs, and an index with all its files.
-LANCE_PART = re.compile(
-    r"data/(?P<blobs>[^/]+)(?=/.*\.blob$)|data/[^/]+\.lance$|data/\.tmp\w+$|_indices/[0-9a-f-]{36}(?=/)"
-    r"|_deletions/[^/]+\.(?:arrow|bin)$|_transactions/[^/]+\.txn$|_versions/\d+\.manifest$"
-)
-LANCE_APPEND, LANCE_REWRITE = 100, 104  # operations of a transaction
-# Those that take nothing away, unless the census shows it: also create, index, add a column, reserve, merge.
-LANCE_ADDITIONS = {LANCE_APPEND, LANCE_REWRITE, 102, 103, 105, 107, 108}
-TRANSACTION_NAME_WITHIN = 4096  # bytes of a manifest's end, past its long list of fragments
-# Index files with at most one entry for each row.
-ROW_FOR_ROW = ("page_data.lance", "bitmap_page_lookup.lance", "auxiliary.idx", "*docs.lance")
-
-
-def lance_manifests(table: Path) -> dict[int, Path]:
-    """By version, newest first. Names of twenty digits count down."""
-    found = [path for path in (table / "_versions").glob("*.manifest") if path.stem.isdigit()]
-    versions = {
-        2**64 - 1 - int(path.stem) if len(path.stem) == 20 else int(path.stem): path for path in found
-    }
-    return dict(sorted(versions.items(), reverse=True))
-
-
-def lance_part(table: Path, path: Path) -> str:
-    """The name by which a manifest would need this file. Empty for one that is not Lance's to remove."""
-    match = LANCE_PART.match(path.relative_to(table).as_posix())
-    return match[0] + (".lance" if match["blobs"] else "") if match else ""
-
-
-class LanceHistory:
-    """All versions of one table."""
-
-    def __init__(self, root: Path) -> None:
-        self.root, self.manifests = root, lance_manifests(root)
-        self.current = read_manifest(self.manifests[max(self.manifests)])
-        self.refs = {path.stem: read_json(path) for path in root.glob("_refs/*/*.json")}
-        on_main = (ref for ref in self.refs.values() if not (ref.get("branch") or ref.get("parentBranch")))
-        self.tagged = {ref.get("version") or ref["parentVersion"] for ref in on_main} & {*self.manifests}
-        # Besides tags: branches, and versions that were committed outside the sequence.
-        aside = [*root.glob("tree/**/_versions/*.manifest"), *root.glob("_versions/d*.manifest")]
-        self.held, self.old = set[str](), set[str]()  # parts
-        self.fragments, self.indexes = set[Fragment](), set[LanceIndex]()
-        self.moved: set[str] = set()  # data files whose live rows compaction took elsewhere
-        for manifest in map(read_manifest, [*aside, *map(self.manifests.__getitem__, self.tagged)]):
-            self.held |= manifest.parts
-            self.fragments.update(manifest.fragments)
-        self.read_versions()
-
-    def read_versions(self) -> None:
-        """A version that was only appended to adds nothing. To read each would take quadratic time."""
-        later, next_step = self.current, set[int]()
-        for version, path in self.manifests.items():
-            next_step = next_step if version + 1 in self.manifests else set()
-            if LANCE_APPEND not in next_step:
-                manifest = read_manifest(path)
-                self.old |= manifest.parts
-                self.fragments.update(manifest.fragments)
-                self.indexes.update(manifest.indexes)
-                self.moved |= manifest.parts - later.parts if LANCE_REWRITE in next_step else set()
-                later = manifest
-            names = re.findall(
-                rb"\d{1,20}-[0-9a-f-]{36}\.txn", lance_message(path)[-TRANSACTION_NAME_WITHIN:]
-            )
-            transaction = self.root / "_transactions" / b"".join(names[-1:]).decode()
-            next_step = set(Message(lance_message(transaction)).fields if transaction.is_file() else ())
-
-    @functools.cached_property
-    def roles(self) -> dict[str, str]:
-        """Each part that some version names."""
-        roles = dict.fromkeys(self.old, OLD_VERSION) | dict.fromkeys(self.held, HELD_VERSION)
-        roles |= dict.fromkeys(self.current.parts, "")
-        for f in self.current.fragments:
-            role = MARKED_FRAGMENT if f.deleted else DROPPED_COLUMN if f.has_dropped_column else LIVE_FRAGMENT
-            roles |= dict.fromkeys(f.data, role)
-        return roles
-
-    def parts(self) -> dict[Path, str]:
-        """The files on disk, each with its part."""
-        return {path: lance_part(self.root, path) for path in self.root.rglob("*") if path.is_file()}
-
-    def is_stale(self, index: LanceIndex) -> bool:
-        """Whether it covers rows that are gone, or has more entries than there are rows."""
-        covered = [fragment for fragment in self.current.fragments if fragment.id in index.fragments]
-        gone = index.fragments - {fragment.id for fragment in covered}
-        if any(f.deleted and f.id in index.fragments for f in self.fragments):
-            return True
-        if gone or index.is_of_lists:
-            return bool(gone - {f.id for f in self.fragments if f.data[0] in self.moved})
-        files = (path for name in ROW_FOR_ROW for path in (self.root / index.folder).glob(name))
-        return sum(lance_descriptor(path)[0] for path in files) > sum(f.rows for f in covered)
-
-    def rows_left_behind(self, role: str, on_disk: set[str]) -> int:
-        """The rows that were deleted or replaced, in files that the table no longer uses."""
-        by_file = Counter[str]()
-        for f in self.fragments:
-            if files := [file for file in f.data if file in on_disk and self.roles[file] == role]:
-                only_moved = self.moved.issuperset(files) and not f.has_dropped_column
-                by_file[files[0]] = max(by_file[files[0]], f.deleted if only_moved else f.rows)
-        return sum(by_file.values())
-
-    def only_grew(self) -> bool:
-        """Whether its whole history is there, and has no delete. Even one of no row leaves its text."""
-        transactions = list(self.root.glob("_transactions/*.txn"))
-        if not max(self.manifests) == len(self.manifests) <= len(transactions):
-            return False
-        operations = (Message(lance_message(path)).fields for path in transactions)
-        has_residue = any(count.cause and count.number for count in self.counts())
-        return not has_residue and all(LANCE_ADDITIONS.intersection(fields) for fields in operations)
-
-    def may_have_lost_a_version(self) -> bool:
-        """Data of no version is shown to be dead only by a later commit that did without it."""
-        version = max(self.manifests)
-        unnamed = ((path, part) for path, part in self.parts().items() if part not in self.roles)
-        stranded = [path for path, part in unnamed if part.startswith("data/")]
-        committed = self.manifests[version].stat().st_mtime_ns
-        starts = (path.name.partition("-")[0] for path in self.root.glob("_transactions/*.txn"))
-        went_on = any(start.isdigit() and int(start) >= version for start in starts)
-        return any(went_on or path.stat().st_mtime_ns > committed for path in stranded)
-
-    def counts(self) -> Iterator[Count]:
-        now, on_disk = self.current.fragments, {*self.parts().values()}
-        rows = "Lance rows" if all(f.is_counted for f in self.fragments) else "Lance rows (at least)"
-        stranded = {part for part in on_disk - {*self.roles} if part.startswith(("data/", "_indices/"))}
-        own = (i for i in self.indexes if i.folder in on_disk and self.roles[i.folder] != HELD_VERSION)
-        stale = {index.name for index in own if self.is_stale(index)}
-        on_disk.update(f"data/{path.name}" for path in self.root.glob("tree/**/data/*.lance"))
-        for cause, number, what in (
-            ("fragment", sum(f.deleted for f in now), f"{rows} marked deleted"),
-            ("old-version", self.rows_left_behind(OLD_VERSION, on_disk), f"{rows} left in old versions"),
-            ("tag", self.rows_left_behind(HELD_VERSION, on_disk), f"{rows} held by a tag or branch"),
-            ("column", sum(f.rows for f in now if f.has_dropped_column), f"{rows} with a dropped column"),
-            ("stranded", len(stranded), "Lance files that no version names"),
-        ):
-            yield Count("", what, number, f"lance.{cause}", with_vectors=True)
-        if stale:  # 0 is not reported: an index can keep the terms of a deleted row without showing it
-            yield Count(
-                "", "Lance indexes that cover deleted rows", len(stale), "lance.index", with_vectors=True
-            )
-        yield Count("", "old Lance versions", len(self.manifests) - 1)
-
-
-def lance_history(root: Path) -> LanceHistory:
-    """A scan asks once for each file with a hit, so it is kept until a version or tag comes or goes."""
-    refs = frozenset((path, path.stat().st_mtime_ns) for path in root.glob("_refs/*/*.json"))
-    return kept_history(root, frozenset(os.listdir(root / "_versions")), refs, os.stat(root).st_ctime_ns)
-
-
-@functools.lru_cache(maxsize=1)
-def kept_history(root: Path, *state: object) -> LanceHistory:
-    return LanceHistory(root)
-
-
-# ==== stores/sqlite/owned =========================================================================
-# The names by which a schema shows that rows have an owner, or can be marked as deleted.
-
-PEOPLE = "user|account|customer|member|person|patient|employee|student|subscriber|contact|author"
-OWNER_COLUMN = rf"(?i:(?:{PEOPLE}|owner)_?id)"  # user_id, userId
-# deleted_at, isDeleted, delete_time, date_deleted, trashed
-MARK_COLUMN = (
-    r"(?i:(?:is_?|date_?)?(?:soft_?)?(?:deleted|trashed)(?:_?(?:at|on|date|time|ts))?"
-    r"|delet(?:e|ion)_?(?:time|date)|removed_?at)"
-)
-STATUS_COLUMN = "(?i:status|state)"  # which may say `deleted`
-OWNED_ROWS = "rows without an owner or marked as deleted"
-
-
-def may_have_lost_rows(db: Database) -> bool:
-    """By the schema alone, so that most databases are never opened for the census of owners."""
-    sign = rf"\b(?:(?i:REFERENCES)|{OWNER_COLUMN}|{MARK_COLUMN}|{STATUS_COLUMN})\b"
-    return any(re.search(sign, table.sql) for table in db.tables if table.type == "table")
-
-
-# ==== stores/records/base =========================================================================
-# A record, whose it is, and what holds records: a log, a JSON file, a database, a store.
-
-WHOLE_THING = "whole"  # the RECORD of a file, a folder or a collection
-REQUESTED = "of a requested person's account"
-OF_AN_ACCOUNT = "it is or belongs to an account that stays"
-OF_MANY = "it may hold the records of many people"
-OF_ANOTHER_ID = "it is under an id or address that the request lacks; if that is theirs, add it there"
-MANY_ADDRESSES = 10
-OWNER_FIELD = rf"{OWNER_COLUMN}|(?i:e?_?mail)"
-NOBODY = r"(?i)|0+|-\d+|\W*(?:system|default|anonymous|guest|admin|root|none|null|unknown|public|shared)\W*"
-ANY_ADDRESS = rb"[\w.+-]{1,64}@[\w-]+\.[\w.-]+"  # anna@example.org
-# With or without its dashes. It cannot turn up by chance.
-UUID = r"(?i)(?<![0-9a-f])[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}(?![0-9a-f])"
-# Beside a list, such a file may hold the vector of each item at the same position.
-VECTOR_FILE = r"\.(?:npy|npz|faiss|index|ann|hnsw|usearch|bin|pt|safetensors)$"
-BY_REMOVE = Remedy("`clean --remove` takes them, and they cannot be restored afterwards")
-RECORD_CAUSES = (
-    Cause("records.ownerless", "a delete took their owner, and left them", BY_REMOVE, region=OWNERLESS),
-    Cause("records.marked", "the application only marks them as deleted", BY_REMOVE, region=MARKED_DELETED),
-)
-
-Chosen = Mapping[str, set[str]]  # table -> the ids of records
-# A requested id or e-mail address -> whose id it is (`user`, `customer`; empty for any) -> a needle
-Requested = Mapping[str, Mapping[str, int]]
-
-
-class StoredRecord(NamedTuple):
-    table: str  # or collection; empty in most files
-    id: str
-    data: bytes  # what is searched
-    labels: str = ""  # its names and metadata, in which an id tells whose it is
-    more: Any = None  # for its container
-    owners: tuple[tuple[str, str], ...] = ()
-
-
-class Standing(NamedTuple):
-    """Whose a record is. The default is that nothing is known."""
-
-    owner: str = ""  # the same for all the records of one account or one vanished row
-    state: str = ""  # OWNERLESS, MARKED_DELETED or REQUESTED
-    is_account: bool = False  # whether the owner is one
-    is_sure: bool = False  # that the application has no more use for it
-    caution: str = ""  # why it goes only where a PLACE names its RECORD
-
-    @property
-    def is_lost(self) -> bool:
-        return self.state in (OWNERLESS, MARKED_DELETED)
-
-    def with_caution(self, caution: str) -> Standing:
-        """For what a record holds. That is no reason to keep one whose owner goes."""
-        return self if self.state or self.caution else self._replace(caution=caution)
-
-
-def joint_standing(standings: Iterable[Standing]) -> Standing:
-    """Of a record with several owners. An account that stays counts for more than a row that is gone."""
-    standings = list(standings)
-    staying = next((one for one in standings if one.caution and not one.state), Standing())
-    going = max(standings, key=lambda one: (bool(one.state), one.is_account, one.is_sure), default=staying)
-    if not going.state or (staying.caution and not going.is_account):
-        return staying
-    return going._replace(caution=next((one.caution for one in standings if one.caution), ""))
-
-
-def id_text(value: Any) -> str:
-    """An id, whether a column keeps it as a number, as text or as bytes."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    text = value.hex() if isinstance(value, bytes) else str(value)
-    if len(text) in (32, 36) and re.fullmatch(UUID, text):
-        return text.replace("-", "").lower()
-    return text.lower() if "@" in text else text
-
-
-def is_nobody(id: str) -> bool:
-    """An empty id, or one like `system`."""
-    return bool(re.fullmatch(NOBODY, id))
-
-
-def kind_of_person(name: str) -> str:
-    """`customer` for a table `shop_customers`, a column `customerId` or a heading `Customer no.`"""
-    return ["user", *re.findall(PEOPLE, name.lower())][-1]
-
-
-def requested_needle(requested: Requested, id: str, named: str) -> int | None:
-    """A needle of the person whose id this is, in a table or column so named."""
-    needles = requested.get(id, {})
-    return needles.get("", needles.get(kind_of_person(named)))
-
-
-def owners_among(fields: Iterable[tuple[str, Any]]) -> tuple[tuple[str, str], ...]:
-    """(field, id) for each field such as `user_id` or `email` that names somebody."""
-    ids = ((name, id_text(value)) for name, value in fields if re.fullmatch(OWNER_FIELD, name))
-    return tuple((name, id) for name, id in ids if not is_nobody(id))
-
-
-def uuids_in(text: str) -> tuple[str, ...]:
-    return tuple(sorted({id_text(found) for found in re.findall(UUID, text)}))
-
-
-def holds_many_people(data: bytes, many: int = MANY_ADDRESSES) -> bool:
-    """By the e-mail addresses in it."""
-    return data.count(b"@") >= many and len(set(re.findall(ANY_ADDRESS, data.lower()))) >= many
-
-
-def vectors_beside(path: Path) -> str:
-    """Why no item may leave a list in this file, if that is so."""
-    if any(re.search(VECTOR_FILE, other.name) for other in path.parent.iterdir()):
-        return "a file of vectors beside it may go by the position of each record"
-    return ""
-
-
-class ProofFailed(Exception):
-    """A removal changed more or less than it was to. The copy cannot be trusted."""
-
-
-class RecordContainer:
-    """Holds records. One list of them serves to name them, to remove them, and to prove that."""
-
-    record_kind: ClassVar[str]
-    store: ClassVar[str] = ""
-    follows_ids: ClassVar[bool] = False  # whether a vanished owner's id is sought in its labels
-    is_log = False  # the application does not read it back
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
-    def records(self) -> Iterator[StoredRecord]:
-        raise NotImplementedError
-
-    def kind_of(self, record: StoredRecord) -> str:
-        return self.record_kind
-
-    def store_of(self, table: str) -> str:
-        return self.store
-
-    def caution(self, record: StoredRecord) -> str:
-        """Why it goes only where a PLACE names its RECORD."""
-        return OF_MANY if holds_many_people(record.data) else ""
-
-    def obstacle(self, record: StoredRecord) -> str:
-        """Why it cannot go at all."""
-        return ""
-
-    def explains(self, place: Place, tables: set[str]) -> bool:
-        """Whether a hit in its bytes is no more than the records that were found in these tables."""
-        return place.region != FILE_NAME
-
-    def survivors(self, chosen: Chosen) -> Iterator[tuple[str, Any]]:
-        """(part, item) for all that has to stay as it is."""
-        kept = (record for record in self.records() if record.id not in chosen.get(record.table, ()))
-        return (("other records", (record.table, record.id, record.data)) for record in kept)
-
-    def delete(self, chosen: Chosen, work: Path) -> Iterable[str] | None:
-        """In place, so only ever in a copy. May return notes."""
-        raise CannotClean("its records cannot be removed")
-
-    def remove(self, chosen: Chosen, work: Path) -> list[str]:
-        """Delete, and prove that the chosen records are gone and all else is the same."""
-        before = digests(self.survivors(chosen))
-        notes = list(self.delete(chosen, work) or ())
-        after = digests(type(self)(self.path).survivors({}))
-        if parts := changed_parts(before, after):
-            raise ProofFailed(f"the removal changed {parts}")
-        return notes
-
-
 # ==== stores/sqlite/integrity =====================================================================
 # Find damage that SQLite would pass over as it rewrites a database.
 
@@ -12216,6 +11882,26 @@ def damage_in(path: Path) -> str:
     except sqlite3.DatabaseError:
         return "SQLite finds it malformed"
     return "" if is_whole else "it fails SQLite's integrity check"
+
+
+# ==== stores/sqlite/owned =========================================================================
+# The names by which a schema shows that rows have an owner, or can be marked as deleted.
+
+PEOPLE = "user|account|customer|member|person|patient|employee|student|subscriber|contact|author"
+OWNER_COLUMN = rf"(?i:(?:{PEOPLE}|owner)_?id)"  # user_id, userId
+# deleted_at, isDeleted, delete_time, date_deleted, trashed
+MARK_COLUMN = (
+    r"(?i:(?:is_?|date_?)?(?:soft_?)?(?:deleted|trashed)(?:_?(?:at|on|date|time|ts))?"
+    r"|delet(?:e|ion)_?(?:time|date)|removed_?at)"
+)
+STATUS_COLUMN = "(?i:status|state)"  # which may say `deleted`
+OWNED_ROWS = "rows without an owner or marked as deleted"
+
+
+def may_have_lost_rows(db: Database) -> bool:
+    """By the schema alone, so that most databases are never opened for the census of owners."""
+    sign = rf"\b(?:(?i:REFERENCES)|{OWNER_COLUMN}|{MARK_COLUMN}|{STATUS_COLUMN})\b"
+    return any(re.search(sign, table.sql) for table in db.tables if table.type == "table")
 
 
 # ==== stores/sqlite/store =========================================================================
@@ -12840,6 +12526,161 @@ class KuzuStore(Store):
         fresh.root.replace(self.root)
 
 
+# ==== stores/lance/history ========================================================================
+# Which version of a Lance table needs which file, and what of it was deleted.
+
+OLD_VERSION, HELD_VERSION, STRANDED = "old version", "tagged or branched version", "file of no version"
+MARKED_FRAGMENT, DROPPED_COLUMN = "fragment with deleted rows", "fragment with a dropped column"
+# A data file goes with its folder of blobs, and an index with all its files.
+LANCE_PART = re.compile(
+    r"data/(?P<blobs>[^/]+)(?=/.*\.blob$)|data/[^/]+\.lance$|data/\.tmp\w+$|_indices/[0-9a-f-]{36}(?=/)"
+    r"|_deletions/[^/]+\.(?:arrow|bin)$|_transactions/[^/]+\.txn$|_versions/\d+\.manifest$"
+)
+LANCE_APPEND, LANCE_REWRITE = 100, 104  # operations of a transaction
+# Those that take nothing away, unless the census shows it: also create, index, add a column, reserve, merge.
+LANCE_ADDITIONS = {LANCE_APPEND, LANCE_REWRITE, 102, 103, 105, 107, 108}
+TRANSACTION_NAME = re.compile(rb"\d{1,20}-[0-9a-f-]{36}\.txn")  # the version that it read, and a UUID
+TRANSACTION_NAME_WITHIN = 4096  # bytes of a manifest's end, past its long list of fragments
+# Index files with at most one entry for each row.
+ROW_FOR_ROW = ("page_data.lance", "bitmap_page_lookup.lance", "auxiliary.idx", "*docs.lance")
+
+
+def lance_manifests(table: Path) -> dict[int, Path]:
+    """By version, newest first. Names of twenty digits count down."""
+    found = [path for path in (table / "_versions").glob("*.manifest") if path.stem.isdigit()]
+    versions = {
+        2**64 - 1 - int(path.stem) if len(path.stem) == 20 else int(path.stem): path for path in found
+    }
+    return dict(sorted(versions.items(), reverse=True))
+
+
+def lance_part(table: Path, path: Path) -> str:
+    """The name by which a manifest would need this file. Empty for one that is not Lance's to remove."""
+    match = LANCE_PART.match(path.relative_to(table).as_posix())
+    return match[0] + (".lance" if match["blobs"] else "") if match else ""
+
+
+class LanceHistory:
+    """All versions of one table."""
+
+    def __init__(self, root: Path) -> None:
+        self.root, self.manifests = root, lance_manifests(root)
+        self.current = read_manifest(self.manifests[max(self.manifests)])
+        self.refs = {path.stem: read_json(path) for path in root.glob("_refs/*/*.json")}
+        on_main = (ref for ref in self.refs.values() if not (ref.get("branch") or ref.get("parentBranch")))
+        self.tagged = {ref.get("version") or ref["parentVersion"] for ref in on_main} & {*self.manifests}
+        # Besides tags: branches, and versions that were committed outside the sequence.
+        aside = [*root.glob("tree/**/_versions/*.manifest"), *root.glob("_versions/d*.manifest")]
+        self.held, self.old = set[str](), set[str]()  # parts
+        self.fragments, self.indexes = set[Fragment](), set[LanceIndex]()
+        self.moved: set[str] = set()  # data files whose live rows compaction took elsewhere
+        for manifest in map(read_manifest, [*aside, *map(self.manifests.__getitem__, self.tagged)]):
+            self.held |= manifest.parts
+            self.fragments.update(manifest.fragments)
+        self.read_versions()
+
+    def read_versions(self) -> None:
+        """A version that was only appended to adds nothing. To read each would take quadratic time."""
+        later, next_step = self.current, set[int]()
+        for version, path in self.manifests.items():
+            next_step = next_step if version + 1 in self.manifests else set()
+            if LANCE_APPEND not in next_step:
+                manifest = read_manifest(path)
+                self.old |= manifest.parts
+                self.fragments.update(manifest.fragments)
+                self.indexes.update(manifest.indexes)
+                self.moved |= manifest.parts - later.parts if LANCE_REWRITE in next_step else set()
+                later = manifest
+            names = TRANSACTION_NAME.findall(lance_message(path)[-TRANSACTION_NAME_WITHIN:])
+            transaction = self.root / "_transactions" / b"".join(names[-1:]).decode()
+            next_step = set(Message(lance_message(transaction)).fields if transaction.is_file() else ())
+
+    @functools.cached_property
+    def roles(self) -> dict[str, str]:
+        """Each part that some version names."""
+        roles = dict.fromkeys(self.old, OLD_VERSION) | dict.fromkeys(self.held, HELD_VERSION)
+        roles |= dict.fromkeys(self.current.parts, "")
+        for f in self.current.fragments:
+            role = MARKED_FRAGMENT if f.deleted else DROPPED_COLUMN if f.has_dropped_column else LIVE_FRAGMENT
+            roles |= dict.fromkeys(f.data, role)
+        return roles
+
+    def parts(self) -> dict[Path, str]:
+        """The files on disk, each with its part."""
+        return {path: lance_part(self.root, path) for path in self.root.rglob("*") if path.is_file()}
+
+    def is_stale(self, index: LanceIndex) -> bool:
+        """Whether it covers rows that are gone, or has more entries than there are rows."""
+        covered = [fragment for fragment in self.current.fragments if fragment.id in index.fragments]
+        gone = index.fragments - {fragment.id for fragment in covered}
+        if any(f.deleted and f.id in index.fragments for f in self.fragments):
+            return True
+        if gone or index.is_of_lists:
+            return bool(gone - {f.id for f in self.fragments if f.data[0] in self.moved})
+        files = (path for name in ROW_FOR_ROW for path in (self.root / index.folder).glob(name))
+        return sum(lance_descriptor(path)[0] for path in files) > sum(f.rows for f in covered)
+
+    def rows_left_behind(self, role: str, on_disk: set[str]) -> int:
+        """The rows that were deleted or replaced, in files that the table no longer uses."""
+        by_file = Counter[str]()
+        for f in self.fragments:
+            if files := [file for file in f.data if file in on_disk and self.roles[file] == role]:
+                only_moved = self.moved.issuperset(files) and not f.has_dropped_column
+                by_file[files[0]] = max(by_file[files[0]], f.deleted if only_moved else f.rows)
+        return sum(by_file.values())
+
+    def only_grew(self) -> bool:
+        """Whether its whole history is there, and has no delete. Even one of no row leaves its text."""
+        transactions = list(self.root.glob("_transactions/*.txn"))
+        if not max(self.manifests) == len(self.manifests) <= len(transactions):
+            return False
+        operations = (Message(lance_message(path)).fields for path in transactions)
+        has_residue = any(count.cause and count.number for count in self.counts())
+        return not has_residue and all(LANCE_ADDITIONS.intersection(fields) for fields in operations)
+
+    def may_have_lost_a_version(self) -> bool:
+        """Data of no version is shown to be dead only by a later commit that did without it."""
+        version = max(self.manifests)
+        unnamed = ((path, part) for path, part in self.parts().items() if part not in self.roles)
+        stranded = [path for path, part in unnamed if part.startswith("data/")]
+        committed = self.manifests[version].stat().st_mtime_ns
+        starts = (path.name.partition("-")[0] for path in self.root.glob("_transactions/*.txn"))
+        went_on = any(start.isdigit() and int(start) >= version for start in starts)
+        return any(went_on or path.stat().st_mtime_ns > committed for path in stranded)
+
+    def counts(self) -> Iterator[Count]:
+        now, on_disk = self.current.fragments, {*self.parts().values()}
+        rows = "Lance rows" if all(f.is_counted for f in self.fragments) else "Lance rows (at least)"
+        stranded = {part for part in on_disk - {*self.roles} if part.startswith(("data/", "_indices/"))}
+        own = (i for i in self.indexes if i.folder in on_disk and self.roles[i.folder] != HELD_VERSION)
+        stale = {index.name for index in own if self.is_stale(index)}
+        on_disk.update(f"data/{path.name}" for path in self.root.glob("tree/**/data/*.lance"))
+        for cause, number, what in (
+            ("fragment", sum(f.deleted for f in now), f"{rows} marked deleted"),
+            ("old-version", self.rows_left_behind(OLD_VERSION, on_disk), f"{rows} left in old versions"),
+            ("tag", self.rows_left_behind(HELD_VERSION, on_disk), f"{rows} held by a tag or branch"),
+            ("column", sum(f.rows for f in now if f.has_dropped_column), f"{rows} with a dropped column"),
+            ("stranded", len(stranded), "Lance files that no version names"),
+        ):
+            yield Count("", what, number, f"lance.{cause}", with_vectors=True)
+        if stale:  # 0 is not reported: an index can keep the terms of a deleted row without showing it
+            yield Count(
+                "", "Lance indexes that cover deleted rows", len(stale), "lance.index", with_vectors=True
+            )
+        yield Count("", "old Lance versions", len(self.manifests) - 1)
+
+
+def lance_history(root: Path) -> LanceHistory:
+    """A scan asks once for each file with a hit, so it is kept until a version or tag comes or goes."""
+    refs = frozenset((path, path.stat().st_mtime_ns) for path in root.glob("_refs/*/*.json"))
+    return kept_history(root, frozenset(os.listdir(root / "_versions")), refs, os.stat(root).st_ctime_ns)
+
+
+@functools.lru_cache(maxsize=1)
+def kept_history(root: Path, *state: object) -> LanceHistory:
+    return LanceHistory(root)
+
+
 # ==== stores/lance/remedy =========================================================================
 # Rewrite a Lance table without its deleted rows, and list all that has to survive that.
 
@@ -12874,10 +12715,9 @@ def linked_table(root: Path, work: Path) -> tuple[Path, Any]:
     import lancedb
 
     twin = Path(tempfile.mkdtemp(dir=work)) / "twin.lance"
+    without_hint = shutil.ignore_patterns(VERSION_HINT)
     for name in (name for name in LANCE_FOLDERS if (root / name).exists()):
-        shutil.copytree(
-            root / name, twin / name, copy_function=os.link, ignore=shutil.ignore_patterns(VERSION_HINT)
-        )
+        shutil.copytree(root / name, twin / name, copy_function=os.link, ignore=without_hint)
     return twin, lancedb.connect(twin.parent).open_table(twin.stem)
 
 
@@ -13416,10 +13256,8 @@ class LlamaIndex(Backend):
     def each(self, action: Callable[[Any], Any], records: Sequence[Record]) -> None:
         from llama_index.core import Document
 
-        for record in records:
-            action(
-                Document(id_=record.id, text=record.text, embedding=record.vector, metadata=record.metadata)
-            )
+        for r in records:
+            action(Document(id_=r.id, text=r.text, embedding=r.vector, metadata=r.metadata))
         self.index.storage_context.persist(str(self.directory))
 
     def write(self, records: Sequence[Record]) -> None:
@@ -13436,10 +13274,8 @@ class LlamaIndex(Backend):
 
         everything = self.index.as_retriever(similarity_top_k=10_000)
         found = everything.retrieve(QueryBundle("", embedding=records[0].vector))
-        return {
-            "query": [hit.text for hit in found],
-            "docstore": [n.text for n in self.index.docstore.docs.values()],
-        }
+        stored = self.index.docstore.docs.values()
+        return {"query": [hit.text for hit in found], "docstore": [node.text for node in stored]}
 
 
 def strings_in(value: Any) -> Iterator[str]:
@@ -13511,9 +13347,8 @@ class LlamaDocstore(Store):
         loose = {node for ids in documents.values() for node in ids if node in nodes} - held
         reached = nodes.keys() - loose
         while reached:
-            links = [
-                nodes[id]["__data__"].get(key) for id in reached for key in ("relationships", "index_id")
-            ]
+            fields = (nodes[id]["__data__"] for id in reached)
+            links = [(node.get("relationships"), node.get("index_id")) for node in fields]
             reached = loose.intersection(strings_in(links))
             loose -= reached
         return {id: own for id, ids in documents.items() if (own := [n for n in ids if n in loose])}
@@ -13584,9 +13419,8 @@ def may_name(memory: dict[str, Any], entity: str) -> bool:
     """A memory named its entities when it was written. Only an update can have changed that."""
     text = str(memory.get("data")).casefold()
     updated = memory.get("updated_at") not in (None, memory.get("created_at"))
-    return not updated or all(
-        word[: min(STEM, len(word) - 1)] in text for word in re.findall(r"\w+", entity.casefold())
-    )
+    stems = (word[: min(STEM, len(word) - 1)] for word in re.findall(r"\w+", entity.casefold()))
+    return not updated or all(stem in text for stem in stems)
 
 
 def unnamed_entities(entities: Points, memories: Points) -> set[Any]:
@@ -13719,58 +13553,8 @@ class Mem0Faiss(Store):
                 part.pickle.unlink()
 
 
-# ==== stores/qdrant/local =========================================================================
-# The local mode of qdrant-client, and what mem0 leaves in it.
-
-UNLISTED = "unlisted collection"  # a role
-
-
-class QdrantLocal(Backend):
-    name, package, module = "qdrant-local", "qdrant-client", "qdrant_client"
-
-    def open(self) -> None:
-        from qdrant_client import QdrantClient, models
-
-        self.client, self.models = QdrantClient(path=str(self.directory)), models
-
-    def write(self, records: Sequence[Record]) -> None:
-        for name, group in by_collection(records):
-            if not self.client.collection_exists(name):
-                config = self.models.VectorParams(size=self.dimensions, distance="Cosine")
-                self.client.create_collection(name, config)
-            point = self.models.PointStruct
-            payloads = ({"text": r.text, "subject": r.subject, **r.metadata} for r in group)
-            points = [point(id=r.id, vector=r.vector, payload=p) for r, p in zip(group, payloads)]
-            self.client.upsert(name, points)
-
-    overwrite = write
-
-    def delete(self, records: Sequence[Record]) -> None:
-        self.client.delete(KEPT, self.models.PointIdsList(points=ids_of(records)))
-        for record in [record for record in records if record.aged and record.id not in self.ids]:
-            self.ids[record.id] = record.id  # only once: the remedy is to delete it again
-            with suppress(KeyError):  # a late update; some versions write the deleted point back
-                self.client.set_payload(KEPT, {"seen": True}, [record.id])
-
-    def delete_subject(self, subjects: Sequence[str]) -> None:
-        owned = self.models.FieldCondition(key="subject", match=self.models.MatchAny(any=subjects))
-        self.client.delete(KEPT, self.models.Filter(must=[owned]))
-
-    def drop(self, collection: str) -> None:
-        self.client.delete_collection(collection)
-
-    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
-        found, listed = [], []
-        for name in (collection.name for collection in self.client.get_collections().collections):
-            found += self.client.retrieve(name, ids_of(records))
-            for record in records[:SEARCHES]:
-                found += self.client.query_points(name, record.vector, limit=3).points
-            listed += self.client.scroll(name, limit=10_000)[0]
-        return {"query": [p.payload for p in found], "listing": [p.payload for p in listed]}
-
-    def close(self) -> None:
-        self.client.close()
-
+# ==== stores/qdrant/points ========================================================================
+# The points of a local Qdrant collection, read without its client.
 
 def qdrant_points(file: Path, word: bytes = b"") -> Iterator[tuple[int, Any, dict[str, Any]]]:
     """(rowid, id, payload) for each point of a collection. To save time, those without `word` are skipped."""
@@ -13782,6 +13566,9 @@ def qdrant_points(file: Path, word: bytes = b"") -> Iterator[tuple[int, Any, dic
                 point = member_of(getattr(plain_unpickle(pickled), "state", {}), "__dict__", dict)
                 yield rowid, point["id"], point["payload"] or {}
 
+
+# ==== stores/mem0/memories ========================================================================
+# The memories of the users that --user names, in mem0's local Qdrant.
 
 class NamedMemory(NamedTuple):
     id: str
@@ -13813,86 +13600,6 @@ def named_memories(job: Cleaning) -> list[NamedMemory]:
                     active |= set() if has_expired(memory) else named
         noted.write_text(json.dumps([(id, list(named), not named & active) for id, named in owners.items()]))
     return [NamedMemory(*fields) for fields in read_json(noted)]
-
-
-class QdrantLocalStore(RowStore):
-    """One collection. Its points are pickles, so the client never opens a user's."""
-
-    name, backends = "qdrant-local", (QdrantLocal,)
-    tables = {"points": "id TEXT point BLOB"}
-    vectors = "point", rb"(?:G[\0\x3b-\x40\xbb-\xc0].{7}){11,}"
-    counted = Count("", "mem0 entities of no memory", 0, "mem0.entities", table="points", with_vectors=True)
-    cost = "keeps every point but mem0's unused entities, and a --user's memories if all have expired"
-    causes = (
-        Cause(
-            "qdrant.orphan",
-            "meta.json does not list this collection: delete_collection() ignores a failure to remove it",
-            Remedy("remove the collection's folder, unless you keep it as a backup"),
-            table="points",
-            role=UNLISTED,
-        ),
-        Cause(
-            "mem0.entities",
-            "after a restart, mem0 leaves the entities of a memory that it deletes or updates",
-            BY_CLEAN,
-            "mem0ai/mem0#7226",
-            table="points",
-            role=DEAD_RECORD,
-        ),
-        Cause(
-            "qdrant.returns",
-            "an update of a deleted point writes it back, and it returns after a restart",
-            Remedy("upgrade qdrant-client (1.21.0 refuses the update), and delete the point again"),
-            table="points",
-            role=RETURNED,
-        ),
-    )
-
-    def listed(self) -> list[Path] | None:
-        """The files of all its client's collections, if they are known."""
-        folder, meta = self.root.parent.parent, self.root.parent.parent.parent / "meta.json"
-        if folder.name != "collection" or not meta.is_file():
-            return None
-        return [folder / name / self.root.name for name in read_json(meta)["collections"]]
-
-    def role_of(self, path: Path, kind: str) -> str:
-        files = self.listed()
-        return "" if files is None or any(f.exists() and f.samefile(path) for f in files) else UNLISTED
-
-    def unlisted_rows(self, db: Database) -> set[int]:
-        return {rowid for (rowid,) in select(db, "points", "rowid")} if self.role_of(self.root, "") else set()
-
-    def dead_in(self, db: Database, table: str) -> set[int]:
-        return self.unlisted_rows(db) or self.dead_rows(db) if table == "points" else set()
-
-    def census(self) -> Iterator[Count]:
-        yield from super().census()
-        with open_database(self.root) as db:
-            number = len(self.unlisted_rows(db))
-            (first,) = next(select(db, "points", "point"), [b""])
-        fields = [field for field in MEM0_FIELDS if field.encode() in first]
-        yield from history_needed("", [self.root.parent.name], fields)
-        yield Count("", "points of an unlisted Qdrant collection", number, "qdrant.orphan", with_vectors=True)
-
-    def dead_rows(self, db: Database, going: Container[str] = ()) -> set[int]:
-        """Its memories are sought in every collection, as theirs may have been renamed or dropped."""
-        if not self.root.parent.name.endswith(ENTITIES) or self.root not in (files := self.listed() or ()):
-            return set()
-        memories = (point[1:] for file in files for point in qdrant_points(file) if point[1] not in going)
-        return unnamed_entities((point[::2] for point in qdrant_points(self.root)), memories)
-
-    def user_ids(self) -> Iterable[str]:
-        return (id for _, memory in mem0_memories(self.root) for id in mem0_owners(memory))
-
-    def rows_to_remove(self, db: Database, job: Cleaning) -> dict[str, set[int]]:
-        going = {memory.id for memory in named_memories(job) if memory.goes}
-        points = qdrant_points(self.root, b"expiration_date") if going and job.users_of(self.root) else ()
-        return {"points": self.dead_rows(db, going) | {rowid for rowid, id, _ in points if id in going}}
-
-    def answers(self, job: Cleaning) -> dict[str, str]:
-        """All points but mem0's entities and its memories that can expire."""
-        lacks = "NOT instr(point, CAST('{}' AS BLOB))".format
-        return {"points": f"{lacks('linked_memory_ids')} AND {lacks('expiration_date')}"}
 
 
 # ==== stores/mem0/store ===========================================================================
@@ -14025,9 +13732,8 @@ class Mem0Store(RowStore):
     def census(self) -> Iterator[Count]:
         yield from super().census()
         with open_database(self.root) as db:
-            yield Count(
-                "", "mem0 messages (of live and erased users alike)", len(list(select(db, "messages")))
-            )
+            number = len(list(select(db, "messages")))
+        yield Count("", "mem0 messages (of live and erased users alike)", number)
 
     def history_of(self, db: Database, memories: set[str]) -> set[int]:
         return {rowid for rowid, id in text_rows(db, "history", "memory_id") if id in memories}
@@ -14141,9 +13847,8 @@ class MilvusLite(Backend):
     def ask(self, records: Sequence[Record]) -> dict[str, Any]:
         found = []
         for name in self.client.list_collections():
-            nearest = self.client.search(
-                name, [r.vector for r in records[:SEARCHES]], limit=3, output_fields=["text"]
-            )
+            vectors = [record.vector for record in records[:SEARCHES]]
+            nearest = self.client.search(name, vectors, limit=3, output_fields=["text"])
             found += [hit["entity"] for hits in nearest for hit in hits]
             found += self.client.get(name, ids_of(records), output_fields=["text"])
         return {"query": found}
@@ -14198,9 +13903,8 @@ class MilvusCollection(Store):
     def liveness(self) -> dict[Path, list[bool]]:
         """For each file of rows, which of them are live. A key may be live once in each partition."""
         key = next(f["name"] for f in read_json(self.root / "schema.json")["fields"] if f["is_primary"])
-        data = {
-            path: self.rows_in(path, key) for pattern in self.landmarks for path in self.root.glob(pattern)
-        }
+        files = (path for pattern in self.landmarks for path in self.root.glob(pattern))
+        data = {path: self.rows_in(path, key) for path in files}
         deltas = [*self.root.glob("partitions/*/delta/*.parquet"), *self.root.glob("wal/wal_delta_*.arrow")]
         deleted = dict(sorted(row[:2] for path in deltas for row in self.rows_in(path, key)))
         newest = dict(sorted(((part, id), at) for rows in data.values() for id, at, part in rows))
@@ -14523,9 +14227,10 @@ def old_values_in(cluster: PgCluster, database: int, node: int) -> dict[str, int
         for page in cluster.pages(database, node):
             for start, _ in page.rows():
                 if chunk := toast_chunk(page.data, start + ROW_FIELDS):
-                    chunks.add(Chunk(node, 0, 0, *chunk, cluster.is_dead(page.data, start)))
+                    rank = IN_DEAD_ROW if cluster.is_dead(page.data, start) else IN_LIVE_ROW
+                    chunks.add(Chunk(node, 0, 0, *chunk, rank))
             for chunk in page.freed_chunks():
-                chunks.add(Chunk(node, 0, 0, *chunk, 2))
+                chunks.add(Chunk(node, 0, 0, *chunk, IN_FREE_SPACE))
         return {"ownerless TOAST values": chunks.ownerless()}
 
 
@@ -14786,6 +14491,139 @@ class QdrantShard(Store):
         require_same(before, self.survivors(job))
 
 
+# ==== stores/qdrant/local =========================================================================
+# The local mode of qdrant-client, and what mem0 leaves in it.
+
+UNLISTED = "unlisted collection"  # a role
+
+
+class QdrantLocal(Backend):
+    name, package, module = "qdrant-local", "qdrant-client", "qdrant_client"
+
+    def open(self) -> None:
+        from qdrant_client import QdrantClient, models
+
+        self.client, self.models = QdrantClient(path=str(self.directory)), models
+
+    def write(self, records: Sequence[Record]) -> None:
+        for name, group in by_collection(records):
+            if not self.client.collection_exists(name):
+                config = self.models.VectorParams(size=self.dimensions, distance="Cosine")
+                self.client.create_collection(name, config)
+            point = self.models.PointStruct
+            payloads = ({"text": r.text, "subject": r.subject, **r.metadata} for r in group)
+            points = [point(id=r.id, vector=r.vector, payload=p) for r, p in zip(group, payloads)]
+            self.client.upsert(name, points)
+
+    overwrite = write
+
+    def delete(self, records: Sequence[Record]) -> None:
+        self.client.delete(KEPT, self.models.PointIdsList(points=ids_of(records)))
+        for record in [record for record in records if record.aged and record.id not in self.ids]:
+            self.ids[record.id] = record.id  # only once: the remedy is to delete it again
+            with suppress(KeyError):  # a late update; some versions write the deleted point back
+                self.client.set_payload(KEPT, {"seen": True}, [record.id])
+
+    def delete_subject(self, subjects: Sequence[str]) -> None:
+        owned = self.models.FieldCondition(key="subject", match=self.models.MatchAny(any=subjects))
+        self.client.delete(KEPT, self.models.Filter(must=[owned]))
+
+    def drop(self, collection: str) -> None:
+        self.client.delete_collection(collection)
+
+    def ask(self, records: Sequence[Record]) -> dict[str, Any]:
+        found, listed = [], []
+        for name in (collection.name for collection in self.client.get_collections().collections):
+            found += self.client.retrieve(name, ids_of(records))
+            for record in records[:SEARCHES]:
+                found += self.client.query_points(name, record.vector, limit=3).points
+            listed += self.client.scroll(name, limit=10_000)[0]
+        return {"query": [p.payload for p in found], "listing": [p.payload for p in listed]}
+
+    def close(self) -> None:
+        self.client.close()
+
+
+class QdrantLocalStore(RowStore):
+    """One collection. Its points are pickles, so the client never opens a user's."""
+
+    name, backends = "qdrant-local", (QdrantLocal,)
+    tables = {"points": "id TEXT point BLOB"}
+    vectors = "point", rb"(?:G[\0\x3b-\x40\xbb-\xc0].{7}){11,}"
+    counted = Count("", "mem0 entities of no memory", 0, "mem0.entities", table="points", with_vectors=True)
+    cost = "keeps every point but mem0's unused entities, and a --user's memories if all have expired"
+    causes = (
+        Cause(
+            "qdrant.orphan",
+            "meta.json does not list this collection: delete_collection() ignores a failure to remove it",
+            Remedy("remove the collection's folder, unless you keep it as a backup"),
+            table="points",
+            role=UNLISTED,
+        ),
+        Cause(
+            "mem0.entities",
+            "after a restart, mem0 leaves the entities of a memory that it deletes or updates",
+            BY_CLEAN,
+            "mem0ai/mem0#7226",
+            table="points",
+            role=DEAD_RECORD,
+        ),
+        Cause(
+            "qdrant.returns",
+            "an update of a deleted point writes it back, and it returns after a restart",
+            Remedy("upgrade qdrant-client (1.21.0 refuses the update), and delete the point again"),
+            table="points",
+            role=RETURNED,
+        ),
+    )
+
+    def listed(self) -> list[Path] | None:
+        """The files of all its client's collections, if they are known."""
+        folder, meta = self.root.parent.parent, self.root.parent.parent.parent / "meta.json"
+        if folder.name != "collection" or not meta.is_file():
+            return None
+        return [folder / name / self.root.name for name in read_json(meta)["collections"]]
+
+    def role_of(self, path: Path, kind: str) -> str:
+        files = self.listed()
+        return "" if files is None or any(f.exists() and f.samefile(path) for f in files) else UNLISTED
+
+    def unlisted_rows(self, db: Database) -> set[int]:
+        return {rowid for (rowid,) in select(db, "points", "rowid")} if self.role_of(self.root, "") else set()
+
+    def dead_in(self, db: Database, table: str) -> set[int]:
+        return self.unlisted_rows(db) or self.dead_rows(db) if table == "points" else set()
+
+    def census(self) -> Iterator[Count]:
+        yield from super().census()
+        with open_database(self.root) as db:
+            number = len(self.unlisted_rows(db))
+            (first,) = next(select(db, "points", "point"), [b""])
+        fields = [field for field in MEM0_FIELDS if field.encode() in first]
+        yield from history_needed("", [self.root.parent.name], fields)
+        yield Count("", "points of an unlisted Qdrant collection", number, "qdrant.orphan", with_vectors=True)
+
+    def dead_rows(self, db: Database, going: Container[str] = ()) -> set[int]:
+        """Its memories are sought in every collection, as theirs may have been renamed or dropped."""
+        if not self.root.parent.name.endswith(ENTITIES) or self.root not in (files := self.listed() or ()):
+            return set()
+        memories = (point[1:] for file in files for point in qdrant_points(file) if point[1] not in going)
+        return unnamed_entities((point[::2] for point in qdrant_points(self.root)), memories)
+
+    def user_ids(self) -> Iterable[str]:
+        return (id for _, memory in mem0_memories(self.root) for id in mem0_owners(memory))
+
+    def rows_to_remove(self, db: Database, job: Cleaning) -> dict[str, set[int]]:
+        going = {memory.id for memory in named_memories(job) if memory.goes}
+        points = qdrant_points(self.root, b"expiration_date") if going and job.users_of(self.root) else ()
+        return {"points": self.dead_rows(db, going) | {rowid for rowid, id, _ in points if id in going}}
+
+    def answers(self, job: Cleaning) -> dict[str, str]:
+        """All points but mem0's entities and its memories that can expire."""
+        lacks = "NOT instr(point, CAST('{}' AS BLOB))".format
+        return {"points": f"{lacks('linked_memory_ids')} AND {lacks('expiration_date')}"}
+
+
 # ==== stores/qdrant/server ========================================================================
 # The Qdrant server. Its shards have the same files as those of Qdrant Edge.
 
@@ -14903,10 +14741,8 @@ class QdrantServer(QdrantEngine, Server):
             yield page["points"]
 
     def ask(self, records: Sequence[Record]) -> dict[str, Any]:
-        names = self.collections()
-        found = [
-            self.call("POST", f"/{name}/points", ids=ids_of(records), with_payload=True) for name in names
-        ]
+        names, ids = self.collections(), ids_of(records)
+        found = [self.call("POST", f"/{name}/points", ids=ids, with_payload=True) for name in names]
         return {"query": found, "listing": [list(self.pages(name)) for name in names]}
 
     def compact(self) -> None:
@@ -14932,9 +14768,8 @@ class QdrantServer(QdrantEngine, Server):
             for snapshot in self.call("GET", f"/{name}/snapshots"):
                 self.call("DELETE", f"/{name}/snapshots/{snapshot['name']}")
             self.drop(name)
-            self.call(
-                "POST", "/aliases", actions=[{"create_alias": {"collection_name": new, "alias_name": name}}]
-            )
+            alias = {"collection_name": new, "alias_name": name}
+            self.call("POST", "/aliases", actions=[{"create_alias": alias}])
         self.compact()
         return COPY_REQUESTS
 
@@ -15019,6 +14854,173 @@ class RagleapStore(Store):
     tables = {"memories": "tenant subject superseded_by derived_from"}
 
 
+# ==== stores/records/base =========================================================================
+# A record, whose it is, and what holds records: a log, a JSON file, a database, a store.
+
+WHOLE_THING = "whole"  # the RECORD of a file, a folder or a collection
+REQUESTED = "of a requested person's account"
+OF_AN_ACCOUNT = "it is or belongs to an account that stays"
+OF_MANY = "it may hold the records of many people"
+OF_ANOTHER_ID = "it is under an id or address that the request lacks; if that is theirs, add it there"
+MANY_ADDRESSES = 10
+OWNER_FIELD = rf"{OWNER_COLUMN}|(?i:e?_?mail)"
+NOBODY = r"(?i)|0+|-\d+|\W*(?:system|default|anonymous|guest|admin|root|none|null|unknown|public|shared)\W*"
+ANY_ADDRESS = rb"[\w.+-]{1,64}@[\w-]+\.[\w.-]+"  # anna@example.org
+# With or without its dashes. It cannot turn up by chance.
+UUID = r"(?i)(?<![0-9a-f])[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}(?![0-9a-f])"
+# Beside a list, such a file may hold the vector of each item at the same position.
+VECTOR_FILE = r"\.(?:npy|npz|faiss|index|ann|hnsw|usearch|bin|pt|safetensors)$"
+BY_REMOVE = Remedy("`clean --remove` takes them, and they cannot be restored afterwards")
+RECORD_CAUSES = (
+    Cause("records.ownerless", "a delete took their owner, and left them", BY_REMOVE, region=OWNERLESS),
+    Cause("records.marked", "the application only marks them as deleted", BY_REMOVE, region=MARKED_DELETED),
+)
+
+Chosen = Mapping[str, set[str]]  # table -> the ids of records
+# A requested id or e-mail address -> whose id it is (`user`, `customer`; empty for any) -> a needle
+Requested = Mapping[str, Mapping[str, int]]
+
+
+class StoredRecord(NamedTuple):
+    table: str  # or collection; empty in most files
+    id: str
+    data: bytes  # what is searched
+    labels: str = ""  # its names and metadata, in which an id tells whose it is
+    more: Any = None  # for its container
+    owners: tuple[tuple[str, str], ...] = ()
+
+
+class Standing(NamedTuple):
+    """Whose a record is. The default is that nothing is known."""
+
+    owner: str = ""  # the same for all the records of one account or one vanished row
+    state: str = ""  # OWNERLESS, MARKED_DELETED or REQUESTED
+    is_account: bool = False  # whether the owner is one
+    is_sure: bool = False  # that the application has no more use for it
+    caution: str = ""  # why it goes only where a PLACE names its RECORD
+
+    @property
+    def is_lost(self) -> bool:
+        return self.state in (OWNERLESS, MARKED_DELETED)
+
+    def with_caution(self, caution: str) -> Standing:
+        """For what a record holds. That is no reason to keep one whose owner goes."""
+        return self if self.state or self.caution else self._replace(caution=caution)
+
+
+def joint_standing(standings: Iterable[Standing]) -> Standing:
+    """Of a record with several owners. An account that stays counts for more than a row that is gone."""
+    standings = list(standings)
+    staying = next((one for one in standings if one.caution and not one.state), Standing())
+    going = max(standings, key=lambda one: (bool(one.state), one.is_account, one.is_sure), default=staying)
+    if not going.state or (staying.caution and not going.is_account):
+        return staying
+    return going._replace(caution=next((one.caution for one in standings if one.caution), ""))
+
+
+def id_text(value: Any) -> str:
+    """An id, whether a column keeps it as a number, as text or as bytes."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    text = value.hex() if isinstance(value, bytes) else str(value)
+    if len(text) in (32, 36) and re.fullmatch(UUID, text):
+        return text.replace("-", "").lower()
+    return text.lower() if "@" in text else text
+
+
+def is_nobody(id: str) -> bool:
+    """An empty id, or one like `system`."""
+    return bool(re.fullmatch(NOBODY, id))
+
+
+def kind_of_person(name: str) -> str:
+    """`customer` for a table `shop_customers`, a column `customerId` or a heading `Customer no.`"""
+    return ["user", *re.findall(PEOPLE, name.lower())][-1]
+
+
+def requested_needle(requested: Requested, id: str, named: str) -> int | None:
+    """A needle of the person whose id this is, in a table or column so named."""
+    needles = requested.get(id, {})
+    return needles.get("", needles.get(kind_of_person(named)))
+
+
+def owners_among(fields: Iterable[tuple[str, Any]]) -> tuple[tuple[str, str], ...]:
+    """(field, id) for each field such as `user_id` or `email` that names somebody."""
+    ids = ((name, id_text(value)) for name, value in fields if re.fullmatch(OWNER_FIELD, name))
+    return tuple((name, id) for name, id in ids if not is_nobody(id))
+
+
+def uuids_in(text: str) -> tuple[str, ...]:
+    return tuple(sorted({id_text(found) for found in re.findall(UUID, text)}))
+
+
+def holds_many_people(data: bytes, many: int = MANY_ADDRESSES) -> bool:
+    """By the e-mail addresses in it."""
+    return data.count(b"@") >= many and len(set(re.findall(ANY_ADDRESS, data.lower()))) >= many
+
+
+def vectors_beside(path: Path) -> str:
+    """Why no item may leave a list in this file, if that is so."""
+    if any(re.search(VECTOR_FILE, other.name) for other in path.parent.iterdir()):
+        return "a file of vectors beside it may go by the position of each record"
+    return ""
+
+
+class ProofFailed(Exception):
+    """A removal changed more or less than it was to. The copy cannot be trusted."""
+
+
+class RecordContainer:
+    """Holds records. One list of them serves to name them, to remove them, and to prove that."""
+
+    record_kind: ClassVar[str]
+    store: ClassVar[str] = ""
+    follows_ids: ClassVar[bool] = False  # whether a vanished owner's id is sought in its labels
+    is_log = False  # the application does not read it back
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def records(self) -> Iterator[StoredRecord]:
+        raise NotImplementedError
+
+    def kind_of(self, record: StoredRecord) -> str:
+        return self.record_kind
+
+    def store_of(self, table: str) -> str:
+        return self.store
+
+    def caution(self, record: StoredRecord) -> str:
+        """Why it goes only where a PLACE names its RECORD."""
+        return OF_MANY if holds_many_people(record.data) else ""
+
+    def obstacle(self, record: StoredRecord) -> str:
+        """Why it cannot go at all."""
+        return ""
+
+    def explains(self, place: Place, tables: set[str]) -> bool:
+        """Whether a hit in its bytes is no more than the records that were found in these tables."""
+        return place.region != FILE_NAME
+
+    def survivors(self, chosen: Chosen) -> Iterator[tuple[str, Any]]:
+        """(part, item) for all that has to stay as it is."""
+        kept = (record for record in self.records() if record.id not in chosen.get(record.table, ()))
+        return (("other records", (record.table, record.id, record.data)) for record in kept)
+
+    def delete(self, chosen: Chosen, work: Path) -> Iterable[str] | None:
+        """In place, so only ever in a copy. May return notes."""
+        raise CannotClean("its records cannot be removed")
+
+    def remove(self, chosen: Chosen, work: Path) -> list[str]:
+        """Delete, and prove that the chosen records are gone and all else is the same."""
+        before = digests(self.survivors(chosen))
+        notes = list(self.delete(chosen, work) or ())
+        after = digests(type(self)(self.path).survivors({}))
+        if parts := changed_parts(before, after):
+            raise ProofFailed(f"the removal changed {parts}")
+        return notes
+
+
 # ==== stores/redis ================================================================================
 # Redis and Valkey: the snapshot and the append-only log.
 
@@ -15084,9 +15086,8 @@ class Redis(Server):
 
     def overwrite(self, records: Sequence[Record]) -> None:
         for r in records:
-            self.command(
-                "HSET", r.id, "text", r.text, "vector", float32(r.vector), "more", json.dumps(r.metadata)
-            )
+            fields = ("text", r.text, "vector", float32(r.vector), "more", json.dumps(r.metadata))
+            self.command("HSET", r.id, *fields)
 
     def write(self, records: Sequence[Record]) -> None:
         self.overwrite(records)
@@ -15297,7 +15298,7 @@ def store_around(path: Path) -> Store | None:
 
 
 # ==== stores/explain ==============================================================================
-# Say what a place is to its store, give it a cause, and take the census.
+# Read files with what is known of stores: say what a place is to its store, and take the census.
 
 def shown_as(path: Path, entry: Entry) -> str:
     """The name that reports give a path near a listed file."""
@@ -15392,6 +15393,27 @@ def read_folder(
     return reader.reading
 
 
+def census_of(reader: Reader, entry: Entry, counted: set[tuple[str, Path]]) -> Iterator[Count]:
+    """What the stores that a file marks show of deleted records. `counted` holds those already done."""
+    place = Place(entry.name)
+    with reader.guard(place, "not counted"):
+        for store in stores_marked_by(entry.path):
+            if (store.name, store.root) not in counted:
+                counted.add((store.name, store.root))
+                with reader.guard(place, "not counted"):
+                    yield from counts_in(store, entry)
+
+
+def counts_in(store: Store, entry: Entry) -> Iterator[Count]:
+    for count in store.census():
+        file = shown_as(store.root / count.file, entry)
+        if not file.startswith("../"):  # or it lies outside what is scanned
+            yield count._replace(file=file, store=store.name, root=shown_as(store.root, entry))
+
+
+# ==== stores/findings =============================================================================
+# Give each place its cause, and make a finding of it.
+
 def cause_at(place: Place) -> Cause | None:
     """A cause needs its store to be recognised."""
     kind = STORE_KINDS.get(place.store, Store)
@@ -15445,24 +15467,6 @@ def scan_findings(
 
 def is_by_chance(finding: Finding) -> bool:
     return finding.cause in CAUSES and CAUSES[finding.cause].by_chance
-
-
-def census_of(reader: Reader, entry: Entry, counted: set[tuple[str, Path]]) -> Iterator[Count]:
-    """What the stores that a file marks show of deleted records. `counted` holds those already done."""
-    place = Place(entry.name)
-    with reader.guard(place, "not counted"):
-        for store in stores_marked_by(entry.path):
-            if (store.name, store.root) not in counted:
-                counted.add((store.name, store.root))
-                with reader.guard(place, "not counted"):
-                    yield from counts_in(store, entry)
-
-
-def counts_in(store: Store, entry: Entry) -> Iterator[Count]:
-    for count in store.census():
-        file = shown_as(store.root / count.file, entry)
-        if not file.startswith("../"):  # or it lies outside what is scanned
-            yield count._replace(file=file, store=store.name, root=shown_as(store.root, entry))
 
 
 # ==== stores/markers ==============================================================================
@@ -16000,6 +16004,7 @@ class Owners:
 RowName = tuple[str, str]  # its table and its id
 # When a row goes with the row that it leads to
 FOLLOWS_ALWAYS, FOLLOWS_NAMED, FOLLOWS_NEVER = "always", "if that one was named by its RECORD", "never"
+HAS_A_VECTOR = "its vector is in {}, which only its application can change"
 GO_IF_NAMED = "rows depend on it, and go with it if --remove names its RECORD and their tables"
 
 
@@ -16094,9 +16099,7 @@ class Dependents:
             for root in roots:
                 for name in sorted(self.cascade(root, root in named)):
                     if name in vectors:
-                        held[root] = (
-                            f"its vector is in {vectors[name]}, which only its application can change"
-                        )
+                        held[root] = HAS_A_VECTOR.format(vectors[name])
                     for (table, _), _ in (child for child in self.children[name] if child[0] not in going):
                         held[root] = f"rows of table {table} depend on it"
             if len(held) == before:
@@ -16747,13 +16750,8 @@ class WholeFile(RecordContainer):
         name, head = record.labels, file_bytes(self.path, 0, HEAD)
         if re.match(ARCHIVE_START, head) and not re.search(OFFICE_NAME, name):
             return "it is an archive"
-        if (
-            re.search(STORE_FILE_NAME, name)
-            or any(stores_marked_by(str(self.path)))
-            or store_around(self.path)
-        ):
-            return "it is a file of a store"
-        return ""
+        is_of_a_store = re.search(STORE_FILE_NAME, name) or any(stores_marked_by(str(self.path)))
+        return "it is a file of a store" if is_of_a_store or store_around(self.path) else ""
 
     def explains(self, place: Place, tables: set[str]) -> bool:
         return True
@@ -17112,9 +17110,8 @@ class Choice:
 
     def keep_filled_collections(self, home: Home) -> None:
         going = self.names(home)
-        filled = {
-            one.table for one in self.survey.containers[home].records() if (one.table, one.id) not in going
-        }
+        records = self.survey.containers[home].records()
+        filled = {one.table for one in records if (one.table, one.id) not in going}
         for alike in list(self.going):
             if alike.home == home and alike.kind == "collection" and alike.table in filled:
                 self.hold(alike, "other records are in it")
@@ -19838,9 +19835,8 @@ class Sheet:
             if not self.having(POSTAL_ADDRESS, among=cells):
                 return ""  # a town is nobody's own
             parts = self.having(ADDRESS_PART, STATE, among=cells)
-            return ", ".join(
-                [" ".join(cells[n] for n in cells if n not in parts), *map(cells.__getitem__, parts)]
-            )
+            street = " ".join(cells[n] for n in cells if n not in parts)
+            return ", ".join([street, *(cells[n] for n in parts)])
         text = " ".join(cells.values())
         whole = (cells[n] for n in self.having(NAME, among=cells) if len(cells) > 1)
         return next((name for name in whole if set(text.split()) == set(name.split())), text)
@@ -22320,9 +22316,8 @@ class BackendSession:
         self.step = ""
 
     def start(self) -> Child:
-        self.child = child = Child(
-            BackendService, self.runner.stopping, None if self.app else self.scratch / "home"
-        )
+        home = None if self.app else self.scratch / "home"
+        self.child = child = Child(BackendService, self.runner.stopping, home)
         self.loaded = self.at("import").load(self.name, self.app)
         return child
 
@@ -22735,9 +22730,8 @@ class Trial:
 
     def look(self, needles: Needles, api: dict[str, list[str]], explain: bool = True) -> Sighting:
         outside = {path: name for path, name in self.outside.items() if os.path.isfile(path)}
-        reading = read_folder(
-            self.folder, needles.matcher, self.session.backend.needs_readers, outside, explain
-        )
+        libraries = self.session.backend.needs_readers
+        reading = read_folder(self.folder, needles.matcher, libraries, outside, explain)
         places = defaultdict(list)
         for needle, (id, part, _) in enumerate(needles.rows):
             for place in reading.places(needle):

@@ -19,7 +19,7 @@ from ..process.child import Child
 from ..process.environment import scratch_folder
 from ..stores.base import Count
 from ..stores.chroma.files import CHROMA_DATABASE
-from ..stores.explain import cause_at
+from ..stores.findings import cause_at
 from ..stores.records.base import UUID, id_text, kind_of_person
 from ..stores.records.found import BY_OWNER, Alike, Home, Suspect
 from ..stores.records.owners import SAME_NUMBER

@@ -209,9 +209,8 @@ class Sheet:
             if not self.having(POSTAL_ADDRESS, among=cells):
                 return ""  # a town is nobody's own
             parts = self.having(ADDRESS_PART, STATE, among=cells)
-            return ", ".join(
-                [" ".join(cells[n] for n in cells if n not in parts), *map(cells.__getitem__, parts)]
-            )
+            street = " ".join(cells[n] for n in cells if n not in parts)
+            return ", ".join([street, *(cells[n] for n in parts)])
         text = " ".join(cells.values())
         whole = (cells[n] for n in self.having(NAME, among=cells) if len(cells) > 1)
         return next((name for name in whole if set(text.split()) == set(name.split())), text)

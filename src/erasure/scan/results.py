@@ -20,7 +20,7 @@ from ..model.results import (
     ScanResult,
 )
 from ..stores.base import Count
-from ..stores.explain import scan_findings
+from ..stores.findings import scan_findings
 from .accept import Acceptor
 from .mask import Mask
 from .requests import Request

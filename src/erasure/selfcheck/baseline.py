@@ -29,7 +29,7 @@ from ..model.results import (
     without_stale_copies,
 )
 from ..stores.backend import release_numbers
-from ..stores.explain import is_by_chance
+from ..stores.findings import is_by_chance
 from ..stores.table import BACKENDS, CAUSES
 from .session import BackendSession, Plan
 

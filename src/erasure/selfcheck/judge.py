@@ -16,7 +16,7 @@ from ..model.results import (
     TrialResult,
 )
 from ..stores.backend import Record, ids_of
-from ..stores.explain import trial_findings
+from ..stores.findings import trial_findings
 from ..stores.markers import TrialRecords
 
 PART_OF = {"text": "text", "index": "text", "vector": "vector"}  # kind of residue -> part of a record

@@ -45,9 +45,8 @@ class BackendSession:
         self.step = ""
 
     def start(self) -> Child:
-        self.child = child = Child(
-            BackendService, self.runner.stopping, None if self.app else self.scratch / "home"
-        )
+        home = None if self.app else self.scratch / "home"
+        self.child = child = Child(BackendService, self.runner.stopping, home)
         self.loaded = self.at("import").load(self.name, self.app)
         return child
 

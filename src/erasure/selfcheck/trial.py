@@ -170,9 +170,8 @@ class Trial:
 
     def look(self, needles: Needles, api: dict[str, list[str]], explain: bool = True) -> Sighting:
         outside = {path: name for path, name in self.outside.items() if os.path.isfile(path)}
-        reading = read_folder(
-            self.folder, needles.matcher, self.session.backend.needs_readers, outside, explain
-        )
+        libraries = self.session.backend.needs_readers
+        reading = read_folder(self.folder, needles.matcher, libraries, outside, explain)
         places = defaultdict(list)
         for needle, (id, part, _) in enumerate(needles.rows):
             for place in reading.places(needle):

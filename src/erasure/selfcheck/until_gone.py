@@ -13,7 +13,7 @@ from ..model.errors import Unreadable
 from ..model.places import gap_lines
 from ..model.results import KINDS
 from ..stores.backend import Record, float32
-from ..stores.explain import cause_at
+from ..stores.findings import cause_at
 from .trial import Calibration, Trial
 
 

@@ -1,33 +1,27 @@
-"""Say what a place is to its store, give it a cause, and take the census."""
+"""Read files with what is known of stores: say what a place is to its store, and take the census."""
 
 from __future__ import annotations
 
 import functools
-import itertools
 import os
 import re
 import time
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from ..formats.binary import batches_of
 from ..formats.sqlite.tables import open_database
 from ..match.matcher import AnyMatcher
 from ..model.errors import Unreadable
 from ..model.places import DEAD_RECORD, Place, Reading
-from ..model.results import KINDS, Finding
 from ..read.files import WHOLE, Share, read_group, read_names
 from ..read.listing import Entry, Listing
 from ..read.reader import Reader
-from .base import Cause, Count, Store
-from .lance.history import OLD_VERSION
-from .records.base import RECORD_CAUSES
+from .base import Count, Store
 from .sqlite.store import SQLiteStore, has_database
-from .table import CAUSES, STORE_HINTS, STORE_KINDS, STORES, store_around, stores_marked_by
+from .table import STORE_HINTS, STORE_KINDS, STORES, store_around, stores_marked_by
 
 
 def shown_as(path: Path, entry: Entry) -> str:
@@ -121,61 +115,6 @@ def read_folder(
             break
     reader.reading.gaps |= unsettled
     return reader.reading
-
-
-def cause_at(place: Place) -> Cause | None:
-    """A cause needs its store to be recognised."""
-    kind = STORE_KINDS.get(place.store, Store)
-    causes = (*RECORD_CAUSES, *kind.causes, *(SQLiteStore.causes if kind.tables else ()))
-    return next((cause for cause in causes if cause.fits(place)), None)
-
-
-def finding_at(place: Place, cause: Cause | None, show: Callable[[str], str]) -> Finding:
-    where, table = show(place.where or "file contents"), place.table and show(place.table)
-    finding = Finding(place.kind, show(place.file), where, table, place.live, cause.id if cause else None)
-    finding = replace(finding, row=place.row, spelling=place.spelling or None)
-    finding = replace(finding, records=place.records, record_kind=place.record_kind)
-    finding = replace(finding, removal=place.removal, obstacle=place.obstacle)
-    return replace(finding, store=place.store, store_path=show(place.root or ".")) if place.store else finding
-
-
-def in_order(findings: Iterable[Finding]) -> list[Finding]:
-    return sorted(set(findings), key=lambda f: (f.file, f.where, KINDS.index(f.kind)))
-
-
-def trial_findings(places: Iterable[Place], show: Callable[[str], str], deleted: bool) -> list[Finding]:
-    """In a scratch store, where the API has said whether the record is `deleted`."""
-    causes = {place: cause_at(place) for place in places}
-    return in_order(
-        finding_at(p, c if c and (deleted or not c.also_live) else None, show) for p, c in causes.items()
-    )
-
-
-def scan_findings(
-    places: Sequence[Place], show: Callable[[str], str], counts: Iterable[Count]
-) -> list[Finding]:
-    """In a user's stores, where each store has to show for itself that the record was deleted."""
-    causes = {place: cause_at(place) for place in places}
-    with_live_row = {(p.store, p.root) for p, cause in causes.items() if p.live and not cause}
-    deleted = Counter[tuple[str, Any]]()
-    for count in counts:
-        deleted[count.root, count.cause] += count.number
-
-    def finding(place: Place, cause: Cause | None) -> Finding:
-        if cause and cause.also_live:
-            # An old version may hold a row that was moved to another file, and deleted only there.
-            is_gone = place.role == OLD_VERSION and (place.store, place.root) not in with_live_row
-            if deleted.get((place.root, cause.id)) == 0 and not is_gone:  # the census saw nothing deleted
-                return replace(finding_at(place, None, show), live=True)
-            shown = STORE_KINDS[place.store].shows_live or deleted[place.root, cause.id]
-            cause = cause if shown and (place.store, place.root) not in with_live_row else None
-        return finding_at(place, cause, show)
-
-    return in_order(itertools.starmap(finding, causes.items()))
-
-
-def is_by_chance(finding: Finding) -> bool:
-    return finding.cause in CAUSES and CAUSES[finding.cause].by_chance
 
 
 def census_of(reader: Reader, entry: Entry, counted: set[tuple[str, Path]]) -> Iterator[Count]:

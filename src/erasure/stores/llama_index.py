@@ -50,10 +50,8 @@ class LlamaIndex(Backend):
     def each(self, action: Callable[[Any], Any], records: Sequence[Record]) -> None:
         from llama_index.core import Document
 
-        for record in records:
-            action(
-                Document(id_=record.id, text=record.text, embedding=record.vector, metadata=record.metadata)
-            )
+        for r in records:
+            action(Document(id_=r.id, text=r.text, embedding=r.vector, metadata=r.metadata))
         self.index.storage_context.persist(str(self.directory))
 
     def write(self, records: Sequence[Record]) -> None:
@@ -70,10 +68,8 @@ class LlamaIndex(Backend):
 
         everything = self.index.as_retriever(similarity_top_k=10_000)
         found = everything.retrieve(QueryBundle("", embedding=records[0].vector))
-        return {
-            "query": [hit.text for hit in found],
-            "docstore": [n.text for n in self.index.docstore.docs.values()],
-        }
+        stored = self.index.docstore.docs.values()
+        return {"query": [hit.text for hit in found], "docstore": [node.text for node in stored]}
 
 
 def strings_in(value: Any) -> Iterator[str]:
@@ -145,9 +141,8 @@ class LlamaDocstore(Store):
         loose = {node for ids in documents.values() for node in ids if node in nodes} - held
         reached = nodes.keys() - loose
         while reached:
-            links = [
-                nodes[id]["__data__"].get(key) for id in reached for key in ("relationships", "index_id")
-            ]
+            fields = (nodes[id]["__data__"] for id in reached)
+            links = [(node.get("relationships"), node.get("index_id")) for node in fields]
             reached = loose.intersection(strings_in(links))
             loose -= reached
         return {id: own for id, ids in documents.items() if (own := [n for n in ids if n in loose])}

@@ -67,9 +67,8 @@ class MilvusLite(Backend):
     def ask(self, records: Sequence[Record]) -> dict[str, Any]:
         found = []
         for name in self.client.list_collections():
-            nearest = self.client.search(
-                name, [r.vector for r in records[:SEARCHES]], limit=3, output_fields=["text"]
-            )
+            vectors = [record.vector for record in records[:SEARCHES]]
+            nearest = self.client.search(name, vectors, limit=3, output_fields=["text"])
             found += [hit["entity"] for hits in nearest for hit in hits]
             found += self.client.get(name, ids_of(records), output_fields=["text"])
         return {"query": found}
@@ -124,9 +123,8 @@ class MilvusCollection(Store):
     def liveness(self) -> dict[Path, list[bool]]:
         """For each file of rows, which of them are live. A key may be live once in each partition."""
         key = next(f["name"] for f in read_json(self.root / "schema.json")["fields"] if f["is_primary"])
-        data = {
-            path: self.rows_in(path, key) for pattern in self.landmarks for path in self.root.glob(pattern)
-        }
+        files = (path for pattern in self.landmarks for path in self.root.glob(pattern))
+        data = {path: self.rows_in(path, key) for path in files}
         deltas = [*self.root.glob("partitions/*/delta/*.parquet"), *self.root.glob("wal/wal_delta_*.arrow")]
         deleted = dict(sorted(row[:2] for path in deltas for row in self.rows_in(path, key)))
         newest = dict(sorted(((part, id), at) for rows in data.values() for id, at, part in rows))

@@ -81,9 +81,8 @@ class Redis(Server):
 
     def overwrite(self, records: Sequence[Record]) -> None:
         for r in records:
-            self.command(
-                "HSET", r.id, "text", r.text, "vector", float32(r.vector), "more", json.dumps(r.metadata)
-            )
+            fields = ("text", r.text, "vector", float32(r.vector), "more", json.dumps(r.metadata))
+            self.command("HSET", r.id, *fields)
 
     def write(self, records: Sequence[Record]) -> None:
         self.overwrite(records)

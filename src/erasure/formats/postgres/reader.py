@@ -42,7 +42,7 @@ from .pages import (
     written_pages,
 )
 from .rows import parsed_value, row_fields
-from .toast import Chunk, ChunkIndex
+from .toast import IN_DEAD_ROW, IN_FREE_SPACE, IN_LIVE_ROW, Chunk, ChunkIndex
 from .values import StemmedPhrases, carved_floats, carved_text
 from .wal import XlogImage, xlog_pages, xlog_parts, xlog_records
 
@@ -107,23 +107,31 @@ class ClusterReader:
                     except Unreadable:
                         self.damaged.add(path)
             pages = sum(file.tell() for file in files) // PG_PAGE
-            runs = self.chunks.runs(lambda c: read_at(files[c.origin], c.block * PG_PAGE + c.offset, c.size))
-            for (start, *_), data in runs:
-                if not self.read_value(data, start.number == 0, places[start.origin][start.rank]):
-                    if not start.rank:
-                        self.damaged.add(paths[start.origin])
-                    elif not relation.builtin:
-                        self.doubt()
+            self.read_long_values(files, places, relation)
         if not (fork or relation.builtin) and cluster.had_more_pages(database, node, pages):
             self.damaged.add(paths[-1])
-        needles = keys.matches(relation.kind == "gin")
-        rows = cluster.pages(database, cluster.node_of(database, relation.table_oid)) if needles else ()
-        for needle in needles if keys.emptied or any(map(cluster.dead_rows, rows)) else ():
-            self.doubt(
-                f"an index of {relation.table} has words of deleted rows that may add up to it", needle
-            )
+        self.check_index_words(keys, cluster, database, relation)
         if pages and relation.kind not in ("", *PG_READ_KINDS):
             raise Unreadable(f"the {relation.kind} storage of {relation.table} is not decoded", OPAQUE)
+
+    def read_long_values(self, files: list[IO[bytes]], places: list[list[Place]], relation: Relation) -> None:
+        """Join the chunks that were met. A live value has to be whole, and an old one may be in pieces."""
+        runs = self.chunks.runs(lambda c: read_at(files[c.origin], c.block * PG_PAGE + c.offset, c.size))
+        for (start, *_), data in runs:
+            if not self.read_value(data, start.number == 0, places[start.origin][start.rank]):
+                if start.rank == IN_LIVE_ROW:
+                    self.damaged.add(list(self.names)[start.origin])
+                elif not relation.builtin:
+                    self.doubt()
+
+    def check_index_words(self, keys: GinKeys, cluster: PgCluster, database: int, index: Relation) -> None:
+        """The words of live rows are judged in their table, so only those that may outlast a row count."""
+        if needles := keys.matches(index.kind == "gin"):
+            pages = cluster.pages(database, cluster.node_of(database, index.table_oid))
+            for needle in needles if keys.emptied or any(map(cluster.dead_rows, pages)) else ():
+                self.doubt(
+                    f"an index of {index.table} has words of deleted rows that may add up to it", needle
+                )
 
     def read_rows(
         self, page: PgPage, relation: Relation, places: list[Place], cluster: PgCluster | None = None
@@ -131,17 +139,17 @@ class ClusterReader:
         """Search a table's page, but yield its TOAST chunks, each with its rank."""
         data, may_be_toast = page.data, relation.kind in ("toast", "")
         for start, end in page.rows():
-            dead = cluster.is_dead(data, start) if cluster else False
+            rank = IN_DEAD_ROW if cluster and cluster.is_dead(data, start) else IN_LIVE_ROW
             if may_be_toast and (chunk := toast_chunk(data, start + ROW_FIELDS)) and sum(chunk[2:]) == end:
-                yield dead, chunk
+                yield rank, chunk
             elif relation.kind == "toast":
                 raise Unreadable("a row of a TOAST table is damaged")
             else:
-                self.add(places[dead], data[start:end], relation)
+                self.add(places[rank], data[start:end], relation)
         if not PG_ZERO_PAGE.startswith(free := data[page.lower : page.upper]):
-            self.add(places[2], free)
-            yield from ((2, chunk) for chunk in page.freed_chunks() if may_be_toast)
-            if not self.read_value(page.beheaded(), False, places[2]) and not relation.builtin:
+            self.add(places[IN_FREE_SPACE], free)
+            yield from ((IN_FREE_SPACE, chunk) for chunk in page.freed_chunks() if may_be_toast)
+            if not self.read_value(page.beheaded(), False, places[IN_FREE_SPACE]) and not relation.builtin:
                 self.doubt()
 
     def read_log(self, cluster: PgCluster | None, spool: IO[bytes]) -> None:

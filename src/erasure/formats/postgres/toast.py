@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from .pages import LONGEST_DATUM, TOAST_CHUNK
 
+IN_LIVE_ROW, IN_DEAD_ROW, IN_FREE_SPACE = range(3)  # the ranks of a chunk's copies, best first
 STRAY_TAIL = 40  # an old copy of a chunk may end in what is left of another row's header
 
 
@@ -21,7 +22,7 @@ class Chunk(NamedTuple):
     number: int
     offset: int
     size: int
-    rank: int  # 0 in a live row, 1 in a dead row, 2 in free space
+    rank: int
 
 
 class ChunkIndex:

@@ -24,6 +24,7 @@ LANCE_PART = re.compile(
 LANCE_APPEND, LANCE_REWRITE = 100, 104  # operations of a transaction
 # Those that take nothing away, unless the census shows it: also create, index, add a column, reserve, merge.
 LANCE_ADDITIONS = {LANCE_APPEND, LANCE_REWRITE, 102, 103, 105, 107, 108}
+TRANSACTION_NAME = re.compile(rb"\d{1,20}-[0-9a-f-]{36}\.txn")  # the version that it read, and a UUID
 TRANSACTION_NAME_WITHIN = 4096  # bytes of a manifest's end, past its long list of fragments
 # Index files with at most one entry for each row.
 ROW_FOR_ROW = ("page_data.lance", "bitmap_page_lookup.lance", "auxiliary.idx", "*docs.lance")
@@ -75,9 +76,7 @@ class LanceHistory:
                 self.indexes.update(manifest.indexes)
                 self.moved |= manifest.parts - later.parts if LANCE_REWRITE in next_step else set()
                 later = manifest
-            names = re.findall(
-                rb"\d{1,20}-[0-9a-f-]{36}\.txn", lance_message(path)[-TRANSACTION_NAME_WITHIN:]
-            )
+            names = TRANSACTION_NAME.findall(lance_message(path)[-TRANSACTION_NAME_WITHIN:])
             transaction = self.root / "_transactions" / b"".join(names[-1:]).decode()
             next_step = set(Message(lance_message(transaction)).fields if transaction.is_file() else ())
 

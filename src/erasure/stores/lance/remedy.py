@@ -45,10 +45,9 @@ def linked_table(root: Path, work: Path) -> tuple[Path, Any]:
     import lancedb
 
     twin = Path(tempfile.mkdtemp(dir=work)) / "twin.lance"
+    without_hint = shutil.ignore_patterns(VERSION_HINT)
     for name in (name for name in LANCE_FOLDERS if (root / name).exists()):
-        shutil.copytree(
-            root / name, twin / name, copy_function=os.link, ignore=shutil.ignore_patterns(VERSION_HINT)
-        )
+        shutil.copytree(root / name, twin / name, copy_function=os.link, ignore=without_hint)
     return twin, lancedb.connect(twin.parent).open_table(twin.stem)
 
 

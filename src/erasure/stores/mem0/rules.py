@@ -23,9 +23,8 @@ def may_name(memory: dict[str, Any], entity: str) -> bool:
     """A memory named its entities when it was written. Only an update can have changed that."""
     text = str(memory.get("data")).casefold()
     updated = memory.get("updated_at") not in (None, memory.get("created_at"))
-    return not updated or all(
-        word[: min(STEM, len(word) - 1)] in text for word in re.findall(r"\w+", entity.casefold())
-    )
+    stems = (word[: min(STEM, len(word) - 1)] for word in re.findall(r"\w+", entity.casefold()))
+    return not updated or all(stem in text for stem in stems)
 
 
 def unnamed_entities(entities: Points, memories: Points) -> set[Any]:

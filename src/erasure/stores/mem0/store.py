@@ -12,9 +12,9 @@ from ...formats.sqlite.tables import Database, open_database, select
 from ...model.places import DEAD_RECORD, LIVE_ROW
 from ..backend import SEARCHES, Backend, Record
 from ..base import Cause, Cleaning, Count, Remedy
-from ..qdrant.local import named_memories
 from ..sqlite.connection import sql_texts
 from ..sqlite.rows import RowStore, text_rows
+from .memories import named_memories
 from .rules import mem0_owners
 
 # The owner of messages, as in agent_id=a&user_id=u. Any of the three may be missing.
@@ -144,9 +144,8 @@ class Mem0Store(RowStore):
     def census(self) -> Iterator[Count]:
         yield from super().census()
         with open_database(self.root) as db:
-            yield Count(
-                "", "mem0 messages (of live and erased users alike)", len(list(select(db, "messages")))
-            )
+            number = len(list(select(db, "messages")))
+        yield Count("", "mem0 messages (of live and erased users alike)", number)
 
     def history_of(self, db: Database, memories: set[str]) -> set[int]:
         return {rowid for rowid, id in text_rows(db, "history", "memory_id") if id in memories}

@@ -16,7 +16,7 @@ from ...formats.postgres.cluster import PG_CONTROL, PG_STATISTICS, PgCluster
 from ...formats.postgres.names import PG_DATABASE
 from ...formats.postgres.pages import PG_ZERO_PAGE, ROW_FIELDS, toast_chunk
 from ...formats.postgres.reader import INDEX_KEYS, OLD_ROWS, SAMPLES
-from ...formats.postgres.toast import Chunk, ChunkIndex
+from ...formats.postgres.toast import IN_DEAD_ROW, IN_FREE_SPACE, IN_LIVE_ROW, Chunk, ChunkIndex
 from ...model.results import Finding
 from ..backend import KEPT, SEARCHES, Missing, Record, by_collection, ids_of, number_in, sql_list
 from ..base import CannotClean, Cause, Count, Remedy, Store
@@ -165,9 +165,10 @@ def old_values_in(cluster: PgCluster, database: int, node: int) -> dict[str, int
         for page in cluster.pages(database, node):
             for start, _ in page.rows():
                 if chunk := toast_chunk(page.data, start + ROW_FIELDS):
-                    chunks.add(Chunk(node, 0, 0, *chunk, cluster.is_dead(page.data, start)))
+                    rank = IN_DEAD_ROW if cluster.is_dead(page.data, start) else IN_LIVE_ROW
+                    chunks.add(Chunk(node, 0, 0, *chunk, rank))
             for chunk in page.freed_chunks():
-                chunks.add(Chunk(node, 0, 0, *chunk, 2))
+                chunks.add(Chunk(node, 0, 0, *chunk, IN_FREE_SPACE))
         return {"ownerless TOAST values": chunks.ownerless()}
 
 

@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import json
-import re
-import time
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from ...formats.binary import expect, member_of
-from ...formats.pickles import plain_unpickle
 from ...formats.sqlite.tables import Database, open_database, select
-from ...model.errors import Unreadable
 from ...model.places import DEAD_RECORD, RETURNED
 from ..backend import KEPT, SEARCHES, Backend, Record, by_collection, ids_of
 from ..base import BY_CLEAN, Cause, Cleaning, Count, Remedy, read_json
 from ..mem0.history import MEM0_FIELDS, history_needed
+from ..mem0.memories import mem0_memories, named_memories
 from ..mem0.rules import ENTITIES, mem0_owners, unnamed_entities
 from ..sqlite.rows import RowStore
+from .points import qdrant_points
 
 UNLISTED = "unlisted collection"  # a role
 
@@ -69,49 +65,6 @@ class QdrantLocal(Backend):
 
     def close(self) -> None:
         self.client.close()
-
-
-def qdrant_points(file: Path, word: bytes = b"") -> Iterator[tuple[int, Any, dict[str, Any]]]:
-    """(rowid, id, payload) for each point of a collection. To save time, those without `word` are skipped."""
-    if Path(f"{file}-journal").exists():
-        raise Unreadable("a Qdrant collection was left in the middle of a write; open it with its client")
-    with open_database(file) as db:
-        for rowid, pickled in select(db, "points", "rowid", "point"):
-            if word in expect(pickled, bytes) or not pickled.endswith(b"."):  # one that is cut off raises
-                point = member_of(getattr(plain_unpickle(pickled), "state", {}), "__dict__", dict)
-                yield rowid, point["id"], point["payload"] or {}
-
-
-class NamedMemory(NamedTuple):
-    id: str
-    users: list[str]  # those of its owners that were named
-    goes: bool  # it has expired, like all of theirs: get_all() shows them as erased
-
-
-def has_expired(memory: dict[str, Any]) -> bool:
-    date = str(memory.get("expiration_date"))
-    return bool(re.fullmatch(r"\d{4}-\d\d-\d\d", date)) and date < time.strftime("%Y-%m-%d", time.gmtime())
-
-
-def mem0_memories(file: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
-    return ((id, memory) for _, id, memory in qdrant_points(file, b"hash") if MEM0_FIELDS.issubset(memory))
-
-
-def named_memories(job: Cleaning) -> list[NamedMemory]:
-    """Only the vector store knows whose a memory is."""
-    noted = job.work.with_name("mem0.json")  # the history may be cleaned after the memories have gone
-    if not job.users:
-        return []
-    if not noted.exists():
-        owners, active = {}, set[str]()
-        for file in job.top.rglob("collection/*/storage.sqlite"):
-            users = {user.id.strip() for user in job.users_of(file)}
-            for id, memory in mem0_memories(file) if users else ():
-                if named := mem0_owners(memory) & users:
-                    owners[str(id)] = named
-                    active |= set() if has_expired(memory) else named
-        noted.write_text(json.dumps([(id, list(named), not named & active) for id, named in owners.items()]))
-    return [NamedMemory(*fields) for fields in read_json(noted)]
 
 
 class QdrantLocalStore(RowStore):

@@ -132,10 +132,8 @@ class QdrantServer(QdrantEngine, Server):
             yield page["points"]
 
     def ask(self, records: Sequence[Record]) -> dict[str, Any]:
-        names = self.collections()
-        found = [
-            self.call("POST", f"/{name}/points", ids=ids_of(records), with_payload=True) for name in names
-        ]
+        names, ids = self.collections(), ids_of(records)
+        found = [self.call("POST", f"/{name}/points", ids=ids, with_payload=True) for name in names]
         return {"query": found, "listing": [list(self.pages(name)) for name in names]}
 
     def compact(self) -> None:
@@ -161,9 +159,8 @@ class QdrantServer(QdrantEngine, Server):
             for snapshot in self.call("GET", f"/{name}/snapshots"):
                 self.call("DELETE", f"/{name}/snapshots/{snapshot['name']}")
             self.drop(name)
-            self.call(
-                "POST", "/aliases", actions=[{"create_alias": {"collection_name": new, "alias_name": name}}]
-            )
+            alias = {"collection_name": new, "alias_name": name}
+            self.call("POST", "/aliases", actions=[{"create_alias": alias}])
         self.compact()
         return COPY_REQUESTS
 

@@ -74,9 +74,8 @@ class Choice:
 
     def keep_filled_collections(self, home: Home) -> None:
         going = self.names(home)
-        filled = {
-            one.table for one in self.survey.containers[home].records() if (one.table, one.id) not in going
-        }
+        records = self.survey.containers[home].records()
+        filled = {one.table for one in records if (one.table, one.id) not in going}
         for alike in list(self.going):
             if alike.home == home and alike.kind == "collection" and alike.table in filled:
                 self.hold(alike, "other records are in it")

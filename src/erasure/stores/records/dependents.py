@@ -15,6 +15,7 @@ from .schema import CASCADE, Link, SqlRow
 RowName = tuple[str, str]  # its table and its id
 # When a row goes with the row that it leads to
 FOLLOWS_ALWAYS, FOLLOWS_NAMED, FOLLOWS_NEVER = "always", "if that one was named by its RECORD", "never"
+HAS_A_VECTOR = "its vector is in {}, which only its application can change"
 GO_IF_NAMED = "rows depend on it, and go with it if --remove names its RECORD and their tables"
 
 
@@ -109,9 +110,7 @@ class Dependents:
             for root in roots:
                 for name in sorted(self.cascade(root, root in named)):
                     if name in vectors:
-                        held[root] = (
-                            f"its vector is in {vectors[name]}, which only its application can change"
-                        )
+                        held[root] = HAS_A_VECTOR.format(vectors[name])
                     for (table, _), _ in (child for child in self.children[name] if child[0] not in going):
                         held[root] = f"rows of table {table} depend on it"
             if len(held) == before:

@@ -46,13 +46,8 @@ class WholeFile(RecordContainer):
         name, head = record.labels, file_bytes(self.path, 0, HEAD)
         if re.match(ARCHIVE_START, head) and not re.search(OFFICE_NAME, name):
             return "it is an archive"
-        if (
-            re.search(STORE_FILE_NAME, name)
-            or any(stores_marked_by(str(self.path)))
-            or store_around(self.path)
-        ):
-            return "it is a file of a store"
-        return ""
+        is_of_a_store = re.search(STORE_FILE_NAME, name) or any(stores_marked_by(str(self.path)))
+        return "it is a file of a store" if is_of_a_store or store_around(self.path) else ""
 
     def explains(self, place: Place, tables: set[str]) -> bool:
         return True
