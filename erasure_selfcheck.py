@@ -3682,7 +3682,7 @@ def descriptor_path(file: IO[bytes]) -> str:
     """For a library that takes only paths. Unlike a named copy, this leaves nothing behind after a kill."""
     number = file.fileno()
     file.flush()
-    return f"/dev/fd/{number}"
+    return file.name if os.name == "nt" else f"/dev/fd/{number}"  # Windows removes it once it is closed
 
 
 def unpack(codes: str, data: bytes, at: int = 0) -> tuple[Any, ...]:
@@ -12284,7 +12284,7 @@ class Graphiti(Backend):
 
     @classmethod
     def install_hint(cls) -> str:
-        return "pip install 'graphiti-core[kuzu]' httpx"
+        return 'pip install "graphiti-core[kuzu]" httpx'
 
     @classmethod
     def version(cls) -> str | None:
@@ -12292,7 +12292,7 @@ class Graphiti(Backend):
 
         origin = (spec := find_spec(cls.module)) and spec.origin
         if origin and not Path(origin).with_name("driver").joinpath("kuzu_driver.py").exists():
-            raise Missing("this Graphiti has no Kuzu driver: pip install 'graphiti-core[kuzu]==0.31.2' httpx")
+            raise Missing('this Graphiti has no Kuzu driver: pip install "graphiti-core[kuzu]==0.31.2" httpx')
         return super().version()
 
     @classmethod
@@ -18896,15 +18896,20 @@ def private_if_new(path: str, flags: int) -> int:
 @contextmanager
 def locked_log(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     with open(path, "a+b", opener=private_if_new) as log:
-        log.seek(0)
         if sys.platform == "win32":
             import msvcrt
 
-            msvcrt.locking(log.fileno(), msvcrt.LK_LOCK, 1)
+            log.seek(1 << 40)  # past the end, as a locked byte cannot be read by others
+            while True:
+                with suppress(PermissionError):  # another run has it
+                    msvcrt.locking(log.fileno(), msvcrt.LK_NBLCK, 1)
+                    break
+                time.sleep(0.05)
         else:
             import fcntl
 
             fcntl.flock(log, fcntl.LOCK_EX)
+        log.seek(0)
         yield log
 
 

@@ -2,6 +2,8 @@
 
 import io
 import json
+import os
+import shlex
 import sqlite3
 import subprocess
 import sys
@@ -38,6 +40,13 @@ with_fifos = not_on_windows("Windows has no named pipes in folders")
 def run(*words, **how):
     command = [sys.executable, SCRIPT, *map(str, words)]
     return subprocess.run(command, **{"capture_output": True, "text": True, "timeout": 900, **how})
+
+
+def words_of(command):
+    """Of a printed command, as this system's shell reads it."""
+    if os.name == "nt":
+        command = os.path.expandvars(command).replace("\\", "\\\\")
+    return shlex.split(command)
 
 
 def run_json(*words, **how):

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 import pytest
 from cleaning import KEPT, notes, patched_script, run_patched, tree
-from support import MAIL, not_on_windows, run, run_json, with_fifos, with_links, with_modes
+from support import MAIL, not_on_windows, run, run_json, with_fifos, with_links, with_modes, words_of
 
 import erasure_selfcheck as es
 
@@ -48,7 +48,7 @@ def test_the_command_that_a_scan_advises_removes_what_it_found(old):
     (old / "logs/app.log").unlink()
     found = run("scan", "old", "--requests", "erased.csv").stdout
     assert "clean removes this:\n  app/notes.db" in found
-    done = run(*shlex.split(found.splitlines()[-1])[2:])
+    done = run(*words_of(found.splitlines()[-1])[2:])
     assert done.returncode == 0
     subprocess.run(done.stdout.splitlines()[-1], shell=True, check=True)
     assert run("scan", "old", "--requests", "erased.csv").returncode == 0

@@ -53,7 +53,7 @@ def test_a_named_backend_has_to_be_there(bare):
     assert done.returncode == 3
     assert "pip install chromadb\n    looked for in" in done.stdout
     assert os.path.join(*Path(bare).parts[-2:]) in done.stdout
-    assert "pip install 'graphiti-core[kuzu]' httpx" in done.stdout
+    assert 'pip install "graphiti-core[kuzu]" httpx' in done.stdout
     assert "install PostgreSQL and pgvector" in done.stdout
 
 

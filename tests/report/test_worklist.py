@@ -4,11 +4,10 @@ import gzip
 import json
 import os
 import re
-import shlex
 from xml.etree import ElementTree
 
 import pytest
-from support import MAIL, database, run, run_json, tarred
+from support import MAIL, database, run, run_json, tarred, words_of
 
 import erasure_selfcheck as es
 
@@ -85,7 +84,9 @@ def test_unread_files_are_listed_once_and_not_for_each_person(crowded):
 @pytest.mark.parametrize("format", ["text", "json", "markdown", "junit"])
 def test_every_format_has_the_scope_and_no_value(crowded, format):
     text = crowded.render(format)
-    assert all(part in text for part in (crowded.scope["time"], crowded.scope["paths"][0], "T-149", "image"))
+    (path,) = crowded.scope["paths"]
+    folder = json.dumps(path) if format == "json" else path
+    assert all(part in text for part in (crowded.scope["time"], folder, "T-149", "image"))
     assert not [word for word in FIRST + LAST if word.lower() in text.lower()]
 
 
@@ -124,7 +125,7 @@ def test_the_last_line_is_a_clean_command_that_runs_as_it_stands(small, cwd, wor
     for taken in ("data.clean", "data.clean1"):
         (small / taken).mkdir()
     lines = run("scan", *words, cwd=cwd, input=PEOPLE[0]["email"]).stdout.splitlines()
-    assert run(*shlex.split(lines[-1])[2:], cwd=cwd).returncode == ("--requests" in words)
+    assert run(*words_of(lines[-1])[2:], cwd=cwd).returncode == ("--requests" in words)
     assert PEOPLE[0]["email"].encode() not in (small / dest / "memory.db").read_bytes()
 
 

@@ -94,7 +94,7 @@ def descriptor_path(file: IO[bytes]) -> str:
     """For a library that takes only paths. Unlike a named copy, this leaves nothing behind after a kill."""
     number = file.fileno()
     file.flush()
-    return f"/dev/fd/{number}"
+    return file.name if os.name == "nt" else f"/dev/fd/{number}"  # Windows removes it once it is closed
 
 
 def unpack(codes: str, data: bytes, at: int = 0) -> tuple[Any, ...]:

@@ -6,8 +6,9 @@ import json
 import os
 import re
 import sys
+import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO, Any, NamedTuple
 
 from ..model.errors import UsageError, describe
@@ -87,15 +88,20 @@ def private_if_new(path: str, flags: int) -> int:
 @contextmanager
 def locked_log(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     with open(path, "a+b", opener=private_if_new) as log:
-        log.seek(0)
         if sys.platform == "win32":
             import msvcrt
 
-            msvcrt.locking(log.fileno(), msvcrt.LK_LOCK, 1)
+            log.seek(1 << 40)  # past the end, as a locked byte cannot be read by others
+            while True:
+                with suppress(PermissionError):  # another run has it
+                    msvcrt.locking(log.fileno(), msvcrt.LK_NBLCK, 1)
+                    break
+                time.sleep(0.05)
         else:
             import fcntl
 
             fcntl.flock(log, fcntl.LOCK_EX)
+        log.seek(0)
         yield log
 
 

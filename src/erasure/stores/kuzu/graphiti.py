@@ -22,7 +22,7 @@ class Graphiti(Backend):
 
     @classmethod
     def install_hint(cls) -> str:
-        return "pip install 'graphiti-core[kuzu]' httpx"
+        return 'pip install "graphiti-core[kuzu]" httpx'
 
     @classmethod
     def version(cls) -> str | None:
@@ -30,7 +30,7 @@ class Graphiti(Backend):
 
         origin = (spec := find_spec(cls.module)) and spec.origin
         if origin and not Path(origin).with_name("driver").joinpath("kuzu_driver.py").exists():
-            raise Missing("this Graphiti has no Kuzu driver: pip install 'graphiti-core[kuzu]==0.31.2' httpx")
+            raise Missing('this Graphiti has no Kuzu driver: pip install "graphiti-core[kuzu]==0.31.2" httpx')
         return super().version()
 
     @classmethod
