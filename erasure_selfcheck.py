@@ -7525,7 +7525,7 @@ def payload_tails(data: bytes) -> Iterator[tuple[None, bytes]]:
 
 
 def point_slots(segment: Path) -> int:
-    return sum(file_size(path) // 8 for path in segment.rglob("*id_tracker.versions"))
+    return sum(file_size(path) // 8 for path in segment.rglob("[!.]*_tracker.versions"))
 
 
 def flagged_slots(segment: Path, name: str, header: int = 0) -> Iterator[int]:
@@ -9000,9 +9000,13 @@ def any_format() -> tuple[re.Pattern[bytes], re.Pattern[bytes], re.Pattern[str]]
     return re.compile(heads, re.S), re.compile(rb"(?:%s)\Z" % tails, re.S), ending_in(paths)
 
 
+APPLE_DOUBLE = b"\0\x05\x16\x07"  # ._a.lance holds only the attributes that a.lance had on macOS
+
+
 def formats_of(head: bytes, tail: bytes = b"", name: str = "") -> list[Format]:
     """The rows that fit a file, a member or a decoded stream."""
     heads, tails, paths = any_format()
+    name = "" if head.startswith(APPLE_DOUBLE) else name
     if not (heads.match(head) or tails.search(tail) or paths.search(name)):
         return []
     return [format for format in FORMATS if format.fits(head, tail, name)]
@@ -10286,6 +10290,11 @@ class Store:
         """The remedy. Each step runs in a child, and SQLite's remedy follows on its databases."""
         is_only_a_database = self.tables and not self.landmarks and type(self).clean is Store.clean
         return [] if is_only_a_database else [self.clean]
+
+
+def store_files(folder: Path, pattern: str) -> list[Path]:
+    """Without those that macOS puts beside them."""
+    return [path for path in folder.glob(pattern) if not path.name.startswith((".DS_Store", "._"))]
 
 
 def read_json(path: Path) -> Any:
@@ -12566,11 +12575,11 @@ class LanceHistory:
     def __init__(self, root: Path) -> None:
         self.root, self.manifests = root, lance_manifests(root)
         self.current = read_manifest(self.manifests[max(self.manifests)])
-        self.refs = {path.stem: read_json(path) for path in root.glob("_refs/*/*.json")}
+        self.refs = {path.stem: read_json(path) for path in store_files(root, "_refs/*/*.json")}
         on_main = (ref for ref in self.refs.values() if not (ref.get("branch") or ref.get("parentBranch")))
         self.tagged = {ref.get("version") or ref["parentVersion"] for ref in on_main} & {*self.manifests}
         # Besides tags: branches, and versions that were committed outside the sequence.
-        aside = [*root.glob("tree/**/_versions/*.manifest"), *root.glob("_versions/d*.manifest")]
+        aside = [*store_files(root, "tree/**/_versions/*.manifest"), *root.glob("_versions/d*.manifest")]
         self.held, self.old = set[str](), set[str]()  # parts
         self.fragments, self.indexes = set[Fragment](), set[LanceIndex]()
         self.moved: set[str] = set()  # data files whose live rows compaction took elsewhere
@@ -12607,7 +12616,9 @@ class LanceHistory:
 
     def parts(self) -> dict[Path, str]:
         """The files on disk, each with its part."""
-        return {path: lance_part(self.root, path) for path in self.root.rglob("*") if path.is_file()}
+        return {
+            path: lance_part(self.root, path) for path in store_files(self.root, "**/*") if path.is_file()
+        }
 
     def is_stale(self, index: LanceIndex) -> bool:
         """Whether it covers rows that are gone, or has more entries than there are rows."""
@@ -12617,7 +12628,7 @@ class LanceHistory:
             return True
         if gone or index.is_of_lists:
             return bool(gone - {f.id for f in self.fragments if f.data[0] in self.moved})
-        files = (path for name in ROW_FOR_ROW for path in (self.root / index.folder).glob(name))
+        files = (path for name in ROW_FOR_ROW for path in store_files(self.root / index.folder, name))
         return sum(lance_descriptor(path)[0] for path in files) > sum(f.rows for f in covered)
 
     def rows_left_behind(self, role: str, on_disk: set[str]) -> int:
@@ -12631,7 +12642,7 @@ class LanceHistory:
 
     def only_grew(self) -> bool:
         """Whether its whole history is there, and has no delete. Even one of no row leaves its text."""
-        transactions = list(self.root.glob("_transactions/*.txn"))
+        transactions = store_files(self.root, "_transactions/*.txn")
         if not max(self.manifests) == len(self.manifests) <= len(transactions):
             return False
         operations = (Message(lance_message(path)).fields for path in transactions)
@@ -12644,7 +12655,7 @@ class LanceHistory:
         unnamed = ((path, part) for path, part in self.parts().items() if part not in self.roles)
         stranded = [path for path, part in unnamed if part.startswith("data/")]
         committed = self.manifests[version].stat().st_mtime_ns
-        starts = (path.name.partition("-")[0] for path in self.root.glob("_transactions/*.txn"))
+        starts = (path.name.partition("-")[0] for path in store_files(self.root, "_transactions/*.txn"))
         went_on = any(start.isdigit() and int(start) >= version for start in starts)
         return any(went_on or path.stat().st_mtime_ns > committed for path in stranded)
 
@@ -12672,7 +12683,7 @@ class LanceHistory:
 
 def lance_history(root: Path) -> LanceHistory:
     """A scan asks once for each file with a hit, so it is kept until a version or tag comes or goes."""
-    refs = frozenset((path, path.stat().st_mtime_ns) for path in root.glob("_refs/*/*.json"))
+    refs = frozenset((path, path.stat().st_mtime_ns) for path in store_files(root, "_refs/*/*.json"))
     return kept_history(root, frozenset(os.listdir(root / "_versions")), refs, os.stat(root).st_ctime_ns)
 
 
@@ -12725,7 +12736,8 @@ def index_config(index: Any, folder: Path) -> Any:
     """The library lists few of an index's settings, so they are read from its files."""
     import lancedb.index
 
-    stored = {key: value for path in folder.iterdir() for key, value in lance_descriptor(path)[1].items()}
+    files = store_files(folder, "*")
+    stored = {key: value for path in files for key, value in lance_descriptor(path)[1].items()}
     kind, details = index.index_type, getattr(index, "index_details", None) or {}
     settings = {key: json.loads(stored[key]) for key in INDEX_SETTINGS if key in stored}
     if kind == "FTS":
@@ -13331,7 +13343,7 @@ class LlamaDocstore(Store):
         path = self.root.with_name("index_store.json")
         rows = read_json(path).get("index_store/data", {}).values() if path.is_file() else ()
         indexes = [parse_json(member_of(row, "__data__", str)) for row in rows]
-        files = self.root.parent.glob("*vector_store.json")  # FAISS writes its binary index under that name
+        files = store_files(self.root.parent, "*vector_store.json")  # FAISS's binary index is named so too
         vectors = [read_json(path) for path in files if not is_faiss(path)]
         is_local = any(self.root.with_name(name).exists() for name in LOCAL_VECTORS)
         if not indexes or not is_local or any(row["__type__"] not in LISTING_INDEXES for row in rows):
@@ -13903,9 +13915,10 @@ class MilvusCollection(Store):
     def liveness(self) -> dict[Path, list[bool]]:
         """For each file of rows, which of them are live. A key may be live once in each partition."""
         key = next(f["name"] for f in read_json(self.root / "schema.json")["fields"] if f["is_primary"])
-        files = (path for pattern in self.landmarks for path in self.root.glob(pattern))
+        files = (path for pattern in self.landmarks for path in store_files(self.root, pattern))
         data = {path: self.rows_in(path, key) for path in files}
-        deltas = [*self.root.glob("partitions/*/delta/*.parquet"), *self.root.glob("wal/wal_delta_*.arrow")]
+        patterns = ("partitions/*/delta/*.parquet", "wal/wal_delta_*.arrow")
+        deltas = (path for pattern in patterns for path in store_files(self.root, pattern))
         deleted = dict(sorted(row[:2] for path in deltas for row in self.rows_in(path, key)))
         newest = dict(sorted(((part, id), at) for rows in data.values() for id, at, part in rows))
         return {
@@ -14444,10 +14457,10 @@ class QdrantShard(Store):
 
     def check_cleanable(self) -> None:
         check_library(QdrantEdge)
-        for path in (*self.root.glob("segments/*"), *self.root.glob("wal/*")):
+        for path in (*store_files(self.root, "segments/*"), *store_files(self.root, "wal/*")):
             if not SHARD_FILE.fullmatch(path.relative_to(self.root).as_posix()):
                 raise CannotClean(f"its {path.parent.name} folder holds a file that is not Qdrant's")
-        for segment in (path for path in self.root.glob("segments/*") if not path.suffix):
+        for segment in (path for path in store_files(self.root, "segments/*") if not path.suffix):
             if lost := [name for name in ("version.info", "segment.json") if not (segment / name).exists()]:
                 raise CannotClean(f"a segment has no {lost[0]}, so its library would delete it")
         for data, listing in SEGMENT_LISTINGS.items():
@@ -18900,11 +18913,13 @@ def locked_log(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
             import msvcrt
 
             log.seek(1 << 40)  # past the end, as a locked byte cannot be read by others
-            while True:
-                with suppress(PermissionError):  # another run has it
+            for _ in range(600):
+                with suppress(OSError):  # another run has it
                     msvcrt.locking(log.fileno(), msvcrt.LK_NBLCK, 1)
                     break
-                time.sleep(0.05)
+                time.sleep(0.1)
+            else:
+                raise OSError(0, "the receipt log could not be locked within a minute")
         else:
             import fcntl
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from cleaning import KEPT, notes, patched_script, run_patched, tree
-from support import MAIL, NAME, not_on_windows, verdict
+from support import MAIL, NAME, census, need, not_on_windows, run, verdict
 
 import erasure_selfcheck as es
 
@@ -112,3 +112,19 @@ def test_names_with_separate_accents_are_found_masked_and_named_by_a_typed_place
     assert (report.exit_code, report.removed[0]["count"]) == (0, 1)
     found = es.scan(tmp_path / "data", values=NAME)
     assert found.exit_code == 1 and "Ňuňáková" not in unicodedata.normalize("NFC", found.render())
+
+
+@pytest.mark.libraries
+@pytest.mark.parametrize("backend", ["lancedb", "qdrant-edge", "milvus-lite", "llama-index"])
+def test_the_files_that_macos_adds_to_a_store_change_nothing(tmp_path, backend):
+    """Finder leaves a .DS_Store in a folder. A share or a tar file has ._NAME beside each NAME."""
+    need(backend)
+    run(backend, "--scenario", "quiet", "--keep", tmp_path / "kept")
+    store = tmp_path / f"kept/{backend}-quiet-id"
+    before = census(store)
+    for path in list(store.rglob("*")):
+        path.with_name(f"._{path.name}").write_bytes(b"\0\5\x16\7\0\2\0\0Mac OS X".ljust(163, b"\0"))
+        path.with_name(".DS_Store").write_bytes(b"\0\0\0\1Bud1".ljust(6148, b"\0"))
+    report = es.clean(store, tmp_path / "new", values=MAIL)
+    assert (census(store), report.results[0].verdict) == (before, "absent")
+    assert {unit.state for unit in report.stores} == {"cleaned"}

@@ -87,7 +87,7 @@ def test_a_ticket_needs_no_label_and_any_column_can_be_chosen(tmp_path):
     "text, how, cause",
     [
         ("Dora Velikan\nIda Holm\n", {"label": None}, "expected a header"),
-        (CLEAN.partition("\n")[2], {"label": None}, "add --columns 'column 2\\+column 3,column 4'"),
+        (CLEAN.partition("\n")[2], {"label": None}, "add --columns .column 2\\+column 3,column 4. and"),
         ("ticket,status\nT-1,open\n", {}, "line 1 names no column"),
         ("ticket,name\nT-1,???\n", {}, "a letter was lost"),
         (CLEAN, {"columns": "email,iban"}, "line 1 .* no column 'iban'"),

@@ -210,7 +210,7 @@ def test_no_value_and_no_neighbour_is_shown(store, format):
     (store / urllib.parse.quote(NAME)).mkdir()
     (store / urllib.parse.quote(NAME) / "cut.gz").write_bytes(gzip.compress(b"x")[:-3])
     (store / "b.zip").write_bytes(zipped(MAIL, name="a/dora_velikan482_example_org"))
-    (store / "bad\x1b[2J\n<b>|`name").write_text(MAIL)
+    (store / ("bad`name" if os.name == "nt" else "bad\x1b[2J\n<b>|`name")).write_text(MAIL)
     with database(store / "m.db") as db:
         db.executescript(f"CREATE TABLE [{MAIL}](x); INSERT INTO [{MAIL}] VALUES ('{NAME}')")
     done = run("scan", store.name, "--value", MAIL, "--value", NAME, "--format", format, cwd=store.parent)

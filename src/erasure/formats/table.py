@@ -212,9 +212,13 @@ def any_format() -> tuple[re.Pattern[bytes], re.Pattern[bytes], re.Pattern[str]]
     return re.compile(heads, re.S), re.compile(rb"(?:%s)\Z" % tails, re.S), ending_in(paths)
 
 
+APPLE_DOUBLE = b"\0\x05\x16\x07"  # ._a.lance holds only the attributes that a.lance had on macOS
+
+
 def formats_of(head: bytes, tail: bytes = b"", name: str = "") -> list[Format]:
     """The rows that fit a file, a member or a decoded stream."""
     heads, tails, paths = any_format()
+    name = "" if head.startswith(APPLE_DOUBLE) else name
     if not (heads.match(head) or tails.search(tail) or paths.search(name)):
         return []
     return [format for format in FORMATS if format.fits(head, tail, name)]

@@ -92,11 +92,13 @@ def locked_log(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
             import msvcrt
 
             log.seek(1 << 40)  # past the end, as a locked byte cannot be read by others
-            while True:
-                with suppress(PermissionError):  # another run has it
+            for _ in range(600):
+                with suppress(OSError):  # another run has it
                     msvcrt.locking(log.fileno(), msvcrt.LK_NBLCK, 1)
                     break
-                time.sleep(0.05)
+                time.sleep(0.1)
+            else:
+                raise OSError(0, "the receipt log could not be locked within a minute")
         else:
             import fcntl
 

@@ -221,6 +221,11 @@ class Store:
         return [] if is_only_a_database else [self.clean]
 
 
+def store_files(folder: Path, pattern: str) -> list[Path]:
+    """Without those that macOS puts beside them."""
+    return [path for path in folder.glob(pattern) if not path.name.startswith((".DS_Store", "._"))]
+
+
 def read_json(path: Path) -> Any:
     return parse_json(file_bytes(path))
 

@@ -16,7 +16,7 @@ from typing import Any
 from ..formats.binary import HEAD, file_bytes, member_of, parse_json
 from ..match.sieve import compiled
 from .backend import Backend, Record
-from .base import Cause, Cleaning, Count, Remedy, Store, read_json
+from .base import Cause, Cleaning, Count, Remedy, Store, read_json, store_files
 from .faiss import FaissIndex
 
 NODES, NODE_HASHES, DOCUMENTS = "docstore/data", "docstore/metadata", "docstore/ref_doc_info"
@@ -125,7 +125,7 @@ class LlamaDocstore(Store):
         path = self.root.with_name("index_store.json")
         rows = read_json(path).get("index_store/data", {}).values() if path.is_file() else ()
         indexes = [parse_json(member_of(row, "__data__", str)) for row in rows]
-        files = self.root.parent.glob("*vector_store.json")  # FAISS writes its binary index under that name
+        files = store_files(self.root.parent, "*vector_store.json")  # FAISS's binary index is named so too
         vectors = [read_json(path) for path in files if not is_faiss(path)]
         is_local = any(self.root.with_name(name).exists() for name in LOCAL_VECTORS)
         if not indexes or not is_local or any(row["__type__"] not in LISTING_INDEXES for row in rows):

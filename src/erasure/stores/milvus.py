@@ -15,7 +15,7 @@ from typing import Any
 from ..formats.binary import open_file
 from ..model.errors import needs_package, optional_module
 from .backend import KEPT, SEARCHES, Backend, Missing, Record, by_collection, ids_of
-from .base import BY_CLEAN, CannotClean, Cause, Cleaning, Count, Store, check_library, read_json
+from .base import BY_CLEAN, CannotClean, Cause, Cleaning, Count, Store, check_library, read_json, store_files
 
 SEQUENCE, PARTITION = "_seq", "_partition"
 
@@ -123,9 +123,10 @@ class MilvusCollection(Store):
     def liveness(self) -> dict[Path, list[bool]]:
         """For each file of rows, which of them are live. A key may be live once in each partition."""
         key = next(f["name"] for f in read_json(self.root / "schema.json")["fields"] if f["is_primary"])
-        files = (path for pattern in self.landmarks for path in self.root.glob(pattern))
+        files = (path for pattern in self.landmarks for path in store_files(self.root, pattern))
         data = {path: self.rows_in(path, key) for path in files}
-        deltas = [*self.root.glob("partitions/*/delta/*.parquet"), *self.root.glob("wal/wal_delta_*.arrow")]
+        patterns = ("partitions/*/delta/*.parquet", "wal/wal_delta_*.arrow")
+        deltas = (path for pattern in patterns for path in store_files(self.root, pattern))
         deleted = dict(sorted(row[:2] for path in deltas for row in self.rows_in(path, key)))
         newest = dict(sorted(((part, id), at) for rows in data.values() for id, at, part in rows))
         return {

@@ -130,7 +130,7 @@ def payload_tails(data: bytes) -> Iterator[tuple[None, bytes]]:
 
 
 def point_slots(segment: Path) -> int:
-    return sum(file_size(path) // 8 for path in segment.rglob("*id_tracker.versions"))
+    return sum(file_size(path) // 8 for path in segment.rglob("[!.]*_tracker.versions"))
 
 
 def flagged_slots(segment: Path, name: str, header: int = 0) -> Iterator[int]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from ...formats.lance.files import Message
 from ...formats.lance.manifest import Fragment, LanceIndex, lance_descriptor, lance_message, read_manifest
 from ...model.places import LIVE_FRAGMENT
-from ..base import Count, read_json
+from ..base import Count, read_json, store_files
 
 OLD_VERSION, HELD_VERSION, STRANDED = "old version", "tagged or branched version", "file of no version"
 MARKED_FRAGMENT, DROPPED_COLUMN = "fragment with deleted rows", "fragment with a dropped column"
@@ -51,11 +51,11 @@ class LanceHistory:
     def __init__(self, root: Path) -> None:
         self.root, self.manifests = root, lance_manifests(root)
         self.current = read_manifest(self.manifests[max(self.manifests)])
-        self.refs = {path.stem: read_json(path) for path in root.glob("_refs/*/*.json")}
+        self.refs = {path.stem: read_json(path) for path in store_files(root, "_refs/*/*.json")}
         on_main = (ref for ref in self.refs.values() if not (ref.get("branch") or ref.get("parentBranch")))
         self.tagged = {ref.get("version") or ref["parentVersion"] for ref in on_main} & {*self.manifests}
         # Besides tags: branches, and versions that were committed outside the sequence.
-        aside = [*root.glob("tree/**/_versions/*.manifest"), *root.glob("_versions/d*.manifest")]
+        aside = [*store_files(root, "tree/**/_versions/*.manifest"), *root.glob("_versions/d*.manifest")]
         self.held, self.old = set[str](), set[str]()  # parts
         self.fragments, self.indexes = set[Fragment](), set[LanceIndex]()
         self.moved: set[str] = set()  # data files whose live rows compaction took elsewhere
@@ -92,7 +92,9 @@ class LanceHistory:
 
     def parts(self) -> dict[Path, str]:
         """The files on disk, each with its part."""
-        return {path: lance_part(self.root, path) for path in self.root.rglob("*") if path.is_file()}
+        return {
+            path: lance_part(self.root, path) for path in store_files(self.root, "**/*") if path.is_file()
+        }
 
     def is_stale(self, index: LanceIndex) -> bool:
         """Whether it covers rows that are gone, or has more entries than there are rows."""
@@ -102,7 +104,7 @@ class LanceHistory:
             return True
         if gone or index.is_of_lists:
             return bool(gone - {f.id for f in self.fragments if f.data[0] in self.moved})
-        files = (path for name in ROW_FOR_ROW for path in (self.root / index.folder).glob(name))
+        files = (path for name in ROW_FOR_ROW for path in store_files(self.root / index.folder, name))
         return sum(lance_descriptor(path)[0] for path in files) > sum(f.rows for f in covered)
 
     def rows_left_behind(self, role: str, on_disk: set[str]) -> int:
@@ -116,7 +118,7 @@ class LanceHistory:
 
     def only_grew(self) -> bool:
         """Whether its whole history is there, and has no delete. Even one of no row leaves its text."""
-        transactions = list(self.root.glob("_transactions/*.txn"))
+        transactions = store_files(self.root, "_transactions/*.txn")
         if not max(self.manifests) == len(self.manifests) <= len(transactions):
             return False
         operations = (Message(lance_message(path)).fields for path in transactions)
@@ -129,7 +131,7 @@ class LanceHistory:
         unnamed = ((path, part) for path, part in self.parts().items() if part not in self.roles)
         stranded = [path for path, part in unnamed if part.startswith("data/")]
         committed = self.manifests[version].stat().st_mtime_ns
-        starts = (path.name.partition("-")[0] for path in self.root.glob("_transactions/*.txn"))
+        starts = (path.name.partition("-")[0] for path in store_files(self.root, "_transactions/*.txn"))
         went_on = any(start.isdigit() and int(start) >= version for start in starts)
         return any(went_on or path.stat().st_mtime_ns > committed for path in stranded)
 
@@ -157,7 +159,7 @@ class LanceHistory:
 
 def lance_history(root: Path) -> LanceHistory:
     """A scan asks once for each file with a hit, so it is kept until a version or tag comes or goes."""
-    refs = frozenset((path, path.stat().st_mtime_ns) for path in root.glob("_refs/*/*.json"))
+    refs = frozenset((path, path.stat().st_mtime_ns) for path in store_files(root, "_refs/*/*.json"))
     return kept_history(root, frozenset(os.listdir(root / "_versions")), refs, os.stat(root).st_ctime_ns)
 
 

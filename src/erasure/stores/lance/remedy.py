@@ -11,7 +11,7 @@ from typing import Any
 
 from ...formats.lance.manifest import Manifest, lance_descriptor, read_manifest
 from ..backend import finished
-from ..base import CannotClean
+from ..base import CannotClean, store_files
 from .history import LanceHistory, lance_manifests
 
 STABLE_ROW_IDS = 2
@@ -55,7 +55,8 @@ def index_config(index: Any, folder: Path) -> Any:
     """The library lists few of an index's settings, so they are read from its files."""
     import lancedb.index
 
-    stored = {key: value for path in folder.iterdir() for key, value in lance_descriptor(path)[1].items()}
+    files = store_files(folder, "*")
+    stored = {key: value for path in files for key, value in lance_descriptor(path)[1].items()}
     kind, details = index.index_type, getattr(index, "index_details", None) or {}
     settings = {key: json.loads(stored[key]) for key in INDEX_SETTINGS if key in stored}
     if kind == "FTS":

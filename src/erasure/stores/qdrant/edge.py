@@ -31,6 +31,7 @@ from ..base import (
     digests,
     read_json,
     require_same,
+    store_files,
 )
 
 INDEXED_FIELDS = {"subject": "Keyword", "tags": "Keyword", "text": "Text"}  # in the aged scenario
@@ -201,10 +202,10 @@ class QdrantShard(Store):
 
     def check_cleanable(self) -> None:
         check_library(QdrantEdge)
-        for path in (*self.root.glob("segments/*"), *self.root.glob("wal/*")):
+        for path in (*store_files(self.root, "segments/*"), *store_files(self.root, "wal/*")):
             if not SHARD_FILE.fullmatch(path.relative_to(self.root).as_posix()):
                 raise CannotClean(f"its {path.parent.name} folder holds a file that is not Qdrant's")
-        for segment in (path for path in self.root.glob("segments/*") if not path.suffix):
+        for segment in (path for path in store_files(self.root, "segments/*") if not path.suffix):
             if lost := [name for name in ("version.info", "segment.json") if not (segment / name).exists()]:
                 raise CannotClean(f"a segment has no {lost[0]}, so its library would delete it")
         for data, listing in SEGMENT_LISTINGS.items():
