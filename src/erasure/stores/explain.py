@@ -21,7 +21,7 @@ from ..read.listing import Entry, Listing
 from ..read.reader import Reader
 from .base import Count, Store
 from .sqlite.store import SQLiteStore, has_database
-from .table import STORE_HINTS, STORE_KINDS, STORES, store_around, stores_marked_by
+from .table import STORE_HINTS, STORE_KINDS, STORES, kinds_at, store_around, stores_marked_by
 
 
 def shown_as(path: Path, entry: Entry) -> str:
@@ -106,6 +106,7 @@ def read_folder(
     """
     for attempt in range(5):
         time.sleep(0.1 * attempt)
+        kinds_at.cache_clear()
         reader, listing = Reader(matcher, libraries, STORE_HINTS), Listing({str(folder): "", **(more or {})})
         read_names(reader, list(listing.names()))
         for group in listing.groups():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 import re
@@ -131,8 +132,14 @@ def stores_marked_by(path: str) -> Iterator[Store]:
     yield from (kind(Path(path)) for kind in kinds if not kind.landmarks)
 
 
+@functools.lru_cache(256)
+def kinds_at(folder: Path) -> list[type[Store]]:
+    """Kept, as it lists the folder, and is asked for each file in it that holds a value."""
+    return [kind for kind in STORES if kind.is_at(folder)]
+
+
 def store_around(path: Path) -> Store | None:
     """The nearest store whose folder has this file as its own, or else the store that the file is."""
-    folders = (kind(folder) for folder in path.parents for kind in STORES if kind.is_at(folder))
+    folders = (kind(folder) for folder in path.parents for kind in kinds_at(folder))
     alone = [kind(path) for kind in kinds_starting(path, file_bytes(path, 0, HEAD))]
     return next((store for store in itertools.chain(folders, alone) if store.owns(path)), None)
