@@ -500,43 +500,26 @@ def without_stale_copies(findings: Sequence[Finding]) -> list[Finding]:
 __version__ = "0.3.0"
 
 
-# ==== match/sieve =================================================================================
-# Find many byte strings at once.
+# ==== match/masks =================================================================================
+# Work on all bytes of some data at once: with numpy where there is enough of it, and else without.
 
-SEPARATOR = b"\x1e\x1f"  # ends a record, or any other piece that must not match as one with the next
-FIELD_END = b"\x1f"  # ends a field of a record that a format has parsed
-PRINTABLE = bytes(range(32, 127)) + b"\t\n\r"
-BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/-_\r\n"
-HEX = b"0123456789abcdefABCDEF"
-DECIMALS = b"0123456789.+-eE,;) \t\r\n\"'Fa"  # pickle protocol 0 wraps a float in F and a
-COMPILED: dict[Any, re.Pattern[Any]] = {}
-NUMBER = re.compile(rb"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+NUMPY_PAYS = 4096  # bytes in one piece of data
+SPARSE = 700  # bytes from one sign to the next
+Shift = Callable[[Any, int], Any]  # moves a mask by so many bytes towards the end of its data
 
 
-def compiled(pattern: AnyStr) -> re.Pattern[AnyStr]:
-    """Compiled on first use: most runs need few of the patterns in the tables."""
-    if (known := COMPILED.get(pattern)) is None:
-        known = COMPILED[pattern] = re.compile(pattern, re.S)
-    return known
-
-
-def base64_end(text: bytes, at: int) -> int:
-    """Its lines may be indented."""
-    match = compiled(rb"[\w+/\r-]*(?:\n[ \t]*[\w+/\r-]*)*").match(text, at)
-    return match.end() if match else at
-
-
-def positions(data: bytes | bytearray, part: bytes) -> Iterator[int]:
-    at = data.find(part)
-    while at >= 0:
-        yield at
-        at = data.find(part, at + 1)
+def numpy_for(data: bytes, numpy: Any) -> Any:
+    return numpy if len(data) > NUMPY_PAYS else None
 
 
 @functools.cache
 def membership(alphabet: bytes) -> bytes:
     """A table that turns the bytes of an alphabet into 1, and all others into 0."""
     return bytes(byte in alphabet for byte in range(256))
+
+
+def translated(data: bytes, table: bytes, numpy: Any) -> Any:
+    return numpy.frombuffer(bytearray(data).translate(table), "u1")  # a bytearray translates faster
 
 
 def spans_of(mask: bytes | bytearray, shortest: int = 1) -> Iterator[tuple[int, int]]:
@@ -547,135 +530,118 @@ def spans_of(mask: bytes | bytearray, shortest: int = 1) -> Iterator[tuple[int, 
         yield start, end
 
 
-def split_by(data: bytes, mask: Any) -> list[bytes]:
-    """As `re.split` does with a group: the odd parts are those where an array of numpy is true."""
-    edges = [0] * (1 + int(mask[0])) + ((mask[1:] != mask[:-1]).nonzero()[0] + 1).tolist()
-    return [data[start:end] for start, end in zip(edges, edges[1:] + [len(data)] * 2)] + [b""] * int(mask[-1])
+def few_places(text: bytes, sign: int, second: bytes, numpy: Any) -> list[int] | None:
+    """Where a sign stands before any byte of `second`, if that is rare enough to beat a pattern's search."""
+    if not numpy_for(text, numpy):
+        return None
+    data = numpy.frombuffer(text, "u1")
+    is_sign = data[:-1] == sign
+    if not second and numpy.count_nonzero(is_sign) * SPARSE > len(text):
+        return None
+    at = is_sign.nonzero()[0]
+    if second:
+        at = at[numpy.frombuffer(membership(second), bool).take(data.take(at + 1))]
+    return list(at.tolist()) if len(at) * SPARSE <= len(text) else None
+
+
+def as_bits(mask: Any, numpy: Any) -> Any:
+    """An array with one bit for each byte, so that one operation covers 64 of them. It ends in zeros."""
+    packed = numpy.packbits(mask, bitorder="little").tobytes()
+    return numpy.frombuffer(packed + bytes(32 - len(packed) % 8), "<u8")
+
+
+def shifted_bits(bits: Any, places: int) -> Any:
+    while places:
+        step = max(-63, min(places, 63))
+        moved = bits << step if step > 0 else bits >> -step
+        if step > 0:
+            moved[1:] |= bits[:-1] >> 64 - step
+        else:
+            moved[:-1] |= bits[1:] << 64 + step
+        bits, places = moved, places - step
+    return bits
+
+
+def edges_of(bits: Any, numpy: Any) -> Any:
+    """Where each run of set bits starts and ends, in turn."""
+    changes = (bits ^ shifted_bits(bits, 1)).view("u1")
+    return numpy.unpackbits(changes, bitorder="little").view(bool).nonzero()[0]
+
+
+def run_ends(bits: Any, length: int, shift: Shift) -> Any:
+    """Set where a run of that length ends."""
+    done = 1
+    while done < length:
+        bits, done = bits & shift(bits, min(done, length - done)), min(2 * done, length)
+    return bits
+
+
+def spread_back(bits: Any, length: int, shift: Shift) -> Any:
+    """Each set bit becomes the end of a run of that length."""
+    done = 1
+    while done < length:
+        bits, done = bits | shift(bits, -min(done, length - done)), min(2 * done, length)
+    return bits
 
 
 class Runs:
     """Cuts out the stretches that use only one alphabet and are long enough to matter."""
 
-    def __init__(self, alphabet: bytes, shortest: int) -> None:
-        self.table = membership(alphabet)
+    def __init__(self, alphabet: bytes, shortest: int, numpy: Any = None) -> None:
+        self.table, self.numpy = membership(alphabet), numpy
         self.shortest = min(shortest, 40)  # below the width at which base64 is wrapped
 
-    def spans(self, data: bytes) -> Iterator[tuple[int, int]]:
-        return spans_of(bytearray(data).translate(self.table), self.shortest)  # which is faster
+    def spans(self, data: bytes) -> Iterable[tuple[int, int]]:
+        if not (numpy := numpy_for(data, self.numpy)):
+            return spans_of(bytearray(data).translate(self.table), self.shortest)
+        bits = as_bits(translated(data, self.table, numpy), numpy)
+        edges = edges_of(run_ends(bits, self.shortest, shifted_bits), numpy)
+        return zip((edges[::2] - self.shortest + 1).tolist(), edges[1::2].tolist())
 
     def cut(self, data: bytes) -> list[bytes]:
         return [data[start:end] for start, end in self.spans(data)]
 
 
-FEW_ANCHORS = 4  # for up to so many, a plain search for each is quicker than a sieve
-NUMPY_PAYS = 4096  # bytes in one piece of data
+@functools.cache
+def dropped_by(fold: bytes) -> bytes:
+    return bytes(byte for byte in range(256) if not fold[byte])
 
 
-class Sieve:
-    """Finds many anchors at once, at a cost that hardly depends on how many there are.
+def folded(data: bytes, fold: bytes) -> bytes:
+    """A fold is a table for `translate` in which 0 drops a byte."""
+    return data.translate(fold, dropped_by(fold))
 
-    A window cut every `stride` bytes lands inside every occurrence of every anchor, so looking
-    those windows up in a table misses nothing. numpy does that faster, and never decides a match.
-    """
 
-    def __init__(self, anchors: Sequence[bytes], numpy: Any) -> None:
-        shortest = min(map(len, anchors))
-        self.anchors, self.numpy = anchors, numpy
-        self.width = min(shortest, max(5, min((shortest + 1) // 2, 8)))
-        self.stride = min(shortest - self.width + 1, 12)  # a longer one only adds windows to the table
-        self.windows: dict[bytes, list[tuple[bytes, int]]] = defaultdict(list)
-        self.bits = min(24, (len(anchors) * self.stride).bit_length() + 6)
-        if len(anchors) > (FEW_ANCHORS if numpy else max(FEW_ANCHORS, 80 // self.stride)):
-            for anchor, first in itertools.product(anchors, range(self.stride)):
-                self.add_window(anchor, range(first, min(64, len(anchor) - self.width) + 1, self.stride))
+class Folded:
+    """Data as a fold leaves it, and the way back to the data."""
 
-    def add_window(self, anchor: bytes, shifts: range) -> None:
-        """Any of them will do, so take one that few anchors share."""
-        for shift in shifts or [shifts.start]:
-            if len(self.windows.get(window := anchor[shift : shift + self.width], ())) < 2:
-                break
-        self.windows[window].append((anchor, shift))
-
-    @classmethod
-    def by_length(cls, anchors: Iterable[bytes], numpy: Any) -> list[Sieve]:
-        """Keep short anchors apart, or they would shorten the stride for all."""
-        tiers = defaultdict(list)
-        for anchor in anchors:
-            tiers[(len(anchor) >= 5) + (len(anchor) >= 12)].append(anchor)
-        return [cls(tier, numpy) for tier in tiers.values()]
-
-    def find(self, data: bytes) -> Iterator[tuple[bytes, int]]:
-        """(anchor, offset) of each occurrence."""
-        if not self.windows:
-            yield from (
-                (anchor, at) for anchor in self.anchors if anchor in data for at in positions(data, anchor)
-            )
-            return
-        for at in self.candidates(data + bytes(self.stride + 8)):
-            for anchor, shift in self.windows.get(data[at : at + self.width], ()):
-                if at >= shift and data.startswith(anchor, at - shift):
-                    yield anchor, at - shift
-
-    def candidates(self, data: bytes) -> Iterator[int]:
-        if self.numpy and len(data) > NUMPY_PAYS:
-            yield from self.by_numpy(data)
-            return
-        count = 4096 if len(data) > 1 << 16 else 32
-        step = -(-self.width // self.stride) * self.stride  # windows that overlap take several rounds
-        size, layout = count * step, f"{self.width}s{step - self.width}x" * count
-        for first in range(0, step, self.stride):
-            padded = data[first:] + bytes((first - len(data)) % size)
-            for block, cut in enumerate(struct.iter_unpack(layout, padded)):
-                if not self.windows.keys().isdisjoint(cut):
-                    offsets = itertools.count(first + block * size, step)
-                    yield from itertools.compress(offsets, map(self.windows.__contains__, cut))
-
-    def by_numpy(self, data: bytes) -> list[int]:
-        """A bitmap of hashes rules most windows out, and a sorted list of whole keys the rest."""
-        bitmap, known = self.lookup
-        words = self.words(data, self.stride)
-        found = bitmap.take(self.hashes(words)).nonzero()[0]
-        keys = words[found] * self.factor
-        return list((found[known.take(known.searchsorted(keys), mode="clip") == keys] * self.stride).tolist())
+    def __init__(self, data: bytes, fold: bytes, numpy: Any) -> None:
+        self.data, self.fold, self.offsets = data, fold, None
+        self.passed = self.reached = 0  # how far it has counted without numpy, in the text and in the data
+        if numpy_for(data, numpy):
+            codes = translated(data, fold, numpy)
+            self.offsets = (codes != 0).nonzero()[0]
+            self.text: bytes = codes.take(self.offsets).tobytes()
+        else:
+            self.text = folded(data, fold)
 
     @functools.cached_property
-    def lookup(self) -> tuple[Any, Any]:
-        words = self.words(b"".join(self.windows) + bytes(7), self.width)
-        bitmap = self.numpy.zeros(1 << self.bits, bool)
-        bitmap[self.hashes(words)] = True
-        return bitmap, self.numpy.sort(words * self.factor)
+    def mask(self) -> bytes:
+        return self.data.translate(bytes(map(bool, self.fold)))
 
-    def words(self, data: bytes, stride: int) -> Any:
-        """The eight bytes at every `stride` bytes of padded data."""
-        return self.numpy.ndarray((len(data) - 8) // stride + 1, "<u8", data, 0, (stride,))
+    def span(self, at: int, length: int) -> tuple[int, int]:
+        """Where a stretch of the text starts and ends in the data. Ask in the order of the text."""
+        if self.offsets is not None:
+            return self.offsets.item(at), self.offsets.item(at + length - 1) + 1
+        self.reached, self.passed = self.mask.find(1, self.behind(self.reached, at - self.passed)), at
+        return self.reached, self.behind(self.reached, length)
 
-    @functools.cached_property
-    def factor(self) -> Any:
-        """It turns a word into the key of its window: what lies beyond the window overflows."""
-        return self.numpy.uint64((0x9E3779B97F4A7C15 << 64 - 8 * self.width) % 2**64)
-
-    def hashes(self, words: Any) -> Any:
-        keys = words * self.factor
-        keys >>= self.numpy.uint64(64 - self.bits)
-        return keys.view(self.numpy.int64)
-
-
-def anchors_of(options: Sequence[Sequence[bytes]], most: int, size: int) -> tuple[int, set[bytes]]:
-    """(start, spellings) of the longest, most varied window over the letters.
-
-    `options` holds each letter's spellings. A window has up to `size` bytes and `most` spellings.
-    """
-    best, best_score, start, spellings, length = (0, 0), -1, 0, 1, 0
-    first = [choices[0] for choices in options]
-    for end, choices in enumerate(options, 1):
-        spellings, length = spellings * len(choices), length + len(choices[0])
-        while spellings > most or length > size:
-            spellings, length = spellings // len(options[start]), length - len(first[start])
-            start += 1
-        score = length + len(set(b"".join(first[start:end])))
-        if score > best_score:
-            best, best_score = (start, end), score
-    return best[0], set(map(b"".join, itertools.product(*options[best[0] : best[1]])))
+    def behind(self, at: int, count: int) -> int:
+        """The offset just behind the next `count` bytes that the fold keeps."""
+        while count:
+            start = self.mask.find(1, at)
+            at, count = start + count, count - self.mask.count(1, start, start + count)
+        return at
 
 
 # ==== match/letters ===============================================================================
@@ -686,8 +652,8 @@ ACCENTS = bytes(range(0xF8, 0x100))
 CAPITAL = b"\xc1"  # nor this one, which follows a capital letter of a script other than Latin
 MARKS = ACCENTS + CAPITAL
 CONTINUATIONS = bytes(range(0x80, 0xC0))  # of a character in UTF-8
-LOWER = bytes(range(256)).lower()
 NO_LETTERS = bytes(byte for byte in range(128) if not chr(byte).isalnum()) + MARKS
+SKELETON_FOLD = bytes(0 if byte in NO_LETTERS else byte for byte in range(256)).lower()
 ACCENT = re.compile("[\u0300-\u036f\u0591-\u05bd\u064b-\u065f\ufe00-\ufe0f]")
 # What Unicode does not take apart. A stroke counts as an accent.
 TAKEN_APART = str.maketrans(
@@ -695,16 +661,29 @@ TAKEN_APART = str.maketrans(
     | {char: base + "\u0338" for char, base in zip("\xf8\u0142\u0111\xf0\u0127", "olddh")}
 )
 INVISIBLE = "\ufeff\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069"  # copy and paste picks these up
+NEVER_IN_UTF8_TEXT = bytes(range(8))
 NOT_ASCII = re.compile(b"([\x80-\xff][\x80-\xff]*)")
 
 
 def is_plain_text(data: bytes) -> bool:
     """UTF-8 without binary bytes. Its ends may be cut inside a character."""
-    if any(byte in data for byte in b"\0\1\2\3\4\5\6\7"):  # each is a quick pass, and binary data has one
+    if any(map(data.__contains__, NEVER_IN_UTF8_TEXT)):  # each is a quick pass, and binary data has one
         return False
-    with suppress(UnicodeError):
+    try:
         return data.isascii() or bool(codecs.utf_8_decode(data.lstrip(CONTINUATIONS))[0])
-    return False
+    except UnicodeError:
+        return False
+
+
+def stray_bytes_in(data: bytes) -> Iterator[int]:
+    """Where it is not UTF-8."""
+    at = 0
+    while at < len(data):
+        try:  # a little at a time, as the error copies all that it was given
+            at += codecs.utf_8_decode(data[at : at + (1 << 14)], "strict", at + (1 << 14) >= len(data))[1]
+        except UnicodeDecodeError as error:
+            yield at + error.start
+            at += error.end
 
 
 NEVER_IN_TEXT = bytes([*range(0x09), *range(0x0E, 0x1B)])  # each is found faster alone than all by a pattern
@@ -712,7 +691,7 @@ NEVER_IN_TEXT = bytes([*range(0x09), *range(0x0E, 0x1B)])  # each is found faste
 
 def looks_like_text(head: bytes) -> bool:
     """Whether a file that starts so is text, in any encoding."""
-    return head.startswith((b"\xff\xfe", b"\xfe\xff")) or not any(byte in head for byte in NEVER_IN_TEXT)
+    return head.startswith((b"\xff\xfe", b"\xfe\xff")) or not any(map(head.__contains__, NEVER_IN_TEXT))
 
 
 def canonical(text: str) -> str:
@@ -758,13 +737,27 @@ def plain_of(text: bytes, numpy: Any = None) -> bytes:
     """Accents and ligatures taken apart, other scripts in lower case, and all punctuation as ASCII."""
     if text.isascii():
         return text
-    if numpy and len(text) > NUMPY_PAYS:
-        parts = split_by(text, numpy.frombuffer(text, "u1") > 127)
+    if numpy_for(text, numpy):
+        parts, others = taken_apart(b" " + text + b" ", numpy)
     else:
-        parts = NOT_ASCII.split(text)
-    others = b"\0".join(parts[1::2]).decode("utf-8", "surrogateescape")
-    parts[1::2] = others.translate(PLAIN_LETTERS).encode("latin-1").split(b"\0")
-    return b"".join(parts)
+        parts = NOT_ASCII.split(b" " + text + b" ")
+        others = b"\0".join(parts[1::2])
+    letters = others.decode("utf-8", "surrogateescape").translate(PLAIN_LETTERS)
+    parts[1::2] = letters.encode("latin-1").split(b"\0")
+    return b"".join(parts)[1:-1]
+
+
+def taken_apart(text: bytes, numpy: Any) -> tuple[list[bytes], bytes]:
+    """The stretches of ASCII with room between them, and the other stretches with a NUL between them."""
+    marked = bytearray(text)
+    data = numpy.frombuffer(marked, "u1")
+    at = (data > 127).nonzero()[0]
+    others = numpy.insert(data[at], (numpy.diff(at) > 1).nonzero()[0] + 1, 0).tobytes()
+    data[at] = 0xFF
+    stretches = list(filter(None, bytes(marked).split(b"\xff")))
+    parts = [b""] * (2 * len(stretches) - 1)
+    parts[::2] = stretches
+    return parts, others
 
 
 def readable(plain: bytes) -> str:
@@ -777,7 +770,7 @@ def readable(plain: bytes) -> str:
 
 def skeleton_of(plain: bytes) -> bytes:
     """The letters and digits alone."""
-    return plain.translate(LOWER, NO_LETTERS)
+    return plain.translate(SKELETON_FOLD, NO_LETTERS)
 
 
 def letters_in(text: str) -> bytes:
@@ -796,6 +789,166 @@ def script_of(char: str) -> str:
 def is_unspaced(text: str) -> bool:
     """Whether it starts in a script that puts no space after a name."""
     return script_of(text[:1]) in ("CJK", "HIRAGANA", "KATAKANA", "HANGUL", "THAI", "LAO", "KHMER", "MYANMAR")
+
+
+# ==== match/sieve =================================================================================
+# Find many byte strings at once.
+
+SEPARATOR = b"\x1e\x1f"  # ends a record, or any other piece that must not match as one with the next
+FIELD_END = b"\x1f"  # ends a field of a record that a format has parsed
+PRINTABLE = bytes(range(32, 127)) + b"\t\n\r"
+BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/-_\r\n"
+HEX = b"0123456789abcdefABCDEF"
+DECIMALS = b"0123456789.+-eE,;) \t\r\n\"'Fa"  # pickle protocol 0 wraps a float in F and a
+COMPILED: dict[Any, re.Pattern[Any]] = {}
+NUMBER = re.compile(rb"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+
+
+def compiled(pattern: AnyStr) -> re.Pattern[AnyStr]:
+    """Compiled on first use: most runs need few of the patterns in the tables."""
+    if (known := COMPILED.get(pattern)) is None:
+        known = COMPILED[pattern] = re.compile(pattern, re.S)
+    return known
+
+
+def base64_end(text: bytes, at: int) -> int:
+    """Its lines may be indented."""
+    match = compiled(rb"[\w+/\r-]*(?:\n[ \t]*[\w+/\r-]*)*").match(text, at)
+    return match.end() if match else at
+
+
+def positions(data: bytes | bytearray, part: bytes) -> Iterator[int]:
+    at = data.find(part)
+    while at >= 0:
+        yield at
+        at = data.find(part, at + 1)
+
+
+FEW_ANCHORS = 4  # for up to so many, a plain search for each is quicker than a sieve
+
+
+class Sieve:
+    """Finds many anchors at once, at a cost that hardly depends on how many there are.
+
+    A window cut every `stride` bytes lands inside the head of every occurrence of every anchor, so
+    looking those windows up misses nothing. numpy does that faster, and never decides a match.
+    """
+
+    def __init__(self, anchors: Iterable[bytes], numpy: Any) -> None:
+        self.anchors, self.numpy = set(anchors), numpy
+        self.sizes = sorted(set(map(len, self.anchors)))
+        shortest = self.sizes[0]
+        self.width = min(shortest, max(5, min((shortest + 1) // 2, 8)))
+        self.stride = min(shortest - self.width + 1, 12)  # a longer one only adds windows to the table
+        self.head = self.width + self.stride - 1  # bytes
+        self.are_few = len(self.anchors) <= (FEW_ANCHORS if numpy else max(FEW_ANCHORS, 80 // self.stride))
+        self.bits = min(22, (len(self.anchors) * self.stride).bit_length() + 7)  # of a window's hash
+
+    @classmethod
+    def by_length(cls, anchors: Iterable[bytes], numpy: Any) -> list[Sieve]:
+        """Keep short anchors apart, or they would shorten the stride for all."""
+        tiers = defaultdict(list)
+        for anchor in anchors:
+            tiers[(len(anchor) >= 5) + (len(anchor) >= 12)].append(anchor)
+        return [cls(tier, numpy) for tier in tiers.values()]
+
+    def find(self, data: bytes) -> list[tuple[bytes, int]]:
+        """(anchor, offset) of each occurrence."""
+        if self.are_few:
+            return [(anchor, at) for anchor in self.anchors for at in positions(data, anchor)]
+        return [
+            (anchor, at)
+            for at in (self.by_numpy(data) if self.numpy else self.by_windows(data))
+            for size in self.sizes
+            if (anchor := data[at : at + size]) in self.anchors and len(anchor) == size
+        ]
+
+    @functools.cached_property
+    def heads(self) -> set[bytes]:
+        return {anchor[: self.head] for anchor in self.anchors}
+
+    @functools.cached_property
+    def windows(self) -> dict[bytes, list[int]]:
+        """Each with the offsets that it has in heads."""
+        windows = defaultdict(list)
+        for shift in range(self.stride):
+            for window in {head[shift : shift + self.width] for head in self.heads}:
+                windows[window].append(shift)
+        return windows
+
+    def by_windows(self, data: bytes) -> Iterator[int]:
+        """Where a head starts."""
+        for at in self.known_windows(data):
+            for shift in self.windows[data[at : at + self.width].ljust(self.width, b"\0")]:
+                if at >= shift and data[at - shift : at - shift + self.head] in self.heads:
+                    yield at - shift
+
+    def known_windows(self, data: bytes) -> Iterator[int]:
+        count = 4096 if len(data) > 1 << 16 else 32
+        step = -(-self.width // self.stride) * self.stride  # windows that overlap take several rounds
+        size, layout = count * step, f"{self.width}s{step - self.width}x" * count
+        for first in range(0, step, self.stride):
+            padded = data[first:].ljust(-(-len(data) // size) * size, b"\0")
+            for block, cut in enumerate(struct.iter_unpack(layout, padded)):
+                if not self.windows.keys().isdisjoint(cut):
+                    offsets = itertools.count(first + block * size, step)
+                    yield from itertools.compress(offsets, map(self.windows.__contains__, cut))
+
+    def by_numpy(self, data: bytes) -> list[int]:
+        """A bitmap of hashes rules out most windows, and then most heads. A sorted list settles the rest."""
+        (bitmap, known), words = self.lookup, self.words(data)
+        found = bitmap.take(self.hashes(self.keys(words[: len(data) : self.stride], self.width))).nonzero()[0]
+        if not len(found):
+            return []
+        starts = (found[:, None] * self.stride - self.numpy.arange(self.stride)).ravel()
+        starts = starts[bitmap.take(self.hashes(self.head_keys(words, starts))) & (starts >= 0)]
+        keys = self.head_keys(words, starts)
+        return list(starts[known.take(known.searchsorted(keys), mode="clip") == keys].tolist())
+
+    @functools.cached_property
+    def lookup(self) -> tuple[Any, Any]:
+        words = self.words(b"".join(anchor[: self.head] for anchor in self.anchors))
+        starts = self.numpy.arange(len(self.anchors)) * self.head
+        bitmap = self.numpy.zeros(1 << self.bits, bool)
+        for shift in range(self.stride):
+            bitmap[self.hashes(self.keys(words[starts + shift], self.width))] = True
+        bitmap[self.hashes(self.head_keys(words, starts))] = True
+        return bitmap, self.numpy.sort(self.head_keys(words, starts))
+
+    def words(self, data: bytes) -> Any:
+        """The eight bytes at every offset."""
+        return self.numpy.ndarray(len(data) + self.head, "<u8", data + bytes(self.head + 8), 0, (1,))
+
+    def keys(self, words: Any, size: int) -> Any:
+        """Of their first bytes: the others overflow."""
+        return words * self.numpy.uint64((0x9E3779B97F4A7C15 << 64 - 8 * size) % 2**64)
+
+    def hashes(self, keys: Any) -> Any:
+        """In place of the keys."""
+        keys >>= self.numpy.uint64(64 - self.bits)
+        return keys.view(self.numpy.int64)
+
+    def head_keys(self, words: Any, starts: Any) -> Any:
+        keys = self.keys(words[starts], min(self.head, 8))
+        return self.keys(keys + words[starts + self.head - 8], 8) if self.head > 8 else keys
+
+
+def anchors_of(options: Sequence[Sequence[bytes]], most: int, size: int) -> tuple[int, set[bytes]]:
+    """(start, spellings) of the longest, most varied window over the letters.
+
+    `options` holds each letter's spellings. A window has up to `size` bytes and `most` spellings.
+    """
+    best, best_score, start, spellings, length = (0, 0), -1, 0, 1, 0
+    first = [choices[0] for choices in options]
+    for end, choices in enumerate(options, 1):
+        spellings, length = spellings * len(choices), length + len(choices[0])
+        while spellings > most or length > size:
+            spellings, length = spellings // len(options[start]), length - len(first[start])
+            start += 1
+        score = length + len(set(b"".join(first[start:end])))
+        if score > best_score:
+            best, best_score = (start, end), score
+    return best[0], set(map(b"".join, itertools.product(*options[best[0] : best[1]])))
 
 
 # ==== match/escapes ===============================================================================
@@ -846,24 +999,32 @@ def narrow(text: bytes) -> bytes:
     return SEPARATOR.join(readable)
 
 
-# (a byte that every match has, what its second byte can be if that tells, a pattern whose first is literal).
-# H is a hexadecimal digit. What may cut another escape in two comes first, and what ordinary text
-# resembles most comes last.
+class EscapeKind(NamedTuple):
+    sign: bytes  # a byte that every such escape has
+    second: bytes  # what its second byte can be, if that tells
+    source: bytes  # a pattern that starts with a fixed byte. H is a hexadecimal digit
+
+    @property
+    def pattern(self) -> re.Pattern[bytes]:
+        return compiled(b"(%s)" % self.source.replace(b"H", b"[0-9a-fA-F]"))
+
+
+# What may cut another escape in two comes first, and what ordinary text resembles most comes last.
 ESCAPES = (
-    (b"?", b"?", rb"=\?[\w*-]{1,40}\?[BbQq]\?[!->@-~]*\?=(?:(?:\s|\\[nrt])+(?==\?))?"),
-    (b"\n", b"\r\n", rb"=\r?\n"),
-    (b"\\", b"", rb"\\(?:[nrt -/:-<>-@\[-`{-~]|u(?![dD][89abAB])HHHH|uHHHH\\uHHHH|u\{H{1,6}\}|UH{8}|xHH"
-                 rb"|[0-3][0-7]{2}|\r?\n[ \t]*)"),
-    (b"&", b"", rb"&(?:#\d{1,7}|#[xX]H{1,6}|[A-Za-z]\w{1,31});"),
-    (b"%", HEX + b"u", rb"%(?:HH|u[dD][89abAB]HH%uHHHH|uHHHH)"),
-    (b"=", HEX.upper(), rb"=[0-9A-F]{2}"),  # quoted-printable
-    (b"\x1b", b"", b"\x1b\\[[0-9;]*[mK]"),
-    (b"<", b"", rb"</?[A-Za-z][\w:-]*(?:\s[^<>\0-\x08]{0,2000})?/?>"),
+    EscapeKind(b"?", b"?", rb"=\?[\w*-]{1,40}\?[BbQq]\?[!->@-~]*\?=(?:(?:\s|\\[nrt])+(?==\?))?"),
+    EscapeKind(b"\n", b"\r\n", rb"=\r?\n"),
+    EscapeKind(b"\\", b"", rb"\\(?:[nrt -/:-<>-@\[-`{-~]|u(?![dD][89abAB])HHHH|uHHHH\\uHHHH|u\{H{1,6}\}|UH{8}"
+                           rb"|xHH|[0-3][0-7]{2}|\r?\n[ \t]*)"),
+    EscapeKind(b"&", b"", rb"&(?:#\d{1,7}|#[xX]H{1,6}|[A-Za-z]\w{1,31});"),
+    EscapeKind(b"%", HEX + b"u", rb"%(?:HH|u[dD][89abAB]HH%uHHHH|uHHHH)"),
+    EscapeKind(b"=", HEX.upper(), rb"=[0-9A-F]{2}"),  # quoted-printable
+    EscapeKind(b"\x1b", b"", b"\x1b\\[[0-9;]*[mK]"),
+    EscapeKind(b"<", b"", rb"</?[A-Za-z][\w:-]*(?:\s[^<>\0-\x08]{0,2000})?/?>"),
 )  # fmt: skip
 WIDE_TEXT = rb"\0[ -~](?:\0{1,3}[ -~]){5}"
-SPARSE = 1000  # bytes from one sign to the next
-GOES, STAYS = -1, -2
 Undone = dict[bytes, bytes]  # each escape that a round met -> what it stands for
+FalseEscapes = Mapping[bytes, re.Pattern[bytes]]
+View = tuple[bytes, str]  # a text, and what it is
 MOST_ROUNDS = 24  # of one kind of escape
 ESCAPED_BASE64 = re.compile(rb"\\(?:[nr/]|u002[bBfF])[\w\\+/]|%2[bBfF]|%0[aAdD]")
 
@@ -888,14 +1049,7 @@ def rtf_text(text: bytes) -> bytes:
     return compiled(RTF_CONTROL).sub(meaning, text)
 
 
-def rtf_stretches(text: bytes, reach: int) -> bytes:
-    """All of a document. Far from its start, only its escaped letters show that it is RTF."""
-    if b"{\\rtf" in text[:64]:
-        return text
-    return around(text, compiled(RTF_LETTER), None, reach) if b"\\" in text and b"\\'" in text else b""
-
-
-def around(text: bytes, pattern: re.Pattern[bytes], starts: Iterable[int] | None, reach: int) -> bytes:
+def around(text: bytes, pattern: re.Pattern[bytes], reach: int, starts: list[int] | None = None) -> bytes:
     """The parts of a text within `reach` of a match, never ending inside base64."""
     spans: list[list[int]] = []
     at = 0
@@ -910,17 +1064,6 @@ def around(text: bytes, pattern: re.Pattern[bytes], starts: Iterable[int] | None
     return SEPARATOR.join(text[start:end] for start, end in spans)
 
 
-def few_signs(text: bytes, sign: bytes, follows: bytes, numpy: Any) -> list[int] | None:
-    """Where a sign has one of `follows` behind it, if that is rare enough to beat a regular expression."""
-    if not (numpy and len(text) > NUMPY_PAYS):
-        return None
-    data = numpy.frombuffer(text, "u1")
-    at = (data[:-1] == sign[0]).nonzero()[0]
-    if follows:
-        at = at[numpy.frombuffer(membership(follows), bool).take(data.take(at + 1))]
-    return at.tolist() if len(at) * SPARSE < len(text) else None
-
-
 def matches_at(pattern: re.Pattern[bytes], text: bytes, starts: Iterable[int]) -> Iterator[re.Match[bytes]]:
     end = 0
     for match in filter(None, map(pattern.match, itertools.repeat(text), starts)):
@@ -929,47 +1072,44 @@ def matches_at(pattern: re.Pattern[bytes], text: bytes, starts: Iterable[int]) -
             yield match
 
 
-def undo(pattern: re.Pattern[bytes], text: bytes, starts: list[int] | None) -> tuple[bytes, Undone]:
+def undo(pattern: re.Pattern[bytes], text: bytes, starts: list[int] | None = None) -> tuple[bytes, Undone]:
     """One round of one kind."""
     if starts is None:
         parts = pattern.split(text)
     else:
-        edges = [
-            0,
-            *(edge for match in matches_at(pattern, text, starts) for edge in match.span()),
-            len(text),
-        ]
-        parts = [text[start:end] for start, end in zip(edges, edges[1:])]
+        edges = [edge for match in matches_at(pattern, text, starts) for edge in match.span()]
+        parts = [text[start:end] for start, end in zip([0, *edges], [*edges, len(text)])]
     undone = {escape: decode_escape(escape) for escape in set(parts[1::2])}
     parts[1::2] = map(undone.__getitem__, parts[1::2])
     return b"".join(parts), undone
 
 
-def undo_json(pattern: re.Pattern[bytes], text: bytes, numpy: Any) -> tuple[bytes, Undone]:
-    """The escapes of two or six bytes, all at once. A chat log has one every few words."""
-    data = numpy.frombuffer(bytearray(text + bytes(8)), "u1")
+@functools.cache
+def short_meanings(pattern: re.Pattern[bytes]) -> bytes:
+    """For each byte, what it stands for behind a backslash, or else 0."""
+    escapes = (b"\\%c" % byte for byte in range(256))
+    return b"".join((pattern.fullmatch(escape) and decode_escape(escape)) or b"\0" for escape in escapes)
+
+
+def undo_short(pattern: re.Pattern[bytes], text: bytes, numpy: Any) -> tuple[bytes, Undone]:
+    """The escapes of two bytes, all at once. A chat log has one every few words."""
+    data, meanings = numpy.frombuffer(bytearray(text + bytes(4)), "u1"), short_meanings(pattern)
     at = (data == ord("\\")).nonzero()[0]
     run_starts = numpy.maximum.accumulate(at * (numpy.diff(at, prepend=-2) > 1))
-    at = at[(at - run_starts) % 2 == 0]  # of two backslashes, the first escapes the second
-    doubled = at[(data[at + 1] == ord("\\")) & (data[at + 2] == ord("\\"))]
-    if numpy.isin(data[doubled + 3], list(b"x0123")).any():  # one left for later would join the backslash
-        return undo(pattern, text, None)
-    is_long = (data[at + 1] == ord("u")) & (data[at + 2] | 32 != ord("d"))  # not half of a pair
-    words = numpy.ndarray(len(text), "<i8", data, 0, (1,))[at] & numpy.where(is_long, (1 << 48) - 1, 0xFFFF)
-    kinds = numpy.unique(words)
-    kind_at = kinds.searchsorted(words)
-    escapes = [word.to_bytes(6, "little").rstrip(b"\0") for word in kinds.tolist()]
-    undone = {escape: decode_escape(escape) for escape in escapes if pattern.fullmatch(escape)}
-    # For each byte of an escape: what takes its place, or whether it goes or stays.
-    rows = [[*undone[e], *[GOES] * (len(e) - len(undone[e]))] if e in undone else [] for e in escapes]
-    kept = numpy.ones(len(data), bool)
-    for offset, column in enumerate(itertools.zip_longest(*rows, fillvalue=STAYS)):
-        new = numpy.array(column)[kind_at]
-        data[at[new >= 0] + offset], kept[at[new == GOES] + offset] = new[new >= 0], False
-    return data[kept].tobytes()[:-8], undone
+    at = at[(at - run_starts) & 1 == 0]  # of two backslashes, the first escapes the second
+    codes = data.take(at + 1)
+    new = numpy.frombuffer(meanings, "u1").take(codes)
+    if ((codes[:-1] == ord("\\")) & (new[1:] == 0) & (numpy.diff(at) == 2)).any():
+        return undo(pattern, text)  # a longer escape, left for later, would join the backslash before it
+    at, kept = at[new > 0], numpy.ones(len(data), bool)
+    data[at + 1], kept[at] = new[new > 0], False
+    seen = numpy.bincount(codes).nonzero()[0].tolist()
+    return data[kept][:-4].tobytes(), {
+        b"\\%c" % code: meanings[code : code + 1] for code in seen if meanings[code]
+    }
 
 
-def false_escapes(values: Iterable[str], encoded: int) -> dict[bytes, re.Pattern[bytes]]:
+def false_escapes(values: Iterable[str], encoded: int) -> FalseEscapes:
     """For each sign, where it may be plain text: before a value, or before so much base64 or hex."""
     pieces = (piece for value in values for piece in value.lower().split(":"))  # user_id: 42 as user_id=42
     starts = (re.match(r"\W*([0-9a-fnrtx][0-9a-z]{0,2})", piece) for piece in pieces)
@@ -984,52 +1124,72 @@ def false_escapes(values: Iterable[str], encoded: int) -> dict[bytes, re.Pattern
     return {sign.encode(): re.compile(source.encode()) for sign, source in kinds.items()}
 
 
-def views_of(
-    text: bytes,
-    reach: int,
-    false: Mapping[bytes, re.Pattern[bytes]] = {},
-    wide: bool = True,
-    numpy: Any = None,
-) -> Iterator[tuple[bytes, str]]:
-    """(view, what it is): the text with all escapes undone, and what that would eat.
+class Unescaping:
+    """Undoes one kind of escape at a time. A kind is looked for again only if its sign has come to light."""
 
-    One kind is undone at a time, and a kind is looked for again only if its sign has come to light.
-    """
-    given, waiting, rounds = text, {sign for sign, *_ in ESCAPES}, Counter[bytes]()
-    new_nul = False
-    while waiting:
-        sign, follows, source = next(kind for kind in ESCAPES if kind[0] in waiting)
-        waiting.remove(sign)
-        if sign not in text:
-            continue
-        pattern = compiled(b"(%s)" % source.replace(b"H", b"[0-9a-fA-F]"))
-        before, starts = text, few_signs(text, source[:1], follows, numpy)
-        if sign == b"\\" and starts is None and numpy and len(text) > NUMPY_PAYS and not rounds[sign]:
-            text, undone = undo_json(pattern, text, numpy)
-            waiting.add(sign)  # for the others
-            rounds[sign] += not undone
+    def __init__(self, text: bytes, reach: int, false: FalseEscapes, numpy: Any) -> None:
+        self.text, self.reach, self.false, self.numpy = text, reach, false, numpy
+        self.waiting = {kind.sign for kind in ESCAPES}
+        self.rounds = Counter[bytes]()
+        self.undone: Undone = {}  # in all rounds
+
+    def side_views(self) -> Iterator[View]:
+        """Undo them all in `text`, and yield what that would eat."""
+        while self.waiting:
+            kind = next(kind for kind in ESCAPES if kind.sign in self.waiting)
+            self.waiting.remove(kind.sign)
+            if kind.sign in self.text:
+                yield from self.round_of(kind)
+
+    def round_of(self, kind: EscapeKind) -> Iterator[View]:
+        before, starts = self.text, few_places(self.text, kind.source[0], kind.second, self.numpy)
+        if (
+            kind.sign == b"\\"
+            and starts is None
+            and not self.rounds[kind.sign]
+            and numpy_for(before, self.numpy)
+        ):
+            self.text, undone = undo_short(kind.pattern, before, self.numpy)
+            self.waiting.add(kind.sign)  # for the longer ones
+            self.rounds[kind.sign] += not undone
         else:
-            text, undone = undo(pattern, text, starts)
+            self.text, undone = undo(kind.pattern, before, starts)
         if not (revealed := [new for old, new in undone.items() if new != old]):
-            continue
-        rounds[sign] += 1
-        if rounds[sign] > MOST_ROUNDS:
+            return
+        self.rounds[kind.sign] += 1
+        if self.rounds[kind.sign] > MOST_ROUNDS:
             raise Unreadable("escapes are nested past the limit", PAST_LIMIT)
-        if sign == b"<":  # attributes are text too
+        self.undone.update(undone)
+        self.wait_for(revealed)
+        if kind.sign == b"<":  # attributes are text too
             yield SEPARATOR.join(undone), EXCERPTS
-        elif sign in false and (near := around(before, false[sign], starts, reach)):  # C:\tom%40example.org
-            guesses = views_of(false[sign].sub(b" ", near), reach, wide=False)
+        elif (false := self.false.get(kind.sign)) and (near := around(before, false, self.reach, starts)):
+            guesses = views_of(false.sub(b" ", near), self.reach, wide=False)  # C:\tom%40example.org
             yield from ((view, PARTLY_UNDONE) for view, _ in guesses)
+
+    def wait_for(self, revealed: list[bytes]) -> None:
+        """Where an escape stood for nothing, its two sides may now make any other."""
         signs = b"".join(revealed)
-        waiting |= {one for one, *_ in ESCAPES if one in signs or b"" in revealed}
-        new_nul = new_nul or b"\0" in signs
-        waiting |= {b"?", b"\n"} if b"=" in signs else set()
-    yield text, WHOLE_TEXT
-    if rtf := rtf_stretches(given, reach):
-        yield rtf_text(rtf), EXCERPTS
-    sources = [given, text] if new_nul else [given]
+        self.waiting |= {kind.sign for kind in ESCAPES if kind.sign in signs or b"" in revealed}
+        if b"=" in signs:
+            self.waiting |= {b"?", b"\n"}
+
+
+def views_of(
+    text: bytes, reach: int, false: FalseEscapes | None = None, wide: bool = True, numpy: Any = None
+) -> Iterator[View]:
+    """The text with all escapes undone, and what that would eat or could not read."""
+    unescaping = Unescaping(text, reach, false or {}, numpy)
+    yield from unescaping.side_views()
+    yield unescaping.text, WHOLE_TEXT
+    if b"{\\rtf" in text[:64]:
+        yield rtf_text(text), EXCERPTS
+    elif b"\\'" in unescaping.undone and (letters := around(text, compiled(RTF_LETTER), reach)):
+        yield rtf_text(letters), EXCERPTS  # far from its start, only these show that a text is RTF
+    has_new_nul = any(b"\0" in meaning for meaning in unescaping.undone.values())
+    sources = [text, unescaping.text] if has_new_nul else [text]
     for source in sources if wide else ():
-        if b"\0" in source and (stretches := around(source, compiled(WIDE_TEXT), None, 4 * reach)):
+        if b"\0" in source and (stretches := around(source, compiled(WIDE_TEXT), 4 * reach)):
             views = views_of(narrow(stretches), reach, false, wide=False)
             yield from ((view, MADE_NARROW if extent == WHOLE_TEXT else extent) for view, extent in views)
 
@@ -1680,6 +1840,7 @@ def has_the_whole_address(found: Candidate) -> bool:
 # Decode the base64 and hex in a text.
 
 LONG_RUN = 16  # characters of base64. Shorter runs are mostly words, so each of those is decoded once
+LONG_FILE = 1024  # characters of base64. A longer string is no token or path
 TO_BASE64 = bytes.maketrans(b"-_", b"+/")
 BASE64_WORDS = bytes(byte if byte in BASE64 and byte > 32 else 32 for byte in range(256))
 
@@ -1695,27 +1856,30 @@ class Decoder:
 
     def __init__(self, shortest: int, numpy: Any = None) -> None:
         self.least, self.numpy = shortest * 4 // 3, numpy
-        self.base64_runs, self.hex_runs = Runs(BASE64, max(LONG_RUN, self.least)), Runs(HEX, shortest * 2)
+        self.base64_runs = Runs(BASE64, max(LONG_RUN, self.least), numpy)
+        self.hex_runs = Runs(HEX, shortest * 2, numpy)
 
     def short_runs(self, text: bytes) -> list[bytes]:
         words = text.translate(BASE64_WORDS, b"\r\n") + b" "
-        if self.numpy and len(words) > NUMPY_PAYS:  # most words are too short, and need no object each
+        if numpy_for(words, self.numpy):  # most words are too short, and need no object each
             data = self.numpy.frombuffer(words, "u1")
             sizes = self.numpy.diff((data == ord(" ")).nonzero()[0], prepend=-1)  # each with its space
             words = data[((sizes > self.least) & (sizes <= LONG_RUN)).repeat(sizes)].tobytes()
         return [word for word in dict.fromkeys(words.split()) if self.least <= len(word) < LONG_RUN]
 
     def long_runs(self, text: bytes) -> Iterator[tuple[bytes, bool]]:
-        """Each with whether it is all of its base64: a string, or a block of lines."""
+        """Each with its padding, and whether it is all of its base64: a string, or a block of lines."""
         done = 0
         for start, end in self.base64_runs.spans(text):
             if start < done or (end - start == 36 and text[start + 8 : start + 24 : 5] == b"----"):  # a UUID
                 continue
-            end = base64_end(text, start) if b"\n" in text[start:end] else end
+            end = base64_end(text, start) if text.find(b"\n", start, end) >= 0 else end
             # Base64 that is broken up by escapes is whole in the view that undoes them.
             if not (end - start < 256 and ESCAPED_BASE64.match(text, end)):
-                is_string = text[start - 1 : start] == b'"' and text[end : end + 3].lstrip(b"=")[:1] == b'"'
-                yield text[start:end], is_string or b"\n" in text[start:end].strip()
+                run, after = text[start:end], text[end : end + 3]
+                is_string = text[start - 1 : start] == b'"' and after.lstrip(b"=")[:1] == b'"'
+                padding = after.partition(b'"')[0] if is_string else b""
+                yield run + padding, is_string or b"\n" in run.strip()
                 done = end
 
     def decodings(self, text: bytes, seen: set[bytes]) -> Iterator[Decoded]:
@@ -1725,20 +1889,41 @@ class Decoder:
             runs.update(dict.fromkeys(self.short_runs(text), False))
         fresh = [run for run in runs if run not in seen]
         seen.update(fresh)
-        texts = {run: text for run in fresh if runs[run] and (text := text_in_base64(run))}
+        texts = {run: text for run in fresh if runs[run] and (text := text_in_base64(run.rstrip(b"=")))}
         if texts:
             yield Decoded(SEPARATOR.join(texts.values()), has_edges=True)
-        yield from map(Decoded, self.at_every_alignment(b"".join(run for run in fresh if run not in texts)))
+        if others := [run for run in fresh if run not in texts]:
+            yield from map(Decoded, filter(None, self.at_every_alignment(others)))
 
-    def at_every_alignment(self, runs: bytes) -> Iterator[bytes]:
-        """Where a run really starts is not known."""
-        symbols = runs.translate(TO_BASE64, b" \t\r\n")
-        aligned = [symbols[at:] + b"A" * ((at - len(symbols)) % 4) for at in range(min(4, len(symbols)))]
-        yield from map(binascii.a2b_base64, aligned[:1])  # alone, as it may be a whole file
-        yield from filter(None, [SEPARATOR.join(map(binascii.a2b_base64, aligned[1:]))])
-        digits = b"".join(self.hex_runs.cut(symbols))
+    def at_every_alignment(self, runs: list[bytes]) -> Iterator[bytes]:
+        """Where a run really starts is not known, and one may go on in the next."""
+        pieces = []
+        for is_aligned, group in itertools.groupby(runs, shows_alignment):
+            pieces += list(group) if is_aligned else [b"".join(group).translate(None, b"= \t\r\n")]
+        first, *others = (decoded_at(shift, pieces) for shift in range(4))
+        yield first  # alone, as it may be a whole file
+        yield SEPARATOR.join(filter(None, others))
+        digits = b"".join(self.hex_runs.cut(b"".join(piece.rstrip(b"=") for piece in pieces)))
         for shift in range(2) if digits else ():
             yield binascii.unhexlify(digits[shift:] + b"0" * ((shift - len(digits)) % 2))
+
+
+def shows_alignment(run: bytes) -> bool:
+    """A long string of one line that has just the padding that it needs, as an attachment has."""
+    is_padded = run.endswith(b"=") and len(run) % 4 == 0 and not run.endswith(b"===")
+    return len(run) > LONG_FILE and is_padded and b"\n" not in run and b"\r" not in run
+
+
+def decoded_at(shift: int, pieces: list[bytes]) -> bytes:
+    """Of a run that shows another alignment only the start is taken, to which other base64 may cling."""
+    taken, at = [], 0
+    for piece in pieces:
+        symbols = piece.rstrip(b"=")
+        is_misaligned = piece.endswith(b"=") and (at - shift) % 4
+        taken.append(symbols[: LONG_FILE // 2 + len(symbols) % 4] if is_misaligned else symbols)
+        at += len(symbols)
+    joined = b"".join(taken)[shift:].replace(b"-", b"+").replace(b"_", b"/")
+    return binascii.a2b_base64(joined + b"A" * (-len(joined) % 4))
 
 
 def text_in_base64(run: bytes) -> bytes:
@@ -1757,19 +1942,18 @@ def text_in_base64(run: bytes) -> bytes:
 
 # A token carries the space before its word, as in "content": " Mar". Chinese has none, so an event's
 # other fields have to show it. Each pattern starts with a fixed byte, which keeps it quick.
-STREAM_SIGNS = (
-    rb""":(?:(?<=\w["']:) ?["'] \w[^"']{0,46}["']\s*[,}]|(?<=delta":)|(?<="done":) ?false)""",
-    rb"""=(?<=\w=)["'] \w[^"']{0,46}["']""",
-)
+STREAM_IN_JSON = rb""":(?:(?<=\w["']:) ?["'] \w[^"']{0,46}["']\s*[,}]|(?<=delta":)|(?<="done":) ?false)"""
+STREAM_IN_REPR = rb"""=(?<=\w=)["'] \w[^"']{0,46}["']"""
 EVENT_REACH = 4096  # bytes around a sign
 SHORT_FIELD = rb"""(?<!\w)(\w{1,40})["']?[:=] ?(?:"([^"]{0,48})"|'([^']{0,48})')"""
 TOKEN_KEYS = (b"content", b"text", b"delta", b"response")
 FEWEST_PIECES = 2
 
 
-def joined_deltas(text: bytes) -> bytes:
+def joined_deltas(text: bytes, numpy: Any = None) -> bytes:
     """The values of each field that holds tokens: all together, and for each id, as streams may mingle."""
-    events = b"".join(around(text, compiled(sign), None, EVENT_REACH) for sign in STREAM_SIGNS)
+    events = around(text, compiled(STREAM_IN_JSON), EVENT_REACH)
+    events += around(text, compiled(STREAM_IN_REPR), EVENT_REACH, few_places(text, ord("="), b"\"'", numpy))
     fields = [(key, one or other) for key, one, other in compiled(SHORT_FIELD).findall(events)]
     keys = {key for key, value in fields if value.startswith(b" ")}
     keys.update(TOKEN_KEYS if b'delta"' in events or b'"done"' in events else ())
@@ -1782,6 +1966,79 @@ def joined_deltas(text: bytes) -> bytes:
             id = value
     texts = (b"".join(pieces) for pieces in streams.values() if len(pieces) >= FEWEST_PIECES)
     return SEPARATOR.join(dict.fromkeys(texts))
+
+
+# ==== match/integers ==============================================================================
+# An id or a phone number that binary data holds as a number, and not as text.
+
+SURE_SIZE = 6  # bytes that chance hardly makes
+NOISE_REACH, NOISE_VARIETY = 48, 30  # so many bytes of noise have more than so many different values
+TEXT_RUN = r"[\t\r\n -~]+"
+# The byte that announces four bytes of a number in pickle, msgpack and CBOR.
+NUMBER_TAG = "[J\xce\xd2\x1a]"
+
+
+def packed_forms(form: Form) -> Iterator[bytes]:
+    """A shorter number is read only from a parsed record: its two or three bytes are everywhere."""
+    if re.fullmatch(r"(?i)[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", form.spelling.text):
+        yield bytes.fromhex(form.skeleton.decode())
+    digits = form.skeleton.lstrip(b"0")
+    if not (digits.isdigit() and 9 <= len(digits) <= 18):
+        return
+    number = int(digits)
+    sqlite_width = next(width for width in (4, 6, 8) if number < 1 << 8 * width - 1)
+    yield from (number.to_bytes(sqlite_width, "big"), struct.pack("<d", number), struct.pack("<q", number))
+    if number < 1 << 32:
+        yield from (struct.pack("<I", number), struct.pack(">I", number))
+    if number >= 1 << 31:  # pickle gives it as many bytes as it needs
+        yield bytes([0x8A, size := number.bit_length() // 8 + 1]) + number.to_bytes(size, "little")
+    sevens = [number >> shift & 0x7F for shift in range(0, number.bit_length(), 7)]
+    yield bytes([*(seven | 0x80 for seven in sevens[:0:-1]), sevens[0]])  # a rowid of SQLite
+    yield bytes([*(seven | 0x80 for seven in sevens[:-1]), sevens[-1]])  # Protocol Buffers
+
+
+def is_amid_noise(data: bytes, start: int, end: int) -> bool:
+    sides = data[max(0, start - NOISE_REACH) : start], data[end : end + NOISE_REACH]
+    return any(len(set(side)) > NOISE_VARIETY for side in sides)
+
+
+class IntegerFinder:
+    def __init__(self, forms: Iterable[Form], numpy: Any) -> None:
+        self.forms: dict[bytes, list[Form]] = defaultdict(list)
+        for form in (form for form in forms if form.how not in DOUBTFUL):
+            for packed in set(packed_forms(form)):
+                self.forms[packed].append(form)
+        self.sieves = Sieve.by_length(self.forms, numpy)
+
+    def candidates(self, data: bytes) -> Iterator[Candidate]:
+        """The bytes are handed on as Latin-1."""
+        for packed, start in (hit for sieve in self.sieves for hit in sieve.find(data)):
+            end = start + len(packed)
+            parts = (
+                part.decode("latin-1")
+                for part in (data[max(0, start - 16) : start], packed, data[end : end + 16])
+            )
+            before, stored, after = parts
+            for form in self.forms[packed]:
+                yield Candidate(
+                    form, PACKED_NUMBER, before, stored, after, in_noise=is_amid_noise(data, start, end)
+                )
+
+
+def is_text_not_a_number(found: Candidate) -> bool:
+    """Its first byte may be the length with which a text starts."""
+    is_text = compiled(TEXT_RUN).fullmatch
+    goes_on = is_text(found.stored[1:] + found.after[:4]) and len(found.after) >= 4
+    return bool(goes_on or (is_text(found.before[-4:] + found.stored) and not is_surely_a_number(found)))
+
+
+def is_surely_a_number(found: Candidate) -> bool:
+    return len(found.stored) >= SURE_SIZE or (not found.in_noise and found.follows(NUMBER_TAG))
+
+
+def is_noise(found: Candidate) -> bool:
+    """Unless it follows the header of a freed SQLite row, where a vector may be the next column."""
+    return found.in_noise and not found.follows(r"[\x03-\x08]\0?\x04.{0,6}")
 
 
 # ==== match/names =================================================================================
@@ -2091,6 +2348,180 @@ def has_another_half(found: Candidate) -> bool:
     )
 
 
+# ==== match/encodings =============================================================================
+# Find where a value may stand in a code page, UTF-16 or UTF-32, and decode the text around it.
+#
+# Decoding whole files in every code page would take a hundred times as long. So each encoding and letter
+# case is spelled out in a lossy "anchor", and only the surroundings of a match are decoded.
+
+WIDE_CODECS = ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
+CODE_PAGES = (
+    *("cp850", "cp852", "cp857", "cp862", "cp866", "cp874", "koi8-r", "koi8-u", "mac-roman", "mac-cyrillic"),
+    *(f"cp{number}" for number in range(1250, 1259)),
+    *(f"iso8859-{number}" for number in (2, 5, 6, 7, 13, 15)),
+)
+EAST_ASIAN_CODE_PAGES = ("cp932", "gb18030", "cp949", "cp950", "euc-jp")
+MIXED = "mixed"  # Latin-1 beside UTF-8: what unescaping leaves of pickle protocol 0 or ascii()
+SURE_SIZE_IN_NOISE = 6  # bytes of a value that a gigabyte of noise does not have
+SHORTEST_WORD = 5  # bytes of a name's word that is sought alone
+DECODED_REACH = 1024  # bytes on either side of an anchor
+ANCHOR_SIZE = 24
+ONLY_ASCII = rb"[\s -~]{40}"  # any two of its letters are also a Chinese one in UTF-16
+MOST_SCRIPTS = 3  # Japanese has so many
+
+# In most scripts and encodings the two cases of a letter differ only outside the bits 0x0E, so the
+# folds keep those. Spacing and punctuation vary, so they drop them.
+SPACING = b"\0 \t\r\n+\"'_-.,;"
+CASELESS_FOLD = bytes(0 if byte in SPACING else byte for byte in range(256))
+NARROW_FOLD = CASELESS_FOLD[:128].lower() + bytes(0x80 | byte & 0x0E for byte in range(128))
+WIDE_FOLD = bytes(byte and byte & 0x0E | 1 for byte in CASELESS_FOLD)
+Letter = tuple[bytes, ...]  # the byte strings that one character can be in one encoding
+
+
+@functools.cache
+def letter_of(char: str, codec: str) -> Letter:
+    variants = {char, char.lower(), char.upper(), char.title(), char.upper().lower()}
+    variants |= {"\u03c3": {"\u03c2"}, "\xdf": {"\u1e9e"}}.get(char.lower(), set())
+    if char in "'\u2019":
+        variants = set("'\u2019")
+    if codec == "cp1258":  # Vietnamese keeps the tone as a separate mark
+        parts = [unicodedata.normalize("NFD", variant) for variant in variants]
+        variants |= {
+            unicodedata.normalize("NFC", part.replace(mark, "")) + mark for part in parts for mark in part[1:]
+        }
+    choices = set()
+    for variant in variants:
+        with suppress(UnicodeEncodeError):  # this code page has no such letter
+            latin = "latin-1" if max(variant) <= "\xff" else "utf-8"
+            choices.add(variant.encode(latin if codec == MIXED else codec))
+    return tuple(sorted(choices))
+
+
+def unicode_forms(value: str) -> set[str]:
+    forms = {value, re.sub(f"[{INVISIBLE}]", "", value)}
+    if canonical(value) != value.lower():
+        forms.add(canonical(value))
+    if re.search("[\xe7\xf6\xfc\u011f\u0131\u015f]", value.lower()) or value.isupper():  # maybe Turkish
+        forms.add(value.replace("i", "\u0130").replace("I", "\u0131"))
+    return {unicodedata.normalize(f, text) for text in forms for f in ("NFC", "NFD") if not text.isascii()}
+
+
+def encodings_of(value: str) -> Iterator[tuple[tuple[Letter, ...], str]]:
+    for text in unicode_forms(value):
+        codecs = [*WIDE_CODECS, *CODE_PAGES, *(EAST_ASIAN_CODE_PAGES if max(text) >= "\u2e80" else ())]
+        for codec in [*codecs, MIXED] if re.search("[\x80-\xff]", text) else codecs:
+            if all(letter_of(char, codec) for char in sorted(set(text), reverse=True)):
+                yield tuple(letter_of(char, codec) for char in text), codec
+
+
+def fold_for(letters: tuple[Letter, ...], codec: str) -> bytes:
+    if all(len(letter) == 1 or b"'" in b"".join(letter) for letter in letters):
+        return CASELESS_FOLD
+    # Without its NUL bytes, wide Latin text is narrow.
+    is_wide = codec in WIDE_CODECS and 2 * sum(len(letter[0].strip(b"\0")) == 1 for letter in letters) < min(
+        len(letters), 17
+    )
+    return WIDE_FOLD if is_wide else NARROW_FOLD
+
+
+@functools.cache
+def folded_letter(letter: Letter, fold: bytes) -> Letter:
+    return tuple(sorted({folded(choice, fold) for choice in letter}, key=len))
+
+
+@functools.lru_cache(64)
+def folded_anchors(options: tuple[Letter, ...]) -> set[bytes]:
+    """Many encodings of a value fold to the same."""
+    few = anchors_of(options, 2, ANCHOR_SIZE)[1]
+    return few if len(min(few)) >= 14 else anchors_of(options, 16, ANCHOR_SIZE)[1]
+
+
+def texts_to_encode(form: Form) -> Iterator[tuple[str, bool]]:
+    """(text, whether it is whole). A name's longest word leads to it inflected, or in another field."""
+    text = form.spelling.text
+    if form.how == AS_GIVEN or (form.how == REORDERED and max(text) > "\xff"):  # plain text covers Latin-1
+        yield text, True
+    words = [word for word in text.split() if max(word) > "\xff"]
+    if form.how == AS_GIVEN and form.kind == NAME and words:
+        yield stem_of(max(words, key=len)), False
+
+
+def decoded_text(data: bytes, codec: str) -> str:
+    if codec != MIXED:
+        return data.decode(codec, "replace")
+    text = data.decode("utf-8", "surrogateescape")
+    return re.sub("[\udc80-\udcff]", lambda stray: chr(ord(stray[0]) - 0xDC00), text)
+
+
+class Encoded(NamedTuple):
+    """A value or a word, in one encoding."""
+
+    codec: str
+    letters: bytes  # its skeleton
+    size: int
+
+
+class Decoding(NamedTuple):
+    text: bytes  # as UTF-8
+    in_noise: bool  # what was found is so short that the noise around it could have made it
+
+
+class EncodingFinder:
+    def __init__(self, forms: Iterable[Form], numpy: Any) -> None:
+        self.owners: dict[bytes, dict[bytes, set[Encoded]]] = defaultdict(lambda: defaultdict(set))
+        self.numpy = numpy
+        self.shortest, used = 40, set[Letter]()  # bytes of a whole value
+        for text, is_whole in {pair for form in forms for pair in texts_to_encode(form)}:
+            skeleton = letters_in(text)
+            for letters, codec in dict(encodings_of(text)).items():
+                size, fold = sum(len(letter[0]) for letter in letters), fold_for(letters, codec)
+                if is_whole or size >= SHORTEST_WORD:
+                    self.shortest = min(self.shortest, size if is_whole else 40)
+                    used.update(letters)
+                    for anchor in folded_anchors(
+                        tuple(folded_letter(one, fold) for one in letters[:ANCHOR_SIZE])
+                    ):
+                        self.owners[fold][anchor].add(Encoded(codec, skeleton, size))
+        self.alphabet = b"".join(choice for letter in used for choice in letter)
+        self.sieves = {
+            fold: Sieve.by_length(filter(None, owners), numpy) for fold, owners in self.owners.items()
+        }
+
+    def decodings(self, data: bytes) -> Iterator[Decoding]:
+        for fold, sieves in self.sieves.items():
+            lossy = Folded(data, fold, self.numpy)
+            for at, anchor in sorted((at, one) for sieve in sieves for one, at in sieve.find(lossy.text)):
+                start, _ = lossy.span(at, 1)
+                for encoded in self.owners[fold][anchor]:
+                    yield from decodings_at(data, start, encoded)
+
+
+def text_around(data: bytes, at: int, reach: int, codec: str) -> str:
+    """Each side is decoded alone, so that a stray byte cannot take the first of the value."""
+    before, after = data[max(at % 4, at - reach // 4 * 4) : at], data[at : at + reach]
+    return decoded_text(before, codec) + decoded_text(after, codec)
+
+
+def decodings_at(data: bytes, at: int, encoded: Encoded) -> Iterator[Decoding]:
+    """Where a character starts is not known, so each offset is tried on a few bytes first."""
+    codec, near = encoded.codec, 2 * encoded.size + 64
+    unit = 4 if "32" in codec else 2 if codec in (*WIDE_CODECS, *EAST_ASIAN_CODE_PAGES) else 1
+    for start in range(at, max(at - unit, -1), -1):
+        if encoded.letters in letters_in(text := text_around(data, start, near, codec)):
+            is_noise = is_amid_noise(data, at, at + encoded.size) and not is_ordinary_text(text)
+            is_ascii = codec in WIDE_CODECS and compiled(ONLY_ASCII).match(data, max(0, at - 16))
+            by_chance = (is_noise and encoded.size < SURE_SIZE_IN_NOISE) or (is_ascii and encoded.size < 8)
+            wide = text_around(data, start, DECODED_REACH + 4 * near, codec)
+            yield Decoding(wide.replace("\ufffd", "\1").encode(), bool(by_chance))
+            return
+
+
+def is_ordinary_text(text: str) -> bool:
+    """Its two ends may be cut inside a character."""
+    has_junk = compiled(rf"{BINARY}|[\ufffd\ue000-\uf8ff]").search(text[2:-2])
+    return not has_junk and len(set(map(script_of, text[2:-2])) - {"", "DIGIT", "LATIN"}) <= MOST_SCRIPTS
+
+
 # ==== match/indexes ===============================================================================
 # Word indexes: which words to look up for a value, and what it means that an index has them.
 
@@ -2199,79 +2630,6 @@ def is_tied_together(found: Candidate) -> bool:
     """One row may name two people, so a name needs its words in order."""
     is_request_for_a_name = found.is_name and not found.form.is_any_text and " " in found.form.text
     return found.order == IN_ORDER or (found.order == IN_ONE_ROW and not is_request_for_a_name)
-
-
-# ==== match/integers ==============================================================================
-# An id or a phone number that binary data holds as a number, and not as text.
-
-SURE_SIZE = 6  # bytes that chance hardly makes
-NOISE_REACH, NOISE_VARIETY = 48, 30  # so many bytes of noise have more than so many different values
-TEXT_RUN = r"[\t\r\n -~]+"
-# The byte that announces four bytes of a number in pickle, msgpack and CBOR.
-NUMBER_TAG = "[J\xce\xd2\x1a]"
-
-
-def packed_forms(form: Form) -> Iterator[bytes]:
-    """A shorter number is read only from a parsed record: its two or three bytes are everywhere."""
-    if re.fullmatch(r"(?i)[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", form.spelling.text):
-        yield bytes.fromhex(form.skeleton.decode())
-    digits = form.skeleton.lstrip(b"0")
-    if not (digits.isdigit() and 9 <= len(digits) <= 18):
-        return
-    number = int(digits)
-    sqlite_width = next(width for width in (4, 6, 8) if number < 1 << 8 * width - 1)
-    yield from (number.to_bytes(sqlite_width, "big"), struct.pack("<d", number), struct.pack("<q", number))
-    if number < 1 << 32:
-        yield from (struct.pack("<I", number), struct.pack(">I", number))
-    if number >= 1 << 31:  # pickle gives it as many bytes as it needs
-        yield bytes([0x8A, size := number.bit_length() // 8 + 1]) + number.to_bytes(size, "little")
-    sevens = [number >> shift & 0x7F for shift in range(0, number.bit_length(), 7)]
-    yield bytes([*(seven | 0x80 for seven in sevens[:0:-1]), sevens[0]])  # a rowid of SQLite
-    yield bytes([*(seven | 0x80 for seven in sevens[:-1]), sevens[-1]])  # Protocol Buffers
-
-
-def is_amid_noise(data: bytes, start: int, end: int) -> bool:
-    sides = data[max(0, start - NOISE_REACH) : start], data[end : end + NOISE_REACH]
-    return any(len(set(side)) > NOISE_VARIETY for side in sides)
-
-
-class IntegerFinder:
-    def __init__(self, forms: Iterable[Form], numpy: Any) -> None:
-        self.forms: dict[bytes, list[Form]] = defaultdict(list)
-        for form in (form for form in forms if form.how not in DOUBTFUL):
-            for packed in set(packed_forms(form)):
-                self.forms[packed].append(form)
-        self.sieves = Sieve.by_length(self.forms, numpy)
-
-    def candidates(self, data: bytes) -> Iterator[Candidate]:
-        """The bytes are handed on as Latin-1."""
-        for packed, start in (hit for sieve in self.sieves for hit in sieve.find(data)):
-            end = start + len(packed)
-            parts = (
-                part.decode("latin-1")
-                for part in (data[max(0, start - 16) : start], packed, data[end : end + 16])
-            )
-            before, stored, after = parts
-            for form in self.forms[packed]:
-                yield Candidate(
-                    form, PACKED_NUMBER, before, stored, after, in_noise=is_amid_noise(data, start, end)
-                )
-
-
-def is_text_not_a_number(found: Candidate) -> bool:
-    """Its first byte may be the length with which a text starts."""
-    is_text = compiled(TEXT_RUN).fullmatch
-    goes_on = is_text(found.stored[1:] + found.after[:4]) and len(found.after) >= 4
-    return bool(goes_on or (is_text(found.before[-4:] + found.stored) and not is_surely_a_number(found)))
-
-
-def is_surely_a_number(found: Candidate) -> bool:
-    return len(found.stored) >= SURE_SIZE or (not found.in_noise and found.follows(NUMBER_TAG))
-
-
-def is_noise(found: Candidate) -> bool:
-    """Unless it follows the header of a freed SQLite row, where a vector may be the next column."""
-    return found.in_noise and not found.follows(r"[\x03-\x08]\0?\x04.{0,6}")
 
 
 # ==== match/numbers ===============================================================================
@@ -2923,17 +3281,6 @@ class Found(dict[int, Match]):
 # ==== match/finder ================================================================================
 # Propose candidates in plain text. Letters and digits lead to them, whatever stands between those.
 
-IS_LETTER = bytes(byte not in NO_LETTERS for byte in range(256))
-
-
-def after_letters(mask: bytes, at: int, count: int) -> int:
-    """The offset just behind the next `count` letters."""
-    while count:
-        start = mask.find(1, at)
-        at, count = start + count, count - mask.count(1, start, start + count)
-    return at
-
-
 def whole_values_at(spot: Stretch, forms: Sequence[Form]) -> Iterator[Candidate]:
     return (spot.candidate(form, WHOLE_VALUE) for form in forms)
 
@@ -2956,6 +3303,7 @@ class TextFinder:
         self.names: dict[bytes, list[Form]] = defaultdict(list)
         self.streets: dict[bytes, list[Form]] = defaultdict(list)
         self.parts: dict[bytes, list[tuple[Form, int]]] = defaultdict(list)
+        self.numpy = numpy
         for form in forms:
             self.whole[form.skeleton].append(form)
             if with_parts and form.how in (AS_GIVEN, REACCENTED) and not form.spelling.needs_accents:
@@ -2983,191 +3331,14 @@ class TextFinder:
 
     def candidates(self, plain: bytes, has_edges: bool, found: Found) -> Iterator[Candidate]:
         """Only those that could add to what is `found`, which grows meanwhile."""
-        leads = sorted(self.leads(skeleton_of(plain)), key=lambda lead: lead.at)
-        mask, start, passed = plain.translate(IS_LETTER) if leads else b"", 0, 0
-        for lead in leads:
+        skeleton = Folded(plain, SKELETON_FOLD, self.numpy)
+        for lead in sorted(self.leads(skeleton.text), key=lambda lead: lead.at):
             if forms := [form for form in lead.forms if form.needle not in found.exact]:
-                start, passed = mask.find(1, after_letters(mask, start, lead.at - passed)), lead.at
-                end = after_letters(mask, start, lead.length)
+                start, end = skeleton.span(lead.at, lead.length)
                 end += 3 - len(plain[end : end + 3].ljust(3).lstrip(MARKS))  # those of its last letter
                 if plain[end - 1 : end + 1].isdigit() and all(map(found.is_inside_a_word, forms)):
                     continue
                 yield from lead.follow(Stretch(plain, start, end, has_edges, lead.skipped), forms)
-
-
-# ==== match/encodings =============================================================================
-# Find where a value may stand in a code page, UTF-16 or UTF-32, and decode the text around it.
-#
-# Decoding whole files in every code page would take a hundred times as long. So each encoding and letter
-# case is spelled out in a lossy "anchor", and only the surroundings of a match are decoded.
-
-WIDE_CODECS = ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
-CODE_PAGES = (
-    *("cp850", "cp852", "cp857", "cp862", "cp866", "cp874", "koi8-r", "koi8-u", "mac-roman", "mac-cyrillic"),
-    *(f"cp{number}" for number in range(1250, 1259)),
-    *(f"iso8859-{number}" for number in (2, 5, 6, 7, 13, 15)),
-)
-EAST_ASIAN_CODE_PAGES = ("cp932", "gb18030", "cp949", "cp950", "euc-jp")
-MIXED = "mixed"  # Latin-1 beside UTF-8: what unescaping leaves of pickle protocol 0 or ascii()
-SURE_SIZE_IN_NOISE = 6  # bytes of a value that a gigabyte of noise does not have
-SHORTEST_WORD = 5  # bytes of a name's word that is sought alone
-DECODED_REACH = 1024  # bytes on either side of an anchor
-ANCHOR_SIZE = 24
-ONLY_ASCII = rb"[\s -~]{40}"  # any two of its letters are also a Chinese one in UTF-16
-MOST_SCRIPTS = 3  # Japanese has so many
-
-# A fold is (table, bytes to drop). In most scripts and encodings the two cases of a letter differ
-# only outside the bits 0x0E, so those are kept. Spacing and punctuation vary, so they are dropped.
-SPACING = b"\0 \t\r\n+\"'_-.,;"
-NO_SPACING = bytes(byte not in SPACING for byte in range(256))
-NARROW_FOLD = (bytes(range(128)).lower() + bytes(0x80 | byte & 0x0E for byte in range(128)), SPACING)
-WIDE_FOLD = (bytes(byte & 0x0E for byte in range(256)), SPACING)
-CASELESS_FOLD = (bytes(range(256)), SPACING)
-Fold = tuple[bytes, bytes]
-Letter = tuple[bytes, ...]  # the byte strings that one character can be in one encoding
-
-
-@functools.cache
-def letter_of(char: str, codec: str) -> Letter:
-    variants = {char, char.lower(), char.upper(), char.title(), char.upper().lower()}
-    variants |= {"\u03c3": {"\u03c2"}, "\xdf": {"\u1e9e"}}.get(char.lower(), set())
-    if char in "'\u2019":
-        variants = set("'\u2019")
-    if codec == "cp1258":  # Vietnamese keeps the tone as a separate mark
-        parts = [unicodedata.normalize("NFD", variant) for variant in variants]
-        variants |= {
-            unicodedata.normalize("NFC", part.replace(mark, "")) + mark for part in parts for mark in part[1:]
-        }
-    choices = set()
-    for variant in variants:
-        with suppress(UnicodeEncodeError):  # this code page has no such letter
-            latin = "latin-1" if max(variant) <= "\xff" else "utf-8"
-            choices.add(variant.encode(latin if codec == MIXED else codec))
-    return tuple(sorted(choices))
-
-
-def unicode_forms(value: str) -> set[str]:
-    forms = {value, re.sub(f"[{INVISIBLE}]", "", value)}
-    if canonical(value) != value.lower():
-        forms.add(canonical(value))
-    if re.search("[\xe7\xf6\xfc\u011f\u0131\u015f]", value.lower()) or value.isupper():  # maybe Turkish
-        forms.add(value.replace("i", "\u0130").replace("I", "\u0131"))
-    return {unicodedata.normalize(f, text) for text in forms for f in ("NFC", "NFD") if not text.isascii()}
-
-
-def encodings_of(value: str) -> Iterator[tuple[tuple[Letter, ...], str]]:
-    for text in unicode_forms(value):
-        codecs = [*WIDE_CODECS, *CODE_PAGES, *(EAST_ASIAN_CODE_PAGES if max(text) >= "\u2e80" else ())]
-        for codec in [*codecs, MIXED] if re.search("[\x80-\xff]", text) else codecs:
-            if all(letter_of(char, codec) for char in sorted(set(text), reverse=True)):
-                yield tuple(letter_of(char, codec) for char in text), codec
-
-
-def fold_for(letters: tuple[Letter, ...], codec: str) -> Fold:
-    if all(len(letter) == 1 or b"'" in b"".join(letter) for letter in letters):
-        return CASELESS_FOLD
-    # Without its NUL bytes, wide Latin text is narrow.
-    is_wide = codec in WIDE_CODECS and sum(len(letter[0].strip(b"\0")) == 1 for letter in letters) < 9
-    return WIDE_FOLD if is_wide else NARROW_FOLD
-
-
-@functools.cache
-def folded_letter(letter: Letter, fold: Fold) -> Letter:
-    return tuple(sorted({choice.translate(*fold) for choice in letter}, key=len))
-
-
-@functools.lru_cache(64)
-def folded_anchors(options: tuple[Letter, ...]) -> set[bytes]:
-    """Many encodings of a value fold to the same."""
-    few = anchors_of(options, 2, ANCHOR_SIZE)[1]
-    return few if len(min(few)) >= 14 else anchors_of(options, 16, ANCHOR_SIZE)[1]
-
-
-def texts_to_encode(form: Form) -> Iterator[tuple[str, bool]]:
-    """(text, whether it is whole). A name's longest word leads to it inflected, or in another field."""
-    text = form.spelling.text
-    if form.how == AS_GIVEN or (form.how == REORDERED and max(text) > "\xff"):  # plain text covers Latin-1
-        yield text, True
-    words = [word for word in text.split() if max(word) > "\xff"]
-    if form.how == AS_GIVEN and form.kind == NAME and words:
-        yield stem_of(max(words, key=len)), False
-
-
-def decoded_text(data: bytes, codec: str) -> str:
-    if codec != MIXED:
-        return data.decode(codec, "replace")
-    text = data.decode("utf-8", "surrogateescape")
-    return re.sub("[\udc80-\udcff]", lambda stray: chr(ord(stray[0]) - 0xDC00), text)
-
-
-class Encoded(NamedTuple):
-    """A value or a word, in one encoding."""
-
-    codec: str
-    letters: bytes  # its skeleton
-    size: int
-
-
-class Decoding(NamedTuple):
-    text: bytes  # as UTF-8
-    in_noise: bool  # what was found is so short that the noise around it could have made it
-
-
-class EncodingFinder:
-    def __init__(self, forms: Iterable[Form], numpy: Any) -> None:
-        self.owners: dict[Fold, dict[bytes, set[Encoded]]] = defaultdict(lambda: defaultdict(set))
-        self.shortest, used = 40, set[Letter]()  # bytes of a whole value
-        for text, is_whole in {pair for form in forms for pair in texts_to_encode(form)}:
-            skeleton = letters_in(text)
-            for letters, codec in dict(encodings_of(text)).items():
-                size, fold = sum(len(letter[0]) for letter in letters), fold_for(letters, codec)
-                if is_whole or size >= SHORTEST_WORD:
-                    self.shortest = min(self.shortest, size if is_whole else 40)
-                    used.update(letters)
-                    for anchor in folded_anchors(
-                        tuple(folded_letter(one, fold) for one in letters[:ANCHOR_SIZE])
-                    ):
-                        self.owners[fold][anchor].add(Encoded(codec, skeleton, size))
-        self.alphabet = b"".join(choice for letter in used for choice in letter)
-        self.sieves = {
-            fold: Sieve.by_length(filter(None, owners), numpy) for fold, owners in self.owners.items()
-        }
-
-    def decodings(self, data: bytes) -> Iterator[Decoding]:
-        for fold, sieves in self.sieves.items():
-            folded = data.translate(*fold)
-            hits = sorted((at, anchor) for sieve in sieves for anchor, at in sieve.find(folded))
-            mask, start, passed = data.translate(NO_SPACING) if hits else b"", 0, 0
-            for at, anchor in hits:
-                start, passed = mask.find(1, after_letters(mask, start, at - passed)), at
-                for encoded in self.owners[fold][anchor]:
-                    yield from decodings_at(data, start, encoded)
-
-
-def text_around(data: bytes, at: int, reach: int, codec: str) -> str:
-    """Each side is decoded alone, so that a stray byte cannot take the first of the value."""
-    before, after = data[max(at % 4, at - reach // 4 * 4) : at], data[at : at + reach]
-    return decoded_text(before, codec) + decoded_text(after, codec)
-
-
-def decodings_at(data: bytes, at: int, encoded: Encoded) -> Iterator[Decoding]:
-    """Where a character starts is not known, so each offset is tried on a few bytes first."""
-    codec, near = encoded.codec, 2 * encoded.size + 64
-    unit = 4 if "32" in codec else 2 if codec in (*WIDE_CODECS, *EAST_ASIAN_CODE_PAGES) else 1
-    for start in range(at, max(at - unit, -1), -1):
-        if encoded.letters in letters_in(text := text_around(data, start, near, codec)):
-            is_noise = is_amid_noise(data, at, at + encoded.size) and not is_ordinary_text(text)
-            is_ascii = codec in WIDE_CODECS and compiled(ONLY_ASCII).match(data, max(0, at - 16))
-            by_chance = (is_noise and encoded.size < SURE_SIZE_IN_NOISE) or (is_ascii and encoded.size < 8)
-            wide = text_around(data, start, DECODED_REACH + 4 * near, codec)
-            yield Decoding(wide.replace("\ufffd", "\1").encode(), bool(by_chance))
-            return
-
-
-def is_ordinary_text(text: str) -> bool:
-    """Its two ends may be cut inside a character."""
-    has_junk = compiled(rf"{BINARY}|[\ufffd\ue000-\uf8ff]").search(text[2:-2])
-    return not has_junk and len(set(map(script_of, text[2:-2])) - {"", "DIGIT", "LATIN"}) <= MOST_SCRIPTS
 
 
 # ==== match/prefilter =============================================================================
@@ -3191,14 +3362,14 @@ RARE = 1e-4  # how often noise may pass for text in a code page
 NOISE_WAS_HERE = b"\1"
 
 
-def shifted(number: int, places: int) -> int:
+def shifted_number(number: int, places: int) -> int:
     return number << 8 * places if places > 0 else number >> -8 * places
 
 
 class Prefilter:
     """Keeps runs of UTF-8, the surroundings of words, and runs of the values' bytes in code pages.
 
-    It works on all bytes at once, as one array of numpy or else as one long integer.
+    It works on all bytes at once, as an array of bits in numpy or else as one long integer.
     """
 
     def __init__(self, shortest: int, coded: bytes, numpy: Any) -> None:
@@ -3212,22 +3383,26 @@ class Prefilter:
         """The data with one byte that is no text in place of each stretch of noise."""
         if len(data) < BLOCK or (data.isascii() and b"\0" not in data) or self.is_all_text(data):
             return data
-        flags = bytearray(data).translate(self.flags)  # which is faster
-        zeros = bytes(64) in data
-        if self.numpy and len(data) > NUMPY_PAYS:
-            kept = self.kept(self.numpy.frombuffer(flags, "u1"), self.moved, zeros) & 1
-            parts = split_by(data, kept.view(bool))
-        else:
-            kept = self.kept(int.from_bytes(flags, "little"), shifted, zeros)
-            mask = (kept & int.from_bytes(b"\1" * len(data), "little")).to_bytes(len(data), "little")
-            edges = [0, *(edge for span in spans_of(mask) for edge in span), len(data)]
-            parts = [data[start:end] for start, end in zip(edges, edges[1:])]
-        parts[::2] = [part and NOISE_WAS_HERE for part in parts[::2]]
-        return b"".join(parts)
+        edges = [0, *self.kept_edges(data), len(data)]
+        parts = [data[start:end] for start, end in zip(edges[1::2], edges[2::2])]
+        first, last = (NOISE_WAS_HERE if edges[at] < edges[at + 1] else b"" for at in (0, -2))
+        return first + NOISE_WAS_HERE.join(parts) + last if parts else NOISE_WAS_HERE
+
+    def kept_edges(self, data: bytes) -> Sequence[int]:
+        """Where each kept stretch starts and ends, in turn."""
+        has_zeros = b"\0" in data and bytes(64) in data
+        if numpy := numpy_for(data, self.numpy):
+            flags = translated(data, self.flags, numpy)
+            kept = self.kept([as_bits(flags & 1 << bit, numpy) for bit in range(8)], shifted_bits, has_zeros)
+            return list(edges_of(kept, numpy).tolist())
+        number = int.from_bytes(data.translate(self.flags), "little")
+        kept = self.kept([number >> bit for bit in range(8)], shifted_number, has_zeros)
+        mask = (kept & int.from_bytes(b"\1" * len(data), "little")).to_bytes(len(data), "little")
+        return [edge for span in spans_of(mask) for edge in span]
 
     def is_all_text(self, data: bytes) -> bool:
         """Such as rows or msgpack, whose few other bytes would be kept as the surroundings of words."""
-        if not (self.numpy and len(data) > NUMPY_PAYS):
+        if not numpy_for(data, self.numpy):
             return False
         for part in (data[:NUMPY_PAYS], data[-BLOCK:], data):
             others = self.numpy.frombuffer(part, "i1", len(part) // BLOCK * BLOCK) < ord("\t")
@@ -3238,37 +3413,19 @@ class Prefilter:
                 return False
         return True
 
-    def moved(self, bits: Any, places: int) -> Any:
-        return self.numpy.concatenate((bits[-places:], bits[:-places]))
-
-    def kept(self, flags: Any, shift: Any, zeros: bool) -> Any:
-        """The lowest bit of each byte says whether to keep it. `shift` moves bytes towards the end.
-
-        If there are long runs of `zeros`, only their ends are kept.
-        """
-
-        def runs(bits: Any, length: int) -> Any:
-            """Where one of that length ends."""
-            done = 1
-            while done < length:
-                bits, done = bits & shift(bits, min(done, length - done)), min(2 * done, length)
-            return bits
-
-        def spread(bits: Any, length: int) -> Any:
-            """Backwards, over that length."""
-            done = 1
-            while done < length:
-                bits, done = bits | shift(bits, -min(done, length - done)), min(2 * done, length)
-            return bits
-
-        text, letter, lead, short, rest, empty, filled, coded = (flags >> bit for bit in range(8))
+    def kept(self, sets: Sequence[Any], shift: Shift, has_zeros: bool) -> Any:
+        """The mask of what to keep, from those of the byte sets. Of long runs of zeros, only the ends."""
+        text, letter, lead, short, rest, empty, filled, coded = sets
         starts = lead & shift(rest, -1) & (short | shift(rest, -2))
-        text = text | starts | rest & spread(shift(starts, 3), 3) | shift(empty, -1)  # wide Latin-1
-        kept = spread(runs(text, self.shortest), self.shortest)
-        kept |= spread(shift(runs(letter, WORD_LENGTH), MARGIN), 2 * MARGIN + WORD_LENGTH)
+        text = (
+            text | starts | rest & spread_back(shift(starts, 3), 3, shift) | shift(empty, -1)
+        )  # wide Latin-1
+        kept = spread_back(run_ends(text, self.shortest, shift), self.shortest, shift)
+        words = shift(run_ends(letter, WORD_LENGTH, shift), MARGIN)
+        kept |= spread_back(words, 2 * MARGIN + WORD_LENGTH, shift)
         if 0 < self.coded_run < 256:
-            kept |= spread(runs(coded, self.coded_run), self.coded_run)
-        return kept & spread(shift(filled, 7), 15) if zeros else kept
+            kept |= spread_back(run_ends(coded, self.coded_run, shift), self.coded_run, shift)
+        return kept & spread_back(shift(filled, 7), 15, shift) if has_zeros else kept
 
 
 # ==== match/vectors ===============================================================================
@@ -3415,7 +3572,7 @@ class VectorMatcher:
         self.sieves = {code: Sieve.by_length(owners, numpy) for code, owners in self.owners.items()}
         self.masks = {c: bytes(b & mask for b in range(256)) for c, (_, mask) in SIGNATURE.items()}
         self.shortest = 2 * min(int(form.enough) for form in forms)  # bytes, as float16
-        self.decimals = Runs(DECIMALS, self.shortest)
+        self.decimals = Runs(DECIMALS, self.shortest, numpy)
 
     def in_binary(self, data: bytes, found: Found) -> None:
         for code, stride in VECTOR_LAYOUTS:
@@ -3562,8 +3719,8 @@ class Matcher:
                 has_edges,
             )
             if view is not text or not (is_text or self.encoded_in_noise):
-                self.search_encoded(view, found, has_edges)
-            if extent == WHOLE_TEXT and self.texts and (streamed := joined_deltas(view)):
+                self.search_encoded(self.near_stray_bytes(view) if is_text else view, found, has_edges)
+            if extent == WHOLE_TEXT and self.texts and (streamed := joined_deltas(view, self.numpy)):
                 self.search_plain(plain_of(streamed), found, True)
             if extent in (WHOLE_TEXT, MADE_NARROW) and self.vectors:
                 self.vectors.in_decimals(view, found)
@@ -3582,6 +3739,14 @@ class Matcher:
             candidate.in_noise = in_noise
             if candidate.shape == WHOLE_VALUE or not in_noise:  # noise has no fields, and no parts
                 found.judge(candidate)
+
+    def near_stray_bytes(self, view: bytes) -> bytes:
+        """In what was UTF-8, another encoding can only stand where an escape gave some other byte."""
+        if not self.in_encodings.sieves or any(map(view.__contains__, NEVER_IN_UTF8_TEXT)):
+            return view
+        starts = list(itertools.islice(stray_bytes_in(view), len(view) // SPARSE))
+        reach = DECODED_REACH + 4 * self.reach
+        return view if len(starts) == len(view) // SPARSE else around(view, compiled(b""), reach, starts)
 
     def search_encoded(self, data: bytes, found: Found, has_edges: bool) -> None:
         if self.in_encodings.sieves and not is_plain_text(data):
@@ -3608,7 +3773,7 @@ def matcher_for(needles: Sequence[Any], literal: bool, numpy: Any = None) -> Any
 # deleted data. The reads here are checked: bytes that break their format raise `Unreadable`, so any
 # other exception is a bug.
 
-CHUNK, HEAD = 1 << 19, 4096
+CHUNK, HEAD = 1 << 20, 4096
 SMALL_FILE = 1 << 16
 IN_MEMORY = 8 << 20  # more than this goes to an unnamed temporary file
 T = TypeVar("T")
@@ -3686,8 +3851,10 @@ def descriptor_path(file: IO[bytes]) -> str:
 
 
 def unpack(codes: str, data: bytes, at: int = 0) -> tuple[Any, ...]:
-    with library_errors(struct.error, OverflowError):
+    try:  # `library_errors` would take ten times as long as the call
         return struct.unpack_from(codes, data, at)
+    except (struct.error, OverflowError):
+        raise Unreadable from None
 
 
 def expect(value: Any, kind: type[T]) -> T:
@@ -8921,7 +9088,7 @@ FORMATS = (
     Format("Parquet", anywhere={b"PAR1\x15": b"[\0\4\6]\x15"}, open=read_parquet, whole=True),
     Format("Arrow", head=b"ARROW1", path=r"_deletions/[\d-]+\.arrow", open=read_row_numbers, whole=True),
     Format("Arrow", head=b"ARROW1", open=read_arrow, whole=True),
-    Format("tar", anywhere={b"ustar": b"\x0000|  \0"}, lead=257, open=read_tars, covers=True),
+    Format("tar", anywhere={b"ustar\0": b"00", b"ustar  \0": b""}, lead=257, open=read_tars, covers=True),
     Format("zip", anywhere={b"PK\3\4": b"[\0-\x3f][\0-\x14]...\0"}, open=read_zip_member),
     Format("a workbook", path=WORKBOOK_PART, open=read_workbook_part, whole=True),
     Format("a mail attachment", anywhere={b"\nContent-": rb"(?:[^\n]+\n){0,6}?[^\n]*name[*0]*="},
@@ -9024,7 +9191,7 @@ def formats_by_name(name: str) -> set[str]:
 
 KEY_SIZE = 3  # bytes of a magic that are sought; its pattern checks the rest
 KEY_HASHES = 65521
-COMMON_BYTES = b'\0 etaoinsrhldcu":'
+COMMON_BYTES = b'\0 etaoinsrhldcu":_'
 ALL_BYTES = [bytes([byte]) for byte in range(256)]
 SIGN_CONTEXT = 1024  # bytes that a pattern may need on either side of its magic
 
@@ -9076,10 +9243,10 @@ class SignFinder:
 
     def find(self, data: bytes, numpy: Any = None) -> list[tuple[int, Format]]:
         """(offset at which the format starts, format), in order."""
-        with_numpy = numpy and len(data) > NUMPY_PAYS
+        numpy = numpy_for(data, numpy)
         found = [
             (at - shift - sign.format.lead, sign.format)
-            for at in (self.keys_by_numpy(data, numpy) if with_numpy else self.keys_by_class(data))
+            for at in (self.keys_by_numpy(data, numpy) if numpy else self.keys_by_class(data))
             for key in {data[at : at + 2], data[at : at + KEY_SIZE]} & self.keyed.keys()
             for shift, sign in self.keyed[key]
             if data.startswith(sign.magic, at - shift) and sign.pattern.match(data, at - shift)

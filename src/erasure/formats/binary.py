@@ -20,7 +20,7 @@ from typing import IO, Any, TypeVar
 
 from ..model.errors import OPAQUE, Unreadable, library_errors
 
-CHUNK, HEAD = 1 << 19, 4096
+CHUNK, HEAD = 1 << 20, 4096
 SMALL_FILE = 1 << 16
 IN_MEMORY = 8 << 20  # more than this goes to an unnamed temporary file
 T = TypeVar("T")
@@ -98,8 +98,10 @@ def descriptor_path(file: IO[bytes]) -> str:
 
 
 def unpack(codes: str, data: bytes, at: int = 0) -> tuple[Any, ...]:
-    with library_errors(struct.error, OverflowError):
+    try:  # `library_errors` would take ten times as long as the call
         return struct.unpack_from(codes, data, at)
+    except (struct.error, OverflowError):
+        raise Unreadable from None
 
 
 def expect(value: Any, kind: type[T]) -> T:

@@ -10,7 +10,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from ..match.letters import is_plain_text
-from ..match.sieve import BASE64, compiled, membership, spans_of
+from ..match.masks import membership, spans_of
+from ..match.sieve import BASE64, compiled
 
 EVERY_BYTE = bytes(range(256))
 HIGH_BITS = bytes(byte >> 4 for byte in range(256))

@@ -133,7 +133,7 @@ FORMATS = (
     Format("Parquet", anywhere={b"PAR1\x15": b"[\0\4\6]\x15"}, open=read_parquet, whole=True),
     Format("Arrow", head=b"ARROW1", path=r"_deletions/[\d-]+\.arrow", open=read_row_numbers, whole=True),
     Format("Arrow", head=b"ARROW1", open=read_arrow, whole=True),
-    Format("tar", anywhere={b"ustar": b"\x0000|  \0"}, lead=257, open=read_tars, covers=True),
+    Format("tar", anywhere={b"ustar\0": b"00", b"ustar  \0": b""}, lead=257, open=read_tars, covers=True),
     Format("zip", anywhere={b"PK\3\4": b"[\0-\x3f][\0-\x14]...\0"}, open=read_zip_member),
     Format("a workbook", path=WORKBOOK_PART, open=read_workbook_part, whole=True),
     Format("a mail attachment", anywhere={b"\nContent-": rb"(?:[^\n]+\n){0,6}?[^\n]*name[*0]*="},

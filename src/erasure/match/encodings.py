@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 
 from ..model.values import NAME
 from .candidates import BINARY, Form
-from .finder import after_letters
 from .integers import is_amid_noise
 from .letters import INVISIBLE, canonical, letters_in, script_of
+from .masks import Folded, folded
 from .names import stem_of
 from .sieve import Sieve, anchors_of, compiled
 from .spellings import AS_GIVEN, REORDERED
@@ -38,14 +38,12 @@ ANCHOR_SIZE = 24
 ONLY_ASCII = rb"[\s -~]{40}"  # any two of its letters are also a Chinese one in UTF-16
 MOST_SCRIPTS = 3  # Japanese has so many
 
-# A fold is (table, bytes to drop). In most scripts and encodings the two cases of a letter differ
-# only outside the bits 0x0E, so those are kept. Spacing and punctuation vary, so they are dropped.
+# In most scripts and encodings the two cases of a letter differ only outside the bits 0x0E, so the
+# folds keep those. Spacing and punctuation vary, so they drop them.
 SPACING = b"\0 \t\r\n+\"'_-.,;"
-NO_SPACING = bytes(byte not in SPACING for byte in range(256))
-NARROW_FOLD = (bytes(range(128)).lower() + bytes(0x80 | byte & 0x0E for byte in range(128)), SPACING)
-WIDE_FOLD = (bytes(byte & 0x0E for byte in range(256)), SPACING)
-CASELESS_FOLD = (bytes(range(256)), SPACING)
-Fold = tuple[bytes, bytes]
+CASELESS_FOLD = bytes(0 if byte in SPACING else byte for byte in range(256))
+NARROW_FOLD = CASELESS_FOLD[:128].lower() + bytes(0x80 | byte & 0x0E for byte in range(128))
+WIDE_FOLD = bytes(byte and byte & 0x0E | 1 for byte in CASELESS_FOLD)
 Letter = tuple[bytes, ...]  # the byte strings that one character can be in one encoding
 
 
@@ -85,17 +83,19 @@ def encodings_of(value: str) -> Iterator[tuple[tuple[Letter, ...], str]]:
                 yield tuple(letter_of(char, codec) for char in text), codec
 
 
-def fold_for(letters: tuple[Letter, ...], codec: str) -> Fold:
+def fold_for(letters: tuple[Letter, ...], codec: str) -> bytes:
     if all(len(letter) == 1 or b"'" in b"".join(letter) for letter in letters):
         return CASELESS_FOLD
     # Without its NUL bytes, wide Latin text is narrow.
-    is_wide = codec in WIDE_CODECS and sum(len(letter[0].strip(b"\0")) == 1 for letter in letters) < 9
+    is_wide = codec in WIDE_CODECS and 2 * sum(len(letter[0].strip(b"\0")) == 1 for letter in letters) < min(
+        len(letters), 17
+    )
     return WIDE_FOLD if is_wide else NARROW_FOLD
 
 
 @functools.cache
-def folded_letter(letter: Letter, fold: Fold) -> Letter:
-    return tuple(sorted({choice.translate(*fold) for choice in letter}, key=len))
+def folded_letter(letter: Letter, fold: bytes) -> Letter:
+    return tuple(sorted({folded(choice, fold) for choice in letter}, key=len))
 
 
 @functools.lru_cache(64)
@@ -137,7 +137,8 @@ class Decoding(NamedTuple):
 
 class EncodingFinder:
     def __init__(self, forms: Iterable[Form], numpy: Any) -> None:
-        self.owners: dict[Fold, dict[bytes, set[Encoded]]] = defaultdict(lambda: defaultdict(set))
+        self.owners: dict[bytes, dict[bytes, set[Encoded]]] = defaultdict(lambda: defaultdict(set))
+        self.numpy = numpy
         self.shortest, used = 40, set[Letter]()  # bytes of a whole value
         for text, is_whole in {pair for form in forms for pair in texts_to_encode(form)}:
             skeleton = letters_in(text)
@@ -157,11 +158,9 @@ class EncodingFinder:
 
     def decodings(self, data: bytes) -> Iterator[Decoding]:
         for fold, sieves in self.sieves.items():
-            folded = data.translate(*fold)
-            hits = sorted((at, anchor) for sieve in sieves for anchor, at in sieve.find(folded))
-            mask, start, passed = data.translate(NO_SPACING) if hits else b"", 0, 0
-            for at, anchor in hits:
-                start, passed = mask.find(1, after_letters(mask, start, at - passed)), at
+            lossy = Folded(data, fold, self.numpy)
+            for at, anchor in sorted((at, one) for sieve in sieves for one, at in sieve.find(lossy.text)):
+                start, _ = lossy.span(at, 1)
                 for encoded in self.owners[fold][anchor]:
                     yield from decodings_at(data, start, encoded)
 

@@ -9,10 +9,11 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..model.errors import PAST_LIMIT, Unreadable
-from .sieve import HEX, NUMPY_PAYS, SEPARATOR, base64_end, compiled, membership
+from .masks import few_places, numpy_for
+from .sieve import HEX, SEPARATOR, base64_end, compiled
 
 
 def decode_word(word: bytes) -> bytes:
@@ -60,24 +61,32 @@ def narrow(text: bytes) -> bytes:
     return SEPARATOR.join(readable)
 
 
-# (a byte that every match has, what its second byte can be if that tells, a pattern whose first is literal).
-# H is a hexadecimal digit. What may cut another escape in two comes first, and what ordinary text
-# resembles most comes last.
+class EscapeKind(NamedTuple):
+    sign: bytes  # a byte that every such escape has
+    second: bytes  # what its second byte can be, if that tells
+    source: bytes  # a pattern that starts with a fixed byte. H is a hexadecimal digit
+
+    @property
+    def pattern(self) -> re.Pattern[bytes]:
+        return compiled(b"(%s)" % self.source.replace(b"H", b"[0-9a-fA-F]"))
+
+
+# What may cut another escape in two comes first, and what ordinary text resembles most comes last.
 ESCAPES = (
-    (b"?", b"?", rb"=\?[\w*-]{1,40}\?[BbQq]\?[!->@-~]*\?=(?:(?:\s|\\[nrt])+(?==\?))?"),
-    (b"\n", b"\r\n", rb"=\r?\n"),
-    (b"\\", b"", rb"\\(?:[nrt -/:-<>-@\[-`{-~]|u(?![dD][89abAB])HHHH|uHHHH\\uHHHH|u\{H{1,6}\}|UH{8}|xHH"
-                 rb"|[0-3][0-7]{2}|\r?\n[ \t]*)"),
-    (b"&", b"", rb"&(?:#\d{1,7}|#[xX]H{1,6}|[A-Za-z]\w{1,31});"),
-    (b"%", HEX + b"u", rb"%(?:HH|u[dD][89abAB]HH%uHHHH|uHHHH)"),
-    (b"=", HEX.upper(), rb"=[0-9A-F]{2}"),  # quoted-printable
-    (b"\x1b", b"", b"\x1b\\[[0-9;]*[mK]"),
-    (b"<", b"", rb"</?[A-Za-z][\w:-]*(?:\s[^<>\0-\x08]{0,2000})?/?>"),
+    EscapeKind(b"?", b"?", rb"=\?[\w*-]{1,40}\?[BbQq]\?[!->@-~]*\?=(?:(?:\s|\\[nrt])+(?==\?))?"),
+    EscapeKind(b"\n", b"\r\n", rb"=\r?\n"),
+    EscapeKind(b"\\", b"", rb"\\(?:[nrt -/:-<>-@\[-`{-~]|u(?![dD][89abAB])HHHH|uHHHH\\uHHHH|u\{H{1,6}\}|UH{8}"
+                           rb"|xHH|[0-3][0-7]{2}|\r?\n[ \t]*)"),
+    EscapeKind(b"&", b"", rb"&(?:#\d{1,7}|#[xX]H{1,6}|[A-Za-z]\w{1,31});"),
+    EscapeKind(b"%", HEX + b"u", rb"%(?:HH|u[dD][89abAB]HH%uHHHH|uHHHH)"),
+    EscapeKind(b"=", HEX.upper(), rb"=[0-9A-F]{2}"),  # quoted-printable
+    EscapeKind(b"\x1b", b"", b"\x1b\\[[0-9;]*[mK]"),
+    EscapeKind(b"<", b"", rb"</?[A-Za-z][\w:-]*(?:\s[^<>\0-\x08]{0,2000})?/?>"),
 )  # fmt: skip
 WIDE_TEXT = rb"\0[ -~](?:\0{1,3}[ -~]){5}"
-SPARSE = 1000  # bytes from one sign to the next
-GOES, STAYS = -1, -2
 Undone = dict[bytes, bytes]  # each escape that a round met -> what it stands for
+FalseEscapes = Mapping[bytes, re.Pattern[bytes]]
+View = tuple[bytes, str]  # a text, and what it is
 MOST_ROUNDS = 24  # of one kind of escape
 ESCAPED_BASE64 = re.compile(rb"\\(?:[nr/]|u002[bBfF])[\w\\+/]|%2[bBfF]|%0[aAdD]")
 
@@ -102,14 +111,7 @@ def rtf_text(text: bytes) -> bytes:
     return compiled(RTF_CONTROL).sub(meaning, text)
 
 
-def rtf_stretches(text: bytes, reach: int) -> bytes:
-    """All of a document. Far from its start, only its escaped letters show that it is RTF."""
-    if b"{\\rtf" in text[:64]:
-        return text
-    return around(text, compiled(RTF_LETTER), None, reach) if b"\\" in text and b"\\'" in text else b""
-
-
-def around(text: bytes, pattern: re.Pattern[bytes], starts: Iterable[int] | None, reach: int) -> bytes:
+def around(text: bytes, pattern: re.Pattern[bytes], reach: int, starts: list[int] | None = None) -> bytes:
     """The parts of a text within `reach` of a match, never ending inside base64."""
     spans: list[list[int]] = []
     at = 0
@@ -124,17 +126,6 @@ def around(text: bytes, pattern: re.Pattern[bytes], starts: Iterable[int] | None
     return SEPARATOR.join(text[start:end] for start, end in spans)
 
 
-def few_signs(text: bytes, sign: bytes, follows: bytes, numpy: Any) -> list[int] | None:
-    """Where a sign has one of `follows` behind it, if that is rare enough to beat a regular expression."""
-    if not (numpy and len(text) > NUMPY_PAYS):
-        return None
-    data = numpy.frombuffer(text, "u1")
-    at = (data[:-1] == sign[0]).nonzero()[0]
-    if follows:
-        at = at[numpy.frombuffer(membership(follows), bool).take(data.take(at + 1))]
-    return at.tolist() if len(at) * SPARSE < len(text) else None
-
-
 def matches_at(pattern: re.Pattern[bytes], text: bytes, starts: Iterable[int]) -> Iterator[re.Match[bytes]]:
     end = 0
     for match in filter(None, map(pattern.match, itertools.repeat(text), starts)):
@@ -143,47 +134,44 @@ def matches_at(pattern: re.Pattern[bytes], text: bytes, starts: Iterable[int]) -
             yield match
 
 
-def undo(pattern: re.Pattern[bytes], text: bytes, starts: list[int] | None) -> tuple[bytes, Undone]:
+def undo(pattern: re.Pattern[bytes], text: bytes, starts: list[int] | None = None) -> tuple[bytes, Undone]:
     """One round of one kind."""
     if starts is None:
         parts = pattern.split(text)
     else:
-        edges = [
-            0,
-            *(edge for match in matches_at(pattern, text, starts) for edge in match.span()),
-            len(text),
-        ]
-        parts = [text[start:end] for start, end in zip(edges, edges[1:])]
+        edges = [edge for match in matches_at(pattern, text, starts) for edge in match.span()]
+        parts = [text[start:end] for start, end in zip([0, *edges], [*edges, len(text)])]
     undone = {escape: decode_escape(escape) for escape in set(parts[1::2])}
     parts[1::2] = map(undone.__getitem__, parts[1::2])
     return b"".join(parts), undone
 
 
-def undo_json(pattern: re.Pattern[bytes], text: bytes, numpy: Any) -> tuple[bytes, Undone]:
-    """The escapes of two or six bytes, all at once. A chat log has one every few words."""
-    data = numpy.frombuffer(bytearray(text + bytes(8)), "u1")
+@functools.cache
+def short_meanings(pattern: re.Pattern[bytes]) -> bytes:
+    """For each byte, what it stands for behind a backslash, or else 0."""
+    escapes = (b"\\%c" % byte for byte in range(256))
+    return b"".join((pattern.fullmatch(escape) and decode_escape(escape)) or b"\0" for escape in escapes)
+
+
+def undo_short(pattern: re.Pattern[bytes], text: bytes, numpy: Any) -> tuple[bytes, Undone]:
+    """The escapes of two bytes, all at once. A chat log has one every few words."""
+    data, meanings = numpy.frombuffer(bytearray(text + bytes(4)), "u1"), short_meanings(pattern)
     at = (data == ord("\\")).nonzero()[0]
     run_starts = numpy.maximum.accumulate(at * (numpy.diff(at, prepend=-2) > 1))
-    at = at[(at - run_starts) % 2 == 0]  # of two backslashes, the first escapes the second
-    doubled = at[(data[at + 1] == ord("\\")) & (data[at + 2] == ord("\\"))]
-    if numpy.isin(data[doubled + 3], list(b"x0123")).any():  # one left for later would join the backslash
-        return undo(pattern, text, None)
-    is_long = (data[at + 1] == ord("u")) & (data[at + 2] | 32 != ord("d"))  # not half of a pair
-    words = numpy.ndarray(len(text), "<i8", data, 0, (1,))[at] & numpy.where(is_long, (1 << 48) - 1, 0xFFFF)
-    kinds = numpy.unique(words)
-    kind_at = kinds.searchsorted(words)
-    escapes = [word.to_bytes(6, "little").rstrip(b"\0") for word in kinds.tolist()]
-    undone = {escape: decode_escape(escape) for escape in escapes if pattern.fullmatch(escape)}
-    # For each byte of an escape: what takes its place, or whether it goes or stays.
-    rows = [[*undone[e], *[GOES] * (len(e) - len(undone[e]))] if e in undone else [] for e in escapes]
-    kept = numpy.ones(len(data), bool)
-    for offset, column in enumerate(itertools.zip_longest(*rows, fillvalue=STAYS)):
-        new = numpy.array(column)[kind_at]
-        data[at[new >= 0] + offset], kept[at[new == GOES] + offset] = new[new >= 0], False
-    return data[kept].tobytes()[:-8], undone
+    at = at[(at - run_starts) & 1 == 0]  # of two backslashes, the first escapes the second
+    codes = data.take(at + 1)
+    new = numpy.frombuffer(meanings, "u1").take(codes)
+    if ((codes[:-1] == ord("\\")) & (new[1:] == 0) & (numpy.diff(at) == 2)).any():
+        return undo(pattern, text)  # a longer escape, left for later, would join the backslash before it
+    at, kept = at[new > 0], numpy.ones(len(data), bool)
+    data[at + 1], kept[at] = new[new > 0], False
+    seen = numpy.bincount(codes).nonzero()[0].tolist()
+    return data[kept][:-4].tobytes(), {
+        b"\\%c" % code: meanings[code : code + 1] for code in seen if meanings[code]
+    }
 
 
-def false_escapes(values: Iterable[str], encoded: int) -> dict[bytes, re.Pattern[bytes]]:
+def false_escapes(values: Iterable[str], encoded: int) -> FalseEscapes:
     """For each sign, where it may be plain text: before a value, or before so much base64 or hex."""
     pieces = (piece for value in values for piece in value.lower().split(":"))  # user_id: 42 as user_id=42
     starts = (re.match(r"\W*([0-9a-fnrtx][0-9a-z]{0,2})", piece) for piece in pieces)
@@ -198,51 +186,71 @@ def false_escapes(values: Iterable[str], encoded: int) -> dict[bytes, re.Pattern
     return {sign.encode(): re.compile(source.encode()) for sign, source in kinds.items()}
 
 
-def views_of(
-    text: bytes,
-    reach: int,
-    false: Mapping[bytes, re.Pattern[bytes]] = {},
-    wide: bool = True,
-    numpy: Any = None,
-) -> Iterator[tuple[bytes, str]]:
-    """(view, what it is): the text with all escapes undone, and what that would eat.
+class Unescaping:
+    """Undoes one kind of escape at a time. A kind is looked for again only if its sign has come to light."""
 
-    One kind is undone at a time, and a kind is looked for again only if its sign has come to light.
-    """
-    given, waiting, rounds = text, {sign for sign, *_ in ESCAPES}, Counter[bytes]()
-    new_nul = False
-    while waiting:
-        sign, follows, source = next(kind for kind in ESCAPES if kind[0] in waiting)
-        waiting.remove(sign)
-        if sign not in text:
-            continue
-        pattern = compiled(b"(%s)" % source.replace(b"H", b"[0-9a-fA-F]"))
-        before, starts = text, few_signs(text, source[:1], follows, numpy)
-        if sign == b"\\" and starts is None and numpy and len(text) > NUMPY_PAYS and not rounds[sign]:
-            text, undone = undo_json(pattern, text, numpy)
-            waiting.add(sign)  # for the others
-            rounds[sign] += not undone
+    def __init__(self, text: bytes, reach: int, false: FalseEscapes, numpy: Any) -> None:
+        self.text, self.reach, self.false, self.numpy = text, reach, false, numpy
+        self.waiting = {kind.sign for kind in ESCAPES}
+        self.rounds = Counter[bytes]()
+        self.undone: Undone = {}  # in all rounds
+
+    def side_views(self) -> Iterator[View]:
+        """Undo them all in `text`, and yield what that would eat."""
+        while self.waiting:
+            kind = next(kind for kind in ESCAPES if kind.sign in self.waiting)
+            self.waiting.remove(kind.sign)
+            if kind.sign in self.text:
+                yield from self.round_of(kind)
+
+    def round_of(self, kind: EscapeKind) -> Iterator[View]:
+        before, starts = self.text, few_places(self.text, kind.source[0], kind.second, self.numpy)
+        if (
+            kind.sign == b"\\"
+            and starts is None
+            and not self.rounds[kind.sign]
+            and numpy_for(before, self.numpy)
+        ):
+            self.text, undone = undo_short(kind.pattern, before, self.numpy)
+            self.waiting.add(kind.sign)  # for the longer ones
+            self.rounds[kind.sign] += not undone
         else:
-            text, undone = undo(pattern, text, starts)
+            self.text, undone = undo(kind.pattern, before, starts)
         if not (revealed := [new for old, new in undone.items() if new != old]):
-            continue
-        rounds[sign] += 1
-        if rounds[sign] > MOST_ROUNDS:
+            return
+        self.rounds[kind.sign] += 1
+        if self.rounds[kind.sign] > MOST_ROUNDS:
             raise Unreadable("escapes are nested past the limit", PAST_LIMIT)
-        if sign == b"<":  # attributes are text too
+        self.undone.update(undone)
+        self.wait_for(revealed)
+        if kind.sign == b"<":  # attributes are text too
             yield SEPARATOR.join(undone), EXCERPTS
-        elif sign in false and (near := around(before, false[sign], starts, reach)):  # C:\tom%40example.org
-            guesses = views_of(false[sign].sub(b" ", near), reach, wide=False)
+        elif (false := self.false.get(kind.sign)) and (near := around(before, false, self.reach, starts)):
+            guesses = views_of(false.sub(b" ", near), self.reach, wide=False)  # C:\tom%40example.org
             yield from ((view, PARTLY_UNDONE) for view, _ in guesses)
+
+    def wait_for(self, revealed: list[bytes]) -> None:
+        """Where an escape stood for nothing, its two sides may now make any other."""
         signs = b"".join(revealed)
-        waiting |= {one for one, *_ in ESCAPES if one in signs or b"" in revealed}
-        new_nul = new_nul or b"\0" in signs
-        waiting |= {b"?", b"\n"} if b"=" in signs else set()
-    yield text, WHOLE_TEXT
-    if rtf := rtf_stretches(given, reach):
-        yield rtf_text(rtf), EXCERPTS
-    sources = [given, text] if new_nul else [given]
+        self.waiting |= {kind.sign for kind in ESCAPES if kind.sign in signs or b"" in revealed}
+        if b"=" in signs:
+            self.waiting |= {b"?", b"\n"}
+
+
+def views_of(
+    text: bytes, reach: int, false: FalseEscapes | None = None, wide: bool = True, numpy: Any = None
+) -> Iterator[View]:
+    """The text with all escapes undone, and what that would eat or could not read."""
+    unescaping = Unescaping(text, reach, false or {}, numpy)
+    yield from unescaping.side_views()
+    yield unescaping.text, WHOLE_TEXT
+    if b"{\\rtf" in text[:64]:
+        yield rtf_text(text), EXCERPTS
+    elif b"\\'" in unescaping.undone and (letters := around(text, compiled(RTF_LETTER), reach)):
+        yield rtf_text(letters), EXCERPTS  # far from its start, only these show that a text is RTF
+    has_new_nul = any(b"\0" in meaning for meaning in unescaping.undone.values())
+    sources = [text, unescaping.text] if has_new_nul else [text]
     for source in sources if wide else ():
-        if b"\0" in source and (stretches := around(source, compiled(WIDE_TEXT), None, 4 * reach)):
+        if b"\0" in source and (stretches := around(source, compiled(WIDE_TEXT), 4 * reach)):
             views = views_of(narrow(stretches), reach, false, wide=False)
             yield from ((view, MADE_NARROW if extent == WHOLE_TEXT else extent) for view, extent in views)

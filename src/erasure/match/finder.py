@@ -10,21 +10,12 @@ from ..model.values import NAME, POSTAL_ADDRESS
 from .addresses import address_in, streets_at
 from .candidates import WHOLE_VALUE, Candidate, Form, Stretch
 from .judge import Found
-from .letters import MARKS, NO_LETTERS, skeleton_of
+from .letters import MARKS, SKELETON_FOLD
+from .masks import Folded
 from .names import name_in, names_at
 from .parts import part_anchors, part_around, parts_at
 from .sieve import Sieve
 from .spellings import AS_GIVEN, REACCENTED, name_words
-
-IS_LETTER = bytes(byte not in NO_LETTERS for byte in range(256))
-
-
-def after_letters(mask: bytes, at: int, count: int) -> int:
-    """The offset just behind the next `count` letters."""
-    while count:
-        start = mask.find(1, at)
-        at, count = start + count, count - mask.count(1, start, start + count)
-    return at
 
 
 def whole_values_at(spot: Stretch, forms: Sequence[Form]) -> Iterator[Candidate]:
@@ -49,6 +40,7 @@ class TextFinder:
         self.names: dict[bytes, list[Form]] = defaultdict(list)
         self.streets: dict[bytes, list[Form]] = defaultdict(list)
         self.parts: dict[bytes, list[tuple[Form, int]]] = defaultdict(list)
+        self.numpy = numpy
         for form in forms:
             self.whole[form.skeleton].append(form)
             if with_parts and form.how in (AS_GIVEN, REACCENTED) and not form.spelling.needs_accents:
@@ -76,12 +68,10 @@ class TextFinder:
 
     def candidates(self, plain: bytes, has_edges: bool, found: Found) -> Iterator[Candidate]:
         """Only those that could add to what is `found`, which grows meanwhile."""
-        leads = sorted(self.leads(skeleton_of(plain)), key=lambda lead: lead.at)
-        mask, start, passed = plain.translate(IS_LETTER) if leads else b"", 0, 0
-        for lead in leads:
+        skeleton = Folded(plain, SKELETON_FOLD, self.numpy)
+        for lead in sorted(self.leads(skeleton.text), key=lambda lead: lead.at):
             if forms := [form for form in lead.forms if form.needle not in found.exact]:
-                start, passed = mask.find(1, after_letters(mask, start, lead.at - passed)), lead.at
-                end = after_letters(mask, start, lead.length)
+                start, end = skeleton.span(lead.at, lead.length)
                 end += 3 - len(plain[end : end + 3].ljust(3).lstrip(MARKS))  # those of its last letter
                 if plain[end - 1 : end + 1].isdigit() and all(map(found.is_inside_a_word, forms)):
                     continue

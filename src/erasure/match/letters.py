@@ -6,18 +6,18 @@ import codecs
 import functools
 import re
 import unicodedata
-from contextlib import suppress
+from collections.abc import Iterator
 from typing import Any
 
-from .sieve import NUMPY_PAYS, split_by
+from .masks import numpy_for
 
 # Plain text is UTF-8 in which an accent is one of these bytes, which UTF-8 never uses.
 ACCENTS = bytes(range(0xF8, 0x100))
 CAPITAL = b"\xc1"  # nor this one, which follows a capital letter of a script other than Latin
 MARKS = ACCENTS + CAPITAL
 CONTINUATIONS = bytes(range(0x80, 0xC0))  # of a character in UTF-8
-LOWER = bytes(range(256)).lower()
 NO_LETTERS = bytes(byte for byte in range(128) if not chr(byte).isalnum()) + MARKS
+SKELETON_FOLD = bytes(0 if byte in NO_LETTERS else byte for byte in range(256)).lower()
 ACCENT = re.compile("[\u0300-\u036f\u0591-\u05bd\u064b-\u065f\ufe00-\ufe0f]")
 # What Unicode does not take apart. A stroke counts as an accent.
 TAKEN_APART = str.maketrans(
@@ -25,16 +25,29 @@ TAKEN_APART = str.maketrans(
     | {char: base + "\u0338" for char, base in zip("\xf8\u0142\u0111\xf0\u0127", "olddh")}
 )
 INVISIBLE = "\ufeff\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069"  # copy and paste picks these up
+NEVER_IN_UTF8_TEXT = bytes(range(8))
 NOT_ASCII = re.compile(b"([\x80-\xff][\x80-\xff]*)")
 
 
 def is_plain_text(data: bytes) -> bool:
     """UTF-8 without binary bytes. Its ends may be cut inside a character."""
-    if any(byte in data for byte in b"\0\1\2\3\4\5\6\7"):  # each is a quick pass, and binary data has one
+    if any(map(data.__contains__, NEVER_IN_UTF8_TEXT)):  # each is a quick pass, and binary data has one
         return False
-    with suppress(UnicodeError):
+    try:
         return data.isascii() or bool(codecs.utf_8_decode(data.lstrip(CONTINUATIONS))[0])
-    return False
+    except UnicodeError:
+        return False
+
+
+def stray_bytes_in(data: bytes) -> Iterator[int]:
+    """Where it is not UTF-8."""
+    at = 0
+    while at < len(data):
+        try:  # a little at a time, as the error copies all that it was given
+            at += codecs.utf_8_decode(data[at : at + (1 << 14)], "strict", at + (1 << 14) >= len(data))[1]
+        except UnicodeDecodeError as error:
+            yield at + error.start
+            at += error.end
 
 
 NEVER_IN_TEXT = bytes([*range(0x09), *range(0x0E, 0x1B)])  # each is found faster alone than all by a pattern
@@ -42,7 +55,7 @@ NEVER_IN_TEXT = bytes([*range(0x09), *range(0x0E, 0x1B)])  # each is found faste
 
 def looks_like_text(head: bytes) -> bool:
     """Whether a file that starts so is text, in any encoding."""
-    return head.startswith((b"\xff\xfe", b"\xfe\xff")) or not any(byte in head for byte in NEVER_IN_TEXT)
+    return head.startswith((b"\xff\xfe", b"\xfe\xff")) or not any(map(head.__contains__, NEVER_IN_TEXT))
 
 
 def canonical(text: str) -> str:
@@ -88,13 +101,27 @@ def plain_of(text: bytes, numpy: Any = None) -> bytes:
     """Accents and ligatures taken apart, other scripts in lower case, and all punctuation as ASCII."""
     if text.isascii():
         return text
-    if numpy and len(text) > NUMPY_PAYS:
-        parts = split_by(text, numpy.frombuffer(text, "u1") > 127)
+    if numpy_for(text, numpy):
+        parts, others = taken_apart(b" " + text + b" ", numpy)
     else:
-        parts = NOT_ASCII.split(text)
-    others = b"\0".join(parts[1::2]).decode("utf-8", "surrogateescape")
-    parts[1::2] = others.translate(PLAIN_LETTERS).encode("latin-1").split(b"\0")
-    return b"".join(parts)
+        parts = NOT_ASCII.split(b" " + text + b" ")
+        others = b"\0".join(parts[1::2])
+    letters = others.decode("utf-8", "surrogateescape").translate(PLAIN_LETTERS)
+    parts[1::2] = letters.encode("latin-1").split(b"\0")
+    return b"".join(parts)[1:-1]
+
+
+def taken_apart(text: bytes, numpy: Any) -> tuple[list[bytes], bytes]:
+    """The stretches of ASCII with room between them, and the other stretches with a NUL between them."""
+    marked = bytearray(text)
+    data = numpy.frombuffer(marked, "u1")
+    at = (data > 127).nonzero()[0]
+    others = numpy.insert(data[at], (numpy.diff(at) > 1).nonzero()[0] + 1, 0).tobytes()
+    data[at] = 0xFF
+    stretches = list(filter(None, bytes(marked).split(b"\xff")))
+    parts = [b""] * (2 * len(stretches) - 1)
+    parts[::2] = stretches
+    return parts, others
 
 
 def readable(plain: bytes) -> str:
@@ -107,7 +134,7 @@ def readable(plain: bytes) -> str:
 
 def skeleton_of(plain: bytes) -> bytes:
     """The letters and digits alone."""
-    return plain.translate(LOWER, NO_LETTERS)
+    return plain.translate(SKELETON_FOLD, NO_LETTERS)
 
 
 def letters_in(text: str) -> bytes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, Union
 
@@ -10,12 +11,13 @@ from ..model.values import KEYED_ID, NAME, POSTAL_ADDRESS, Value
 from .candidates import INDEXED_WORDS, WHOLE_VALUE, Candidate, Form
 from .decoder import Decoded, Decoder
 from .deltas import joined_deltas
-from .encodings import CASELESS_FOLD, EncodingFinder
-from .escapes import MADE_NARROW, PARTLY_UNDONE, WHOLE_TEXT, false_escapes, views_of
+from .encodings import CASELESS_FOLD, DECODED_REACH, EncodingFinder
+from .escapes import MADE_NARROW, PARTLY_UNDONE, WHOLE_TEXT, around, false_escapes, views_of
 from .finder import TextFinder
 from .integers import IntegerFinder
 from .judge import EXACT, Found
-from .letters import is_plain_text, plain_of, skeleton_of
+from .letters import NEVER_IN_UTF8_TEXT, is_plain_text, plain_of, skeleton_of, stray_bytes_in
+from .masks import SPARSE
 from .numbers import SHORT_NUMBER
 from .prefilter import WORD_LENGTH, Prefilter
 from .sieve import SEPARATOR, Sieve, compiled
@@ -135,8 +137,8 @@ class Matcher:
                 has_edges,
             )
             if view is not text or not (is_text or self.encoded_in_noise):
-                self.search_encoded(view, found, has_edges)
-            if extent == WHOLE_TEXT and self.texts and (streamed := joined_deltas(view)):
+                self.search_encoded(self.near_stray_bytes(view) if is_text else view, found, has_edges)
+            if extent == WHOLE_TEXT and self.texts and (streamed := joined_deltas(view, self.numpy)):
                 self.search_plain(plain_of(streamed), found, True)
             if extent in (WHOLE_TEXT, MADE_NARROW) and self.vectors:
                 self.vectors.in_decimals(view, found)
@@ -155,6 +157,14 @@ class Matcher:
             candidate.in_noise = in_noise
             if candidate.shape == WHOLE_VALUE or not in_noise:  # noise has no fields, and no parts
                 found.judge(candidate)
+
+    def near_stray_bytes(self, view: bytes) -> bytes:
+        """In what was UTF-8, another encoding can only stand where an escape gave some other byte."""
+        if not self.in_encodings.sieves or any(map(view.__contains__, NEVER_IN_UTF8_TEXT)):
+            return view
+        starts = list(itertools.islice(stray_bytes_in(view), len(view) // SPARSE))
+        reach = DECODED_REACH + 4 * self.reach
+        return view if len(starts) == len(view) // SPARSE else around(view, compiled(b""), reach, starts)
 
     def search_encoded(self, data: bytes, found: Found, has_edges: bool) -> None:
         if self.in_encodings.sieves and not is_plain_text(data):

@@ -3,9 +3,22 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
-from .sieve import NUMPY_PAYS, PRINTABLE, SEPARATOR, spans_of, split_by
+from .masks import (
+    NUMPY_PAYS,
+    Shift,
+    as_bits,
+    edges_of,
+    numpy_for,
+    run_ends,
+    shifted_bits,
+    spans_of,
+    spread_back,
+    translated,
+)
+from .sieve import PRINTABLE, SEPARATOR
 
 # Each bit of a byte's flags says whether it is in one of these sets.
 TEXT_BYTES = PRINTABLE + SEPARATOR + b"\0\1\x1b\xa0\xdf"  # with wide text, colours and two Latin-1 signs
@@ -25,14 +38,14 @@ RARE = 1e-4  # how often noise may pass for text in a code page
 NOISE_WAS_HERE = b"\1"
 
 
-def shifted(number: int, places: int) -> int:
+def shifted_number(number: int, places: int) -> int:
     return number << 8 * places if places > 0 else number >> -8 * places
 
 
 class Prefilter:
     """Keeps runs of UTF-8, the surroundings of words, and runs of the values' bytes in code pages.
 
-    It works on all bytes at once, as one array of numpy or else as one long integer.
+    It works on all bytes at once, as an array of bits in numpy or else as one long integer.
     """
 
     def __init__(self, shortest: int, coded: bytes, numpy: Any) -> None:
@@ -46,22 +59,26 @@ class Prefilter:
         """The data with one byte that is no text in place of each stretch of noise."""
         if len(data) < BLOCK or (data.isascii() and b"\0" not in data) or self.is_all_text(data):
             return data
-        flags = bytearray(data).translate(self.flags)  # which is faster
-        zeros = bytes(64) in data
-        if self.numpy and len(data) > NUMPY_PAYS:
-            kept = self.kept(self.numpy.frombuffer(flags, "u1"), self.moved, zeros) & 1
-            parts = split_by(data, kept.view(bool))
-        else:
-            kept = self.kept(int.from_bytes(flags, "little"), shifted, zeros)
-            mask = (kept & int.from_bytes(b"\1" * len(data), "little")).to_bytes(len(data), "little")
-            edges = [0, *(edge for span in spans_of(mask) for edge in span), len(data)]
-            parts = [data[start:end] for start, end in zip(edges, edges[1:])]
-        parts[::2] = [part and NOISE_WAS_HERE for part in parts[::2]]
-        return b"".join(parts)
+        edges = [0, *self.kept_edges(data), len(data)]
+        parts = [data[start:end] for start, end in zip(edges[1::2], edges[2::2])]
+        first, last = (NOISE_WAS_HERE if edges[at] < edges[at + 1] else b"" for at in (0, -2))
+        return first + NOISE_WAS_HERE.join(parts) + last if parts else NOISE_WAS_HERE
+
+    def kept_edges(self, data: bytes) -> Sequence[int]:
+        """Where each kept stretch starts and ends, in turn."""
+        has_zeros = b"\0" in data and bytes(64) in data
+        if numpy := numpy_for(data, self.numpy):
+            flags = translated(data, self.flags, numpy)
+            kept = self.kept([as_bits(flags & 1 << bit, numpy) for bit in range(8)], shifted_bits, has_zeros)
+            return list(edges_of(kept, numpy).tolist())
+        number = int.from_bytes(data.translate(self.flags), "little")
+        kept = self.kept([number >> bit for bit in range(8)], shifted_number, has_zeros)
+        mask = (kept & int.from_bytes(b"\1" * len(data), "little")).to_bytes(len(data), "little")
+        return [edge for span in spans_of(mask) for edge in span]
 
     def is_all_text(self, data: bytes) -> bool:
         """Such as rows or msgpack, whose few other bytes would be kept as the surroundings of words."""
-        if not (self.numpy and len(data) > NUMPY_PAYS):
+        if not numpy_for(data, self.numpy):
             return False
         for part in (data[:NUMPY_PAYS], data[-BLOCK:], data):
             others = self.numpy.frombuffer(part, "i1", len(part) // BLOCK * BLOCK) < ord("\t")
@@ -72,34 +89,16 @@ class Prefilter:
                 return False
         return True
 
-    def moved(self, bits: Any, places: int) -> Any:
-        return self.numpy.concatenate((bits[-places:], bits[:-places]))
-
-    def kept(self, flags: Any, shift: Any, zeros: bool) -> Any:
-        """The lowest bit of each byte says whether to keep it. `shift` moves bytes towards the end.
-
-        If there are long runs of `zeros`, only their ends are kept.
-        """
-
-        def runs(bits: Any, length: int) -> Any:
-            """Where one of that length ends."""
-            done = 1
-            while done < length:
-                bits, done = bits & shift(bits, min(done, length - done)), min(2 * done, length)
-            return bits
-
-        def spread(bits: Any, length: int) -> Any:
-            """Backwards, over that length."""
-            done = 1
-            while done < length:
-                bits, done = bits | shift(bits, -min(done, length - done)), min(2 * done, length)
-            return bits
-
-        text, letter, lead, short, rest, empty, filled, coded = (flags >> bit for bit in range(8))
+    def kept(self, sets: Sequence[Any], shift: Shift, has_zeros: bool) -> Any:
+        """The mask of what to keep, from those of the byte sets. Of long runs of zeros, only the ends."""
+        text, letter, lead, short, rest, empty, filled, coded = sets
         starts = lead & shift(rest, -1) & (short | shift(rest, -2))
-        text = text | starts | rest & spread(shift(starts, 3), 3) | shift(empty, -1)  # wide Latin-1
-        kept = spread(runs(text, self.shortest), self.shortest)
-        kept |= spread(shift(runs(letter, WORD_LENGTH), MARGIN), 2 * MARGIN + WORD_LENGTH)
+        text = (
+            text | starts | rest & spread_back(shift(starts, 3), 3, shift) | shift(empty, -1)
+        )  # wide Latin-1
+        kept = spread_back(run_ends(text, self.shortest, shift), self.shortest, shift)
+        words = shift(run_ends(letter, WORD_LENGTH, shift), MARGIN)
+        kept |= spread_back(words, 2 * MARGIN + WORD_LENGTH, shift)
         if 0 < self.coded_run < 256:
-            kept |= spread(runs(coded, self.coded_run), self.coded_run)
-        return kept & spread(shift(filled, 7), 15) if zeros else kept
+            kept |= spread_back(run_ends(coded, self.coded_run, shift), self.coded_run, shift)
+        return kept & spread_back(shift(filled, 7), 15, shift) if has_zeros else kept

@@ -40,68 +40,25 @@ def positions(data: bytes | bytearray, part: bytes) -> Iterator[int]:
         at = data.find(part, at + 1)
 
 
-@functools.cache
-def membership(alphabet: bytes) -> bytes:
-    """A table that turns the bytes of an alphabet into 1, and all others into 0."""
-    return bytes(byte in alphabet for byte in range(256))
-
-
-def spans_of(mask: bytes | bytearray, shortest: int = 1) -> Iterator[tuple[int, int]]:
-    """The runs of 1 among bytes that are 0 or 1."""
-    mask, run, end = mask + b"\0", b"\1" * shortest, 0
-    while (start := mask.find(run, end)) >= 0:
-        end = mask.find(0, start)
-        yield start, end
-
-
-def split_by(data: bytes, mask: Any) -> list[bytes]:
-    """As `re.split` does with a group: the odd parts are those where an array of numpy is true."""
-    edges = [0] * (1 + int(mask[0])) + ((mask[1:] != mask[:-1]).nonzero()[0] + 1).tolist()
-    return [data[start:end] for start, end in zip(edges, edges[1:] + [len(data)] * 2)] + [b""] * int(mask[-1])
-
-
-class Runs:
-    """Cuts out the stretches that use only one alphabet and are long enough to matter."""
-
-    def __init__(self, alphabet: bytes, shortest: int) -> None:
-        self.table = membership(alphabet)
-        self.shortest = min(shortest, 40)  # below the width at which base64 is wrapped
-
-    def spans(self, data: bytes) -> Iterator[tuple[int, int]]:
-        return spans_of(bytearray(data).translate(self.table), self.shortest)  # which is faster
-
-    def cut(self, data: bytes) -> list[bytes]:
-        return [data[start:end] for start, end in self.spans(data)]
-
-
 FEW_ANCHORS = 4  # for up to so many, a plain search for each is quicker than a sieve
-NUMPY_PAYS = 4096  # bytes in one piece of data
 
 
 class Sieve:
     """Finds many anchors at once, at a cost that hardly depends on how many there are.
 
-    A window cut every `stride` bytes lands inside every occurrence of every anchor, so looking
-    those windows up in a table misses nothing. numpy does that faster, and never decides a match.
+    A window cut every `stride` bytes lands inside the head of every occurrence of every anchor, so
+    looking those windows up misses nothing. numpy does that faster, and never decides a match.
     """
 
-    def __init__(self, anchors: Sequence[bytes], numpy: Any) -> None:
-        shortest = min(map(len, anchors))
-        self.anchors, self.numpy = anchors, numpy
+    def __init__(self, anchors: Iterable[bytes], numpy: Any) -> None:
+        self.anchors, self.numpy = set(anchors), numpy
+        self.sizes = sorted(set(map(len, self.anchors)))
+        shortest = self.sizes[0]
         self.width = min(shortest, max(5, min((shortest + 1) // 2, 8)))
         self.stride = min(shortest - self.width + 1, 12)  # a longer one only adds windows to the table
-        self.windows: dict[bytes, list[tuple[bytes, int]]] = defaultdict(list)
-        self.bits = min(24, (len(anchors) * self.stride).bit_length() + 6)
-        if len(anchors) > (FEW_ANCHORS if numpy else max(FEW_ANCHORS, 80 // self.stride)):
-            for anchor, first in itertools.product(anchors, range(self.stride)):
-                self.add_window(anchor, range(first, min(64, len(anchor) - self.width) + 1, self.stride))
-
-    def add_window(self, anchor: bytes, shifts: range) -> None:
-        """Any of them will do, so take one that few anchors share."""
-        for shift in shifts or [shifts.start]:
-            if len(self.windows.get(window := anchor[shift : shift + self.width], ())) < 2:
-                break
-        self.windows[window].append((anchor, shift))
+        self.head = self.width + self.stride - 1  # bytes
+        self.are_few = len(self.anchors) <= (FEW_ANCHORS if numpy else max(FEW_ANCHORS, 80 // self.stride))
+        self.bits = min(22, (len(self.anchors) * self.stride).bit_length() + 7)  # of a window's hash
 
     @classmethod
     def by_length(cls, anchors: Iterable[bytes], numpy: Any) -> list[Sieve]:
@@ -111,60 +68,85 @@ class Sieve:
             tiers[(len(anchor) >= 5) + (len(anchor) >= 12)].append(anchor)
         return [cls(tier, numpy) for tier in tiers.values()]
 
-    def find(self, data: bytes) -> Iterator[tuple[bytes, int]]:
+    def find(self, data: bytes) -> list[tuple[bytes, int]]:
         """(anchor, offset) of each occurrence."""
-        if not self.windows:
-            yield from (
-                (anchor, at) for anchor in self.anchors if anchor in data for at in positions(data, anchor)
-            )
-            return
-        for at in self.candidates(data + bytes(self.stride + 8)):
-            for anchor, shift in self.windows.get(data[at : at + self.width], ()):
-                if at >= shift and data.startswith(anchor, at - shift):
-                    yield anchor, at - shift
+        if self.are_few:
+            return [(anchor, at) for anchor in self.anchors for at in positions(data, anchor)]
+        return [
+            (anchor, at)
+            for at in (self.by_numpy(data) if self.numpy else self.by_windows(data))
+            for size in self.sizes
+            if (anchor := data[at : at + size]) in self.anchors and len(anchor) == size
+        ]
 
-    def candidates(self, data: bytes) -> Iterator[int]:
-        if self.numpy and len(data) > NUMPY_PAYS:
-            yield from self.by_numpy(data)
-            return
+    @functools.cached_property
+    def heads(self) -> set[bytes]:
+        return {anchor[: self.head] for anchor in self.anchors}
+
+    @functools.cached_property
+    def windows(self) -> dict[bytes, list[int]]:
+        """Each with the offsets that it has in heads."""
+        windows = defaultdict(list)
+        for shift in range(self.stride):
+            for window in {head[shift : shift + self.width] for head in self.heads}:
+                windows[window].append(shift)
+        return windows
+
+    def by_windows(self, data: bytes) -> Iterator[int]:
+        """Where a head starts."""
+        for at in self.known_windows(data):
+            for shift in self.windows[data[at : at + self.width].ljust(self.width, b"\0")]:
+                if at >= shift and data[at - shift : at - shift + self.head] in self.heads:
+                    yield at - shift
+
+    def known_windows(self, data: bytes) -> Iterator[int]:
         count = 4096 if len(data) > 1 << 16 else 32
         step = -(-self.width // self.stride) * self.stride  # windows that overlap take several rounds
         size, layout = count * step, f"{self.width}s{step - self.width}x" * count
         for first in range(0, step, self.stride):
-            padded = data[first:] + bytes((first - len(data)) % size)
+            padded = data[first:].ljust(-(-len(data) // size) * size, b"\0")
             for block, cut in enumerate(struct.iter_unpack(layout, padded)):
                 if not self.windows.keys().isdisjoint(cut):
                     offsets = itertools.count(first + block * size, step)
                     yield from itertools.compress(offsets, map(self.windows.__contains__, cut))
 
     def by_numpy(self, data: bytes) -> list[int]:
-        """A bitmap of hashes rules most windows out, and a sorted list of whole keys the rest."""
-        bitmap, known = self.lookup
-        words = self.words(data, self.stride)
-        found = bitmap.take(self.hashes(words)).nonzero()[0]
-        keys = words[found] * self.factor
-        return list((found[known.take(known.searchsorted(keys), mode="clip") == keys] * self.stride).tolist())
+        """A bitmap of hashes rules out most windows, and then most heads. A sorted list settles the rest."""
+        (bitmap, known), words = self.lookup, self.words(data)
+        found = bitmap.take(self.hashes(self.keys(words[: len(data) : self.stride], self.width))).nonzero()[0]
+        if not len(found):
+            return []
+        starts = (found[:, None] * self.stride - self.numpy.arange(self.stride)).ravel()
+        starts = starts[bitmap.take(self.hashes(self.head_keys(words, starts))) & (starts >= 0)]
+        keys = self.head_keys(words, starts)
+        return list(starts[known.take(known.searchsorted(keys), mode="clip") == keys].tolist())
 
     @functools.cached_property
     def lookup(self) -> tuple[Any, Any]:
-        words = self.words(b"".join(self.windows) + bytes(7), self.width)
+        words = self.words(b"".join(anchor[: self.head] for anchor in self.anchors))
+        starts = self.numpy.arange(len(self.anchors)) * self.head
         bitmap = self.numpy.zeros(1 << self.bits, bool)
-        bitmap[self.hashes(words)] = True
-        return bitmap, self.numpy.sort(words * self.factor)
+        for shift in range(self.stride):
+            bitmap[self.hashes(self.keys(words[starts + shift], self.width))] = True
+        bitmap[self.hashes(self.head_keys(words, starts))] = True
+        return bitmap, self.numpy.sort(self.head_keys(words, starts))
 
-    def words(self, data: bytes, stride: int) -> Any:
-        """The eight bytes at every `stride` bytes of padded data."""
-        return self.numpy.ndarray((len(data) - 8) // stride + 1, "<u8", data, 0, (stride,))
+    def words(self, data: bytes) -> Any:
+        """The eight bytes at every offset."""
+        return self.numpy.ndarray(len(data) + self.head, "<u8", data + bytes(self.head + 8), 0, (1,))
 
-    @functools.cached_property
-    def factor(self) -> Any:
-        """It turns a word into the key of its window: what lies beyond the window overflows."""
-        return self.numpy.uint64((0x9E3779B97F4A7C15 << 64 - 8 * self.width) % 2**64)
+    def keys(self, words: Any, size: int) -> Any:
+        """Of their first bytes: the others overflow."""
+        return words * self.numpy.uint64((0x9E3779B97F4A7C15 << 64 - 8 * size) % 2**64)
 
-    def hashes(self, words: Any) -> Any:
-        keys = words * self.factor
+    def hashes(self, keys: Any) -> Any:
+        """In place of the keys."""
         keys >>= self.numpy.uint64(64 - self.bits)
         return keys.view(self.numpy.int64)
+
+    def head_keys(self, words: Any, starts: Any) -> Any:
+        keys = self.keys(words[starts], min(self.head, 8))
+        return self.keys(keys + words[starts + self.head - 8], 8) if self.head > 8 else keys
 
 
 def anchors_of(options: Sequence[Sequence[bytes]], most: int, size: int) -> tuple[int, set[bytes]]:

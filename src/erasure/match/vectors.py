@@ -11,7 +11,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .judge import EXACT, Found
-from .sieve import DECIMALS, NUMBER, Runs, Sieve, anchors_of
+from .masks import Runs
+from .sieve import DECIMALS, NUMBER, Sieve, anchors_of
 
 BFLOAT16, INT8 = "bf", "b"  # the other types go by their struct code too, but bfloat16 has none
 # (type, bytes from one number to the next). Pickle, CBOR and msgpack tag each number.
@@ -154,7 +155,7 @@ class VectorMatcher:
         self.sieves = {code: Sieve.by_length(owners, numpy) for code, owners in self.owners.items()}
         self.masks = {c: bytes(b & mask for b in range(256)) for c, (_, mask) in SIGNATURE.items()}
         self.shortest = 2 * min(int(form.enough) for form in forms)  # bytes, as float16
-        self.decimals = Runs(DECIMALS, self.shortest)
+        self.decimals = Runs(DECIMALS, self.shortest, numpy)
 
     def in_binary(self, data: bytes, found: Found) -> None:
         for code, stride in VECTOR_LAYOUTS:

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 from ..formats.base import Format
 from ..formats.table import FORMATS
-from ..match.sieve import NUMPY_PAYS, compiled, positions
+from ..match.masks import numpy_for
+from ..match.sieve import compiled, positions
 
 KEY_SIZE = 3  # bytes of a magic that are sought; its pattern checks the rest
 KEY_HASHES = 65521
-COMMON_BYTES = b'\0 etaoinsrhldcu":'
+COMMON_BYTES = b'\0 etaoinsrhldcu":_'
 ALL_BYTES = [bytes([byte]) for byte in range(256)]
 SIGN_CONTEXT = 1024  # bytes that a pattern may need on either side of its magic
 
@@ -67,10 +68,10 @@ class SignFinder:
 
     def find(self, data: bytes, numpy: Any = None) -> list[tuple[int, Format]]:
         """(offset at which the format starts, format), in order."""
-        with_numpy = numpy and len(data) > NUMPY_PAYS
+        numpy = numpy_for(data, numpy)
         found = [
             (at - shift - sign.format.lead, sign.format)
-            for at in (self.keys_by_numpy(data, numpy) if with_numpy else self.keys_by_class(data))
+            for at in (self.keys_by_numpy(data, numpy) if numpy else self.keys_by_class(data))
             for key in {data[at : at + 2], data[at : at + KEY_SIZE]} & self.keyed.keys()
             for shift, sign in self.keyed[key]
             if data.startswith(sign.magic, at - shift) and sign.pattern.match(data, at - shift)

@@ -9,8 +9,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from ..match.masks import NUMPY_PAYS
 from ..match.matcher import matcher_for
-from ..match.sieve import NUMPY_PAYS
 from ..model.errors import describe, without_paths
 from ..model.places import Reading
 from ..stores.backend import Record, float32

@@ -7,8 +7,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from ...match.masks import Runs
 from ...match.numbers import PERSON_KEY, SHORT_NUMBER
-from ...match.sieve import SEPARATOR, Runs, compiled
+from ...match.sieve import SEPARATOR, compiled
 from ..binary import IN_MEMORY
 from ..fields import Fields
 from .tables import TABLE_INTERIOR, Database, Table, record_values
