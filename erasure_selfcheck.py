@@ -338,6 +338,7 @@ class Reading:
     def __init__(self) -> None:
         self.hits: set[tuple[int, Place]] = set()
         self.gaps: set[Gap] = set()
+        self.unconfirmed: set[tuple[str, int]] = set()  # (file, needle): see `TurnTaker.cross_check`
 
     def places(self, needle: int) -> list[Place]:
         """A bare file is left out where a table or member in it is named."""
@@ -795,6 +796,7 @@ def is_unspaced(text: str) -> bool:
 # Find many byte strings at once.
 
 SEPARATOR = b"\x1e\x1f"  # ends a record, or any other piece that must not match as one with the next
+PAGE_END = SEPARATOR * 6  # ends a raw page. It is long enough to count as text amid any noise
 FIELD_END = b"\x1f"  # ends a field of a record that a format has parsed
 PRINTABLE = bytes(range(32, 127)) + b"\t\n\r"
 BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/-_\r\n"
@@ -1899,7 +1901,8 @@ class Decoder:
         """Where a run really starts is not known, and one may go on in the next."""
         pieces = []
         for is_aligned, group in itertools.groupby(runs, shows_alignment):
-            pieces += list(group) if is_aligned else [b"".join(group).translate(None, b"= \t\r\n")]
+            some = list(group)
+            pieces += some if is_aligned else [b"".join(some).translate(None, b"= \t\r\n")]
         first, *others = (decoded_at(shift, pieces) for shift in range(4))
         yield first  # alone, as it may be a whole file
         yield SEPARATOR.join(filter(None, others))
@@ -1969,10 +1972,12 @@ def joined_deltas(text: bytes, numpy: Any = None) -> bytes:
 
 
 # ==== match/integers ==============================================================================
-# An id or a phone number that binary data holds as a number, and not as text.
+# An id, a phone number or a coordinate that binary data holds as a number, and not as text.
 
 SURE_SIZE = 6  # bytes that chance hardly makes
 NOISE_REACH, NOISE_VARIETY = 48, 30  # so many bytes of noise have more than so many different values
+MOST_DIGITS = 40  # digits. A UUID has 39 as a number
+LONG_FRACTION = r"-?\d+\.\d{3,}[1-9]\d*"  # as a coordinate is: 48.1371079
 TEXT_RUN = r"[\t\r\n -~]+"
 # The byte that announces four bytes of a number in pickle, msgpack and CBOR.
 NUMBER_TAG = "[J\xce\xd2\x1a]"
@@ -1982,16 +1987,22 @@ def packed_forms(form: Form) -> Iterator[bytes]:
     """A shorter number is read only from a parsed record: its two or three bytes are everywhere."""
     if re.fullmatch(r"(?i)[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", form.spelling.text):
         yield bytes.fromhex(form.skeleton.decode())
+    if form.how == AS_GIVEN and re.fullmatch(LONG_FRACTION, form.spelling.text):
+        yield from (struct.pack(order + "d", float(form.spelling.text)) for order in "<>")
     digits = form.skeleton.lstrip(b"0")
-    if not (digits.isdigit() and 9 <= len(digits) <= 18):
-        return
-    number = int(digits)
-    sqlite_width = next(width for width in (4, 6, 8) if number < 1 << 8 * width - 1)
-    yield from (number.to_bytes(sqlite_width, "big"), struct.pack("<d", number), struct.pack("<q", number))
-    if number < 1 << 32:
-        yield from (struct.pack("<I", number), struct.pack(">I", number))
+    if digits.isdigit() and 9 <= len(digits) <= MOST_DIGITS:
+        yield from packed_integers(int(digits))
+
+
+def packed_integers(number: int) -> Iterator[bytes]:
     if number >= 1 << 31:  # pickle gives it as many bytes as it needs
         yield bytes([0x8A, size := number.bit_length() // 8 + 1]) + number.to_bytes(size, "little")
+    if number >= 1 << 64:
+        return
+    sqlite_width = 4 if number < 1 << 31 else 6 if number < 1 << 47 else 8
+    yield from (number.to_bytes(sqlite_width, "big"), struct.pack("<d", number), struct.pack("<Q", number))
+    if number < 1 << 32:
+        yield from (struct.pack("<I", number), struct.pack(">I", number))
     sevens = [number >> shift & 0x7F for shift in range(0, number.bit_length(), 7)]
     yield bytes([*(seven | 0x80 for seven in sevens[:0:-1]), sevens[0]])  # a rowid of SQLite
     yield bytes([*(seven | 0x80 for seven in sevens[:-1]), sevens[-1]])  # Protocol Buffers
@@ -3253,8 +3264,10 @@ class Found(dict[int, Match]):
     """The best match of each needle."""
 
     def __init__(self, only_probing: bool = False) -> None:
-        """When `only_probing`, it notes whether there is anything to judge, and no more."""
-        self.only_probing, self.has_leads = only_probing, False
+        """When `only_probing`, it notes where there is anything to judge, and no more."""
+        self.only_probing = only_probing
+        self.leads: list[tuple[int, int]] = []  # how many ends of pages stand before and after each
+        self.has_other_leads = False  # whose place is not known
         self.exact: set[int] = set()
         self.judged: set[int] = set()  # the needles that had a candidate, whatever the answer
 
@@ -3271,7 +3284,7 @@ class Found(dict[int, Match]):
         return self.get(form.needle) == Match(False, INSIDE_WORD)
 
     def judge(self, found: Candidate) -> None:
-        self.has_leads = True
+        self.has_other_leads = True
         if found.shape in (WHOLE_VALUE, STREET):
             self.judged.add(found.form.needle)
         if found.form.needle not in self.exact:
@@ -3328,6 +3341,15 @@ class TextFinder:
             for form, offset in self.parts.get(anchor, ()):
                 first, last = part_around(form, offset, skeleton, at)
                 yield Lead(at - offset + first, last - first, parts_at, [form], first)
+
+    def leads_by_page(self, plain: bytes) -> Iterator[tuple[int, int]]:
+        """For each lead, how many ends of pages stand before it and after it."""
+        skeleton = Folded(plain, SKELETON_FOLD, self.numpy)
+        starts = sorted({lead.at for lead in self.leads(skeleton.text)})
+        ends = [end.start() for end in compiled(PAGE_END).finditer(plain)] if starts else []
+        for at in starts:
+            before = bisect.bisect(ends, skeleton.span(at, 1)[0])
+            yield before, len(ends) - before
 
     def candidates(self, plain: bytes, has_edges: bool, found: Found) -> Iterator[Candidate]:
         """Only those that could add to what is `found`, which grows meanwhile."""
@@ -3713,11 +3735,12 @@ class Matcher:
             self.search_encoded(data, found, has_edges)
         for view, extent in views_of(text, self.reach, self.false_escapes, numpy=self.numpy):
             plain = plain_of(view, self.numpy)
-            self.search_plain(
-                without_cut_ends(plain, cut) if has_edges and extent == WHOLE_TEXT else plain,
-                found,
-                has_edges,
-            )
+            if extent != WHOLE_TEXT:
+                self.search_plain(plain, found, has_edges)
+            elif found.only_probing:
+                found.leads += self.in_text.leads_by_page(plain)
+            else:
+                self.search_plain(without_cut_ends(plain, cut) if has_edges else plain, found, has_edges)
             if view is not text or not (is_text or self.encoded_in_noise):
                 self.search_encoded(self.near_stray_bytes(view) if is_text else view, found, has_edges)
             if extent == WHOLE_TEXT and self.texts and (streamed := joined_deltas(view, self.numpy)):
@@ -3733,7 +3756,7 @@ class Matcher:
 
     def search_plain(self, plain: bytes, found: Found, has_edges: bool, in_noise: bool = False) -> None:
         if found.only_probing:
-            found.has_leads = found.has_leads or any(self.in_text.leads(skeleton_of(plain)))
+            found.has_other_leads |= any(self.in_text.leads(skeleton_of(plain)))
             return
         for candidate in self.in_text.candidates(plain, has_edges, found):
             candidate.in_noise = in_noise
@@ -4210,7 +4233,7 @@ class RecordWriter:
             self.floats.append(value)
             return b""
         if isinstance(value, (int, float)):
-            is_id = SMALLEST_ID <= abs(value) < 1 << 64
+            is_id = SMALLEST_ID <= abs(value) < 10**MOST_DIGITS
             return f"{column}={INTEGER_SIGN}{abs(int(value))}".encode("utf-8", "replace") if is_id else b""
         if value is OPEN_OBJECT or value is CLOSE_OBJECT:
             return b"{" if value is OPEN_OBJECT else b"}"
@@ -4377,7 +4400,8 @@ PAGE_NUMBER = re.compile(b"\0(?=[^\0]..|\0[^\0].|\0\0[^\0])", re.S)
 Region = tuple[int, bool, Iterable[bytes]]  # (page image, is live, bytes)
 
 
-INDEX_INTERIOR, TABLE_INTERIOR, INDEX_LEAF, TABLE_LEAF = PAGE_TYPES = 2, 5, 10, 13
+INDEX_INTERIOR, TABLE_INTERIOR, TABLE_LEAF = 2, 5, 13
+PAGE_TYPES = 2, 5, 10, 13
 INTERIOR_PAGES, DEEPEST_TREE = (INDEX_INTERIOR, TABLE_INTERIOR), 40
 PAGE_HEADER = Layout(">BHHHxI", "type first_free cells content last_child")  # a leaf's has no last field
 
@@ -4471,7 +4495,7 @@ class Database:
             yield image, page, header, cells, end
 
     def cell(self, page: bytes, page_type: int, at: int) -> Cell:
-        size, at = varint(page, at + 4 * (page_type == INDEX_INTERIOR))
+        size, at = varint(page, at + 4 if page_type == INDEX_INTERIOR else at)
         rowid, at = varint(page, at) if page_type == TABLE_LEAF else (0, at)
         usable, most = self.pages.usable, self.most_local(page_type)
         if size <= most:
@@ -4579,7 +4603,7 @@ class Database:
 
     def spilled_cells(self, page: bytes, page_type: int, cells: Sequence[int]) -> list[Cell]:
         """A payload of up to 100 bytes fits in any page, and its size in one byte."""
-        most, skip = self.most_local(page_type), 4 * (page_type == INDEX_INTERIOR)
+        most, skip = self.most_local(page_type), 4 if page_type == INDEX_INTERIOR else 0
         large = [at for at in cells if page[at + skip] > 100] if page_type != TABLE_INTERIOR else []
         return [self.cell(page, page_type, at) for at in large if varint(page, at + skip)[0] > most]
 
@@ -4653,6 +4677,9 @@ def has_columns(db: Database, name: str, columns: str) -> bool:
 # ==== formats/sink ================================================================================
 # All that a format knows of the reader: what is sought, and where to put what it decodes.
 
+Parser = Callable[[range], Iterable[Fields]]  # gives the records on some pages, by their numbers
+
+
 class Sought(NamedTuple):
     """The needles, known by their numbers, for formats that can spare work or have an index to look in."""
 
@@ -4693,11 +4720,20 @@ class Sink(ABC):
         """Decoded bytes that are a file in their own right. Only an archive member has a `name`."""
 
     @abstractmethod
-    def records(self, records: Iterable[Fields], place: Place, raw: bytes | None = None) -> None:
-        """Parsed records, whose fields have known edges.
+    def records(self, records: Iterable[Fields], place: Place) -> None:
+        """Parsed records, whose fields have known edges."""
 
-        If the `raw` bytes that they are parsed from show nothing, a sink may leave them unparsed.
-        """
+    def records_in(self, pages: Sequence[bytes], parse: Parser, place: Place) -> None:
+        """The same for records that are still raw. A sink may leave pages unparsed that show nothing."""
+        self.records(parse(range(len(pages))), place)
+
+    def records_from(self, raw: bytes, records: Iterable[Fields], place: Place) -> None:
+        """The same for one page."""
+        self.records_in([raw], lambda _: records, place)
+
+    def turn_for(self, work: bytes) -> Sink | None:
+        """The sink for some work that has to be done in one piece, or None if another process does it."""
+        return self
 
     @abstractmethod
     def indexed(self, needle: int, order: str, place: Place, before: str = "", after: str = "") -> None:
@@ -4748,6 +4784,10 @@ class Sink(ABC):
         """A member that is read together with others. Returns the last few of those, by name."""
         self.kept.append((name, file))
         return dict(self.kept)
+
+    def close_kept(self) -> None:
+        while self.kept:
+            self.kept.pop()[1].close()
 
     def hit(self, needle: int, place: Place) -> None:
         kind = place.kind if needle in self.sought.texts else "vector"
@@ -5067,7 +5107,7 @@ def read_object(sink: Sink, source: Source, place: Place) -> bool:
     if source.file.seek(0, 2) > 4 * IN_MEMORY:
         return False
     data = read_at(source.file, 0, 4 * IN_MEMORY)
-    sink.records([[("", data)]], place, data)
+    sink.records_from(data, [[("", data)]], place)
     return True
 
 
@@ -5647,10 +5687,10 @@ def read_rows(sink: Sink, source: Source, place: Place, format: str) -> bool:
         sink.spend(len(raw))
         if raw is batch:
             with sink.excusing(lambda gap: gap.code == IN_DOUBT):  # its rows settle those
-                sink.records(([("", text)] for text in dictionary_texts(raw)), place, raw)
+                sink.records_from(raw, ([("", text)] for text in dictionary_texts(raw)), place)
             sink.search_parsed_bytes([raw], place)
         else:
-            sink.records(batch_records(batch), with_columns_checked(sink, batch, place), raw)
+            sink.records_from(raw, batch_records(batch), with_columns_checked(sink, batch, place))
     sink.search_parsed_bytes(pieces_of(source.file), place)  # for what no row has, such as statistics
     return True
 
@@ -7547,7 +7587,7 @@ class ClusterReader:
             raw = SEPARATOR.join(self.pieces(SEPARATOR.join(batch)))
             if relation:
                 checked = self.with_columns_checked(batch, relation, place)
-                self.sink.records((self.fields(data, relation) for data in batch), checked, raw)
+                self.sink.records_from(raw, (self.fields(data, relation) for data in batch), checked)
             else:
                 self.sink.search_and_open([raw], place)
             for needle in set(self.phrases.needles_in(raw)) if place.table in self.stemmed else ():
@@ -8467,7 +8507,7 @@ def indexed_spellings(text: str) -> set[str]:
     return {*word_spellings(text), text.upper(), text.replace(" ", "  "), *escaped}
 
 
-@functools.lru_cache(maxsize=8)
+@functools.lru_cache(maxsize=3)
 def phrases_of(tokenizer: str, texts: tuple[tuple[int, str], ...]) -> set[Phrase]:
     """Each spelling of each text, as SQLite's own tokenizer splits it."""
     import sqlite3
@@ -8645,6 +8685,7 @@ class Postings:
 # ==== formats/sqlite/fulltext =====================================================================
 # Search the FTS5 indexes of a database, and the leaves of any index among its leftover bytes.
 
+TEXTS_AT_ONCE = 2000
 CONTENT_OPTION = r"""(?i)[(,]\s*content\s*=\s*['"`\[]?([^'"`\],)]*)"""
 
 
@@ -8669,11 +8710,17 @@ class FullTextReader:
         if not leaves:
             self.headless.update(dict.fromkeys(headless_terms(data), place))
 
+    def rounds(self) -> Iterator[None]:
+        """Each spelling of a value is a phrase, so a long list of values is sought a part at a time."""
+        texts = tuple(self.sink.sought.texts.items())
+        for at in range(0, len(texts), TEXTS_AT_ONCE):
+            self.texts, self.indexes = texts[at : at + TEXTS_AT_ONCE], {}
+            yield
+
     def index(self, tokenizer: str) -> Postings:
         tokenizer = re.sub(r"^\W(\w+)\W$", r"\1", tokenizer)
         if tokenizer not in self.indexes:
-            texts = tuple(self.sink.sought.texts.items())
-            self.indexes[tokenizer] = Postings(phrases_of(tokenizer, texts), self.spool)
+            self.indexes[tokenizer] = Postings(phrases_of(tokenizer, self.texts), self.spool)
         return self.indexes[tokenizer]
 
     def read_index(self, table: Table, place_of: Callable[[int], Place]) -> None:
@@ -8775,10 +8822,14 @@ class DatabaseReader:
         self.batches: dict[Place, bytearray] = defaultdict(bytearray)
         self.owners: dict[str, str] = {}
         self.columns = ColumnCheck(sink, db)
-        self.full_text = FullTextReader(sink, db, spooled())
+        self.known_places: dict[tuple[object, ...], Place] = {}
+        # A phrase may lie in several leaves, so one process reads all full-text indexes.
+        alone = sink.turn_for(b"") if sink.sought.texts else None
+        self.spool = spooled()
+        self.full_text = FullTextReader(alone, db, self.spool) if alone else None
 
     def read(self) -> None:
-        with self.sink.excusing(self.is_gone_for_good), self.full_text.spool:
+        with self.sink.excusing(self.is_gone_for_good), self.spool:
             self.read_all()
 
     def read_all(self) -> None:
@@ -8799,15 +8850,20 @@ class DatabaseReader:
                     self.read_columns(table)
         for image, _, pieces in self.db.unused_regions():
             self.read_leftovers(self.place(image, False, None, None), pieces)
-        for table in indexes if self.sink.sought.texts else ():
+        if self.full_text:
+            for _ in self.full_text.rounds():
+                self.read_indexes(self.full_text, indexes)
+        self.flush()
+
+    def read_indexes(self, full_text: FullTextReader, indexes: list[Table]) -> None:
+        for table in indexes:
             with self.sink.guard(self.places[0], "full-text index"):
                 place_of = functools.partial(
                     self.place, live=True, table=f"{table.name}_data", index=table.name
                 )
-                self.full_text.read_index(table, place_of)
+                full_text.read_index(table, place_of)
         with self.sink.guard(self.places[0], "full-text index"):
-            self.full_text.finish()
-        self.flush()
+            full_text.finish()
 
     def read_columns(self, table: Table) -> None:
         """Some tables have a row for each word, or for each token of a reply."""
@@ -8831,7 +8887,13 @@ class DatabaseReader:
         return gap.format == REMNANT and is_ours and self.db.JOINED not in self.db.state
 
     def place(self, image: int, live: bool, table: str | None, index: str | None) -> Place:
-        base = self.places[self.db.pages.locate(image)[0]]
+        """Each page asks, so the answers are kept."""
+        key = self.db.pages.locate(image)[0], live, table, index
+        if key not in self.known_places:
+            self.known_places[key] = self.place_in(self.places[key[0]], live, table, index)
+        return self.known_places[key]
+
+    def place_in(self, base: Place, live: bool, table: str | None, index: str | None) -> Place:
         base = base._replace(store=self.owners.get(table or "") or self.owners.get("", ""))
         if self.columns.may_have_keys(table):
             base = base.with_keys()
@@ -8841,47 +8903,25 @@ class DatabaseReader:
 
     def read_table(self, table: Table, index: str | None) -> None:
         """`index` names the full-text index that the table is a part of."""
-        names, pages, raw = RowNames(self.db, table), dict[int, None](), bytearray()
-        place = self.place(self.db.pages.live(table.root), True, table.name, None)
+        rows = RawRows(self, table)
         try:
             for image, live, pieces in self.db.table_regions(table.root):
-                here = self.place(image, live, table.name, index)
+                place = self.place(image, live, table.name, index)
                 if not live:
-                    self.read_leftovers(here, pieces)
+                    self.read_leftovers(place, pieces)
                 elif table.name == f"{index}_data":  # the full-text reader decodes these leaves
                     deque(pieces, maxlen=0)  # which claims their overflow pages
                 elif index:
-                    self.add(here, pieces)
+                    self.add(place, pieces)
                 else:
-                    if image not in pages and (len(raw) > CHUNK or here != place):
-                        self.read_rows(names, pages, raw, place)
-                    place, pages[image] = here, None
-                    self.collect(raw, iter(pieces), place)
+                    rows.add(image, place, iter(pieces))
         finally:  # what came before any damage
-            self.read_rows(names, pages, raw, place)
-
-    def collect(self, raw: bytearray, pieces: Iterator[bytes], place: Place) -> None:
-        start = len(raw)
-        for piece in pieces:
-            raw += piece
-            if len(raw) - start > LONGEST_PARSED_ROW:
-                self.search(itertools.chain([bytes(raw[start:])], pieces), place)
-                del raw[start:]
-        raw += SEPARATOR
-
-    def read_rows(self, names: RowNames, pages: dict[int, None], raw: bytearray, place: Place) -> None:
-        """Search the rows that were collected, and start anew."""
-        data, images = bytes(raw), list(pages)
-        raw.clear()
-        pages.clear()
-        if images:
-            self.search_jsonb(data, place)
-            self.sink.records(names.records(rows_on(self.db, images)), place, data)
+            rows.search()
 
     def read_leftovers(self, place: Place, pieces: Iterable[bytes]) -> None:
         pieces = iter(pieces)
         start = b"".join(itertools.islice(pieces, 16))
-        if self.sink.sought.texts:
+        if self.full_text:
             self.full_text.carve(start, place)
         self.add(place, self.sink.metered(itertools.chain([start], pieces)))
 
@@ -8903,12 +8943,49 @@ class DatabaseReader:
             self.search([bytes(batch)], place)
 
     def search(self, pieces: Iterable[bytes], place: Place) -> None:
-        self.sink.search_and_open((self.search_jsonb(piece, place) for piece in pieces), place)
+        def with_jsonb(piece: bytes) -> bytes:
+            self.search_jsonb([piece], place)
+            return piece
 
-    def search_jsonb(self, data: bytes, place: Place) -> bytes:
-        if self.sink.sought.vectors:
-            self.sink.search(jsonb_numbers(data, self.sink.sought.shortest_vector), place)
-        return data
+        self.sink.search_and_open(map(with_jsonb, pieces), place)
+
+    def search_jsonb(self, pieces: Sequence[bytes], place: Place) -> None:
+        if self.sink.sought.vectors and (sink := self.sink.turn_for(pieces[-1])):
+            sink.search(jsonb_numbers(b"".join(pieces), sink.sought.shortest_vector), place)
+
+
+class RawRows:
+    """Collects the live bytes of a table's pages, each with the rows that spill from it."""
+
+    def __init__(self, reader: DatabaseReader, table: Table) -> None:
+        self.reader, self.names = reader, RowNames(reader.db, table)
+        self.pages: dict[int, bytearray] = {}  # by image
+        self.place, self.size = Place(""), 0
+
+    def add(self, image: int, place: Place, pieces: Iterator[bytes]) -> None:
+        if image not in self.pages and (self.size > CHUNK * 7 // 8 or place != self.place):  # one window
+            self.search()
+        self.place, page = place, self.pages.setdefault(image, bytearray())
+        start = len(page)
+        for piece in pieces:
+            page += piece
+            if len(page) - start > LONGEST_PARSED_ROW:
+                self.reader.search(itertools.chain([bytes(page[start:])], pieces), place)
+                del page[start:]
+        page += SEPARATOR
+        self.size += len(page) - start + len(PAGE_END)
+
+    def search(self) -> None:
+        """What was collected, and start anew."""
+        images, pages = list(self.pages), list(map(bytes, self.pages.values()))
+        self.pages, self.size = {}, 0
+
+        def parse(numbers: range) -> Iterator[Fields]:
+            return self.names.records(rows_on(self.reader.db, (images[number] for number in numbers)))
+
+        if pages:
+            self.reader.search_jsonb(pages, self.place)
+            self.reader.sink.records_in(pages, parse, self.place)
 
 
 def read_sqlite(sink: Sink, files: Sequence[IO[bytes]], places: Sequence[Place]) -> None:
@@ -9521,8 +9598,8 @@ def link_target(path: str) -> os.stat_result | None:
         raise  # its target may be there, on a failing disk or a stale mount
 
 
-# ==== read/reader =================================================================================
-# Search bytes, and open what they hold.
+# ==== read/opener =================================================================================
+# Pass over bytes in windows, and open the formats that start in them.
 #
 # Every byte of a file is searched, as it is or by a format that accounts for it. Whatever else the bytes
 # turn out to hold (a stream, an archive member, a table) is searched again, decoded, under a place of its own.
@@ -9543,7 +9620,7 @@ class WindowSearch:
     """Searches bytes in overlapping windows as they pass through."""
 
     def __init__(
-        self, reader: Reader, place: Place, opening: bool = False, has_edges: bool | None = None
+        self, reader: FormatOpener, place: Place, opening: bool = False, has_edges: bool | None = None
     ) -> None:
         """Unless a format knows better, words have edges in what starts as text and was not freed."""
         self.reader, self.place, self.opening, self.has_edges = reader, place, opening, has_edges
@@ -9584,8 +9661,8 @@ class WindowSearch:
                 self.starts.append((self.size + skipped + at - len(behind), format))
 
 
-class Reader(Sink):
-    """Searches files for needles. The self-check and `scan` both use it."""
+class FormatOpener(Sink):
+    """The part of a reader that knows formats. How a window is searched is left to `Searcher`."""
 
     def __init__(self, matcher: AnyMatcher, libraries: bool = True, hints: StoreHints = NO_HINTS) -> None:
         vectors = matcher.vectors
@@ -9596,9 +9673,10 @@ class Reader(Sink):
         self.matcher, self.hints = matcher, hints
         self.zip_members = 0
         self.with_stores: set[str] = set()  # the archives that hold a vector store
-        self.probing: Found | None = None  # set while it only asks whether there is anything to judge
-        self.last_had_leads = False
-        self.judged: dict[str, set[int]] = defaultdict(set)  # file -> the needles with a candidate in it
+
+    @abstractmethod
+    def search_window(self, data: bytes, place: Place, has_edges: bool, cut: tuple[bool, bool]) -> None:
+        """One piece of data, and what base64 and hex hide in it. `cut` says at which ends it goes on."""
 
     def table_owners(self, db: Database) -> dict[str, str]:
         return self.hints.owners(db)
@@ -9609,147 +9687,8 @@ class Reader(Sink):
     def has_format(self, values: Sequence[bytes]) -> bool:
         return has_known_format(values, self.matcher.numpy)
 
-    def cross_check(self, files: Sequence[tuple[IO[bytes], Place]]) -> None:
-        """The parser may have slipped if it left a gap, or if a plain search finds what it never met."""
-        gaps = (gap for gap in self.reading.gaps if gap.code not in (PICTURE, UNKNOWN_BYTES))
-        faulty = {gap.file for gap in gaps if gap.needle is None}
-        for file, place in files:
-            if faulty & {place.file, files[0][1].file} or self.plain_hits(file) - self.judged[place.file]:
-                self.search_parsed_bytes(pieces_of(file, skip_holes=True), place)
-
-    def search_parsed_bytes(self, pieces: Iterable[bytes], place: Place) -> None:
-        again = Reader(self.matcher, self.libraries)
-        again.allowance = self.allowance
-        again.search_raw(pieces, place)
-        self.reading.hits.update(hit for hit in again.reading.hits if hit[0] not in self.judged[place.file])
-        self.reading.gaps.update(gap for gap in again.reading.gaps if gap.code != IN_DOUBT)
-
-    def plain_hits(self, file: IO[bytes]) -> set[int]:
-        """The texts that stand in a file byte for byte."""
-        plain = Reader(self.matcher.plain)
-        plain.search_raw(pieces_of(file, skip_holes=True) if self.matcher.texts else (), Place(""))
-        self.reading.gaps |= plain.reading.gaps
-        return {needle for needle, _ in plain.reading.hits}
-
-    def ignoring_damage(self) -> AbstractContextManager[None]:
-        """For bytes that a wrong guess may have garbled. Real damage shows where they are read as given."""
-        return self.excusing(lambda gap: gap.code == DAMAGED)
-
     def search(self, data: bytes, place: Place) -> None:
         self.search_window(data, place, looks_like_text(data), (False, False))
-
-    def search_window(self, data: bytes, place: Place, has_edges: bool, cut: tuple[bool, bool]) -> None:
-        """Search one piece of data, and what base64 and hex hide in it."""
-        found = Found() if self.probing is None else self.probing
-        with self.guard(place, "not read in full"):
-            for decoded in self.matcher.search(data, found, has_edges, cut):
-                self.spend(len(decoded.data))
-                with self.ignoring_damage() if decoded.may_be_garbled else nullcontext():
-                    self.read_decoded(decoded, place.with_keys(layers=2))  # `Account` judges each run
-        self.last_had_leads |= found.has_leads
-        self.judged[place.file] |= found.judged
-        for needle, match in found.items():
-            if place.kind != "index" or not match.doubtful:  # there every word stands alone
-                self.note(needle, match, place)
-
-    def read_decoded(self, decoded: Decoded, place: Place) -> None:
-        if decoded.has_edges or not looks_like_text(head := decoded.data[:HEAD]) or formats_of(head):
-            self.nested([decoded.data], place, cost=0)
-        else:  # it reads as text, but one run may follow another at once
-            self.search_and_open([decoded.data], deeper(place), has_edges=False)
-
-    def note(self, needle: int, match: Match | None, place: Place) -> None:
-        if match and match.doubtful:
-            self.gap(place, IN_DOUBT, match.note, needle=needle)
-        elif match:
-            self.hit(needle, place._replace(spelling=match.note))
-
-    def indexed(self, needle: int, order: str, place: Place, before: str = "", after: str = "") -> None:
-        if isinstance(self.matcher, Matcher):  # an index does not hold the very bytes that --literal asks for
-            self.note(needle, judge(self.matcher.indexed_candidate(needle, order, before, after)), place)
-
-    def records(self, records: Iterable[Fields], place: Place, raw: bytes | None = None) -> None:
-        if raw is not None and self.shows_nothing(raw, place):
-            return
-        self.last_had_leads, writer = False, RecordWriter()
-        try:
-            for fields in records:
-                writer.add(fields)
-                if writer.size > CHUNK:
-                    writer, full = RecordWriter(), writer
-                    self.search_written(full, place)
-        finally:  # what was parsed before any damage
-            self.search_written(writer, place)
-
-    def shows_nothing(self, raw: bytes, place: Place) -> bool:
-        """Most bytes hold nothing to judge, and then need no parsing. After some that did, more will."""
-        if self.matcher.needs_parsing or self.last_had_leads or self.probing is not None:
-            return False
-        probe = Reader(self.matcher, self.libraries, self.hints)
-        probe.allowance, probe.probing = self.allowance, Found(only_probing=True)
-        probe.search_and_open([raw], place, has_edges=False)
-        if probe.probing.has_leads or probe.reading.hits:
-            return False
-        self.allowance = probe.allowance
-        self.reading.gaps |= probe.reading.gaps
-        return True
-
-    def search_written(self, writer: RecordWriter, place: Place) -> None:
-        self.search_and_open([writer.text()], place, has_edges=True)
-        self.search_and_open([writer.rest()], place, has_edges=False)
-
-    @staticmethod
-    def can_batch(data: bytes, name: str) -> bool:
-        """Whether it is a small text whose start and end do not matter, as a format's or base64's do."""
-        is_text = (
-            len(data) < SMALL_FILE
-            and looks_like_text(data)
-            and b"\0" not in data
-            and not compiled(rb"[\w+/-]{24}").match(data)
-        )
-        return is_text and not formats_of(data[:HEAD], data[-8:], name)
-
-    def account_for(self, text: bytes, place: Place, name: str) -> None:
-        """For a small text that was searched together with others."""
-        if is_unexplained(text, self.matcher.numpy) or is_small_ciphertext(text, name):
-            self.unexplained(place)
-
-    def search_each(
-        self, items: Sequence[tuple[Any, bytes]], sought: set[int] | None = None
-    ) -> Iterator[tuple[Any, Reading]]:
-        """The keys of the small pieces of data that show anything, or else one of the `sought` needles.
-
-        They are searched all at once, and in smaller groups only where something shows.
-        """
-        trial = Reader(self.matcher, self.libraries)
-        try:
-            trial.search_and_open(
-                [SEPARATOR.join(data for _, data in items)], Place("").with_keys(), has_edges=True
-            )
-        except LimitReached as error:
-            trial.gap(Place(""), PAST_LIMIT, str(error))
-        found = {needle for needle, _ in trial.reading.hits}
-        step = -(-len(items) // 8)
-        for at in range(0, len(items), step or 1):
-            if not (found or trial.reading.gaps if sought is None else found & sought):
-                return
-            yield from (
-                self.search_each(items[at : at + step], sought)
-                if items[1:]
-                else [(items[0][0], trial.reading)]
-            )
-
-    def small_members(self, members: Sequence[tuple[bytes, bytes]], archive: Place) -> None:
-        """Of the texts, only those that show something when searched together are read singly."""
-        texts = [
-            (number, name + SEPARATOR + contents)
-            for number, (name, contents) in enumerate(members)
-            if self.can_batch(contents, name.decode("latin-1"))
-        ]
-        clear = {number for number, _ in texts} - {number for number, _ in self.search_each(texts)}
-        for name, contents in map(members.__getitem__, clear):
-            self.account_for(contents, member := member_place(archive, name), member.file)
-        super().small_members([one for number, one in enumerate(members) if number not in clear], archive)
 
     def search_raw(self, pieces: Iterable[bytes], place: Place) -> None:
         """Search bytes without opening what is embedded in them."""
@@ -9860,6 +9799,223 @@ class Reader(Sink):
         return place._replace(format=opaque[0].name) if opaque else place
 
 
+# ==== read/searcher ===============================================================================
+# Search windows and parsed records, and note what the judge says of them.
+
+class Searcher(FormatOpener):
+    """A whole reader that takes no short cuts. `Reader` adds those."""
+
+    def __init__(self, matcher: AnyMatcher, libraries: bool = True, hints: StoreHints = NO_HINTS) -> None:
+        super().__init__(matcher, libraries, hints)
+        self.judged: dict[str, set[int]] = defaultdict(set)  # file -> the needles with a candidate in it
+
+    def search_window(self, data: bytes, place: Place, has_edges: bool, cut: tuple[bool, bool]) -> None:
+        self.match(data, found := Found(), place, has_edges, cut)
+        self.judged[place.file] |= found.judged
+        for needle, match in found.items():
+            if place.kind != "index" or not match.doubtful:  # there every word stands alone
+                self.note(needle, match, place)
+
+    def match(self, data: bytes, found: Found, place: Place, has_edges: bool, cut: tuple[bool, bool]) -> None:
+        with self.guard(place, "not read in full"):
+            for decoded in self.matcher.search(data, found, has_edges, cut):
+                self.spend(len(decoded.data))
+                with self.ignoring_damage() if decoded.may_be_garbled else nullcontext():
+                    self.read_decoded(decoded, place.with_keys(layers=2))  # `Account` judges each run
+
+    def ignoring_damage(self) -> AbstractContextManager[None]:
+        """For bytes that a wrong guess may have garbled. Real damage shows where they are read as given."""
+        return self.excusing(lambda gap: gap.code == DAMAGED)
+
+    def read_decoded(self, decoded: Decoded, place: Place) -> None:
+        if decoded.has_edges or not looks_like_text(head := decoded.data[:HEAD]) or formats_of(head):
+            self.nested([decoded.data], place, cost=0)
+        else:  # it reads as text, but one run may follow another at once
+            self.search_and_open([decoded.data], deeper(place), has_edges=False)
+
+    def note(self, needle: int, match: Match | None, place: Place) -> None:
+        if match and match.doubtful:
+            self.gap(place, IN_DOUBT, match.note, needle=needle)
+        elif match:
+            self.hit(needle, place._replace(spelling=match.note))
+
+    def indexed(self, needle: int, order: str, place: Place, before: str = "", after: str = "") -> None:
+        if isinstance(self.matcher, Matcher):  # an index does not hold the very bytes that --literal asks for
+            self.note(needle, judge(self.matcher.indexed_candidate(needle, order, before, after)), place)
+
+    def records(self, records: Iterable[Fields], place: Place) -> None:
+        writer = RecordWriter()
+        try:
+            for fields in records:
+                writer.add(fields)
+                if writer.size > CHUNK:
+                    writer, full = RecordWriter(), writer
+                    self.search_written(full, place)
+        finally:  # what was parsed before any damage
+            self.search_written(writer, place)
+
+    def search_written(self, writer: RecordWriter, place: Place) -> None:
+        self.search_and_open([writer.text()], place, has_edges=True)
+        self.search_and_open([writer.rest()], place, has_edges=False)
+
+    def cross_check(self, files: Sequence[tuple[IO[bytes], Place]]) -> None:
+        for file, place, needles in self.unconfirmed_in(files):
+            if needles:
+                self.search_parsed_bytes(pieces_of(file, skip_holes=True), place)
+
+    def unconfirmed_in(
+        self, files: Sequence[tuple[IO[bytes], Place]]
+    ) -> Iterator[tuple[IO[bytes], Place, set[int]]]:
+        """The needles that a parser may have missed: any if it left a gap, or those that it never met."""
+        gaps = (gap for gap in self.reading.gaps if gap.code not in (PICTURE, UNKNOWN_BYTES))
+        faulty = {gap.file for gap in gaps if gap.needle is None}
+        for file, place in files:
+            if faulty & {place.file, files[0][1].file}:
+                yield file, place, {*self.sought.texts, *self.sought.vectors}
+            else:
+                yield file, place, self.plain_hits(file) - self.judged[place.file]
+
+    def search_parsed_bytes(self, pieces: Iterable[bytes], place: Place) -> None:
+        again = Searcher(self.matcher, self.libraries)
+        again.allowance = self.allowance
+        again.search_raw(pieces, place)
+        self.reading.hits.update(hit for hit in again.reading.hits if hit[0] not in self.judged[place.file])
+        self.reading.gaps.update(gap for gap in again.reading.gaps if gap.code != IN_DOUBT)
+
+    def plain_hits(self, file: IO[bytes]) -> set[int]:
+        """The texts that stand in a file byte for byte."""
+        plain = Searcher(self.matcher.plain)
+        plain.search_raw(pieces_of(file, skip_holes=True) if self.matcher.texts else (), Place(""))
+        self.reading.gaps |= plain.reading.gaps
+        return {needle for needle, _ in plain.reading.hits}
+
+
+# ==== read/probe ==================================================================================
+# Find out which raw pages need parsing. Most hold nothing that resembles a value.
+
+class Probe(Searcher):
+    """Searches raw bytes for leads, and judges none of them: that takes the edges of fields."""
+
+    def pages_to_parse(self, pages: Sequence[bytes], place: Place) -> list[range]:
+        """Those near a lead. All of them, if it is not known where one stands."""
+        self.raw, self.is_anywhere = PAGE_END.join(pages), False
+        self.leads: list[tuple[int, int]] = []
+        self.search_and_open([self.raw], place, has_edges=False)
+        if self.is_anywhere or self.reading.hits or (self.leads and self.raw.count(PAGE_END) >= len(pages)):
+            return [range(len(pages))]
+        return list(self.pages_near_leads(pages))
+
+    def search_window(self, data: bytes, place: Place, has_edges: bool, cut: tuple[bool, bool]) -> None:
+        self.match(data, found := Found(only_probing=True), place, has_edges, cut)
+        if found or found.has_other_leads or (found.leads and data != self.raw):
+            self.is_anywhere = True
+        else:
+            self.leads += found.leads
+
+    def pages_near_leads(self, pages: Sequence[bytes]) -> Iterator[range]:
+        """The judge looks so far for the other part of a value."""
+        starts, near = [0, *itertools.accumulate(map(len, pages))], set[int]()
+        for before, after in self.leads:  # a view may have lost some ends of pages, but has gained none
+            first, last = sorted([min(before, len(pages) - 1), max(0, len(pages) - 1 - after)])
+            low = bisect.bisect(starts, starts[first] - NEXT_CHUNK) - 1
+            high = bisect.bisect(starts, starts[last + 1] + NEXT_CHUNK)
+            near.update(range(max(0, low), min(high, len(pages))))
+        for is_near, group in itertools.groupby(range(len(pages)), near.__contains__):
+            numbers = list(group)
+            if is_near:
+                yield range(numbers[0], numbers[-1] + 1)
+
+
+# ==== read/reader =================================================================================
+# The reader, with its short cuts: records are parsed only near leads, and small texts searched together.
+
+UNPROBED = 3  # batches of pages that are parsed at once, after one that was full of leads
+
+
+class Reader(Searcher):
+    """Searches files for needles. The self-check and `scan` both use it."""
+
+    unprobed = 0
+
+    def records_in(self, pages: Sequence[bytes], parse: Parser, place: Place) -> None:
+        if self.matcher.needs_parsing or self.unprobed:
+            self.unprobed = max(0, self.unprobed - 1)
+            super().records_in(pages, parse, place)
+            return
+        probe = Probe(self.matcher, self.libraries, self.hints)
+        probe.allowance, probe.with_stores = self.allowance, self.with_stores
+        chosen = probe.pages_to_parse(pages, place)
+        if 2 * sum(map(len, chosen)) > len(pages):
+            self.unprobed = UNPROBED if len(probe.leads) > UNPROBED else 0
+            chosen = [range(len(pages))]
+        else:
+            self.allowance = probe.allowance
+            self.reading.gaps |= probe.reading.gaps
+        if chosen:
+            self.records((record for numbers in chosen for record in parse(numbers)), place)
+
+    @staticmethod
+    def can_batch(data: bytes, name: str) -> bool:
+        """Whether it is a small text whose start and end do not matter, as a format's or base64's do."""
+        is_text = (
+            len(data) < SMALL_FILE
+            and looks_like_text(data)
+            and b"\0" not in data
+            and not compiled(rb"[\w+/-]{24}").match(data)
+        )
+        return is_text and not formats_of(data[:HEAD], data[-8:], name)
+
+    def account_for(self, text: bytes, place: Place, name: str) -> None:
+        """For a small text that was searched together with others."""
+        if is_unexplained(text, self.matcher.numpy) or is_small_ciphertext(text, name):
+            self.unexplained(place)
+
+    def search_each(
+        self, items: Sequence[tuple[Any, bytes]], sought: set[int] | None = None
+    ) -> Iterator[tuple[Any, Reading]]:
+        """The keys of the small pieces of data that show anything, or else one of the `sought` needles.
+
+        They are searched all at once, and in smaller groups only where something shows.
+        """
+        trial = Reader(self.matcher, self.libraries)
+        try:
+            trial.search_and_open(
+                [SEPARATOR.join(data for _, data in items)], Place("").with_keys(), has_edges=True
+            )
+        except LimitReached as error:
+            trial.gap(Place(""), PAST_LIMIT, str(error))
+        found = {needle for needle, _ in trial.reading.hits}
+        step = -(-len(items) // 8)
+        for at in range(0, len(items), step or 1):
+            if not (found or trial.reading.gaps if sought is None else found & sought):
+                return
+            yield from (
+                self.search_each(items[at : at + step], sought)
+                if items[1:]
+                else [(items[0][0], trial.reading)]
+            )
+
+    def small_members(self, members: Sequence[tuple[bytes, bytes]], archive: Place) -> None:
+        are_texts = [self.can_batch(contents, name.decode("latin-1")) for name, contents in members]
+        texts = [member for member, is_text in zip(members, are_texts) if is_text]
+        if texts and (reader := self.turn_for(b"".join(name for name, _ in texts))):
+            reader.small_texts(texts, archive)
+        super().small_members([one for one, is_text in zip(members, are_texts) if not is_text], archive)
+
+    def small_texts(self, texts: Sequence[tuple[bytes, bytes]], archive: Place) -> None:
+        """Only those that show something when searched together are read singly."""
+        keyed = [(number, name + SEPARATOR + contents) for number, (name, contents) in enumerate(texts)]
+        showing = {number for number, _ in self.search_each(keyed)}
+        for number, (name, contents) in enumerate(texts):
+            if number in showing:
+                super().small_members([(name, contents)], archive)
+            else:
+                self.account_for(contents, member := member_place(archive, name), member.file)
+
+    def turn_for(self, work: bytes) -> Reader | None:
+        return self
+
+
 # ==== read/postgres_parts =========================================================================
 # Hand each part of a PostgreSQL cluster to its reader, and search what that cannot parse.
 
@@ -9923,6 +10079,46 @@ def parse_cluster_part(reader: Reader, group: Sequence[Entry], part: re.Match[st
         reader.gap(pg.place(path), DAMAGED, "PostgreSQL: it is damaged or cut off")
 
 
+# ==== read/turns ==================================================================================
+# Share one archive or database among processes.
+#
+# It cannot be cut into parts, so each process walks all of it, which is quick. They take turns at the
+# search, which is not. Whose turn it is depends on the bytes alone, so they need not talk to each other.
+
+class TurnTaker(Reader):
+    """Walks a file, and hands the work of its own turns to a plain reader."""
+
+    def __init__(self, reader: Reader, number: int, turns: int) -> None:
+        super().__init__(reader.matcher, reader.libraries, reader.hints)
+        self.reader, self.number, self.turns, self.allowance = reader, number, turns, reader.allowance
+        self.reading, self.judged, self.with_stores = reader.reading, reader.judged, reader.with_stores
+
+    def turn_for(self, work: bytes) -> Reader | None:
+        """The first process also counts deleted records, so work without a name goes to the last."""
+        turn = (zlib.crc32(work[-HEAD:], len(work)) - 1) % self.turns
+        return self.reader if turn == self.number else None
+
+    def search_window(self, data: bytes, place: Place, has_edges: bool, cut: tuple[bool, bool]) -> None:
+        if reader := self.turn_for(data):
+            reader.search_window(data, place, has_edges, cut)
+
+    def records_in(self, pages: Sequence[bytes], parse: Parser, place: Place) -> None:
+        if reader := self.turn_for(pages[-1]):
+            reader.records_in(pages, parse, place)
+
+    def read(self, file: IO[bytes], place: Place, name: str, path: str | Path | None = None) -> None:
+        """A format that is read whole may compare its parts, or those of its archive's other members."""
+        if not any(format.whole for format in formats_of(*ends_of(file, file.seek(0, 2)), name)):
+            super().read(file, place, name, path)
+        elif reader := self.turn_for(place.file.rpartition("!")[0].encode("utf-8", "replace")):
+            reader.read(file, place, name, path)
+
+    def cross_check(self, files: Sequence[tuple[IO[bytes], Place]]) -> None:
+        """Another process may have met what this one has not, so the scan compares their lists."""
+        for _, place, needles in self.unconfirmed_in(files):
+            self.reading.unconfirmed.update((place.file, needle) for needle in needles)
+
+
 # ==== read/files ==================================================================================
 # Read a file, a share of one, or the names of many.
 
@@ -9930,10 +10126,11 @@ ARROW_STREAM = b"\xff{4}[^\xff]..\0\x10\0\0\0"
 
 
 class Share(NamedTuple):
-    """One of several equal parts of a file. What cannot be split is read with the first."""
+    """One of several equal parts of a file. If that cannot be split, the first few take `turns` at it."""
 
     number: int = 0
     of: int = 1
+    turns: int = 1
 
     def bounds(self, size: int, overlap: int) -> tuple[int, float]:
         """The last share is open-ended: some file systems understate a size."""
@@ -9954,15 +10151,25 @@ def read_group(reader: Reader, group: Sequence[Entry], share: Share = WHOLE) -> 
                 return None if share.number else read_cluster_part(reader, group, part)
             files = [stack.enter_context(open_file(entry.path)) for entry in group]
             if read_at(files[0], 0, 16) == SQLITE_MAGIC and not reader.matcher.literal:
-                if share.number == 0:
-                    read_sqlite(reader, files, [Place(entry.name) for entry in group])
+                if share.number < share.turns:
+                    with in_turns(reader, share) as taker:
+                        read_sqlite(taker, files, [Place(entry.name) for entry in group])
             else:
                 for file, entry in zip(files, group):
                     (read_literally if reader.matcher.literal else read_share)(reader, file, entry, share)
     except LimitReached as error:
         reader.gap(place, PAST_LIMIT, str(error))
-    while reader.kept:
-        reader.kept.pop()[1].close()
+    reader.close_kept()
+
+
+@contextmanager
+def in_turns(reader: Reader, share: Share) -> Iterator[Reader]:
+    """The reader for a file that cannot be split."""
+    taker = TurnTaker(reader, share.number, share.turns) if share.turns > 1 else reader
+    try:
+        yield taker
+    finally:
+        taker.close_kept()
 
 
 def read_share(reader: Reader, file: IO[bytes], entry: Entry, share: Share) -> None:
@@ -9973,8 +10180,9 @@ def read_share(reader: Reader, file: IO[bytes], entry: Entry, share: Share) -> N
         with reader.excusing(lambda gap: gap.needle is None):  # scraps of any format turn up there
             reader.search_and_open(pieces, place.with_keys())
     elif share == WHOLE or any(format.open and not format.explains for format in formats):
-        if share.number == 0:
-            reader.read(file, place, name, entry.path)
+        if share.number < share.turns:
+            with in_turns(reader, share) as taker:
+                taker.read(file, place, name, entry.path)
     else:
         place = reader.mark_opaque(formats, place.with_keys() if formats else place)
         first = next((format for format in formats if format.open and not start), None)
@@ -20239,11 +20447,11 @@ def roots_of(paths: Sequence[Any], mask: Mask) -> dict[str, str]:
     return roots
 
 
-# ==== scan/workers ================================================================================
-# Share the files of a scan among children.
+# ==== scan/tasks ==================================================================================
+# Cut the work of a scan into tasks, and do one in a child.
 
-NUMPY_FROM = 4 << 20  # bytes in a scan; on fewer, importing it costs more than it saves
 SHARE = 64 << 20  # a larger file is split among processes
+SMALLEST_SHARE = IN_MEMORY // 2
 
 
 class Task(NamedTuple):
@@ -20262,6 +20470,7 @@ class Seen(NamedTuple):
     gaps: set[Gap]
     counts: list[Count]
     uncounted: set[Gap]
+    unconfirmed: set[tuple[str, int]]
 
 
 class ScanService:
@@ -20280,17 +20489,21 @@ class ScanService:
         for group in task.groups if task.share.number == 0 else ():
             counts += census_of(counter, group[0], self.counted)
         counter.reading.gaps |= {Gap(file, OPAQUE, NOT_COUNTED_INSIDE) for file in reader.with_stores}
-        return Seen(reader.reading.hits, reader.reading.gaps, counts, counter.reading.gaps)
+        return Seen(
+            reader.reading.hits, reader.reading.gaps, counts, counter.reading.gaps, reader.reading.unconfirmed
+        )
 
 
-def tasks_for(listing: Listing, total: int) -> Iterator[Task]:
+def tasks_for(listing: Listing, total: int, workers: int) -> Iterator[Task]:
     """Small files go many at a time, and large ones in shares."""
     batch, size = [], 0
     for group in listing.groups():
         used = sum(entry.used for entry in group)
         if used > IN_MEMORY:
-            shares = max(math.ceil(used / SHARE), 1 if total > 4 * used else cores())
-            yield from (Task(used // shares, [group], (), Share(n, shares)) for n in range(shares))
+            # Taking turns repeats some work, and pays only where the others would wait for this file.
+            turns = min(workers, used // SMALLEST_SHARE) if 2 * workers * used > total else 1
+            shares = max(math.ceil(used / SHARE), turns)
+            yield from (Task(used // shares, [group], (), Share(n, shares, turns)) for n in range(shares))
             continue
         batch.append(group)
         size += used
@@ -20301,6 +20514,46 @@ def tasks_for(listing: Listing, total: int) -> Iterator[Task]:
     names = listing.names()
     while some := list(itertools.islice(names, 4096)):
         yield Task(0, names=some)
+
+
+# ==== scan/workers ================================================================================
+# Share the files of a scan among children.
+
+NUMPY_FROM = 4 << 20  # bytes in a scan; on fewer, importing it costs more than it saves
+MOST_TEXTS, MOST_NUMBERS = 16_000, 400_000  # needles, and numbers of vectors, that one child holds
+
+
+class ScanPass:
+    """One pass over all files, for as many needles as fit into memory together."""
+
+    def __init__(self, first: int, needles: list[Any], tasks: Iterable[Task]) -> None:
+        self.first, self.needles = first, needles
+        # The longest are taken first, from the end. A first share may be a whole archive or database.
+        self.waiting = sorted(
+            tasks, key=lambda task: task.size * (task.share.of if task.share.number < task.share.turns else 1)
+        )
+        self.unconfirmed: dict[str, list[set[tuple[str, int]]]] = defaultdict(list)
+        self.lock = threading.Lock()
+
+    def next_task(self) -> Task | None:
+        with self.lock:
+            return self.waiting.pop() if self.waiting else None
+
+    def compare(self, task: Task, seen: Seen) -> None:
+        """If none of those who took turns at a database met what it may hold, one reads all of it again."""
+        if task.share.number < task.share.turns > 1:
+            with self.lock:
+                (lists := self.unconfirmed[task.groups[0][0].name]).append(seen.unconfirmed)
+                if len(lists) == task.share.turns and set.intersection(*lists):
+                    self.waiting.append(task._replace(size=task.size * task.share.of, share=WHOLE))
+
+
+def in_passes(needles: list[Any]) -> list[tuple[int, list[Any]]]:
+    """(the number of its first needle, its needles) for each pass."""
+    vectors = [len(needle) for needle in needles if not isinstance(needle, (str, Value))]
+    most = max(1, MOST_NUMBERS // max([800, *vectors])) if vectors else MOST_TEXTS
+    size = math.ceil(len(needles) / math.ceil(len(needles) / most)) if needles else 1
+    return [(first, needles[first : first + size]) for first in range(0, max(1, len(needles)), size)]
 
 
 class ScanPool:
@@ -20315,40 +20568,32 @@ class ScanPool:
         self.total = sum(entry.used for entry in listing.files)
 
     def run(self, needles: list[Any]) -> None:
-        """Pass over the files, more than once if the needles would not fit into memory together."""
-        vectors = [len(needle) for needle in needles if not isinstance(needle, (str, Value))]
-        most = max(1, 400_000 // max([800, *vectors])) if vectors else 2000
-        for first in range(0, max(1, len(needles)), most):
-            self.first, self.needles = first, needles[first : first + most]
-            self.run_pass()
-
-    def run_pass(self) -> None:
+        """Passes run side by side, since each child of a pass has to prepare all its needles."""
         self.runner, self.started, self.done = JobRunner(self.progress), time.monotonic(), list[int]()
-        # The longest are taken first, from the end. A first share may be a whole archive or database.
-        self.waiting = list(tasks_for(self.listing, self.total))
-        self.waiting.sort(key=lambda task: task.size * (1 if task.share.number else task.share.of))
-        with ExitStack() as stack:
-            count = min(cores(), max(1, len(self.waiting) - 1))
-            children = [stack.enter_context(closing(self.new_child())) for _ in range(count)]
-            jobs = [functools.partial(self.work, child, child is children[-1]) for child in children]
-            self.runner.run(jobs, len(jobs), self.status)
+        passes, jobs = in_passes(needles), list[Callable[[], None]]()
+        workers, self.passes = math.ceil(cores() / len(passes)), len(passes)
+        for first, some in passes:
+            one = ScanPass(first, some, tasks_for(self.listing, self.total, workers))
+            for _ in range(min(workers, max(1, len(one.waiting) - 1))):
+                jobs.append(functools.partial(self.work, one, checks_instrument=not jobs))
+        self.runner.run(jobs, min(len(jobs), cores()), self.status)
 
     def new_child(self) -> Child:
         return Child(ScanService, self.runner.stopping, self.scratch / "home")
 
     def status(self) -> str:
-        done, seconds = sum(self.done) / 1e6, max(time.monotonic() - self.started, 0.001)
+        done, seconds = sum(self.done) / self.passes / 1e6, max(time.monotonic() - self.started, 0.001)
         return f"scan: {done:,.0f} of {self.total / 1e6:,.0f} MB, {done / seconds:,.0f} MB/s"
 
-    def work(self, child: Child, checks_instrument: bool) -> None:
-        with closing(child):
-            if checks_instrument and not self.first:
+    def work(self, one: ScanPass, checks_instrument: bool) -> None:
+        with closing(self.new_child()) as child:
+            if checks_instrument:
                 read = functools.partial(self.read_planted, child)
                 self.faults = check_instrument(self.scratch / "instrument", read, self.literal)
-            self.serve(child)
-        while self.waiting:
+            self.serve(child, one)
+        while one.waiting:
             with closing(self.new_child()) as child:
-                self.serve(child)
+                self.serve(child, one)
 
     def load(self, child: Child, needles: list[Any]) -> None:
         child.proxy(ScanService, 600).load(needles, self.literal, self.total > NUMPY_FROM)
@@ -20361,33 +20606,31 @@ class ScanPool:
         reading.hits, reading.gaps = seen.hits, seen.gaps
         return reading
 
-    def serve(self, child: Child) -> None:
+    def serve(self, child: Child, one: ScanPass) -> None:
         """Hand out tasks until none is left, or the child fails at one."""
-        self.load(child, self.needles)
-        while True:
+        self.load(child, one.needles)
+        while task := one.next_task():
             try:
-                task = self.waiting.pop()
-            except IndexError:
-                return
-            try:
-                self.gather(child.proxy(ScanService, 300 + task.size / 2000).read(task))
+                seen = child.proxy(ScanService, 300 + task.size / 2000).read(task)
             except StepFailed:
-                self.recover(task)
+                self.recover(task, one)
                 return
+            self.gather(seen, one.first)
+            one.compare(task, seen)
             self.done.append(task.size)
 
-    def recover(self, task: Task) -> None:
+    def recover(self, task: Task, one: ScanPass) -> None:
         if len(task.groups) > 1:  # find the file that did it
-            self.waiting += [task._replace(groups=[group]) for group in task.groups]
+            one.waiting += [task._replace(groups=[group]) for group in task.groups]
         else:
             name = task.groups[0][0].name if task.groups else "."
             self.reading.gaps.add(Gap(name, UNAVAILABLE, "the reader crashed or hung on it"))
 
-    def gather(self, seen: Seen) -> None:
+    def gather(self, seen: Seen, first: int) -> None:
         """Several threads do this at once, so each set gets a finished list."""
-        self.reading.hits.update([(self.first + needle, place) for needle, place in seen.hits])
+        self.reading.hits.update([(first + needle, place) for needle, place in seen.hits])
         for spot in seen.gaps:
-            needle = None if spot.needle is None else self.first + spot.needle
+            needle = None if spot.needle is None else first + spot.needle
             self.reading.gaps.add(spot._replace(needle=needle))
         self.counts.update(seen.counts)
         self.uncounted.update(seen.uncounted)

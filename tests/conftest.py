@@ -19,9 +19,9 @@ def bugs_raise(request, monkeypatch):
         return
     gather = es.ScanPool.gather
 
-    def gather_no_bug(pool, seen):
+    def gather_no_bug(pool, seen, first):
         assert not [gap for gap in seen.gaps | seen.uncounted if gap.code == es.INTERNAL]
-        gather(pool, seen)
+        gather(pool, seen, first)
 
     monkeypatch.setattr(es, "describe_bug", lambda error: pytest.fail(f"a bug in a parser: {error!r}"))
     monkeypatch.setattr(es.ScanPool, "gather", gather_no_bug)

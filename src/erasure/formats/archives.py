@@ -121,7 +121,7 @@ def read_object(sink: Sink, source: Source, place: Place) -> bool:
     if source.file.seek(0, 2) > 4 * IN_MEMORY:
         return False
     data = read_at(source.file, 0, 4 * IN_MEMORY)
-    sink.records([[("", data)]], place, data)
+    sink.records_from(data, [[("", data)]], place)
     return True
 
 

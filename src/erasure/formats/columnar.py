@@ -144,10 +144,10 @@ def read_rows(sink: Sink, source: Source, place: Place, format: str) -> bool:
         sink.spend(len(raw))
         if raw is batch:
             with sink.excusing(lambda gap: gap.code == IN_DOUBT):  # its rows settle those
-                sink.records(([("", text)] for text in dictionary_texts(raw)), place, raw)
+                sink.records_from(raw, ([("", text)] for text in dictionary_texts(raw)), place)
             sink.search_parsed_bytes([raw], place)
         else:
-            sink.records(batch_records(batch), with_columns_checked(sink, batch, place), raw)
+            sink.records_from(raw, batch_records(batch), with_columns_checked(sink, batch, place))
     sink.search_parsed_bytes(pieces_of(source.file), place)  # for what no row has, such as statistics
     return True
 

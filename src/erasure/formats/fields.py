@@ -8,6 +8,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from ..match.integers import MOST_DIGITS
 from ..match.letters import is_plain_text
 from ..match.names import NAME_KEY
 from ..match.numbers import INTEGER_SIGN
@@ -67,7 +68,7 @@ class RecordWriter:
             self.floats.append(value)
             return b""
         if isinstance(value, (int, float)):
-            is_id = SMALLEST_ID <= abs(value) < 1 << 64
+            is_id = SMALLEST_ID <= abs(value) < 10**MOST_DIGITS
             return f"{column}={INTEGER_SIGN}{abs(int(value))}".encode("utf-8", "replace") if is_id else b""
         if value is OPEN_OBJECT or value is CLOSE_OBJECT:
             return b"{" if value is OPEN_OBJECT else b"}"

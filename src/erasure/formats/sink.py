@@ -25,6 +25,8 @@ from .binary import is_uniform
 from .fields import Fields
 from .sqlite.tables import Database
 
+Parser = Callable[[range], Iterable[Fields]]  # gives the records on some pages, by their numbers
+
 
 class Sought(NamedTuple):
     """The needles, known by their numbers, for formats that can spare work or have an index to look in."""
@@ -66,11 +68,20 @@ class Sink(ABC):
         """Decoded bytes that are a file in their own right. Only an archive member has a `name`."""
 
     @abstractmethod
-    def records(self, records: Iterable[Fields], place: Place, raw: bytes | None = None) -> None:
-        """Parsed records, whose fields have known edges.
+    def records(self, records: Iterable[Fields], place: Place) -> None:
+        """Parsed records, whose fields have known edges."""
 
-        If the `raw` bytes that they are parsed from show nothing, a sink may leave them unparsed.
-        """
+    def records_in(self, pages: Sequence[bytes], parse: Parser, place: Place) -> None:
+        """The same for records that are still raw. A sink may leave pages unparsed that show nothing."""
+        self.records(parse(range(len(pages))), place)
+
+    def records_from(self, raw: bytes, records: Iterable[Fields], place: Place) -> None:
+        """The same for one page."""
+        self.records_in([raw], lambda _: records, place)
+
+    def turn_for(self, work: bytes) -> Sink | None:
+        """The sink for some work that has to be done in one piece, or None if another process does it."""
+        return self
 
     @abstractmethod
     def indexed(self, needle: int, order: str, place: Place, before: str = "", after: str = "") -> None:
@@ -121,6 +132,10 @@ class Sink(ABC):
         """A member that is read together with others. Returns the last few of those, by name."""
         self.kept.append((name, file))
         return dict(self.kept)
+
+    def close_kept(self) -> None:
+        while self.kept:
+            self.kept.pop()[1].close()
 
     def hit(self, needle: int, place: Place) -> None:
         kind = place.kind if needle in self.sought.texts else "vector"

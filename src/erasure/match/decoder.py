@@ -73,7 +73,8 @@ class Decoder:
         """Where a run really starts is not known, and one may go on in the next."""
         pieces = []
         for is_aligned, group in itertools.groupby(runs, shows_alignment):
-            pieces += list(group) if is_aligned else [b"".join(group).translate(None, b"= \t\r\n")]
+            some = list(group)
+            pieces += some if is_aligned else [b"".join(some).translate(None, b"= \t\r\n")]
         first, *others = (decoded_at(shift, pieces) for shift in range(4))
         yield first  # alone, as it may be a whole file
         yield SEPARATOR.join(filter(None, others))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from .letters import MARKS, SKELETON_FOLD
 from .masks import Folded
 from .names import name_in, names_at
 from .parts import part_anchors, part_around, parts_at
-from .sieve import Sieve
+from .sieve import PAGE_END, Sieve, compiled
 from .spellings import AS_GIVEN, REACCENTED, name_words
 
 
@@ -65,6 +66,15 @@ class TextFinder:
             for form, offset in self.parts.get(anchor, ()):
                 first, last = part_around(form, offset, skeleton, at)
                 yield Lead(at - offset + first, last - first, parts_at, [form], first)
+
+    def leads_by_page(self, plain: bytes) -> Iterator[tuple[int, int]]:
+        """For each lead, how many ends of pages stand before it and after it."""
+        skeleton = Folded(plain, SKELETON_FOLD, self.numpy)
+        starts = sorted({lead.at for lead in self.leads(skeleton.text)})
+        ends = [end.start() for end in compiled(PAGE_END).finditer(plain)] if starts else []
+        for at in starts:
+            before = bisect.bisect(ends, skeleton.span(at, 1)[0])
+            yield before, len(ends) - before
 
     def candidates(self, plain: bytes, has_edges: bool, found: Found) -> Iterator[Candidate]:
         """Only those that could add to what is `found`, which grows meanwhile."""

@@ -1,4 +1,4 @@
-"""An id or a phone number that binary data holds as a number, and not as text."""
+"""An id, a phone number or a coordinate that binary data holds as a number, and not as text."""
 
 from __future__ import annotations
 
@@ -10,10 +10,12 @@ from typing import Any
 
 from .candidates import PACKED_NUMBER, Candidate, Form
 from .sieve import Sieve, compiled
-from .spellings import DOUBTFUL
+from .spellings import AS_GIVEN, DOUBTFUL
 
 SURE_SIZE = 6  # bytes that chance hardly makes
 NOISE_REACH, NOISE_VARIETY = 48, 30  # so many bytes of noise have more than so many different values
+MOST_DIGITS = 40  # digits. A UUID has 39 as a number
+LONG_FRACTION = r"-?\d+\.\d{3,}[1-9]\d*"  # as a coordinate is: 48.1371079
 TEXT_RUN = r"[\t\r\n -~]+"
 # The byte that announces four bytes of a number in pickle, msgpack and CBOR.
 NUMBER_TAG = "[J\xce\xd2\x1a]"
@@ -23,16 +25,22 @@ def packed_forms(form: Form) -> Iterator[bytes]:
     """A shorter number is read only from a parsed record: its two or three bytes are everywhere."""
     if re.fullmatch(r"(?i)[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", form.spelling.text):
         yield bytes.fromhex(form.skeleton.decode())
+    if form.how == AS_GIVEN and re.fullmatch(LONG_FRACTION, form.spelling.text):
+        yield from (struct.pack(order + "d", float(form.spelling.text)) for order in "<>")
     digits = form.skeleton.lstrip(b"0")
-    if not (digits.isdigit() and 9 <= len(digits) <= 18):
-        return
-    number = int(digits)
-    sqlite_width = next(width for width in (4, 6, 8) if number < 1 << 8 * width - 1)
-    yield from (number.to_bytes(sqlite_width, "big"), struct.pack("<d", number), struct.pack("<q", number))
-    if number < 1 << 32:
-        yield from (struct.pack("<I", number), struct.pack(">I", number))
+    if digits.isdigit() and 9 <= len(digits) <= MOST_DIGITS:
+        yield from packed_integers(int(digits))
+
+
+def packed_integers(number: int) -> Iterator[bytes]:
     if number >= 1 << 31:  # pickle gives it as many bytes as it needs
         yield bytes([0x8A, size := number.bit_length() // 8 + 1]) + number.to_bytes(size, "little")
+    if number >= 1 << 64:
+        return
+    sqlite_width = 4 if number < 1 << 31 else 6 if number < 1 << 47 else 8
+    yield from (number.to_bytes(sqlite_width, "big"), struct.pack("<d", number), struct.pack("<Q", number))
+    if number < 1 << 32:
+        yield from (struct.pack("<I", number), struct.pack(">I", number))
     sevens = [number >> shift & 0x7F for shift in range(0, number.bit_length(), 7)]
     yield bytes([*(seven | 0x80 for seven in sevens[:0:-1]), sevens[0]])  # a rowid of SQLite
     yield bytes([*(seven | 0x80 for seven in sevens[:-1]), sevens[-1]])  # Protocol Buffers

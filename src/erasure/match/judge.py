@@ -266,8 +266,10 @@ class Found(dict[int, Match]):
     """The best match of each needle."""
 
     def __init__(self, only_probing: bool = False) -> None:
-        """When `only_probing`, it notes whether there is anything to judge, and no more."""
-        self.only_probing, self.has_leads = only_probing, False
+        """When `only_probing`, it notes where there is anything to judge, and no more."""
+        self.only_probing = only_probing
+        self.leads: list[tuple[int, int]] = []  # how many ends of pages stand before and after each
+        self.has_other_leads = False  # whose place is not known
         self.exact: set[int] = set()
         self.judged: set[int] = set()  # the needles that had a candidate, whatever the answer
 
@@ -284,7 +286,7 @@ class Found(dict[int, Match]):
         return self.get(form.needle) == Match(False, INSIDE_WORD)
 
     def judge(self, found: Candidate) -> None:
-        self.has_leads = True
+        self.has_other_leads = True
         if found.shape in (WHOLE_VALUE, STREET):
             self.judged.add(found.form.needle)
         if found.form.needle not in self.exact:

@@ -131,11 +131,12 @@ class Matcher:
             self.search_encoded(data, found, has_edges)
         for view, extent in views_of(text, self.reach, self.false_escapes, numpy=self.numpy):
             plain = plain_of(view, self.numpy)
-            self.search_plain(
-                without_cut_ends(plain, cut) if has_edges and extent == WHOLE_TEXT else plain,
-                found,
-                has_edges,
-            )
+            if extent != WHOLE_TEXT:
+                self.search_plain(plain, found, has_edges)
+            elif found.only_probing:
+                found.leads += self.in_text.leads_by_page(plain)
+            else:
+                self.search_plain(without_cut_ends(plain, cut) if has_edges else plain, found, has_edges)
             if view is not text or not (is_text or self.encoded_in_noise):
                 self.search_encoded(self.near_stray_bytes(view) if is_text else view, found, has_edges)
             if extent == WHOLE_TEXT and self.texts and (streamed := joined_deltas(view, self.numpy)):
@@ -151,7 +152,7 @@ class Matcher:
 
     def search_plain(self, plain: bytes, found: Found, has_edges: bool, in_noise: bool = False) -> None:
         if found.only_probing:
-            found.has_leads = found.has_leads or any(self.in_text.leads(skeleton_of(plain)))
+            found.has_other_leads |= any(self.in_text.leads(skeleton_of(plain)))
             return
         for candidate in self.in_text.candidates(plain, has_edges, found):
             candidate.in_noise = in_noise

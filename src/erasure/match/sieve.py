@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, AnyStr
 
 SEPARATOR = b"\x1e\x1f"  # ends a record, or any other piece that must not match as one with the next
+PAGE_END = SEPARATOR * 6  # ends a raw page. It is long enough to count as text amid any noise
 FIELD_END = b"\x1f"  # ends a field of a record that a format has parsed
 PRINTABLE = bytes(range(32, 127)) + b"\t\n\r"
 BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/-_\r\n"

@@ -90,6 +90,7 @@ class Reading:
     def __init__(self) -> None:
         self.hits: set[tuple[int, Place]] = set()
         self.gaps: set[Gap] = set()
+        self.unconfirmed: set[tuple[str, int]] = set()  # (file, needle): see `TurnTaker.cross_check`
 
     def places(self, needle: int) -> list[Place]:
         """A bare file is left out where a table or member in it is named."""

@@ -7,7 +7,7 @@ import mmap
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, NamedTuple
 
 from ..formats.base import EXPANSION_FLOOR, EXPANSION_RATIO, Source
@@ -22,15 +22,17 @@ from .account import end_of_noise, is_unexplained
 from .listing import Entry
 from .postgres_parts import pg_part_of, read_cluster_part
 from .reader import Reader
+from .turns import TurnTaker
 
 ARROW_STREAM = b"\xff{4}[^\xff]..\0\x10\0\0\0"
 
 
 class Share(NamedTuple):
-    """One of several equal parts of a file. What cannot be split is read with the first."""
+    """One of several equal parts of a file. If that cannot be split, the first few take `turns` at it."""
 
     number: int = 0
     of: int = 1
+    turns: int = 1
 
     def bounds(self, size: int, overlap: int) -> tuple[int, float]:
         """The last share is open-ended: some file systems understate a size."""
@@ -51,15 +53,25 @@ def read_group(reader: Reader, group: Sequence[Entry], share: Share = WHOLE) -> 
                 return None if share.number else read_cluster_part(reader, group, part)
             files = [stack.enter_context(open_file(entry.path)) for entry in group]
             if read_at(files[0], 0, 16) == SQLITE_MAGIC and not reader.matcher.literal:
-                if share.number == 0:
-                    read_sqlite(reader, files, [Place(entry.name) for entry in group])
+                if share.number < share.turns:
+                    with in_turns(reader, share) as taker:
+                        read_sqlite(taker, files, [Place(entry.name) for entry in group])
             else:
                 for file, entry in zip(files, group):
                     (read_literally if reader.matcher.literal else read_share)(reader, file, entry, share)
     except LimitReached as error:
         reader.gap(place, PAST_LIMIT, str(error))
-    while reader.kept:
-        reader.kept.pop()[1].close()
+    reader.close_kept()
+
+
+@contextmanager
+def in_turns(reader: Reader, share: Share) -> Iterator[Reader]:
+    """The reader for a file that cannot be split."""
+    taker = TurnTaker(reader, share.number, share.turns) if share.turns > 1 else reader
+    try:
+        yield taker
+    finally:
+        taker.close_kept()
 
 
 def read_share(reader: Reader, file: IO[bytes], entry: Entry, share: Share) -> None:
@@ -70,8 +82,9 @@ def read_share(reader: Reader, file: IO[bytes], entry: Entry, share: Share) -> N
         with reader.excusing(lambda gap: gap.needle is None):  # scraps of any format turn up there
             reader.search_and_open(pieces, place.with_keys())
     elif share == WHOLE or any(format.open and not format.explains for format in formats):
-        if share.number == 0:
-            reader.read(file, place, name, entry.path)
+        if share.number < share.turns:
+            with in_turns(reader, share) as taker:
+                taker.read(file, place, name, entry.path)
     else:
         place = reader.mark_opaque(formats, place.with_keys() if formats else place)
         first = next((format for format in formats if format.open and not start), None)

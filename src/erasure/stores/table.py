@@ -15,7 +15,7 @@ from ..formats.sqlite.pages import SQLITE_MAGIC
 from ..formats.sqlite.tables import Database, has_columns, open_database
 from ..formats.table import formats_of
 from ..match.sieve import compiled
-from ..read.reader import StoreHints
+from ..read.opener import StoreHints
 from .agents import AgentSessions
 from .base import Store
 from .chroma.store import ChromaStore

@@ -254,7 +254,7 @@ class ClusterReader:
             raw = SEPARATOR.join(self.pieces(SEPARATOR.join(batch)))
             if relation:
                 checked = self.with_columns_checked(batch, relation, place)
-                self.sink.records((self.fields(data, relation) for data in batch), checked, raw)
+                self.sink.records_from(raw, (self.fields(data, relation) for data in batch), checked)
             else:
                 self.sink.search_and_open([raw], place)
             for needle in set(self.phrases.needles_in(raw)) if place.table in self.stemmed else ():

@@ -27,6 +27,7 @@ from .postings import Phrase, Postings, Start, phrases_of
 from .rows import RowNames
 from .tables import Database, Table
 
+TEXTS_AT_ONCE = 2000
 CONTENT_OPTION = r"""(?i)[(,]\s*content\s*=\s*['"`\[]?([^'"`\],)]*)"""
 
 
@@ -51,11 +52,17 @@ class FullTextReader:
         if not leaves:
             self.headless.update(dict.fromkeys(headless_terms(data), place))
 
+    def rounds(self) -> Iterator[None]:
+        """Each spelling of a value is a phrase, so a long list of values is sought a part at a time."""
+        texts = tuple(self.sink.sought.texts.items())
+        for at in range(0, len(texts), TEXTS_AT_ONCE):
+            self.texts, self.indexes = texts[at : at + TEXTS_AT_ONCE], {}
+            yield
+
     def index(self, tokenizer: str) -> Postings:
         tokenizer = re.sub(r"^\W(\w+)\W$", r"\1", tokenizer)
         if tokenizer not in self.indexes:
-            texts = tuple(self.sink.sought.texts.items())
-            self.indexes[tokenizer] = Postings(phrases_of(tokenizer, texts), self.spool)
+            self.indexes[tokenizer] = Postings(phrases_of(tokenizer, self.texts), self.spool)
         return self.indexes[tokenizer]
 
     def read_index(self, table: Table, place_of: Callable[[int], Place]) -> None:

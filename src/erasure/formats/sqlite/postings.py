@@ -56,7 +56,7 @@ def indexed_spellings(text: str) -> set[str]:
     return {*word_spellings(text), text.upper(), text.replace(" ", "  "), *escaped}
 
 
-@functools.lru_cache(maxsize=8)
+@functools.lru_cache(maxsize=3)
 def phrases_of(tokenizer: str, texts: tuple[tuple[int, str], ...]) -> set[Phrase]:
     """Each spelling of each text, as SQLite's own tokenizer splits it."""
     import sqlite3

@@ -11,10 +11,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
 
 from ...match.indexes import ANYWHERE, Vocabulary
-from ...match.sieve import SEPARATOR
+from ...match.sieve import PAGE_END, SEPARATOR
 from ...model.places import INDEX, LEFTOVER, LIVE_ROW, Gap, Place
 from ..base import REMNANT, deeper
 from ..binary import CHUNK, Stream, pieces_of, read_at, spooled
+from ..fields import Fields
 from ..sink import Sink
 from .columns import ColumnCheck
 from .fts5 import FTS5, FTS_TABLE
@@ -41,10 +42,14 @@ class DatabaseReader:
         self.batches: dict[Place, bytearray] = defaultdict(bytearray)
         self.owners: dict[str, str] = {}
         self.columns = ColumnCheck(sink, db)
-        self.full_text = FullTextReader(sink, db, spooled())
+        self.known_places: dict[tuple[object, ...], Place] = {}
+        # A phrase may lie in several leaves, so one process reads all full-text indexes.
+        alone = sink.turn_for(b"") if sink.sought.texts else None
+        self.spool = spooled()
+        self.full_text = FullTextReader(alone, db, self.spool) if alone else None
 
     def read(self) -> None:
-        with self.sink.excusing(self.is_gone_for_good), self.full_text.spool:
+        with self.sink.excusing(self.is_gone_for_good), self.spool:
             self.read_all()
 
     def read_all(self) -> None:
@@ -65,15 +70,20 @@ class DatabaseReader:
                     self.read_columns(table)
         for image, _, pieces in self.db.unused_regions():
             self.read_leftovers(self.place(image, False, None, None), pieces)
-        for table in indexes if self.sink.sought.texts else ():
+        if self.full_text:
+            for _ in self.full_text.rounds():
+                self.read_indexes(self.full_text, indexes)
+        self.flush()
+
+    def read_indexes(self, full_text: FullTextReader, indexes: list[Table]) -> None:
+        for table in indexes:
             with self.sink.guard(self.places[0], "full-text index"):
                 place_of = functools.partial(
                     self.place, live=True, table=f"{table.name}_data", index=table.name
                 )
-                self.full_text.read_index(table, place_of)
+                full_text.read_index(table, place_of)
         with self.sink.guard(self.places[0], "full-text index"):
-            self.full_text.finish()
-        self.flush()
+            full_text.finish()
 
     def read_columns(self, table: Table) -> None:
         """Some tables have a row for each word, or for each token of a reply."""
@@ -97,7 +107,13 @@ class DatabaseReader:
         return gap.format == REMNANT and is_ours and self.db.JOINED not in self.db.state
 
     def place(self, image: int, live: bool, table: str | None, index: str | None) -> Place:
-        base = self.places[self.db.pages.locate(image)[0]]
+        """Each page asks, so the answers are kept."""
+        key = self.db.pages.locate(image)[0], live, table, index
+        if key not in self.known_places:
+            self.known_places[key] = self.place_in(self.places[key[0]], live, table, index)
+        return self.known_places[key]
+
+    def place_in(self, base: Place, live: bool, table: str | None, index: str | None) -> Place:
         base = base._replace(store=self.owners.get(table or "") or self.owners.get("", ""))
         if self.columns.may_have_keys(table):
             base = base.with_keys()
@@ -107,47 +123,25 @@ class DatabaseReader:
 
     def read_table(self, table: Table, index: str | None) -> None:
         """`index` names the full-text index that the table is a part of."""
-        names, pages, raw = RowNames(self.db, table), dict[int, None](), bytearray()
-        place = self.place(self.db.pages.live(table.root), True, table.name, None)
+        rows = RawRows(self, table)
         try:
             for image, live, pieces in self.db.table_regions(table.root):
-                here = self.place(image, live, table.name, index)
+                place = self.place(image, live, table.name, index)
                 if not live:
-                    self.read_leftovers(here, pieces)
+                    self.read_leftovers(place, pieces)
                 elif table.name == f"{index}_data":  # the full-text reader decodes these leaves
                     deque(pieces, maxlen=0)  # which claims their overflow pages
                 elif index:
-                    self.add(here, pieces)
+                    self.add(place, pieces)
                 else:
-                    if image not in pages and (len(raw) > CHUNK or here != place):
-                        self.read_rows(names, pages, raw, place)
-                    place, pages[image] = here, None
-                    self.collect(raw, iter(pieces), place)
+                    rows.add(image, place, iter(pieces))
         finally:  # what came before any damage
-            self.read_rows(names, pages, raw, place)
-
-    def collect(self, raw: bytearray, pieces: Iterator[bytes], place: Place) -> None:
-        start = len(raw)
-        for piece in pieces:
-            raw += piece
-            if len(raw) - start > LONGEST_PARSED_ROW:
-                self.search(itertools.chain([bytes(raw[start:])], pieces), place)
-                del raw[start:]
-        raw += SEPARATOR
-
-    def read_rows(self, names: RowNames, pages: dict[int, None], raw: bytearray, place: Place) -> None:
-        """Search the rows that were collected, and start anew."""
-        data, images = bytes(raw), list(pages)
-        raw.clear()
-        pages.clear()
-        if images:
-            self.search_jsonb(data, place)
-            self.sink.records(names.records(rows_on(self.db, images)), place, data)
+            rows.search()
 
     def read_leftovers(self, place: Place, pieces: Iterable[bytes]) -> None:
         pieces = iter(pieces)
         start = b"".join(itertools.islice(pieces, 16))
-        if self.sink.sought.texts:
+        if self.full_text:
             self.full_text.carve(start, place)
         self.add(place, self.sink.metered(itertools.chain([start], pieces)))
 
@@ -169,12 +163,49 @@ class DatabaseReader:
             self.search([bytes(batch)], place)
 
     def search(self, pieces: Iterable[bytes], place: Place) -> None:
-        self.sink.search_and_open((self.search_jsonb(piece, place) for piece in pieces), place)
+        def with_jsonb(piece: bytes) -> bytes:
+            self.search_jsonb([piece], place)
+            return piece
 
-    def search_jsonb(self, data: bytes, place: Place) -> bytes:
-        if self.sink.sought.vectors:
-            self.sink.search(jsonb_numbers(data, self.sink.sought.shortest_vector), place)
-        return data
+        self.sink.search_and_open(map(with_jsonb, pieces), place)
+
+    def search_jsonb(self, pieces: Sequence[bytes], place: Place) -> None:
+        if self.sink.sought.vectors and (sink := self.sink.turn_for(pieces[-1])):
+            sink.search(jsonb_numbers(b"".join(pieces), sink.sought.shortest_vector), place)
+
+
+class RawRows:
+    """Collects the live bytes of a table's pages, each with the rows that spill from it."""
+
+    def __init__(self, reader: DatabaseReader, table: Table) -> None:
+        self.reader, self.names = reader, RowNames(reader.db, table)
+        self.pages: dict[int, bytearray] = {}  # by image
+        self.place, self.size = Place(""), 0
+
+    def add(self, image: int, place: Place, pieces: Iterator[bytes]) -> None:
+        if image not in self.pages and (self.size > CHUNK * 7 // 8 or place != self.place):  # one window
+            self.search()
+        self.place, page = place, self.pages.setdefault(image, bytearray())
+        start = len(page)
+        for piece in pieces:
+            page += piece
+            if len(page) - start > LONGEST_PARSED_ROW:
+                self.reader.search(itertools.chain([bytes(page[start:])], pieces), place)
+                del page[start:]
+        page += SEPARATOR
+        self.size += len(page) - start + len(PAGE_END)
+
+    def search(self) -> None:
+        """What was collected, and start anew."""
+        images, pages = list(self.pages), list(map(bytes, self.pages.values()))
+        self.pages, self.size = {}, 0
+
+        def parse(numbers: range) -> Iterator[Fields]:
+            return self.names.records(rows_on(self.reader.db, (images[number] for number in numbers)))
+
+        if pages:
+            self.reader.search_jsonb(pages, self.place)
+            self.reader.sink.records_in(pages, parse, self.place)
 
 
 def read_sqlite(sink: Sink, files: Sequence[IO[bytes]], places: Sequence[Place]) -> None:

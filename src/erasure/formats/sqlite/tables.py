@@ -26,7 +26,8 @@ PAGE_NUMBER = re.compile(b"\0(?=[^\0]..|\0[^\0].|\0\0[^\0])", re.S)
 Region = tuple[int, bool, Iterable[bytes]]  # (page image, is live, bytes)
 
 
-INDEX_INTERIOR, TABLE_INTERIOR, INDEX_LEAF, TABLE_LEAF = PAGE_TYPES = 2, 5, 10, 13
+INDEX_INTERIOR, TABLE_INTERIOR, TABLE_LEAF = 2, 5, 13
+PAGE_TYPES = 2, 5, 10, 13
 INTERIOR_PAGES, DEEPEST_TREE = (INDEX_INTERIOR, TABLE_INTERIOR), 40
 PAGE_HEADER = Layout(">BHHHxI", "type first_free cells content last_child")  # a leaf's has no last field
 
@@ -120,7 +121,7 @@ class Database:
             yield image, page, header, cells, end
 
     def cell(self, page: bytes, page_type: int, at: int) -> Cell:
-        size, at = varint(page, at + 4 * (page_type == INDEX_INTERIOR))
+        size, at = varint(page, at + 4 if page_type == INDEX_INTERIOR else at)
         rowid, at = varint(page, at) if page_type == TABLE_LEAF else (0, at)
         usable, most = self.pages.usable, self.most_local(page_type)
         if size <= most:
@@ -228,7 +229,7 @@ class Database:
 
     def spilled_cells(self, page: bytes, page_type: int, cells: Sequence[int]) -> list[Cell]:
         """A payload of up to 100 bytes fits in any page, and its size in one byte."""
-        most, skip = self.most_local(page_type), 4 * (page_type == INDEX_INTERIOR)
+        most, skip = self.most_local(page_type), 4 if page_type == INDEX_INTERIOR else 0
         large = [at for at in cells if page[at + skip] > 100] if page_type != TABLE_INTERIOR else []
         return [self.cell(page, page_type, at) for at in large if varint(page, at + skip)[0] > most]
 
