@@ -896,26 +896,36 @@ class Sieve:
                     offsets = itertools.count(first + block * size, step)
                     yield from itertools.compress(offsets, map(self.windows.__contains__, cut))
 
-    def by_numpy(self, data: bytes) -> list[int]:
-        """A bitmap of hashes rules out most windows, and then most heads. A sorted list settles the rest."""
+    def by_numpy(self, data: bytes) -> Iterable[int]:
+        """A bitmap of hashes rules out most windows, and a sorted list of keys the rest."""
         (bitmap, known), words = self.lookup, self.words(data)
-        found = bitmap.take(self.hashes(self.keys(words[: len(data) : self.stride], self.width))).nonzero()[0]
-        if not len(found):
-            return []
-        starts = (found[:, None] * self.stride - self.numpy.arange(self.stride)).ravel()
-        starts = starts[bitmap.take(self.hashes(self.head_keys(words, starts))) & (starts >= 0)]
-        keys = self.head_keys(words, starts)
-        return list(starts[known.take(known.searchsorted(keys), mode="clip") == keys].tolist())
+        windows = self.keys(words[: len(data) : self.stride], self.width)
+        if not len(found := bitmap.take(self.hashes(windows)).nonzero()[0]):
+            return ()
+        starts, sure = (found[:, None] * self.stride - self.numpy.arange(self.stride)).ravel(), set[int]()
+        starts = starts[starts >= 0]
+        for size in {self.key_size(size) for size in self.sizes}:
+            likely = starts[bitmap.take(self.hashes(self.keys_at(words, starts, size)))]
+            keys = self.keys_at(words, likely, size)
+            sure.update(likely[known.take(known.searchsorted(keys), mode="clip") == keys].tolist())
+        return sure
 
     @functools.cached_property
     def lookup(self) -> tuple[Any, Any]:
-        words = self.words(b"".join(anchor[: self.head] for anchor in self.anchors))
-        starts = self.numpy.arange(len(self.anchors)) * self.head
-        bitmap = self.numpy.zeros(1 << self.bits, bool)
-        for shift in range(self.stride):
-            bitmap[self.hashes(self.keys(words[starts + shift], self.width))] = True
-        bitmap[self.hashes(self.head_keys(words, starts))] = True
-        return bitmap, self.numpy.sort(self.head_keys(words, starts))
+        bitmap, known, by_size = self.numpy.zeros(1 << self.bits, bool), [], defaultdict(list)
+        for anchor in self.anchors:
+            by_size[size := self.key_size(len(anchor))].append(anchor[:size])
+        for size, heads in by_size.items():
+            words, starts = self.words(b"".join(heads)), self.numpy.arange(len(heads)) * size
+            for shift in range(self.stride):
+                bitmap[self.hashes(self.keys(words[starts + shift], self.width))] = True
+            bitmap[self.hashes(self.keys_at(words, starts, size))] = True
+            known.append(self.keys_at(words, starts, size))
+        return bitmap, self.numpy.sort(self.numpy.concatenate(known))
+
+    def key_size(self, size: int) -> int:
+        """How much of an anchor numpy compares: its head, or more if that fits into one word."""
+        return max(self.head, min(size, 8))
 
     def words(self, data: bytes) -> Any:
         """The eight bytes at every offset."""
@@ -925,14 +935,14 @@ class Sieve:
         """Of their first bytes: the others overflow."""
         return words * self.numpy.uint64((0x9E3779B97F4A7C15 << 64 - 8 * size) % 2**64)
 
+    def keys_at(self, words: Any, starts: Any, size: int) -> Any:
+        keys = self.keys(words[starts], min(size, 8))
+        return self.keys(keys + words[starts + size - 8], 8) if size > 8 else keys
+
     def hashes(self, keys: Any) -> Any:
         """In place of the keys."""
         keys >>= self.numpy.uint64(64 - self.bits)
         return keys.view(self.numpy.int64)
-
-    def head_keys(self, words: Any, starts: Any) -> Any:
-        keys = self.keys(words[starts], min(self.head, 8))
-        return self.keys(keys + words[starts + self.head - 8], 8) if self.head > 8 else keys
 
 
 def anchors_of(options: Sequence[Sequence[bytes]], most: int, size: int) -> tuple[int, set[bytes]]:
@@ -1117,7 +1127,9 @@ def false_escapes(values: Iterable[str], encoded: int) -> FalseEscapes:
     starts = (re.match(r"\W*([0-9a-fnrtx][0-9a-z]{0,2})", piece) for piece in pieces)
     groups = itertools.groupby(sorted({start[1] for start in starts if start}), key=lambda start: start[0])
     value = "|".join(f"{first}(?:{'|'.join(start[1:] for start in group)})" for first, group in groups)
-    eaten = rf"(?=(?i:{value or '(?!)'})|[\w+/-]{{{min(encoded, 40)}}})"
+    value = rf"(?![nrt](?:\\[nr]|\x22))(?i:{value or '(?!)'})"  # one value "Né" must not make each \n\n false
+    encoding = rf"(?![nrt][A-Z]?[a-z_-]+(?![\w+/-]))[\w+/-]{{{min(encoded, 40)}}}"  # and no mere word
+    eaten = f"(?={value}|{encoding})"
     kinds = {
         "\\": rf"\\(?=[nrtx0-3])(?=(?:[x0-3][\dA-Fa-f]?)??{eaten})",
         "%": rf"%(?=[\dA-Fa-f]{{2}})(?=.??{eaten})",
@@ -1215,6 +1227,7 @@ MAILBOX, PHONE = r"[\w.%+'-]+@[\w-]+(?:\.[\w-]+)+", r"\+?\d(?:[ ()/.-]{0,3}\d){7
 SPELLED_OUT = {"\xe4": "ae", "\xf6": "oe", "\xfc": "ue", "\xe5": "aa", "\xf8": "oe"}
 CYRILLIC_LETTERS = "абвгдеёжзийклмнопрстуфхцчшщъыьэюяієї"
 LATIN_LETTERS = "a,b,v,g,d,e,e,zh,z,i,y,k,l,m,n,o,p,r,s,t,u,f,kh,ts,ch,sh,shch,,y,,e,yu,ya,i,ye,yi".split(",")
+ROMANISING = dict(zip(map(ord, CYRILLIC_LETTERS), LATIN_LETTERS))
 
 
 class Spelling(NamedTuple):
@@ -1323,7 +1336,7 @@ def in_doubt(value: str) -> Iterator[Spelling]:
 
 def romanised(words: list[str]) -> Iterator[Spelling]:
     """A Cyrillic name as people write it, and as passports do: Yuliya and Iuliia."""
-    usual = " ".join(words).lower().translate(dict(zip(map(ord, CYRILLIC_LETTERS), LATIN_LETTERS)))
+    usual = " ".join(words).lower().translate(ROMANISING)
     if usual.isascii() and not all(map(str.isascii, words)):
         for parts in (
             text.split() for text in sorted({usual, re.sub(r"y(?=[aeu])|(?<=[aeio])y", "i", usual)})
@@ -1535,12 +1548,11 @@ NEXT_RECIPIENT = rb"; (?=[^\s,;]+, )"  # Lopez, Carlos; Santos, Maria
 def record_around(spot: Stretch) -> tuple[int, int]:
     plain, start, end, has_edges, _ = spot
     reach = LONGEST_RECORD if has_edges else UNPARSED_RECORD
-    low = max(0, start - reach, plain.rfind(SEPARATOR, max(0, start - reach), start))
-    high = plain.find(SEPARATOR, end, end + reach)
-    high = min(len(plain), end + reach) if high < 0 else high
-    before, after = plain[low:start][::-1], plain[end:high]  # both read away from the place
+    near = enclosing_brackets(*both_sides(spot, min(reach, LONGEST_LINES)))  # which spares a long look
+    before, after = (b"", b"") if near else both_sides(spot, reach)
     back, forth = (
-        enclosing_brackets(before, after)
+        near
+        or enclosing_brackets(before, after)
         or parsed_row(before.removesuffix(SEPARATOR[::-1]), after)
         or lines_around(before[:LONGEST_LINES], plain[start:end], after[:LONGEST_LINES])
     )
@@ -1548,6 +1560,17 @@ def record_around(spot: Stretch) -> tuple[int, int]:
     for divide in compiled(NEXT_RECIPIENT).finditer(plain, low, high):
         low, high = (divide.end(), high) if divide.end() <= start else (low, min(high, divide.start()))
     return low, high
+
+
+def both_sides(spot: Stretch, reach: int) -> tuple[bytes, bytes]:
+    """What stands before and after it in its piece of data. Both read away from it."""
+    before, after = (
+        spot.plain[max(0, spot.start - reach) : spot.start],
+        spot.plain[spot.end : spot.end + reach],
+    )
+    if SEPARATOR[0] in before:  # one byte is found ten times as fast as two
+        before = before[max(0, before.rfind(SEPARATOR)) :]
+    return before[::-1], after.partition(SEPARATOR)[0] if SEPARATOR[0] in after else after
 
 
 def unmatched(text: bytes, inward: bytes) -> Iterator[int]:
@@ -2139,11 +2162,21 @@ def names_at(spot: Stretch, forms: Sequence[Form]) -> Iterator[Candidate]:
     letters = spot.letters_around(NAME_REACH)
     for form in (form for form in forms if name_in(form.text).may_be_in(letters)):
         yield from names_nearby(spot.candidate(form, NEAR_NAME))
-    if not compiled(GOES_ON_AS_PROSE).match(spot.plain, spot.end):
+    if forms := [form for form in forms if may_be_a_field(spot, form)]:
         record = spot.plain[slice(*record_around(spot))]
         letters = skeleton_of(record)
         for form in (form for form in forms if name_in(form.text).may_be_in(letters)):
             yield from names_in_fields(form, readable(record), spot.has_edges)
+
+
+def may_be_a_field(spot: Stretch, form: Form) -> bool:
+    """Not if prose goes on behind the word, or if the word before it is not the name's."""
+    before = spot.plain[max(0, spot.start - 2) : spot.start]
+    if before[1:] == b" " and before[:1].isalnum():
+        word = compiled(rb"[A-Za-z\d]+ \Z").search(spot.plain, max(0, spot.start - 8), spot.start)
+        if word and word[0].strip().lower()[-3:] not in form.skeleton:
+            return False
+    return not compiled(GOES_ON_AS_PROSE).match(spot.plain, spot.end)
 
 
 def names_nearby(word: Candidate) -> Iterator[Candidate]:
@@ -2420,9 +2453,12 @@ def unicode_forms(value: str) -> set[str]:
 def encodings_of(value: str) -> Iterator[tuple[tuple[Letter, ...], str]]:
     for text in unicode_forms(value):
         codecs = [*WIDE_CODECS, *CODE_PAGES, *(EAST_ASIAN_CODE_PAGES if max(text) >= "\u2e80" else ())]
+        rarest = max(text)
         for codec in [*codecs, MIXED] if re.search("[\x80-\xff]", text) else codecs:
-            if all(letter_of(char, codec) for char in sorted(set(text), reverse=True)):
-                yield tuple(letter_of(char, codec) for char in text), codec
+            if letter_of(rarest, codec) and all(
+                letters := tuple(map(letter_of, text, itertools.repeat(codec)))
+            ):
+                yield letters, codec
 
 
 def fold_for(letters: tuple[Letter, ...], codec: str) -> bytes:
@@ -2490,7 +2526,7 @@ class EncodingFinder:
                     self.shortest = min(self.shortest, size if is_whole else 40)
                     used.update(letters)
                     for anchor in folded_anchors(
-                        tuple(folded_letter(one, fold) for one in letters[:ANCHOR_SIZE])
+                        tuple(map(folded_letter, letters[:ANCHOR_SIZE], itertools.repeat(fold)))
                     ):
                         self.owners[fold][anchor].add(Encoded(codec, skeleton, size))
         self.alphabet = b"".join(choice for letter in used for choice in letter)
@@ -2766,6 +2802,7 @@ NEXT_CHUNK = 8192  # bytes
 CUT = rb"""[\0-\x09\x0e-\x1f"]|'(?![A-Za-z])|(?<![A-Za-z])'"""  # what ends a field
 # In a binary record a few bytes of the next header, which may look like letters, come before one.
 CUT_AFTER = rb"[^0-9A-Za-z\x80-\xff]{0,5}?(?:%s|\Z)|(?:[^ ].{0,2})?[\0-\x08\x0e-\x1d]" % CUT
+ANY_CUT = rb"""[\0-\x1f"'+]|[ ,]{8}"""
 ENDS_LINE = rb"[ ,]*\r?\n"
 PROSE = r"""(?:[^"'\0-\x09\x0e-\x1f]|(?<=\w)'(?=\w)){20}"""
 
@@ -2812,6 +2849,8 @@ def part_around(form: Form, offset: int, skeleton: bytes, at: int) -> tuple[int,
 def parts_at(spot: Stretch, forms: Sequence[Form]) -> Iterator[Candidate]:
     """The letters may run on into the next field by chance, so those of the fullest field count."""
     (form,), plain = forms, spot.plain
+    if not may_be_cut(spot):
+        return
     longest = max(
         compiled(CUT).split(plain[spot.start : spot.end]), key=lambda piece: len(skeleton_of(piece))
     )
@@ -2833,6 +2872,14 @@ def parts_at(spot: Stretch, forms: Sequence[Form]) -> Iterator[Candidate]:
         yield from two_parts(form, ((spot, tail) for tail in spots_near(spot, form.skeleton[last:][:24])))
     elif is_tail and (starts_field(spot) or b"\n" in plain[max(0, start - 40) : start]):
         yield from two_parts(form, ((head, spot) for head in spots_near(spot, form.skeleton[:first][-24:])))
+
+
+def may_be_cut(spot: Stretch) -> bool:
+    """A quick test that most leads in running text fail. A value's start needs a cut behind it."""
+    plain, start, end = spot[:3]
+    low = start - 40 if spot.skipped else start
+    is_at_an_end = low <= 0 or end + 8 >= len(plain)
+    return is_at_an_end or bool(compiled(ANY_CUT).search(plain, low, end + 8))
 
 
 def ends_field(spot: Stretch) -> bool:
@@ -20478,7 +20525,10 @@ class ScanService:
 
     def load(self, needles: list[Any], literal: bool, large: bool) -> None:
         bytes(IN_MEMORY)  # once glibc has freed a block this large, it keeps those of later chunks
+        gc.disable()  # it would go through the matcher's many objects again and again
         self.matcher = matcher_for(needles, literal, optional_module("numpy") if large and needles else None)
+        gc.freeze()
+        gc.enable()
         self.counted: set[tuple[str, Path]] = set()
 
     def read(self, task: Task) -> Seen:

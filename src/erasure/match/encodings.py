@@ -7,6 +7,7 @@ case is spelled out in a lossy "anchor", and only the surroundings of a match ar
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 import unicodedata
 from collections import defaultdict
@@ -78,9 +79,12 @@ def unicode_forms(value: str) -> set[str]:
 def encodings_of(value: str) -> Iterator[tuple[tuple[Letter, ...], str]]:
     for text in unicode_forms(value):
         codecs = [*WIDE_CODECS, *CODE_PAGES, *(EAST_ASIAN_CODE_PAGES if max(text) >= "\u2e80" else ())]
+        rarest = max(text)
         for codec in [*codecs, MIXED] if re.search("[\x80-\xff]", text) else codecs:
-            if all(letter_of(char, codec) for char in sorted(set(text), reverse=True)):
-                yield tuple(letter_of(char, codec) for char in text), codec
+            if letter_of(rarest, codec) and all(
+                letters := tuple(map(letter_of, text, itertools.repeat(codec)))
+            ):
+                yield letters, codec
 
 
 def fold_for(letters: tuple[Letter, ...], codec: str) -> bytes:
@@ -148,7 +152,7 @@ class EncodingFinder:
                     self.shortest = min(self.shortest, size if is_whole else 40)
                     used.update(letters)
                     for anchor in folded_anchors(
-                        tuple(folded_letter(one, fold) for one in letters[:ANCHOR_SIZE])
+                        tuple(map(folded_letter, letters[:ANCHOR_SIZE], itertools.repeat(fold)))
                     ):
                         self.owners[fold][anchor].add(Encoded(codec, skeleton, size))
         self.alphabet = b"".join(choice for letter in used for choice in letter)

@@ -177,7 +177,9 @@ def false_escapes(values: Iterable[str], encoded: int) -> FalseEscapes:
     starts = (re.match(r"\W*([0-9a-fnrtx][0-9a-z]{0,2})", piece) for piece in pieces)
     groups = itertools.groupby(sorted({start[1] for start in starts if start}), key=lambda start: start[0])
     value = "|".join(f"{first}(?:{'|'.join(start[1:] for start in group)})" for first, group in groups)
-    eaten = rf"(?=(?i:{value or '(?!)'})|[\w+/-]{{{min(encoded, 40)}}})"
+    value = rf"(?![nrt](?:\\[nr]|\x22))(?i:{value or '(?!)'})"  # one value "Né" must not make each \n\n false
+    encoding = rf"(?![nrt][A-Z]?[a-z_-]+(?![\w+/-]))[\w+/-]{{{min(encoded, 40)}}}"  # and no mere word
+    eaten = f"(?={value}|{encoding})"
     kinds = {
         "\\": rf"\\(?=[nrtx0-3])(?=(?:[x0-3][\dA-Fa-f]?)??{eaten})",
         "%": rf"%(?=[\dA-Fa-f]{{2}})(?=.??{eaten})",

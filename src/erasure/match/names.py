@@ -108,11 +108,21 @@ def names_at(spot: Stretch, forms: Sequence[Form]) -> Iterator[Candidate]:
     letters = spot.letters_around(NAME_REACH)
     for form in (form for form in forms if name_in(form.text).may_be_in(letters)):
         yield from names_nearby(spot.candidate(form, NEAR_NAME))
-    if not compiled(GOES_ON_AS_PROSE).match(spot.plain, spot.end):
+    if forms := [form for form in forms if may_be_a_field(spot, form)]:
         record = spot.plain[slice(*record_around(spot))]
         letters = skeleton_of(record)
         for form in (form for form in forms if name_in(form.text).may_be_in(letters)):
             yield from names_in_fields(form, readable(record), spot.has_edges)
+
+
+def may_be_a_field(spot: Stretch, form: Form) -> bool:
+    """Not if prose goes on behind the word, or if the word before it is not the name's."""
+    before = spot.plain[max(0, spot.start - 2) : spot.start]
+    if before[1:] == b" " and before[:1].isalnum():
+        word = compiled(rb"[A-Za-z\d]+ \Z").search(spot.plain, max(0, spot.start - 8), spot.start)
+        if word and word[0].strip().lower()[-3:] not in form.skeleton:
+            return False
+    return not compiled(GOES_ON_AS_PROSE).match(spot.plain, spot.end)
 
 
 def names_nearby(word: Candidate) -> Iterator[Candidate]:

@@ -18,6 +18,7 @@ NEXT_CHUNK = 8192  # bytes
 CUT = rb"""[\0-\x09\x0e-\x1f"]|'(?![A-Za-z])|(?<![A-Za-z])'"""  # what ends a field
 # In a binary record a few bytes of the next header, which may look like letters, come before one.
 CUT_AFTER = rb"[^0-9A-Za-z\x80-\xff]{0,5}?(?:%s|\Z)|(?:[^ ].{0,2})?[\0-\x08\x0e-\x1d]" % CUT
+ANY_CUT = rb"""[\0-\x1f"'+]|[ ,]{8}"""
 ENDS_LINE = rb"[ ,]*\r?\n"
 PROSE = r"""(?:[^"'\0-\x09\x0e-\x1f]|(?<=\w)'(?=\w)){20}"""
 
@@ -64,6 +65,8 @@ def part_around(form: Form, offset: int, skeleton: bytes, at: int) -> tuple[int,
 def parts_at(spot: Stretch, forms: Sequence[Form]) -> Iterator[Candidate]:
     """The letters may run on into the next field by chance, so those of the fullest field count."""
     (form,), plain = forms, spot.plain
+    if not may_be_cut(spot):
+        return
     longest = max(
         compiled(CUT).split(plain[spot.start : spot.end]), key=lambda piece: len(skeleton_of(piece))
     )
@@ -85,6 +88,14 @@ def parts_at(spot: Stretch, forms: Sequence[Form]) -> Iterator[Candidate]:
         yield from two_parts(form, ((spot, tail) for tail in spots_near(spot, form.skeleton[last:][:24])))
     elif is_tail and (starts_field(spot) or b"\n" in plain[max(0, start - 40) : start]):
         yield from two_parts(form, ((head, spot) for head in spots_near(spot, form.skeleton[:first][-24:])))
+
+
+def may_be_cut(spot: Stretch) -> bool:
+    """A quick test that most leads in running text fail. A value's start needs a cut behind it."""
+    plain, start, end = spot[:3]
+    low = start - 40 if spot.skipped else start
+    is_at_an_end = low <= 0 or end + 8 >= len(plain)
+    return is_at_an_end or bool(compiled(ANY_CUT).search(plain, low, end + 8))
 
 
 def ends_field(spot: Stretch) -> bool:

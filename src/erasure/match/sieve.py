@@ -111,26 +111,36 @@ class Sieve:
                     offsets = itertools.count(first + block * size, step)
                     yield from itertools.compress(offsets, map(self.windows.__contains__, cut))
 
-    def by_numpy(self, data: bytes) -> list[int]:
-        """A bitmap of hashes rules out most windows, and then most heads. A sorted list settles the rest."""
+    def by_numpy(self, data: bytes) -> Iterable[int]:
+        """A bitmap of hashes rules out most windows, and a sorted list of keys the rest."""
         (bitmap, known), words = self.lookup, self.words(data)
-        found = bitmap.take(self.hashes(self.keys(words[: len(data) : self.stride], self.width))).nonzero()[0]
-        if not len(found):
-            return []
-        starts = (found[:, None] * self.stride - self.numpy.arange(self.stride)).ravel()
-        starts = starts[bitmap.take(self.hashes(self.head_keys(words, starts))) & (starts >= 0)]
-        keys = self.head_keys(words, starts)
-        return list(starts[known.take(known.searchsorted(keys), mode="clip") == keys].tolist())
+        windows = self.keys(words[: len(data) : self.stride], self.width)
+        if not len(found := bitmap.take(self.hashes(windows)).nonzero()[0]):
+            return ()
+        starts, sure = (found[:, None] * self.stride - self.numpy.arange(self.stride)).ravel(), set[int]()
+        starts = starts[starts >= 0]
+        for size in {self.key_size(size) for size in self.sizes}:
+            likely = starts[bitmap.take(self.hashes(self.keys_at(words, starts, size)))]
+            keys = self.keys_at(words, likely, size)
+            sure.update(likely[known.take(known.searchsorted(keys), mode="clip") == keys].tolist())
+        return sure
 
     @functools.cached_property
     def lookup(self) -> tuple[Any, Any]:
-        words = self.words(b"".join(anchor[: self.head] for anchor in self.anchors))
-        starts = self.numpy.arange(len(self.anchors)) * self.head
-        bitmap = self.numpy.zeros(1 << self.bits, bool)
-        for shift in range(self.stride):
-            bitmap[self.hashes(self.keys(words[starts + shift], self.width))] = True
-        bitmap[self.hashes(self.head_keys(words, starts))] = True
-        return bitmap, self.numpy.sort(self.head_keys(words, starts))
+        bitmap, known, by_size = self.numpy.zeros(1 << self.bits, bool), [], defaultdict(list)
+        for anchor in self.anchors:
+            by_size[size := self.key_size(len(anchor))].append(anchor[:size])
+        for size, heads in by_size.items():
+            words, starts = self.words(b"".join(heads)), self.numpy.arange(len(heads)) * size
+            for shift in range(self.stride):
+                bitmap[self.hashes(self.keys(words[starts + shift], self.width))] = True
+            bitmap[self.hashes(self.keys_at(words, starts, size))] = True
+            known.append(self.keys_at(words, starts, size))
+        return bitmap, self.numpy.sort(self.numpy.concatenate(known))
+
+    def key_size(self, size: int) -> int:
+        """How much of an anchor numpy compares: its head, or more if that fits into one word."""
+        return max(self.head, min(size, 8))
 
     def words(self, data: bytes) -> Any:
         """The eight bytes at every offset."""
@@ -140,14 +150,14 @@ class Sieve:
         """Of their first bytes: the others overflow."""
         return words * self.numpy.uint64((0x9E3779B97F4A7C15 << 64 - 8 * size) % 2**64)
 
+    def keys_at(self, words: Any, starts: Any, size: int) -> Any:
+        keys = self.keys(words[starts], min(size, 8))
+        return self.keys(keys + words[starts + size - 8], 8) if size > 8 else keys
+
     def hashes(self, keys: Any) -> Any:
         """In place of the keys."""
         keys >>= self.numpy.uint64(64 - self.bits)
         return keys.view(self.numpy.int64)
-
-    def head_keys(self, words: Any, starts: Any) -> Any:
-        keys = self.keys(words[starts], min(self.head, 8))
-        return self.keys(keys + words[starts + self.head - 8], 8) if self.head > 8 else keys
 
 
 def anchors_of(options: Sequence[Sequence[bytes]], most: int, size: int) -> tuple[int, set[bytes]]:

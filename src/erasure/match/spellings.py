@@ -30,6 +30,7 @@ MAILBOX, PHONE = r"[\w.%+'-]+@[\w-]+(?:\.[\w-]+)+", r"\+?\d(?:[ ()/.-]{0,3}\d){7
 SPELLED_OUT = {"\xe4": "ae", "\xf6": "oe", "\xfc": "ue", "\xe5": "aa", "\xf8": "oe"}
 CYRILLIC_LETTERS = "абвгдеёжзийклмнопрстуфхцчшщъыьэюяієї"
 LATIN_LETTERS = "a,b,v,g,d,e,e,zh,z,i,y,k,l,m,n,o,p,r,s,t,u,f,kh,ts,ch,sh,shch,,y,,e,yu,ya,i,ye,yi".split(",")
+ROMANISING = dict(zip(map(ord, CYRILLIC_LETTERS), LATIN_LETTERS))
 
 
 class Spelling(NamedTuple):
@@ -138,7 +139,7 @@ def in_doubt(value: str) -> Iterator[Spelling]:
 
 def romanised(words: list[str]) -> Iterator[Spelling]:
     """A Cyrillic name as people write it, and as passports do: Yuliya and Iuliia."""
-    usual = " ".join(words).lower().translate(dict(zip(map(ord, CYRILLIC_LETTERS), LATIN_LETTERS)))
+    usual = " ".join(words).lower().translate(ROMANISING)
     if usual.isascii() and not all(map(str.isascii, words)):
         for parts in (
             text.split() for text in sorted({usual, re.sub(r"y(?=[aeu])|(?<=[aeio])y", "i", usual)})

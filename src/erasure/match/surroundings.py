@@ -23,12 +23,11 @@ NEXT_RECIPIENT = rb"; (?=[^\s,;]+, )"  # Lopez, Carlos; Santos, Maria
 def record_around(spot: Stretch) -> tuple[int, int]:
     plain, start, end, has_edges, _ = spot
     reach = LONGEST_RECORD if has_edges else UNPARSED_RECORD
-    low = max(0, start - reach, plain.rfind(SEPARATOR, max(0, start - reach), start))
-    high = plain.find(SEPARATOR, end, end + reach)
-    high = min(len(plain), end + reach) if high < 0 else high
-    before, after = plain[low:start][::-1], plain[end:high]  # both read away from the place
+    near = enclosing_brackets(*both_sides(spot, min(reach, LONGEST_LINES)))  # which spares a long look
+    before, after = (b"", b"") if near else both_sides(spot, reach)
     back, forth = (
-        enclosing_brackets(before, after)
+        near
+        or enclosing_brackets(before, after)
         or parsed_row(before.removesuffix(SEPARATOR[::-1]), after)
         or lines_around(before[:LONGEST_LINES], plain[start:end], after[:LONGEST_LINES])
     )
@@ -36,6 +35,17 @@ def record_around(spot: Stretch) -> tuple[int, int]:
     for divide in compiled(NEXT_RECIPIENT).finditer(plain, low, high):
         low, high = (divide.end(), high) if divide.end() <= start else (low, min(high, divide.start()))
     return low, high
+
+
+def both_sides(spot: Stretch, reach: int) -> tuple[bytes, bytes]:
+    """What stands before and after it in its piece of data. Both read away from it."""
+    before, after = (
+        spot.plain[max(0, spot.start - reach) : spot.start],
+        spot.plain[spot.end : spot.end + reach],
+    )
+    if SEPARATOR[0] in before:  # one byte is found ten times as fast as two
+        before = before[max(0, before.rfind(SEPARATOR)) :]
+    return before[::-1], after.partition(SEPARATOR)[0] if SEPARATOR[0] in after else after
 
 
 def unmatched(text: bytes, inward: bytes) -> Iterator[int]:

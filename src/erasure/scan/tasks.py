@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -47,7 +48,10 @@ class ScanService:
 
     def load(self, needles: list[Any], literal: bool, large: bool) -> None:
         bytes(IN_MEMORY)  # once glibc has freed a block this large, it keeps those of later chunks
+        gc.disable()  # it would go through the matcher's many objects again and again
         self.matcher = matcher_for(needles, literal, optional_module("numpy") if large and needles else None)
+        gc.freeze()
+        gc.enable()
         self.counted: set[tuple[str, Path]] = set()
 
     def read(self, task: Task) -> Seen:
