@@ -914,7 +914,8 @@ class Sieve:
     def lookup(self) -> tuple[Any, Any]:
         bitmap, known, by_size = self.numpy.zeros(1 << self.bits, bool), [], defaultdict(list)
         for anchor in self.anchors:
-            by_size[size := self.key_size(len(anchor))].append(anchor[:size])
+            head = anchor[: self.key_size(len(anchor))]
+            by_size[len(head)].append(head)
         for size, heads in by_size.items():
             words, starts = self.words(b"".join(heads)), self.numpy.arange(len(heads)) * size
             for shift in range(self.stride):
@@ -1121,13 +1122,23 @@ def undo_short(pattern: re.Pattern[bytes], text: bytes, numpy: Any) -> tuple[byt
     }
 
 
+def eaten_starts(value: str) -> Iterator[str]:
+    """Patterns for its first three letters. Those of "né" or "n.li" may be written in several ways."""
+    if start := re.match(r"\W*([0-9a-fnrtx][0-9a-z]{0,2})", value):
+        yield start[1] if start[1][2:] else start[1] + "(?![0-9a-z])"
+        if not start[1][2:]:
+            yield start[1][0] + re.sub("[^0-9a-z].*", "", letters_in(value).decode("latin-1")[1:3])
+
+
 def false_escapes(values: Iterable[str], encoded: int) -> FalseEscapes:
     """For each sign, where it may be plain text: before a value, or before so much base64 or hex."""
     pieces = (piece for value in values for piece in value.lower().split(":"))  # user_id: 42 as user_id=42
-    starts = (re.match(r"\W*([0-9a-fnrtx][0-9a-z]{0,2})", piece) for piece in pieces)
-    groups = itertools.groupby(sorted({start[1] for start in starts if start}), key=lambda start: start[0])
+    starts = sorted({start for piece in pieces for start in eaten_starts(piece)})
+    groups = itertools.groupby(starts, key=lambda start: start[0])
     value = "|".join(f"{first}(?:{'|'.join(start[1:] for start in group)})" for first, group in groups)
-    value = rf"(?![nrt](?:\\[nr]|\x22))(?i:{value or '(?!)'})"  # one value "Né" must not make each \n\n false
+    value = (
+        rf"(?![nrt](?:\\+[nr]|\\*\x22))(?i:{value or '(?!)'})"  # one value "Né" must not make each \n\n false
+    )
     encoding = rf"(?![nrt][A-Z]?[a-z_-]+(?![\w+/-]))[\w+/-]{{{min(encoded, 40)}}}"  # and no mere word
     eaten = f"(?={value}|{encoding})"
     kinds = {
@@ -1346,6 +1357,8 @@ def romanised(words: list[str]) -> Iterator[Spelling]:
 
 def spellings_for(value: str) -> list[Spelling]:
     """The value as given comes first."""
+    if value.isascii() and "%" not in value and re.fullmatch(MAILBOX, value):  # the rest takes time
+        return [Spelling(value)]
     composed = unicodedata.normalize("NFC", value)
     value = re.sub(r"^(\d+)\.0$", r"\1", value)  # pandas makes it a float
     if numbers := list(number_spellings(value)):
@@ -5341,7 +5354,8 @@ def encoded_runs(data: bytes, shortest: int) -> Iterator[tuple[int, bytes]]:
 
 def decodings_of(run: bytes) -> Iterator[bytes]:
     """At each alignment, since a prefix may cling to it."""
-    if (digits := compiled(rb"[\da-fA-F]{80,}").search(run)) and 2 * len(digits[0]) > len(run):
+    may_be_hex = 2 * len(run.translate(None, HEX)) < len(run)
+    if may_be_hex and (digits := compiled(rb"[\da-fA-F]{80,}").search(run)) and 2 * len(digits[0]) > len(run):
         for part in (digits[0], digits[0][1:]):
             yield binascii.unhexlify(part[: len(part) // 2 * 2])
     elif 0.2 < len(re.sub(rb"[^A-Z]+", b"", run[:200])) / len(run[:200]) < 0.6:  # or it is a path or a word
@@ -5614,6 +5628,58 @@ def fsst_decode(pieces: Iterable[bytes], symbols: list[bytes]) -> Iterator[bytes
         yield b"".join(parts)
 
 
+# ==== formats/parquet =============================================================================
+# The dictionary of a Parquet column. A table that pandas has filtered keeps there what its rows have lost.
+
+INTEGER_CODES = {"INT32": "i", "INT64": "q"}
+
+
+class Dictionary(NamedTuple):
+    page: bytes
+    unused: list[Fields]  # each value that no row has
+
+
+def dictionary_of(file: IO[bytes], column: Any, batches: Iterable[Any]) -> Dictionary:
+    """`column` describes it, and `batches` are the arrays of its rows."""
+    page, unused = dictionary_page(file, column), dict[Any, None]()
+    if column.physical_type == "BYTE_ARRAY":
+        unused = dict.fromkeys(dictionary_texts(page))
+    elif column.physical_type in INTEGER_CODES:
+        unused = dict.fromkeys(array.array(INTEGER_CODES[column.physical_type], page))
+    for rows in map(leaf_values, batches if unused else ()):
+        if not re.match(r"(?:dictionary<values=)?\w*(?:string|binary|int\d)", str(rows.type)):
+            return Dictionary(page, [])  # such as times, which read otherwise than they are stored
+        for value in rows.unique().to_pylist():
+            unused.pop(value.encode() if isinstance(value, str) else value, None)
+    return Dictionary(page, [[(column.path_in_schema, value)] for value in unused])
+
+
+def leaf_values(rows: Any) -> Any:
+    """Of a nested column, of which one leaf was read."""
+    while re.match(r"\w*list<|struct<", str(rows.type)):
+        rows = rows.field(0) if str(rows.type).startswith("struct") else rows.flatten()
+    return rows
+
+
+def dictionary_page(file: IO[bytes], column: Any) -> bytes:
+    """Its header starts with its type and two sizes, each tagged."""
+    arrow, header = optional_module("pyarrow"), read_at(file, column.dictionary_page_offset, 24)
+    _, _, _, size, _, packed, *_ = (number // 2 for number in packed_numbers(header[:-1] + b"\0"))
+    end = column.data_page_offset or column.dictionary_page_offset + column.total_compressed_size
+    codec = "lz4_raw" if "LZ4" in column.compression else column.compression.lower()
+    page = read_at(file, end - packed, packed)
+    return page if codec == "uncompressed" else bytes(arrow.decompress(page, size, codec, asbytes=True))
+
+
+def dictionary_texts(page: bytes) -> Iterator[bytes]:
+    """Each follows its size."""
+    at = 0
+    while at < len(page):
+        start = at + 4
+        at = start + int.from_bytes(page[at:start], "little")
+        yield page[start:at]
+
+
 # ==== formats/columnar ============================================================================
 # Lance, Parquet and Arrow files, by way of their libraries.
 
@@ -5640,29 +5706,10 @@ def parquet_batches(library: Any, file: IO[bytes], path: str | None) -> Iterator
     groups = list(map(table.metadata.row_group, range(table.num_row_groups)))
     step = min((batch_rows(group.num_rows, group.total_byte_size) for group in groups), default=1)
     yield from table.iter_batches(step, use_threads=False)
-    for column in (group.column(number) for group in groups for number in range(group.num_columns)):
-        if column.has_dictionary_page and column.compression != "UNCOMPRESSED":
-            yield dictionary_page(file, column)
-
-
-def dictionary_page(file: IO[bytes], column: Any) -> Any:
-    """It may hold values that no row uses. Its header starts with its type and two sizes, each tagged."""
-    arrow, header = optional_module("pyarrow"), read_at(file, column.dictionary_page_offset, 24)
-    _, _, _, size, _, packed, *_ = (number // 2 for number in packed_numbers(header[:-1] + b"\0"))
-    end = column.data_page_offset or column.dictionary_page_offset + column.total_compressed_size
-    codec = "lz4_raw" if "LZ4" in column.compression else column.compression.lower()
-    page = arrow.decompress(read_at(file, end - packed, packed), size, codec, asbytes=True)
-    return page
-
-
-def dictionary_texts(page: bytes) -> list[bytes]:
-    """Each follows its size. A page of numbers does not add up so, and has none."""
-    texts, at = [], 0
-    while at < len(page):
-        start = at + 4
-        at = start + int.from_bytes(page[at:start], "little")
-        texts.append(page[start:at])
-    return texts if at == len(page) else []
+    for number, group in enumerate(groups):
+        for at in (at for at in range(group.num_columns) if group.column(at).has_dictionary_page):
+            batches = table.reader.iter_batches(step, [number], [at], use_threads=False)
+            yield dictionary_of(file, group.column(at), (batch.column(0) for batch in batches))
 
 
 def arrow_batches(library: Any, file: IO[bytes], path: str | None) -> Iterator[Any]:
@@ -5683,7 +5730,7 @@ COLUMNAR_READERS = {
 def from_library(batches: Iterator[Any]) -> Iterator[Any]:
     with library_errors(BaseException):  # a panic in a library written in Rust is not an Exception
         for batch in batches:
-            if not isinstance(batch, bytes):
+            if not isinstance(batch, Dictionary):
                 batch.validate()
             yield batch
 
@@ -5730,11 +5777,10 @@ def read_rows(sink: Sink, source: Source, place: Place, format: str) -> bool:
         return False
     source.file.seek(0)
     for batch in from_library(batches(library, source.file, str(source.path) if source.path else None)):
-        raw = batch if isinstance(batch, bytes) else batch_bytes(batch)
+        raw = batch.page if isinstance(batch, Dictionary) else batch_bytes(batch)
         sink.spend(len(raw))
-        if raw is batch:
-            with sink.excusing(lambda gap: gap.code == IN_DOUBT):  # its rows settle those
-                sink.records_from(raw, ([("", text)] for text in dictionary_texts(raw)), place)
+        if isinstance(batch, Dictionary):
+            sink.records(batch.unused, place.with_keys())
             sink.search_parsed_bytes([raw], place)
         else:
             sink.records_from(raw, batch_records(batch), with_columns_checked(sink, batch, place))
@@ -9530,7 +9576,8 @@ class Entry(NamedTuple):
     def telling_name(self) -> str:
         """For formats known by name: the real path, unless a link's name tells more."""
         path = self.path.replace(os.sep, "/")
-        return self.name if formats_by_name(self.name) - formats_by_name(path) else path
+        by_link = set() if path.endswith("/" + self.name) else formats_by_name(self.name)
+        return self.name if by_link and by_link - formats_by_name(path) else path
 
 
 def logs_of(path: str, name: str) -> list[tuple[str, str]]:
@@ -19911,13 +19958,13 @@ class Mask:
         self.show = functools.cache(self.masked)
 
     @functools.cached_property
-    def companions(self) -> dict[bytes, set[tuple[bytes, ...]]]:
+    def companions(self) -> dict[bytes, list[Sequence[bytes]]]:
         """Letters -> the words that have to be there too, for each value that they belong to."""
-        companions = defaultdict(set)
+        companions = defaultdict[bytes, list[Sequence[bytes]]](list)
         for text, *_ in (spelling for value in self.values for spelling in spellings_for(value)):
-            companions[letters_in(text)].add(tuple[bytes, ...]())
+            companions[letters_in(text)].append(())
             if is_name(text) and min(map(len, words := [letters_in(word) for word in text.split()])) > 2:
-                companions[max(words, key=len)].add(tuple(sorted(words)))
+                companions[max(words, key=len)].append(words)
         return {letters: words for letters, words in companions.items() if letters}
 
     @functools.cached_property
@@ -19926,12 +19973,13 @@ class Mask:
         return {letters_in(word) for words in names if words[2:] for word in words if len(word) > 3}
 
     @functools.cached_property
-    def sieves(self) -> list[Sieve]:
-        return Sieve.by_length(self.companions, None)
+    def sizes(self) -> list[int]:
+        return sorted(set(map(len, self.companions)))
 
     def shows_value(self, data: bytes) -> bool:
         letters = skeleton_of(plain_of(data))
-        found = (self.companions[part] for sieve in self.sieves for part, _ in sieve.find(letters))
+        parts = (letters[at : at + size] for size in self.sizes for at in range(len(letters) - size + 1))
+        found = (self.companions[part] for part in parts if part in self.companions)
         return any(all(word in letters for word in words) for options in found for words in options)
 
     def holds_value(self, text: str) -> bool:
@@ -20958,6 +21006,8 @@ class ScanResults:
     def next_needle(self, column: str = "") -> tuple[list[Finding], list[Problem]]:
         """In the order of `Search.needles`. A doubtful match says nothing more beside a certain one."""
         needle = next(self.needles)
+        if needle not in self.readings:
+            return [], []
         places = self.readings[needle].places(needle)
         counts = (count for root in {place.root for place in places} for count in self.counts.get(root, ()))
         findings = [replace(f, column=column or None) for f in self.shown(scan_findings(places, str, counts))]
@@ -20990,14 +21040,12 @@ class ScanResults:
                     doubts.add(NAMELESS_LEFT)
         return [*sorted(doubts, key=str), *self.uncounted]
 
-    def person(self, number: int, person: Request, shared: list[Problem]) -> ScanResult:
+    def person(self, name: str, person: Request, shared: list[Problem]) -> ScanResult:
         findings, problems = [], [Problem(NOT_SEARCHED, why, column=at) for at, why in person.unsearched]
         for column, _ in person.values:
             found, doubts = self.next_needle(column)
             findings += found
             problems += doubts
-        holds_a_value = self.show(person.label) != printable(person.label)
-        name = f"request {number}" if holds_a_value else person.label
         return judged(name, self.text_kinds(), findings, problems, shared)
 
     def text_kinds(self) -> list[str]:
@@ -21006,7 +21054,10 @@ class ScanResults:
     def of_needles(self) -> list[ScanResult]:
         """One for each person, value and vector."""
         shared = self.census_doubts() + self.shared_problems(of_a_person=True)
-        results = [self.person(n, one, shared) for n, one in enumerate(self.search.requests.people, 1)]
+        people, results = self.search.requests.people, []
+        for number, (one, shown) in enumerate(zip(people, self.mask.show_all([p.label for p in people])), 1):
+            name = one.label if shown == printable(one.label) else f"request {number}"
+            results.append(self.person(name, one, shared))
         shared = self.shared_problems(of_a_person=False)
         for number in range(1, len(self.search.values) + 1):
             results.append(judged(f"value {number}", self.text_kinds(), *self.next_needle(), shared))

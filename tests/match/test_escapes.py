@@ -21,6 +21,11 @@ def quoted(value):
 CASES = {
     "an attribute": (MAIL, f'<a href="mailto:{MAIL}">write</a>'),
     "after a backslash": (TOM, f"C:\\{TOM}"),
+    "a short start after a backslash": ("n.brandvold@example.org", "C:\\n.brandvold@example.org"),
+    "without its accent after a backslash": ("Néstor Brandvold", "C:\\nestor brandvold\\notes"),
+    "a code page among many escapes": (NAME, "line\\n" * 2000 + urllib.parse.quote(NAME, encoding="cp1250")),
+    "a pair of surrogates behind a backslash": ("𠮷田太郎", "line\\n" * 2000 + json.dumps("C:\\𠮷田太郎")),
+    "RTF far from its start": ("Jörg Krüger", "J\\'f6rg Kr\\'fcger"),
     "after a percent sign": (ABEL, f"100%{ABEL}"),
     "escaped after a backslash": (TOM, "C:\\" + urllib.parse.quote(TOM)),
     "hex after a percent sign": (MAIL, "100%" + MAIL.encode().hex()),

@@ -84,3 +84,38 @@ def test_a_short_id_in_a_column_for_people(tmp_path, table, definition, expected
     assert (there.verdict, other.verdict) == (expected, "absent")
     assert [(f.table, f.live) for f in there.findings] == [(table, True)] * (expected == "PRESENT")
     assert number not in [finding.row for finding in there.findings]
+
+
+@pytest.mark.parametrize("number", [1187654321098765432, 48.1371079, -33.86785])
+def test_a_long_id_or_a_coordinate_in_sqlite(tmp_path, number):
+    with database(tmp_path / "app.db") as db:
+        db.execute("CREATE TABLE visits(note, number)")
+        db.execute("INSERT INTO visits VALUES ('here', ?)", [number])
+    assert [verdict(tmp_path, str(sought)) for sought in (number, number + 1)] == ["PRESENT", "absent"]
+
+
+@pytest.mark.parametrize("number", [11876543210987654321, 89490200001234567890123, 52.5200081])
+def test_a_long_id_or_a_coordinate_in_a_pickle(tmp_path, number):
+    assert verdict_on(tmp_path, pickle.dumps({"number": number}), str(number)) == "PRESENT"
+    assert verdict(tmp_path, str(number + 1)) == "absent"
+
+
+@pytest.mark.libraries
+@pytest.mark.parametrize("compression", ["none", "snappy"])
+@pytest.mark.parametrize(
+    "value, gone, stays, expected",
+    [
+        ("user_41", "user_41", "user_410", "PRESENT"),
+        ("Dora Maria Velikan", "Dora Velikan", "Ida Holm", "inconclusive"),
+        ("Dora Velikan", "Ida Holm", "Dora Velikanova-Berg", "absent"),
+    ],
+)
+def test_what_only_a_parquet_dictionary_has(tmp_path, compression, value, gone, stays, expected):
+    arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    column = arrow.DictionaryArray.from_arrays([1, 1], [gone, stays])
+    others = {
+        "nested": [{"tags": ["a", "b"]}, None],
+        "map": arrow.array([[("k", 1)], []], arrow.map_("string", "int8")),
+    }
+    parquet.write_table(arrow.table({"user": column, **others}), tmp_path / "t", compression=compression)
+    assert verdict(tmp_path, es.Value(value, es.kind_by_shape(value))) == expected

@@ -123,7 +123,8 @@ def test_a_large_file_is_shared_without_a_gap(tmp_path, monkeypatch):
     assert verdicts(report) == ["PRESENT"] * 3 + ["absent"]
 
 
-def test_more_values_than_one_pass_holds(store):
+def test_more_values_than_one_pass_holds(store, monkeypatch):
+    monkeypatch.setattr(es, "MOST_TEXTS", 900)
     values = [f"person {number} of many" for number in range(2000)]
     assert verdicts(es.scan(store, values=[*values, MAIL], literal=True)) == ["absent"] * 2000 + ["PRESENT"]
 

@@ -24,7 +24,8 @@ from .base import Source
 from .binary import CHUNK, IN_MEMORY, descriptor_path, ends_of, pieces_of, read_at, spooled
 from .columns import Cells, check_columns
 from .fields import Fields
-from .lance.files import fsst_text, packed_numbers
+from .lance.files import fsst_text
+from .parquet import Dictionary, dictionary_of
 from .sink import Sink
 
 NO_TEXT_TYPE = r"^(?:\w*list<\w+: )+(?:float|double|halffloat|u?int8)|^(?:time|date|duration)"
@@ -50,29 +51,10 @@ def parquet_batches(library: Any, file: IO[bytes], path: str | None) -> Iterator
     groups = list(map(table.metadata.row_group, range(table.num_row_groups)))
     step = min((batch_rows(group.num_rows, group.total_byte_size) for group in groups), default=1)
     yield from table.iter_batches(step, use_threads=False)
-    for column in (group.column(number) for group in groups for number in range(group.num_columns)):
-        if column.has_dictionary_page and column.compression != "UNCOMPRESSED":
-            yield dictionary_page(file, column)
-
-
-def dictionary_page(file: IO[bytes], column: Any) -> Any:
-    """It may hold values that no row uses. Its header starts with its type and two sizes, each tagged."""
-    arrow, header = optional_module("pyarrow"), read_at(file, column.dictionary_page_offset, 24)
-    _, _, _, size, _, packed, *_ = (number // 2 for number in packed_numbers(header[:-1] + b"\0"))
-    end = column.data_page_offset or column.dictionary_page_offset + column.total_compressed_size
-    codec = "lz4_raw" if "LZ4" in column.compression else column.compression.lower()
-    page = arrow.decompress(read_at(file, end - packed, packed), size, codec, asbytes=True)
-    return page
-
-
-def dictionary_texts(page: bytes) -> list[bytes]:
-    """Each follows its size. A page of numbers does not add up so, and has none."""
-    texts, at = [], 0
-    while at < len(page):
-        start = at + 4
-        at = start + int.from_bytes(page[at:start], "little")
-        texts.append(page[start:at])
-    return texts if at == len(page) else []
+    for number, group in enumerate(groups):
+        for at in (at for at in range(group.num_columns) if group.column(at).has_dictionary_page):
+            batches = table.reader.iter_batches(step, [number], [at], use_threads=False)
+            yield dictionary_of(file, group.column(at), (batch.column(0) for batch in batches))
 
 
 def arrow_batches(library: Any, file: IO[bytes], path: str | None) -> Iterator[Any]:
@@ -93,7 +75,7 @@ COLUMNAR_READERS = {
 def from_library(batches: Iterator[Any]) -> Iterator[Any]:
     with library_errors(BaseException):  # a panic in a library written in Rust is not an Exception
         for batch in batches:
-            if not isinstance(batch, bytes):
+            if not isinstance(batch, Dictionary):
                 batch.validate()
             yield batch
 
@@ -140,11 +122,10 @@ def read_rows(sink: Sink, source: Source, place: Place, format: str) -> bool:
         return False
     source.file.seek(0)
     for batch in from_library(batches(library, source.file, str(source.path) if source.path else None)):
-        raw = batch if isinstance(batch, bytes) else batch_bytes(batch)
+        raw = batch.page if isinstance(batch, Dictionary) else batch_bytes(batch)
         sink.spend(len(raw))
-        if raw is batch:
-            with sink.excusing(lambda gap: gap.code == IN_DOUBT):  # its rows settle those
-                sink.records_from(raw, ([("", text)] for text in dictionary_texts(raw)), place)
+        if isinstance(batch, Dictionary):
+            sink.records(batch.unused, place.with_keys())
             sink.search_parsed_bytes([raw], place)
         else:
             sink.records_from(raw, batch_records(batch), with_columns_checked(sink, batch, place))

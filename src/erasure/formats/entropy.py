@@ -11,7 +11,7 @@ from typing import Any
 
 from ..match.letters import is_plain_text
 from ..match.masks import membership, spans_of
-from ..match.sieve import BASE64, compiled
+from ..match.sieve import BASE64, HEX, compiled
 
 EVERY_BYTE = bytes(range(256))
 HIGH_BITS = bytes(byte >> 4 for byte in range(256))
@@ -100,7 +100,8 @@ def encoded_runs(data: bytes, shortest: int) -> Iterator[tuple[int, bytes]]:
 
 def decodings_of(run: bytes) -> Iterator[bytes]:
     """At each alignment, since a prefix may cling to it."""
-    if (digits := compiled(rb"[\da-fA-F]{80,}").search(run)) and 2 * len(digits[0]) > len(run):
+    may_be_hex = 2 * len(run.translate(None, HEX)) < len(run)
+    if may_be_hex and (digits := compiled(rb"[\da-fA-F]{80,}").search(run)) and 2 * len(digits[0]) > len(run):
         for part in (digits[0], digits[0][1:]):
             yield binascii.unhexlify(part[: len(part) // 2 * 2])
     elif 0.2 < len(re.sub(rb"[^A-Z]+", b"", run[:200])) / len(run[:200]) < 0.6:  # or it is a path or a word

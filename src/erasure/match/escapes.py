@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ..model.errors import PAST_LIMIT, Unreadable
+from .letters import letters_in
 from .masks import few_places, numpy_for
 from .sieve import HEX, SEPARATOR, base64_end, compiled
 
@@ -171,13 +172,23 @@ def undo_short(pattern: re.Pattern[bytes], text: bytes, numpy: Any) -> tuple[byt
     }
 
 
+def eaten_starts(value: str) -> Iterator[str]:
+    """Patterns for its first three letters. Those of "né" or "n.li" may be written in several ways."""
+    if start := re.match(r"\W*([0-9a-fnrtx][0-9a-z]{0,2})", value):
+        yield start[1] if start[1][2:] else start[1] + "(?![0-9a-z])"
+        if not start[1][2:]:
+            yield start[1][0] + re.sub("[^0-9a-z].*", "", letters_in(value).decode("latin-1")[1:3])
+
+
 def false_escapes(values: Iterable[str], encoded: int) -> FalseEscapes:
     """For each sign, where it may be plain text: before a value, or before so much base64 or hex."""
     pieces = (piece for value in values for piece in value.lower().split(":"))  # user_id: 42 as user_id=42
-    starts = (re.match(r"\W*([0-9a-fnrtx][0-9a-z]{0,2})", piece) for piece in pieces)
-    groups = itertools.groupby(sorted({start[1] for start in starts if start}), key=lambda start: start[0])
+    starts = sorted({start for piece in pieces for start in eaten_starts(piece)})
+    groups = itertools.groupby(starts, key=lambda start: start[0])
     value = "|".join(f"{first}(?:{'|'.join(start[1:] for start in group)})" for first, group in groups)
-    value = rf"(?![nrt](?:\\[nr]|\x22))(?i:{value or '(?!)'})"  # one value "Né" must not make each \n\n false
+    value = (
+        rf"(?![nrt](?:\\+[nr]|\\*\x22))(?i:{value or '(?!)'})"  # one value "Né" must not make each \n\n false
+    )
     encoding = rf"(?![nrt][A-Z]?[a-z_-]+(?![\w+/-]))[\w+/-]{{{min(encoded, 40)}}}"  # and no mere word
     eaten = f"(?={value}|{encoding})"
     kinds = {

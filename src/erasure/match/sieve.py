@@ -129,7 +129,8 @@ class Sieve:
     def lookup(self) -> tuple[Any, Any]:
         bitmap, known, by_size = self.numpy.zeros(1 << self.bits, bool), [], defaultdict(list)
         for anchor in self.anchors:
-            by_size[size := self.key_size(len(anchor))].append(anchor[:size])
+            head = anchor[: self.key_size(len(anchor))]
+            by_size[len(head)].append(head)
         for size, heads in by_size.items():
             words, starts = self.words(b"".join(heads)), self.numpy.arange(len(heads)) * size
             for shift in range(self.stride):

@@ -149,6 +149,8 @@ def romanised(words: list[str]) -> Iterator[Spelling]:
 
 def spellings_for(value: str) -> list[Spelling]:
     """The value as given comes first."""
+    if value.isascii() and "%" not in value and re.fullmatch(MAILBOX, value):  # the rest takes time
+        return [Spelling(value)]
     composed = unicodedata.normalize("NFC", value)
     value = re.sub(r"^(\d+)\.0$", r"\1", value)  # pandas makes it a float
     if numbers := list(number_spellings(value)):

@@ -30,7 +30,8 @@ class Entry(NamedTuple):
     def telling_name(self) -> str:
         """For formats known by name: the real path, unless a link's name tells more."""
         path = self.path.replace(os.sep, "/")
-        return self.name if formats_by_name(self.name) - formats_by_name(path) else path
+        by_link = set() if path.endswith("/" + self.name) else formats_by_name(self.name)
+        return self.name if by_link and by_link - formats_by_name(path) else path
 
 
 def logs_of(path: str, name: str) -> list[tuple[str, str]]:

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from ..match.decoder import Decoder
 from ..match.escapes import views_of
 from ..match.letters import letters_in, plain_of, skeleton_of
-from ..match.sieve import Sieve
 from ..match.spellings import is_name, spellings_for
 from ..model.errors import Unreadable, printable
 from ..model.patterns import MASKED
@@ -32,13 +31,13 @@ class Mask:
         self.show = functools.cache(self.masked)
 
     @functools.cached_property
-    def companions(self) -> dict[bytes, set[tuple[bytes, ...]]]:
+    def companions(self) -> dict[bytes, list[Sequence[bytes]]]:
         """Letters -> the words that have to be there too, for each value that they belong to."""
-        companions = defaultdict(set)
+        companions = defaultdict[bytes, list[Sequence[bytes]]](list)
         for text, *_ in (spelling for value in self.values for spelling in spellings_for(value)):
-            companions[letters_in(text)].add(tuple[bytes, ...]())
+            companions[letters_in(text)].append(())
             if is_name(text) and min(map(len, words := [letters_in(word) for word in text.split()])) > 2:
-                companions[max(words, key=len)].add(tuple(sorted(words)))
+                companions[max(words, key=len)].append(words)
         return {letters: words for letters, words in companions.items() if letters}
 
     @functools.cached_property
@@ -47,12 +46,13 @@ class Mask:
         return {letters_in(word) for words in names if words[2:] for word in words if len(word) > 3}
 
     @functools.cached_property
-    def sieves(self) -> list[Sieve]:
-        return Sieve.by_length(self.companions, None)
+    def sizes(self) -> list[int]:
+        return sorted(set(map(len, self.companions)))
 
     def shows_value(self, data: bytes) -> bool:
         letters = skeleton_of(plain_of(data))
-        found = (self.companions[part] for sieve in self.sieves for part, _ in sieve.find(letters))
+        parts = (letters[at : at + size] for size in self.sizes for at in range(len(letters) - size + 1))
+        found = (self.companions[part] for part in parts if part in self.companions)
         return any(all(word in letters for word in words) for options in found for words in options)
 
     def holds_value(self, text: str) -> bool:

@@ -86,6 +86,8 @@ class ScanResults:
     def next_needle(self, column: str = "") -> tuple[list[Finding], list[Problem]]:
         """In the order of `Search.needles`. A doubtful match says nothing more beside a certain one."""
         needle = next(self.needles)
+        if needle not in self.readings:
+            return [], []
         places = self.readings[needle].places(needle)
         counts = (count for root in {place.root for place in places} for count in self.counts.get(root, ()))
         findings = [replace(f, column=column or None) for f in self.shown(scan_findings(places, str, counts))]
@@ -118,14 +120,12 @@ class ScanResults:
                     doubts.add(NAMELESS_LEFT)
         return [*sorted(doubts, key=str), *self.uncounted]
 
-    def person(self, number: int, person: Request, shared: list[Problem]) -> ScanResult:
+    def person(self, name: str, person: Request, shared: list[Problem]) -> ScanResult:
         findings, problems = [], [Problem(NOT_SEARCHED, why, column=at) for at, why in person.unsearched]
         for column, _ in person.values:
             found, doubts = self.next_needle(column)
             findings += found
             problems += doubts
-        holds_a_value = self.show(person.label) != printable(person.label)
-        name = f"request {number}" if holds_a_value else person.label
         return judged(name, self.text_kinds(), findings, problems, shared)
 
     def text_kinds(self) -> list[str]:
@@ -134,7 +134,10 @@ class ScanResults:
     def of_needles(self) -> list[ScanResult]:
         """One for each person, value and vector."""
         shared = self.census_doubts() + self.shared_problems(of_a_person=True)
-        results = [self.person(n, one, shared) for n, one in enumerate(self.search.requests.people, 1)]
+        people, results = self.search.requests.people, []
+        for number, (one, shown) in enumerate(zip(people, self.mask.show_all([p.label for p in people])), 1):
+            name = one.label if shown == printable(one.label) else f"request {number}"
+            results.append(self.person(name, one, shared))
         shared = self.shared_problems(of_a_person=False)
         for number in range(1, len(self.search.values) + 1):
             results.append(judged(f"value {number}", self.text_kinds(), *self.next_needle(), shared))
