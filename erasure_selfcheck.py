@@ -5629,7 +5629,7 @@ def fsst_decode(pieces: Iterable[bytes], symbols: list[bytes]) -> Iterator[bytes
 
 
 # ==== formats/parquet =============================================================================
-# The dictionary of a Parquet column. A table that pandas has filtered keeps there what its rows have lost.
+# The dictionary of a Parquet column. A table that pandas has filtered keeps its old values there.
 
 INTEGER_CODES = {"INT32": "i", "INT64": "q"}
 

@@ -1,4 +1,4 @@
-"""The dictionary of a Parquet column. A table that pandas has filtered keeps there what its rows have lost."""
+"""The dictionary of a Parquet column. A table that pandas has filtered keeps its old values there."""
 
 from __future__ import annotations
 
