@@ -645,153 +645,6 @@ class Folded:
         return at
 
 
-# ==== match/letters ===============================================================================
-# Text reduced to what decides a match.
-
-# Plain text is UTF-8 in which an accent is one of these bytes, which UTF-8 never uses.
-ACCENTS = bytes(range(0xF8, 0x100))
-CAPITAL = b"\xc1"  # nor this one, which follows a capital letter of a script other than Latin
-MARKS = ACCENTS + CAPITAL
-CONTINUATIONS = bytes(range(0x80, 0xC0))  # of a character in UTF-8
-NO_LETTERS = bytes(byte for byte in range(128) if not chr(byte).isalnum()) + MARKS
-SKELETON_FOLD = bytes(0 if byte in NO_LETTERS else byte for byte in range(256)).lower()
-ACCENT = re.compile("[\u0300-\u036f\u0591-\u05bd\u064b-\u065f\ufe00-\ufe0f]")
-# What Unicode does not take apart. A stroke counts as an accent.
-TAKEN_APART = str.maketrans(
-    {"\u2019": "'", "\u02bc": "'", "\u2122": "~", "\xe6": "ae", "\u0153": "oe"}
-    | {char: base + "\u0338" for char, base in zip("\xf8\u0142\u0111\xf0\u0127", "olddh")}
-)
-INVISIBLE = "\ufeff\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069"  # copy and paste picks these up
-NEVER_IN_UTF8_TEXT = bytes(range(8))
-NOT_ASCII = re.compile(b"([\x80-\xff][\x80-\xff]*)")
-
-
-def is_plain_text(data: bytes) -> bool:
-    """UTF-8 without binary bytes. Its ends may be cut inside a character."""
-    if any(map(data.__contains__, NEVER_IN_UTF8_TEXT)):  # each is a quick pass, and binary data has one
-        return False
-    try:
-        return data.isascii() or bool(codecs.utf_8_decode(data.lstrip(CONTINUATIONS))[0])
-    except UnicodeError:
-        return False
-
-
-def stray_bytes_in(data: bytes) -> Iterator[int]:
-    """Where it is not UTF-8."""
-    at = 0
-    while at < len(data):
-        try:  # a little at a time, as the error copies all that it was given
-            at += codecs.utf_8_decode(data[at : at + (1 << 14)], "strict", at + (1 << 14) >= len(data))[1]
-        except UnicodeDecodeError as error:
-            yield at + error.start
-            at += error.end
-
-
-NEVER_IN_TEXT = bytes([*range(0x09), *range(0x0E, 0x1B)])  # each is found faster alone than all by a pattern
-
-
-def looks_like_text(head: bytes) -> bool:
-    """Whether a file that starts so is text, in any encoding."""
-    return head.startswith((b"\xff\xfe", b"\xfe\xff")) or not any(map(head.__contains__, NEVER_IN_TEXT))
-
-
-def canonical(text: str) -> str:
-    """One spelling for all letter cases and Unicode forms, the Turkish i included."""
-    folded = unicodedata.normalize("NFKC", text).casefold()
-    return unicodedata.normalize("NFKC", folded.replace("\u0131", "i").replace("i\u0307", "i"))
-
-
-class PlainLetters(dict[int, str]):
-    """A table for `str.translate` that fills itself. It gives bytes, as Latin-1."""
-
-    def __missing__(self, point: int) -> str:
-        char, stray = chr(point), point - 0xDC00
-        if 0x80 <= stray <= 0xFF:  # no UTF-8: a letter or sign of Windows-1252, or else binary
-            char = bytes([stray]).decode("cp1252") if stray >= 0xC0 or stray in b"\x92\x96\xa0" else "\1"
-        if point > 0x1FFFF:  # noise would fill the table with these
-            return char.encode().decode("latin-1")
-        if "\u3400" <= char <= "\u9fff":
-            char = char.encode().decode("latin-1")
-        elif not char.isascii():
-            parts = unicodedata.normalize("NFKD", canonical(char.translate(TAKEN_APART)))
-            plain = "".join(map(self.plain, parts.translate(TAKEN_APART)))
-            if char.isupper():
-                plain = plain[0].upper() + plain[1:] if plain[0].isascii() else plain + chr(CAPITAL[0])
-            char = plain
-        self[point] = char
-        return char
-
-    @staticmethod
-    def plain(char: str) -> str:
-        kind = unicodedata.category(char)
-        if ACCENT.match(char):
-            return chr(ACCENTS[ord(char) % len(ACCENTS)])
-        if char.isascii() or kind[0] in "LMN" or ord(char) > 0xFFFF:
-            return char.encode().decode("latin-1")
-        return {"Cf": "", "Pd": "-", "Zs": " ", "Zl": "\n", "Zp": "\n"}.get(kind, "~")
-
-
-PLAIN_LETTERS = PlainLetters()
-
-
-def plain_of(text: bytes, numpy: Any = None) -> bytes:
-    """Accents and ligatures taken apart, other scripts in lower case, and all punctuation as ASCII."""
-    if text.isascii():
-        return text
-    if numpy_for(text, numpy):
-        parts, others = taken_apart(b" " + text + b" ", numpy)
-    else:
-        parts = NOT_ASCII.split(b" " + text + b" ")
-        others = b"\0".join(parts[1::2])
-    letters = others.decode("utf-8", "surrogateescape").translate(PLAIN_LETTERS)
-    parts[1::2] = letters.encode("latin-1").split(b"\0")
-    return b"".join(parts)[1:-1]
-
-
-def taken_apart(text: bytes, numpy: Any) -> tuple[list[bytes], bytes]:
-    """The stretches of ASCII with room between them, and the other stretches with a NUL between them."""
-    marked = bytearray(text)
-    data = numpy.frombuffer(marked, "u1")
-    at = (data > 127).nonzero()[0]
-    others = numpy.insert(data[at], (numpy.diff(at) > 1).nonzero()[0] + 1, 0).tobytes()
-    data[at] = 0xFF
-    stretches = list(filter(None, bytes(marked).split(b"\xff")))
-    parts = [b""] * (2 * len(stretches) - 1)
-    parts[::2] = stretches
-    return parts, others
-
-
-def readable(plain: bytes) -> str:
-    """Plain text as the judge reads it: without accents, and with its capitals."""
-    if plain.isascii():
-        return plain.decode()
-    text = plain.translate(None, ACCENTS).replace(CAPITAL, "\ue000".encode()).decode("utf-8", "ignore")
-    return unicodedata.normalize("NFC", re.sub("(.?)\ue000", lambda match: match[1].upper(), text))
-
-
-def skeleton_of(plain: bytes) -> bytes:
-    """The letters and digits alone."""
-    return plain.translate(SKELETON_FOLD, NO_LETTERS)
-
-
-def letters_in(text: str) -> bytes:
-    return skeleton_of(plain_of(text.encode("utf-8", "surrogateescape")))
-
-
-@functools.cache
-def script_of(char: str) -> str:
-    """LATIN, CYRILLIC, CJK and so on; DIGIT; or nothing for what is neither letter nor digit."""
-    if not char or unicodedata.category(char)[0] not in "LMN":
-        return ""
-    name = unicodedata.name(char, "CJK").replace("IDEOGRAPHIC", "CJK")  # as in 佐々木
-    return "DIGIT" if char.isdigit() else re.split("[ -]", name)[0]
-
-
-def is_unspaced(text: str) -> bool:
-    """Whether it starts in a script that puts no space after a name."""
-    return script_of(text[:1]) in ("CJK", "HIRAGANA", "KATAKANA", "HANGUL", "THAI", "LAO", "KHMER", "MYANMAR")
-
-
 # ==== match/sieve =================================================================================
 # Find many byte strings at once.
 
@@ -962,6 +815,162 @@ def anchors_of(options: Sequence[Sequence[bytes]], most: int, size: int) -> tupl
         if score > best_score:
             best, best_score = (start, end), score
     return best[0], set(map(b"".join, itertools.product(*options[best[0] : best[1]])))
+
+
+# ==== match/letters ===============================================================================
+# Text reduced to what decides a match.
+
+# Plain text is UTF-8 in which an accent is one of these bytes, which UTF-8 never uses.
+ACCENTS = bytes(range(0xF8, 0x100))
+CAPITAL = b"\xc1"  # nor this one, which follows a capital letter of a script other than Latin
+MARKS = ACCENTS + CAPITAL
+CONTINUATIONS = bytes(range(0x80, 0xC0))  # of a character in UTF-8
+NO_LETTERS = bytes(byte for byte in range(128) if not chr(byte).isalnum()) + MARKS
+SKELETON_FOLD = bytes(0 if byte in NO_LETTERS else byte for byte in range(256)).lower()
+ACCENT = re.compile("[\u0300-\u036f\u0591-\u05bd\u064b-\u065f\ufe00-\ufe0f]")
+# What Unicode does not take apart. A stroke counts as an accent.
+TAKEN_APART = str.maketrans(
+    {"\u2019": "'", "\u02bc": "'", "\u2122": "~", "\xe6": "ae", "\u0153": "oe"}
+    | {char: base + "\u0338" for char, base in zip("\xf8\u0142\u0111\xf0\u0127", "olddh")}
+)
+INVISIBLE = "\ufeff\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069"  # copy and paste picks these up
+NEVER_IN_UTF8_TEXT = bytes(range(8))
+NOT_ASCII = re.compile(b"([\x80-\xff][\x80-\xff]*)")
+
+
+def has_binary_bytes(data: bytes) -> bool:
+    """In much data, a pass for each of them is quicker than one for all."""
+    if len(data) < 256:
+        return len(data.translate(None, NEVER_IN_UTF8_TEXT)) < len(data)
+    return any(map(data.__contains__, NEVER_IN_UTF8_TEXT))
+
+
+def is_plain_text(data: bytes) -> bool:
+    """UTF-8 without binary bytes. Its ends may be cut inside a character."""
+    if has_binary_bytes(data):
+        return False
+    try:
+        return data.isascii() or bool(codecs.utf_8_decode(data.lstrip(CONTINUATIONS))[0])
+    except UnicodeError:
+        return False
+
+
+def stray_bytes_in(data: bytes) -> Iterator[int]:
+    """Where it is not plain text, in no order."""
+    for byte in NEVER_IN_UTF8_TEXT:
+        yield from positions(data, bytes([byte]))
+    at = 0
+    while at < len(data):
+        try:  # a little at a time, as the error copies all that it was given
+            at += codecs.utf_8_decode(data[at : at + (1 << 14)], "strict", at + (1 << 14) >= len(data))[1]
+        except UnicodeDecodeError as error:
+            yield at + error.start
+            at += error.end
+
+
+NEVER_IN_TEXT = bytes([*range(0x09), *range(0x0E, 0x1B)])  # each is found faster alone than all by a pattern
+
+
+def looks_like_text(head: bytes) -> bool:
+    """Whether a file that starts so is text, in any encoding."""
+    return head.startswith((b"\xff\xfe", b"\xfe\xff")) or not any(map(head.__contains__, NEVER_IN_TEXT))
+
+
+def canonical(text: str) -> str:
+    """One spelling for all letter cases and Unicode forms, the Turkish i included."""
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    return unicodedata.normalize("NFKC", folded.replace("\u0131", "i").replace("i\u0307", "i"))
+
+
+class PlainLetters(dict[int, str]):
+    """A table for `str.translate` that fills itself. It gives bytes, as Latin-1."""
+
+    def __missing__(self, point: int) -> str:
+        char, stray = chr(point), point - 0xDC00
+        if 0x80 <= stray <= 0xFF:  # no UTF-8: a letter or sign of Windows-1252, or else binary
+            char = bytes([stray]).decode("cp1252") if stray >= 0xC0 or stray in b"\x92\x96\xa0" else "\1"
+        if point > 0x1FFFF:  # noise would fill the table with these
+            return char.encode().decode("latin-1")
+        if "\u3400" <= char <= "\u9fff":
+            char = char.encode().decode("latin-1")
+        elif not char.isascii():
+            parts = unicodedata.normalize("NFKD", canonical(char.translate(TAKEN_APART)))
+            plain = "".join(map(self.plain, parts.translate(TAKEN_APART)))
+            if char.isupper():
+                plain = plain[0].upper() + plain[1:] if plain[0].isascii() else plain + chr(CAPITAL[0])
+            char = plain
+        self[point] = char
+        return char
+
+    @staticmethod
+    def plain(char: str) -> str:
+        kind = unicodedata.category(char)
+        if ACCENT.match(char):
+            return chr(ACCENTS[ord(char) % len(ACCENTS)])
+        if char.isascii() or kind[0] in "LMN" or ord(char) > 0xFFFF:
+            return char.encode().decode("latin-1")
+        return {"Cf": "", "Pd": "-", "Zs": " ", "Zl": "\n", "Zp": "\n"}.get(kind, "~")
+
+
+PLAIN_LETTERS = PlainLetters()
+
+
+def plain_of(text: bytes, numpy: Any = None) -> bytes:
+    """Accents and ligatures taken apart, other scripts in lower case, and all punctuation as ASCII."""
+    if text.isascii():
+        return text
+    if numpy_for(text, numpy):
+        parts, others = taken_apart(b" " + text + b" ", numpy)
+    else:
+        parts = NOT_ASCII.split(b" " + text + b" ")
+        others = b"\0".join(parts[1::2])
+    letters = others.decode("utf-8", "surrogateescape").translate(PLAIN_LETTERS)
+    parts[1::2] = letters.encode("latin-1").split(b"\0")
+    return b"".join(parts)[1:-1]
+
+
+def taken_apart(text: bytes, numpy: Any) -> tuple[list[bytes], bytes]:
+    """The stretches of ASCII with room between them, and the other stretches with a NUL between them."""
+    marked = bytearray(text)
+    data = numpy.frombuffer(marked, "u1")
+    at = (data > 127).nonzero()[0]
+    others = numpy.insert(data[at], (numpy.diff(at) > 1).nonzero()[0] + 1, 0).tobytes()
+    data[at] = 0xFF
+    stretches = list(filter(None, bytes(marked).split(b"\xff")))
+    parts = [b""] * (2 * len(stretches) - 1)
+    parts[::2] = stretches
+    return parts, others
+
+
+def readable(plain: bytes) -> str:
+    """Plain text as the judge reads it: without accents, and with its capitals."""
+    if plain.isascii():
+        return plain.decode()
+    text = plain.translate(None, ACCENTS).replace(CAPITAL, "\ue000".encode()).decode("utf-8", "ignore")
+    return unicodedata.normalize("NFC", re.sub("(.?)\ue000", lambda match: match[1].upper(), text))
+
+
+def skeleton_of(plain: bytes) -> bytes:
+    """The letters and digits alone."""
+    return plain.translate(SKELETON_FOLD, NO_LETTERS)
+
+
+def letters_in(text: str) -> bytes:
+    return skeleton_of(plain_of(text.encode("utf-8", "surrogateescape")))
+
+
+@functools.cache
+def script_of(char: str) -> str:
+    """LATIN, CYRILLIC, CJK and so on; DIGIT; or nothing for what is neither letter nor digit."""
+    if not char or unicodedata.category(char)[0] not in "LMN":
+        return ""
+    name = unicodedata.name(char, "CJK").replace("IDEOGRAPHIC", "CJK")  # as in 佐々木
+    return "DIGIT" if char.isdigit() else re.split("[ -]", name)[0]
+
+
+def is_unspaced(text: str) -> bool:
+    """Whether it starts in a script that puts no space after a name."""
+    return script_of(text[:1]) in ("CJK", "HIRAGANA", "KATAKANA", "HANGUL", "THAI", "LAO", "KHMER", "MYANMAR")
 
 
 # ==== match/escapes ===============================================================================
@@ -1916,7 +1925,7 @@ class Decoder:
             if not (end - start < 256 and ESCAPED_BASE64.match(text, end)):
                 run, after = text[start:end], text[end : end + 3]
                 is_string = text[start - 1 : start] == b'"' and after.lstrip(b"=")[:1] == b'"'
-                padding = after.partition(b'"')[0] if is_string else b""
+                padding = after[: len(after) - len(after.lstrip(b"="))]
                 yield run + padding, is_string or b"\n" in run.strip()
                 done = end
 
@@ -1948,7 +1957,7 @@ class Decoder:
 
 
 def shows_alignment(run: bytes) -> bool:
-    """A long string of one line that has just the padding that it needs, as an attachment has."""
+    """A long run in one line that has just the padding that it needs, as an attachment has."""
     is_padded = run.endswith(b"=") and len(run) % 4 == 0 and not run.endswith(b"===")
     return len(run) > LONG_FILE and is_padded and b"\n" not in run and b"\r" not in run
 
@@ -2089,33 +2098,17 @@ def is_noise(found: Candidate) -> bool:
 
 
 # ==== match/names =================================================================================
-# Names: find their words apart or inflected, and tell them from other people's.
+# Find the words of a name apart, or inflected.
 
 SPACE = r"(?: |\r?\n)"
 NAME_REACH = 64  # bytes between a name's first and last word
 GOES_ON_AS_PROSE = rb"[A-Za-z\x80-\xff]*[ .@_-][a-z]+\b(?!\w*=)"  # behind the stem of a word
-LINKING_WORDS = ("de", "del", "la", "van", "von", "der", "den", "da", "do", "dos", "di", "y", "bin", "al")
 # What grammar adds to a name in Latin letters, without accents: Germanic, Slavic, Finnish and Hungarian.
 LATIN_ENDING = (
     "s|es|e?ns?|[aeiouy]|ie|[eioy]m|ou|o[vw]i|i?ego|i?emu|i?ej|i?(?:ll[ae]|lta|s[st]a|n)"
     "|n[ae][kl]|v[ae]l|[aeo]?t|[rt]ol|h[eo]z|ne"
 )
-OTHER_FIRST_NAME = "[aeinos]?"  # Daniel and Daniela, Mario and Maria
 LONGEST_SUFFIX = 3  # letters, in other alphabets
-PREFIXES = "وبلفكובלהמשכ"  # Arabic and Hebrew join "and", "to" and the like to a name
-PARTICLES = (
-    "的说是在和与及了呢吗啊吧好来去到君様氏殿씨님은는이가을를의에와과도"  # after a name, and no part of one
-)
-NO_NAME = (  # a capitalised word that often stands before one
-    r"(?i:dr|mr|mrs|ms|miss|prof|herr|frau|dear|hi|hello|thanks|customer|client|patient|user|name|contact"
-    r"|kund(?:e|in)|\w{4,}(?:ed|ing))"
-)
-NAME_PART_KEY = (  # first_name or Apellido, and not last_login
-    r"(?i)(?:(?:first|given|last|family)(?:[ _-]?names?)?|(?:fore|vor|sur|nach|[fl])[ _-]?names?"
-    r"|prenom|\bnom|nombre|apellidos?|(?:co|sobre)?g?nome|imie|nazwisko|имя|фамилия)(?=[ _]?\d*\Z)"
-)
-NAME_KEY = rf"{NAME_PART_KEY}|name\Z"
-RECORD_KEY = r"""([\w .-]+)["']? ?[:=]"""
 
 
 def stem_of(word: str) -> str:
@@ -2220,189 +2213,6 @@ def fields_holding(half: str, record: str, has_edges: bool) -> Iterator[tuple[in
         starts_word = match[0].istitle() or not joins(before[-1:], match[0][:1], NAME)
         if is_field(before, after) if has_edges else starts_word and not goes_on:
             yield match.span()
-
-
-def is_capitalised(word: str) -> bool:
-    return word[:1].isupper() and not re.fullmatch(NO_NAME, word)
-
-
-def other_names_beside(found: Candidate) -> int:
-    """On how many sides a capitalised word goes on, as in "Carlos Lopez, Maria Santos"."""
-    left = compiled(rf"({WORD}),? \Z").search(found.before[-32:])
-    right = compiled(rf",? ({WORD})").match(found.after)
-    return sum(is_capitalised(word[1]) for word in (left, right) if word)
-
-
-def has_another_name_word(found: Candidate) -> bool:
-    """Any word has a capital at the start of a sentence, so there it counts only in a field of its own."""
-    left, right = compiled(rf"({WORD}) \Z").search(found.before), compiled(rf" ({WORD})").match(found.after)
-    if right and is_capitalised(right[1]):
-        return True
-    if not (left and is_capitalised(left[1])):
-        return False
-    start = found.before[: left.start()]
-    return bool(re.search(r"[\w,] \Z", start)) or is_field(start, found.after)
-
-
-def is_parted(found: Candidate) -> bool:
-    """Whether something stands in it that may also stand between two names."""
-    return found.is_name and bool(re.search(r"[\n\t\x1f,;|/&\"]|[.!?] ", found.gaps))
-
-
-def spans_two_names(found: Candidate) -> bool:
-    if not is_parted(found):
-        return False
-    is_turned, is_wrapped = found.form.how == REORDERED, not found.gaps.strip("\r\n >#│~")
-    if other_names_beside(found) == 2 and (is_turned or not is_wrapped):
-        return True
-    return is_turned and bool(re.search(r"[.!?] ", found.gaps))
-
-
-def may_span_two_names(found: Candidate) -> bool:
-    is_turned = found.is_name and found.form.how == REORDERED
-    if (is_turned or is_parted(found)) and other_names_beside(found) == 2:
-        return True
-    in_two_fields = found.is_name and bool(re.search(r'[\x1f"]|[,;|](?! )', found.gaps))
-    return in_two_fields and other_names_beside(found) == 1
-
-
-def is_half_in_an_address(found: Candidate) -> bool:
-    """As the surname and the mailbox of another person are, in "Smith,james83@example.org"."""
-    return is_parted(found) and (found.precedes(r"[\w.+-]*@\w") or found.follows(r"\w@[\w.-]*|\w[._]"))
-
-
-def goes_on_as_another_name(found: Candidate) -> bool:
-    """Two words of a longer name, which here have another word with them, or are only a first name."""
-    if found.form.how not in SHORTER_NAMES:
-        return False
-    if " " not in found.stored:  # in a mailbox or a login
-        return (
-            found.form.how == NO_SECOND_SURNAME
-            or found.precedes(r"[._-][a-z]+\d*@")
-            or found.follows("[a-z][._-]")
-        )
-    is_parted_otherwise = is_parted(found) and "," not in found.gaps
-    return is_parted_otherwise or has_another_name_word(found) or is_part_key(found.before)
-
-
-def is_no_initial(found: Candidate) -> bool:
-    """The letter before the surname is the end of a word, a mailbox's start, or a middle initial."""
-    if found.form.how != WITH_INITIAL:
-        return False
-    is_initial = found.stored[0].isupper() and found.holds(r"\A.\. ?\w") and not found.follows(r"\w|\b\w\. ?")
-    return not is_initial or has_another_name_word(found)
-
-
-def is_part_key(before: str) -> bool:
-    return bool(compiled(NAME_PART_KEY).search(key_before(before)))
-
-
-def is_in_a_longer_name(found: Candidate) -> bool:
-    """Joined by a hyphen that the name does not use, or in a field for names that has another word."""
-    if not found.is_name or "-" in found.gaps or "_" in found.gaps:
-        return False
-    if found.follows(r"[^\W\d_]-") or found.precedes(r"-[^\W\d_a-z]"):
-        return True
-    left = compiled(rf"(?:{WORD} )?\Z").search(found.before[-32:])
-    start = found.before[: len(found.before) - len(left[0])] if left else found.before
-    return other_names_beside(found) > 0 and bool(compiled(NAME_KEY).search(key_before(start)))
-
-
-def has_grammar_attached(found: Candidate) -> bool:
-    """In a field of its own, John Williams is not a form of John William."""
-    if not found.is_name or found.is_number or re.search("[._-]", found.gaps):
-        return False
-    if found.joined_before:
-        return not found.joined_after and found.follows(f"(?<!\\w)[{PREFIXES}]{{1,2}}")
-    ending = compiled(WORD).match(found.after)
-    if not (found.joined_after and ending) or is_field(found.before, found.after[ending.end() :]):
-        return False
-    last = words_in(found.stored)[-1]
-    goes_on = found.has_edges or found.precedes(WORD + "[ .,]")  # or else those letters are the next field
-    return goes_on and is_inflected(last + ending[0], last)
-
-
-def is_longer_unspaced_name(found: Candidate) -> bool:
-    """Where a field or a space ends it, one more letter makes another name: 王建 and 王建华."""
-    if not (found.is_name and found.has_edges and is_unspaced(found.stored)):
-        return False
-    script, extra, rest = script_of(found.stored[-1]), found.after[:1], found.after[1:]
-    if " " in found.stored and script_of(found.before[-1:]) == script_of(found.stored[0]):
-        return is_field(found.before[:-1], found.after) or found.follows(r"[\w,] \w")
-    if (
-        script_of(extra) != script
-        or extra in PARTICLES
-        or is_unspaced(rest)
-        or is_unspaced(found.before[-1:])
-    ):
-        return False
-    return is_field(found.before, rest) or found.follows(r"[A-Za-z,:] ")
-
-
-def name_parts_in(found: Candidate) -> tuple[tuple[str, str], tuple[str, str], list[str]]:
-    """(stored, sought) for the first and the last name, and the words between them."""
-    sought, stored = name_words(found.form.text), found.stored.replace(",", " ").split()
-    if not letters_in(stored[0]).startswith(letters_in(stem_of(sought[0]))):
-        stored.reverse()
-    return (stored[0], sought[0]), (stored[-1], sought[-1]), stored[1:-1]
-
-
-def is_same_word(stored: str, sought: str) -> bool:
-    return letters_in(stored) == letters_in(sought)
-
-
-def is_same_middle_name(stored: str, own: bytes) -> bool:
-    """It may be inflected, or be an initial in the value."""
-    return letters_in(stored).startswith(letters_in(stem_of(own.decode())))
-
-
-def has_other_words_between(found: Candidate, between: list[str]) -> bool:
-    """A word of prose, or another middle name than the value has. A field of its own is no prose."""
-    words = [word for word in between if len(word.strip(".")) > 1]
-    names = [word for word in words if word not in LINKING_WORDS]
-    is_prose = any(word.islower() != found.stored.islower() for word in names)
-    if is_prose or ((names[1:] or (names and found.stored.islower())) and not found.is_whole_field):
-        return True
-    own = [word for word in name_words(found.form.text)[1:-1] if not names or word not in LINKING_WORDS]
-    if not words or set(own) <= set(LINKING_WORDS):
-        return False
-    return not any(is_same_middle_name((names or words)[0], letters_in(word)) for word in own)
-
-
-def is_other_wording(found: Candidate) -> bool:
-    """Neither the same words with a middle name, nor their grammatical forms."""
-    first, last, between = name_parts_in(found)
-    if has_other_words_between(found, between):
-        return True
-    if found.joined_before or not all(is_same_word(*pair) or is_inflected(*pair) for pair in (first, last)):
-        return True
-    if is_same_word(*first):
-        return not between if is_same_word(*last) else found.is_whole_field
-    ending = first[0].lower().removeprefix(stem_of(first[1]))
-    return is_same_word(*last) and first[0].isascii() and bool(re.fullmatch(OTHER_FIRST_NAME, ending))
-
-
-def half_keys(found: Candidate) -> tuple[str, str]:
-    """The names of the two fields."""
-    last_field = compiled(r"[^\0-\x1f\"=:]*\Z").search(found.stored)
-    return key_before(found.before), key_before(found.stored[: last_field.start()] if last_field else "")
-
-
-def is_keyed_as_one_name(found: Candidate) -> bool:
-    """The keys are those of a first and a last name, and of the same person: not agent_first and last."""
-    (one, other), pattern = half_keys(found), compiled(NAME_KEY)
-    are_for_names = pattern.search(one) and pattern.search(other)
-    return bool(are_for_names) and one != other and pattern.sub("", one) == pattern.sub("", other)
-
-
-def has_another_half(found: Candidate) -> bool:
-    """One of the two fields is for no name, while the record has a field for each half of one."""
-    halves, is_for_a_part = half_keys(found), compiled(NAME_PART_KEY).search
-    keys = compiled(RECORD_KEY).findall(found.before + found.stored + found.after)
-    is_one_for_no_name = not all(map(compiled(NAME_KEY).search, halves))
-    return (
-        is_one_for_no_name and any(map(is_for_a_part, halves)) and len(set(filter(is_for_a_part, keys))) > 1
-    )
 
 
 # ==== match/encodings =============================================================================
@@ -2690,6 +2500,210 @@ def is_tied_together(found: Candidate) -> bool:
     """One row may name two people, so a name needs its words in order."""
     is_request_for_a_name = found.is_name and not found.form.is_any_text and " " in found.form.text
     return found.order == IN_ORDER or (found.order == IN_ONE_ROW and not is_request_for_a_name)
+
+
+# ==== match/name_rules ============================================================================
+# Tell a name from other people's: the rules that the judge applies to names.
+
+LINKING_WORDS = ("de", "del", "la", "van", "von", "der", "den", "da", "do", "dos", "di", "y", "bin", "al")
+OTHER_FIRST_NAME = "[aeinos]?"  # Daniel and Daniela, Mario and Maria
+PREFIXES = "وبلفكובלהמשכ"  # Arabic and Hebrew join "and", "to" and the like to a name
+PARTICLES = (
+    "的说是在和与及了呢吗啊吧好来去到君様氏殿씨님은는이가을를의에와과도"  # after a name, and no part of one
+)
+NO_NAME = (  # a capitalised word that often stands before one
+    r"(?i:dr|mr|mrs|ms|miss|prof|herr|frau|dear|hi|hello|thanks|customer|client|patient|user|name|contact"
+    r"|kund(?:e|in)|\w{4,}(?:ed|ing))"
+)
+NAME_PART_KEY = (  # first_name or Apellido, and not last_login
+    r"(?i)(?:(?:first|given|last|family)(?:[ _-]?names?)?|(?:fore|vor|sur|nach|[fl])[ _-]?names?"
+    r"|prenom|\bnom|nombre|apellidos?|(?:co|sobre)?g?nome|imie|nazwisko|имя|фамилия)(?=[ _]?\d*\Z)"
+)
+NAME_KEY = rf"{NAME_PART_KEY}|name\Z"
+RECORD_KEY = r"""([\w .-]+)["']? ?[:=]"""
+
+
+def is_capitalised(word: str) -> bool:
+    return word[:1].isupper() and not re.fullmatch(NO_NAME, word)
+
+
+def other_names_beside(found: Candidate) -> int:
+    """On how many sides a capitalised word goes on, as in "Carlos Lopez, Maria Santos"."""
+    left = compiled(rf"({WORD}),? \Z").search(found.before[-32:])
+    right = compiled(rf",? ({WORD})").match(found.after)
+    return sum(is_capitalised(word[1]) for word in (left, right) if word)
+
+
+def has_another_name_word(found: Candidate) -> bool:
+    """Any word has a capital at the start of a sentence, so there it counts only in a field of its own."""
+    left, right = compiled(rf"({WORD}) \Z").search(found.before), compiled(rf" ({WORD})").match(found.after)
+    if right and is_capitalised(right[1]):
+        return True
+    if not (left and is_capitalised(left[1])):
+        return False
+    start = found.before[: left.start()]
+    return bool(re.search(r"[\w,] \Z", start)) or is_field(start, found.after)
+
+
+def is_parted(found: Candidate) -> bool:
+    """Whether something stands in it that may also stand between two names."""
+    return found.is_name and bool(re.search(r"[\n\t\x1f,;|/&\"]|[.!?] ", found.gaps))
+
+
+def spans_two_names(found: Candidate) -> bool:
+    if not is_parted(found):
+        return False
+    is_turned, is_wrapped = found.form.how == REORDERED, not found.gaps.strip("\r\n >#│~")
+    if other_names_beside(found) == 2 and (is_turned or not is_wrapped):
+        return True
+    return is_turned and bool(re.search(r"[.!?] ", found.gaps))
+
+
+def may_span_two_names(found: Candidate) -> bool:
+    is_turned = found.is_name and found.form.how == REORDERED
+    if (is_turned or is_parted(found)) and other_names_beside(found) == 2:
+        return True
+    in_two_fields = found.is_name and bool(re.search(r'[\x1f"]|[,;|](?! )', found.gaps))
+    return in_two_fields and other_names_beside(found) == 1
+
+
+def is_half_in_an_address(found: Candidate) -> bool:
+    """As the surname and the mailbox of another person are, in "Smith,james83@example.org"."""
+    return is_parted(found) and (found.precedes(r"[\w.+-]*@\w") or found.follows(r"\w@[\w.-]*|\w[._]"))
+
+
+def goes_on_as_another_name(found: Candidate) -> bool:
+    """Two words of a longer name, which here have another word with them, or are only a first name."""
+    if found.form.how not in SHORTER_NAMES:
+        return False
+    if " " not in found.stored:  # in a mailbox or a login
+        return (
+            found.form.how == NO_SECOND_SURNAME
+            or found.precedes(r"[._-][a-z]+\d*@")
+            or found.follows("[a-z][._-]")
+        )
+    is_parted_otherwise = is_parted(found) and "," not in found.gaps
+    return is_parted_otherwise or has_another_name_word(found) or is_part_key(found.before)
+
+
+def is_no_initial(found: Candidate) -> bool:
+    """The letter before the surname is the end of a word, a mailbox's start, or a middle initial."""
+    if found.form.how != WITH_INITIAL:
+        return False
+    is_initial = found.stored[0].isupper() and found.holds(r"\A.\. ?\w") and not found.follows(r"\w|\b\w\. ?")
+    return not is_initial or has_another_name_word(found)
+
+
+def is_part_key(before: str) -> bool:
+    return bool(compiled(NAME_PART_KEY).search(key_before(before)))
+
+
+def is_in_a_longer_name(found: Candidate) -> bool:
+    """Joined by a hyphen that the name does not use, or in a field for names that has another word."""
+    if not found.is_name or "-" in found.gaps or "_" in found.gaps:
+        return False
+    if found.follows(r"[^\W\d_]-") or found.precedes(r"-[^\W\d_a-z]"):
+        return True
+    left = compiled(rf"(?:{WORD} )?\Z").search(found.before[-32:])
+    start = found.before[: len(found.before) - len(left[0])] if left else found.before
+    return other_names_beside(found) > 0 and bool(compiled(NAME_KEY).search(key_before(start)))
+
+
+def has_grammar_attached(found: Candidate) -> bool:
+    """In a field of its own, John Williams is not a form of John William."""
+    if not found.is_name or found.is_number or re.search("[._-]", found.gaps):
+        return False
+    if found.joined_before:
+        return not found.joined_after and found.follows(f"(?<!\\w)[{PREFIXES}]{{1,2}}")
+    ending = compiled(WORD).match(found.after)
+    if not (found.joined_after and ending) or is_field(found.before, found.after[ending.end() :]):
+        return False
+    last = words_in(found.stored)[-1]
+    goes_on = found.has_edges or found.precedes(WORD + "[ .,]")  # or else those letters are the next field
+    return goes_on and is_inflected(last + ending[0], last)
+
+
+def is_longer_unspaced_name(found: Candidate) -> bool:
+    """Where a field or a space ends it, one more letter makes another name: 王建 and 王建华."""
+    if not (found.is_name and found.has_edges and is_unspaced(found.stored)):
+        return False
+    script, extra, rest = script_of(found.stored[-1]), found.after[:1], found.after[1:]
+    if " " in found.stored and script_of(found.before[-1:]) == script_of(found.stored[0]):
+        return is_field(found.before[:-1], found.after) or found.follows(r"[\w,] \w")
+    if (
+        script_of(extra) != script
+        or extra in PARTICLES
+        or is_unspaced(rest)
+        or is_unspaced(found.before[-1:])
+    ):
+        return False
+    return is_field(found.before, rest) or found.follows(r"[A-Za-z,:] ")
+
+
+def name_parts_in(found: Candidate) -> tuple[tuple[str, str], tuple[str, str], list[str]]:
+    """(stored, sought) for the first and the last name, and the words between them."""
+    sought, stored = name_words(found.form.text), found.stored.replace(",", " ").split()
+    if not letters_in(stored[0]).startswith(letters_in(stem_of(sought[0]))):
+        stored.reverse()
+    return (stored[0], sought[0]), (stored[-1], sought[-1]), stored[1:-1]
+
+
+def is_same_word(stored: str, sought: str) -> bool:
+    return letters_in(stored) == letters_in(sought)
+
+
+def is_same_middle_name(stored: str, own: bytes) -> bool:
+    """It may be inflected, or be an initial in the value."""
+    return letters_in(stored).startswith(letters_in(stem_of(own.decode())))
+
+
+def has_other_words_between(found: Candidate, between: list[str]) -> bool:
+    """A word of prose, or another middle name than the value has. A field of its own is no prose."""
+    words = [word for word in between if len(word.strip(".")) > 1]
+    names = [word for word in words if word not in LINKING_WORDS]
+    is_prose = any(word.islower() != found.stored.islower() for word in names)
+    if is_prose or ((names[1:] or (names and found.stored.islower())) and not found.is_whole_field):
+        return True
+    own = [word for word in name_words(found.form.text)[1:-1] if not names or word not in LINKING_WORDS]
+    if not words or set(own) <= set(LINKING_WORDS):
+        return False
+    return not any(is_same_middle_name((names or words)[0], letters_in(word)) for word in own)
+
+
+def is_other_wording(found: Candidate) -> bool:
+    """Neither the same words with a middle name, nor their grammatical forms."""
+    first, last, between = name_parts_in(found)
+    if has_other_words_between(found, between):
+        return True
+    if found.joined_before or not all(is_same_word(*pair) or is_inflected(*pair) for pair in (first, last)):
+        return True
+    if is_same_word(*first):
+        return not between if is_same_word(*last) else found.is_whole_field
+    ending = first[0].lower().removeprefix(stem_of(first[1]))
+    return is_same_word(*last) and first[0].isascii() and bool(re.fullmatch(OTHER_FIRST_NAME, ending))
+
+
+def half_keys(found: Candidate) -> tuple[str, str]:
+    """The names of the two fields."""
+    last_field = compiled(r"[^\0-\x1f\"=:]*\Z").search(found.stored)
+    return key_before(found.before), key_before(found.stored[: last_field.start()] if last_field else "")
+
+
+def is_keyed_as_one_name(found: Candidate) -> bool:
+    """The keys are those of a first and a last name, and of the same person: not agent_first and last."""
+    (one, other), pattern = half_keys(found), compiled(NAME_KEY)
+    are_for_names = pattern.search(one) and pattern.search(other)
+    return bool(are_for_names) and one != other and pattern.sub("", one) == pattern.sub("", other)
+
+
+def has_another_half(found: Candidate) -> bool:
+    """One of the two fields is for no name, while the record has a field for each half of one."""
+    halves, is_for_a_part = half_keys(found), compiled(NAME_PART_KEY).search
+    keys = compiled(RECORD_KEY).findall(found.before + found.stored + found.after)
+    is_one_for_no_name = not all(map(compiled(NAME_KEY).search, halves))
+    return (
+        is_one_for_no_name and any(map(is_for_a_part, halves)) and len(set(filter(is_for_a_part, keys))) > 1
+    )
 
 
 # ==== match/numbers ===============================================================================
@@ -3825,11 +3839,12 @@ class Matcher:
 
     def near_stray_bytes(self, view: bytes) -> bytes:
         """In what was UTF-8, another encoding can only stand where an escape gave some other byte."""
-        if not self.in_encodings.sieves or any(map(view.__contains__, NEVER_IN_UTF8_TEXT)):
+        if not self.in_encodings.sieves:
+            return b""
+        starts, reach = sorted(itertools.islice(stray_bytes_in(view), len(view) // SPARSE)), 4 * self.reach
+        if len(starts) == len(view) // SPARSE:
             return view
-        starts = list(itertools.islice(stray_bytes_in(view), len(view) // SPARSE))
-        reach = DECODED_REACH + 4 * self.reach
-        return view if len(starts) == len(view) // SPARSE else around(view, compiled(b""), reach, starts)
+        return around(view, compiled(b""), DECODED_REACH + reach, starts)
 
     def search_encoded(self, data: bytes, found: Found, has_edges: bool) -> None:
         if self.in_encodings.sieves and not is_plain_text(data):
@@ -4463,6 +4478,7 @@ Region = tuple[int, bool, Iterable[bytes]]  # (page image, is live, bytes)
 INDEX_INTERIOR, TABLE_INTERIOR, TABLE_LEAF = 2, 5, 13
 PAGE_TYPES = 2, 5, 10, 13
 INTERIOR_PAGES, DEEPEST_TREE = (INDEX_INTERIOR, TABLE_INTERIOR), 40
+NO_COLUMN = 1 << 15  # more than any table has
 PAGE_HEADER = Layout(">BHHHxI", "type first_free cells content last_child")  # a leaf's has no last field
 
 
@@ -4723,10 +4739,11 @@ def select(db: Database, name: str, *columns: str) -> Iterator[list[Any]]:
     table = db.table(name)
     if not table:
         return
-    declared = table.columns
-    for _, rowid, values in db.rows(table.root):
-        row = {**dict(zip(declared, values)), "rowid": rowid}
-        yield [row.get(column) for column in columns]
+    numbers = {column: number for number, column in enumerate(table.columns, 1)} | {"rowid": 0}
+    wanted = [numbers.get(column, NO_COLUMN) for column in columns]
+    for _, rowid, record in db.records(table.root):
+        row = [rowid, *record_values(record)]
+        yield [row[number] if number < len(row) else None for number in wanted]
 
 
 def has_columns(db: Database, name: str, columns: str) -> bool:
@@ -8646,11 +8663,12 @@ class Postings:
         self.unfinished: dict[tuple[Any, int], list[Doclist]] = {}
         self.sizes: Counter[bytes] = Counter()  # of each term's doclists
         self.sought_as = functools.lru_cache(1 << 16)(self.names_of)
-        self.has_carved = False
+        self.has_open_terms, self.has_carved = any(OPEN in term for term in self.doclists), False
 
     def names_of(self, term: bytes) -> list[bytes]:
         term = term_key(term)
-        ends = (name for cut in range(len(term)) for name in (OPEN + term[cut:], term[: cut + 1] + OPEN))
+        cuts = range(len(term) if self.has_open_terms else 0)
+        ends = (name for cut in cuts for name in (OPEN + term[cut:], term[: cut + 1] + OPEN))
         return [name for name in (term, *ends) if name in self.doclists]
 
     def add(self, place: Place, segment: int, number: int, leaf: bytes, group: int) -> bytes:
@@ -9361,7 +9379,8 @@ def formats_by_name(name: str) -> set[str]:
 
 KEY_SIZE = 3  # bytes of a magic that are sought; its pattern checks the rest
 KEY_HASHES = 65521
-COMMON_BYTES = b'\0 etaoinsrhldcu":_'
+COMMON_BYTES = b' etaoinsr"lhdc\0upmfy_g:bw'  # in text and rows, the commonest first
+AS_RARE = 8  # keys that differ by no more in commonness
 ALL_BYTES = [bytes([byte]) for byte in range(256)]
 SIGN_CONTEXT = 1024  # bytes that a pattern may need on either side of its magic
 
@@ -9399,9 +9418,9 @@ class SignFinder:
     def add(self, sign: Sign) -> None:
         triples = (sign.magic[at : at + KEY_SIZE] for at in range(len(sign.magic)))
         keys = sorted((key for key in triples if len(set(key)) == KEY_SIZE), key=commonness)
-        rarest = [key for key in keys if commonness(key) == commonness(keys[0])]
+        rarest = [key for key in keys if commonness(key) <= commonness(keys[0]) + AS_RARE]
         key = sign.magic[: 2 if 0 in sign.magic else KEY_SIZE]  # a pair of zeros would be everywhere
-        for table, key in itertools.product(self.tables, rarest):
+        for key, table in itertools.product(rarest, self.tables):
             if all(table[byte] in (0, number) for number, byte in enumerate(key, 1)):
                 for number, byte in enumerate(key, 1):
                     table[byte] = number
@@ -9455,7 +9474,7 @@ class SignFinder:
 
 
 def commonness(key: bytes) -> int:
-    return sum(byte in COMMON_BYTES for byte in key)
+    return sum(len(COMMON_BYTES) - COMMON_BYTES.index(byte) for byte in key if byte in COMMON_BYTES)
 
 
 @functools.cache

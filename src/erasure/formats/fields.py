@@ -10,7 +10,7 @@ from typing import Any
 
 from ..match.integers import MOST_DIGITS
 from ..match.letters import is_plain_text
-from ..match.names import NAME_KEY
+from ..match.name_rules import NAME_KEY
 from ..match.numbers import INTEGER_SIGN
 from ..match.sieve import FIELD_END, SEPARATOR, compiled
 from .objects import CLOSE_OBJECT, OPEN_OBJECT, object_items

@@ -52,7 +52,7 @@ class Decoder:
             if not (end - start < 256 and ESCAPED_BASE64.match(text, end)):
                 run, after = text[start:end], text[end : end + 3]
                 is_string = text[start - 1 : start] == b'"' and after.lstrip(b"=")[:1] == b'"'
-                padding = after.partition(b'"')[0] if is_string else b""
+                padding = after[: len(after) - len(after.lstrip(b"="))]
                 yield run + padding, is_string or b"\n" in run.strip()
                 done = end
 
@@ -84,7 +84,7 @@ class Decoder:
 
 
 def shows_alignment(run: bytes) -> bool:
-    """A long string of one line that has just the padding that it needs, as an attachment has."""
+    """A long run in one line that has just the padding that it needs, as an attachment has."""
     is_padded = run.endswith(b"=") and len(run) % 4 == 0 and not run.endswith(b"===")
     return len(run) > LONG_FILE and is_padded and b"\n" not in run and b"\r" not in run
 

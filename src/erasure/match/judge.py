@@ -30,7 +30,7 @@ from .candidates import (
 from .indexes import has_an_ending_in_the_index, is_in_a_longer_term, is_tied_together
 from .integers import is_noise, is_surely_a_number, is_text_not_a_number
 from .letters import ACCENTS
-from .names import (
+from .name_rules import (
     goes_on_as_another_name,
     has_another_half,
     has_grammar_attached,

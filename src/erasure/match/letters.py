@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .masks import numpy_for
+from .sieve import positions
 
 # Plain text is UTF-8 in which an accent is one of these bytes, which UTF-8 never uses.
 ACCENTS = bytes(range(0xF8, 0x100))
@@ -29,9 +30,16 @@ NEVER_IN_UTF8_TEXT = bytes(range(8))
 NOT_ASCII = re.compile(b"([\x80-\xff][\x80-\xff]*)")
 
 
+def has_binary_bytes(data: bytes) -> bool:
+    """In much data, a pass for each of them is quicker than one for all."""
+    if len(data) < 256:
+        return len(data.translate(None, NEVER_IN_UTF8_TEXT)) < len(data)
+    return any(map(data.__contains__, NEVER_IN_UTF8_TEXT))
+
+
 def is_plain_text(data: bytes) -> bool:
     """UTF-8 without binary bytes. Its ends may be cut inside a character."""
-    if any(map(data.__contains__, NEVER_IN_UTF8_TEXT)):  # each is a quick pass, and binary data has one
+    if has_binary_bytes(data):
         return False
     try:
         return data.isascii() or bool(codecs.utf_8_decode(data.lstrip(CONTINUATIONS))[0])
@@ -40,7 +48,9 @@ def is_plain_text(data: bytes) -> bool:
 
 
 def stray_bytes_in(data: bytes) -> Iterator[int]:
-    """Where it is not UTF-8."""
+    """Where it is not plain text, in no order."""
+    for byte in NEVER_IN_UTF8_TEXT:
+        yield from positions(data, bytes([byte]))
     at = 0
     while at < len(data):
         try:  # a little at a time, as the error copies all that it was given

@@ -16,7 +16,7 @@ from .escapes import MADE_NARROW, PARTLY_UNDONE, WHOLE_TEXT, around, false_escap
 from .finder import TextFinder
 from .integers import IntegerFinder
 from .judge import EXACT, Found
-from .letters import NEVER_IN_UTF8_TEXT, is_plain_text, plain_of, skeleton_of, stray_bytes_in
+from .letters import is_plain_text, plain_of, skeleton_of, stray_bytes_in
 from .masks import SPARSE
 from .numbers import SHORT_NUMBER
 from .prefilter import WORD_LENGTH, Prefilter
@@ -161,11 +161,12 @@ class Matcher:
 
     def near_stray_bytes(self, view: bytes) -> bytes:
         """In what was UTF-8, another encoding can only stand where an escape gave some other byte."""
-        if not self.in_encodings.sieves or any(map(view.__contains__, NEVER_IN_UTF8_TEXT)):
+        if not self.in_encodings.sieves:
+            return b""
+        starts, reach = sorted(itertools.islice(stray_bytes_in(view), len(view) // SPARSE)), 4 * self.reach
+        if len(starts) == len(view) // SPARSE:
             return view
-        starts = list(itertools.islice(stray_bytes_in(view), len(view) // SPARSE))
-        reach = DECODED_REACH + 4 * self.reach
-        return view if len(starts) == len(view) // SPARSE else around(view, compiled(b""), reach, starts)
+        return around(view, compiled(b""), DECODED_REACH + reach, starts)
 
     def search_encoded(self, data: bytes, found: Found, has_edges: bool) -> None:
         if self.in_encodings.sieves and not is_plain_text(data):

@@ -16,7 +16,8 @@ from ..match.sieve import compiled, positions
 
 KEY_SIZE = 3  # bytes of a magic that are sought; its pattern checks the rest
 KEY_HASHES = 65521
-COMMON_BYTES = b'\0 etaoinsrhldcu":_'
+COMMON_BYTES = b' etaoinsr"lhdc\0upmfy_g:bw'  # in text and rows, the commonest first
+AS_RARE = 8  # keys that differ by no more in commonness
 ALL_BYTES = [bytes([byte]) for byte in range(256)]
 SIGN_CONTEXT = 1024  # bytes that a pattern may need on either side of its magic
 
@@ -54,9 +55,9 @@ class SignFinder:
     def add(self, sign: Sign) -> None:
         triples = (sign.magic[at : at + KEY_SIZE] for at in range(len(sign.magic)))
         keys = sorted((key for key in triples if len(set(key)) == KEY_SIZE), key=commonness)
-        rarest = [key for key in keys if commonness(key) == commonness(keys[0])]
+        rarest = [key for key in keys if commonness(key) <= commonness(keys[0]) + AS_RARE]
         key = sign.magic[: 2 if 0 in sign.magic else KEY_SIZE]  # a pair of zeros would be everywhere
-        for table, key in itertools.product(self.tables, rarest):
+        for key, table in itertools.product(rarest, self.tables):
             if all(table[byte] in (0, number) for number, byte in enumerate(key, 1)):
                 for number, byte in enumerate(key, 1):
                     table[byte] = number
@@ -110,7 +111,7 @@ class SignFinder:
 
 
 def commonness(key: bytes) -> int:
-    return sum(byte in COMMON_BYTES for byte in key)
+    return sum(len(COMMON_BYTES) - COMMON_BYTES.index(byte) for byte in key if byte in COMMON_BYTES)
 
 
 @functools.cache

@@ -102,11 +102,12 @@ class Postings:
         self.unfinished: dict[tuple[Any, int], list[Doclist]] = {}
         self.sizes: Counter[bytes] = Counter()  # of each term's doclists
         self.sought_as = functools.lru_cache(1 << 16)(self.names_of)
-        self.has_carved = False
+        self.has_open_terms, self.has_carved = any(OPEN in term for term in self.doclists), False
 
     def names_of(self, term: bytes) -> list[bytes]:
         term = term_key(term)
-        ends = (name for cut in range(len(term)) for name in (OPEN + term[cut:], term[: cut + 1] + OPEN))
+        cuts = range(len(term) if self.has_open_terms else 0)
+        ends = (name for cut in cuts for name in (OPEN + term[cut:], term[: cut + 1] + OPEN))
         return [name for name in (term, *ends) if name in self.doclists]
 
     def add(self, place: Place, segment: int, number: int, leaf: bytes, group: int) -> bytes:

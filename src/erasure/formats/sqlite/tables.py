@@ -29,6 +29,7 @@ Region = tuple[int, bool, Iterable[bytes]]  # (page image, is live, bytes)
 INDEX_INTERIOR, TABLE_INTERIOR, TABLE_LEAF = 2, 5, 13
 PAGE_TYPES = 2, 5, 10, 13
 INTERIOR_PAGES, DEEPEST_TREE = (INDEX_INTERIOR, TABLE_INTERIOR), 40
+NO_COLUMN = 1 << 15  # more than any table has
 PAGE_HEADER = Layout(">BHHHxI", "type first_free cells content last_child")  # a leaf's has no last field
 
 
@@ -289,10 +290,11 @@ def select(db: Database, name: str, *columns: str) -> Iterator[list[Any]]:
     table = db.table(name)
     if not table:
         return
-    declared = table.columns
-    for _, rowid, values in db.rows(table.root):
-        row = {**dict(zip(declared, values)), "rowid": rowid}
-        yield [row.get(column) for column in columns]
+    numbers = {column: number for number, column in enumerate(table.columns, 1)} | {"rowid": 0}
+    wanted = [numbers.get(column, NO_COLUMN) for column in columns]
+    for _, rowid, record in db.records(table.root):
+        row = [rowid, *record_values(record)]
+        yield [row[number] if number < len(row) else None for number in wanted]
 
 
 def has_columns(db: Database, name: str, columns: str) -> bool:
