@@ -18127,9 +18127,8 @@ def causes_in(results: Iterable[TrialResult | ScanResult]) -> dict[str, Cause]:
 
 def headline(results: Sequence[Result]) -> str:
     """PRESENT if any result is, else a no-verdict, else accepted, else absent."""
-    return min(
-        (result.verdict for result in results), key=lambda v: (v != PRESENT, v == ABSENT, v == ACCEPTED)
-    )
+    ranks = {PRESENT: 0, ACCEPTED: 2, ABSENT: 3}
+    return min((result.verdict for result in results), key=lambda verdict: ranks.get(verdict, 1))
 
 
 def label(result: TrialResult | ScanResult) -> str:
@@ -18594,10 +18593,8 @@ class WorkList:
         ]
         for name, problem in filter(self.goes_by_cleaning, self.problems()):
             database = re.sub(SQLITE_SIDE_FILE, "", problem.file)
-            leftover = Finding(
-                "text", problem.file, LEFTOVER, live=False, store="sqlite", store_path=database
-            )
-            self.chores.append(Chore(name, leftover, BY_CLEANING, problem.reason))
+            left = Finding("text", problem.file, LEFTOVER, live=False, store="sqlite", store_path=database)
+            self.chores.append(Chore(name, left, BY_CLEANING, problem.reason))
         # --remove takes all that it can in a place, so it is proposed only where all of that is safe.
         in_use = {spot_of(finding) for finding in self.findings(MAY_REMOVE)}
         patterns = {spot: spot.pattern() for spot in map(spot_of, self.findings(WILL_REMOVE))}
@@ -18690,9 +18687,7 @@ class WorkList:
     def statements(self) -> dict[str, str]:
         """For each server that was scanned, by its folder: what its operator has to run."""
         by_store = defaultdict(list)
-        for finding in (
-            chore.finding for chore in self.chores if chore.action not in (IS_ACCEPTED, IN_ARCHIVE)
-        ):
+        for finding in self.findings(BY_CLEANING, WILL_REMOVE, MAY_REMOVE, IF_NAMED, BY_HAND):
             by_store[finding.store, finding.store_path or "."].append(finding)
         scripts = {path: STORE_KINDS[kind].statements(f) for (kind, path), f in by_store.items() if kind}
         return {path: script for path, script in scripts.items() if script}
@@ -19130,11 +19125,8 @@ def markdown_row(name: str, results: Sequence[TrialResult]) -> list[str]:
     lines += [f"- known upstream: {issue}" for issue in upstream if issue]
     for id, cause in causes_in(results).items():
         if code := reproduction(name, id):
-            lines += [
-                "",
-                f"With the library alone (`{id}`: {markdown_text(cause.why)}):",
-                *fenced(code, "python"),
-            ]
+            heading = f"With the library alone (`{id}`: {markdown_text(cause.why)}):"
+            lines += ["", heading, *fenced(code, "python")]
     if remedy := remedy_in(results):
         lines += ["", f"Remedy ({remedy['cost']}):", *fenced(remedy["code"], "python")]
     return lines
@@ -19196,9 +19188,8 @@ def junit_lines(result: TrialResult | ScanResult) -> Iterator[str]:
     for finding in result.findings:
         what = f"{finding.count} {finding.where}" if finding.count else finding.where
         what = counted(len(finding.records), finding.record_kind) if finding.records else what
-        yield f"{spot_of(finding).pattern().text}: {what}" + (
-            f"; accepted: {finding.accepted}" if finding.accepted else ""
-        )
+        accepted = f"; accepted: {finding.accepted}" if finding.accepted else ""
+        yield f"{spot_of(finding).pattern().text}: {what}{accepted}"
     yield from result.problems
 
 
@@ -23802,11 +23793,7 @@ examples:
 def add_search_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what to search for").add_argument
     repeatable = functools.partial(add, action="append", default=[])
-    repeatable(
-        "--requests",
-        metavar="FILE",
-        help="CSV or .xlsx, one person a row; - for standard input",
-    )
+    repeatable("--requests", metavar="FILE", help="CSV or .xlsx, one person a row; - for standard input")
     repeatable("--columns", metavar="A,B", help="to search for; default: name, e-mail, phone, address, id")
     repeatable("--label", metavar="COLUMN", help="printed in place of a name; default: the ticket")
     # Both go to one list, so that values are numbered in the order given.
@@ -23834,7 +23821,7 @@ def search_from(given: argparse.Namespace) -> Search:
     values, sources = list[str](), list[tuple[str, str]]()
     for item in given.values:
         values += read_values(str(item)) if isinstance(item, Path) else [item]
-        sources.append(("--values", str(item)) if isinstance(item, Path) else ("--values", "-"))
+        sources.append(("--values", str(item) if isinstance(item, Path) else "-"))
     return checked_search(
         values=values,
         vectors=[vector for source in given.vectors for vector in read_vectors(source)],

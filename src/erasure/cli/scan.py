@@ -30,11 +30,7 @@ examples:
 def add_search_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what to search for").add_argument
     repeatable = functools.partial(add, action="append", default=[])
-    repeatable(
-        "--requests",
-        metavar="FILE",
-        help="CSV or .xlsx, one person a row; - for standard input",
-    )
+    repeatable("--requests", metavar="FILE", help="CSV or .xlsx, one person a row; - for standard input")
     repeatable("--columns", metavar="A,B", help="to search for; default: name, e-mail, phone, address, id")
     repeatable("--label", metavar="COLUMN", help="printed in place of a name; default: the ticket")
     # Both go to one list, so that values are numbered in the order given.
@@ -62,7 +58,7 @@ def search_from(given: argparse.Namespace) -> Search:
     values, sources = list[str](), list[tuple[str, str]]()
     for item in given.values:
         values += read_values(str(item)) if isinstance(item, Path) else [item]
-        sources.append(("--values", str(item)) if isinstance(item, Path) else ("--values", "-"))
+        sources.append(("--values", str(item) if isinstance(item, Path) else "-"))
     return checked_search(
         values=values,
         vectors=[vector for source in given.vectors for vector in read_vectors(source)],

@@ -95,9 +95,8 @@ def causes_in(results: Iterable[TrialResult | ScanResult]) -> dict[str, Cause]:
 
 def headline(results: Sequence[Result]) -> str:
     """PRESENT if any result is, else a no-verdict, else accepted, else absent."""
-    return min(
-        (result.verdict for result in results), key=lambda v: (v != PRESENT, v == ABSENT, v == ACCEPTED)
-    )
+    ranks = {PRESENT: 0, ACCEPTED: 2, ABSENT: 3}
+    return min((result.verdict for result in results), key=lambda verdict: ranks.get(verdict, 1))
 
 
 def label(result: TrialResult | ScanResult) -> str:

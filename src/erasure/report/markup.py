@@ -140,11 +140,8 @@ def markdown_row(name: str, results: Sequence[TrialResult]) -> list[str]:
     lines += [f"- known upstream: {issue}" for issue in upstream if issue]
     for id, cause in causes_in(results).items():
         if code := reproduction(name, id):
-            lines += [
-                "",
-                f"With the library alone (`{id}`: {markdown_text(cause.why)}):",
-                *fenced(code, "python"),
-            ]
+            heading = f"With the library alone (`{id}`: {markdown_text(cause.why)}):"
+            lines += ["", heading, *fenced(code, "python")]
     if remedy := remedy_in(results):
         lines += ["", f"Remedy ({remedy['cost']}):", *fenced(remedy["code"], "python")]
     return lines
@@ -206,9 +203,8 @@ def junit_lines(result: TrialResult | ScanResult) -> Iterator[str]:
     for finding in result.findings:
         what = f"{finding.count} {finding.where}" if finding.count else finding.where
         what = counted(len(finding.records), finding.record_kind) if finding.records else what
-        yield f"{spot_of(finding).pattern().text}: {what}" + (
-            f"; accepted: {finding.accepted}" if finding.accepted else ""
-        )
+        accepted = f"; accepted: {finding.accepted}" if finding.accepted else ""
+        yield f"{spot_of(finding).pattern().text}: {what}{accepted}"
     yield from result.problems
 
 

@@ -79,10 +79,8 @@ class WorkList:
         ]
         for name, problem in filter(self.goes_by_cleaning, self.problems()):
             database = re.sub(SQLITE_SIDE_FILE, "", problem.file)
-            leftover = Finding(
-                "text", problem.file, LEFTOVER, live=False, store="sqlite", store_path=database
-            )
-            self.chores.append(Chore(name, leftover, BY_CLEANING, problem.reason))
+            left = Finding("text", problem.file, LEFTOVER, live=False, store="sqlite", store_path=database)
+            self.chores.append(Chore(name, left, BY_CLEANING, problem.reason))
         # --remove takes all that it can in a place, so it is proposed only where all of that is safe.
         in_use = {spot_of(finding) for finding in self.findings(MAY_REMOVE)}
         patterns = {spot: spot.pattern() for spot in map(spot_of, self.findings(WILL_REMOVE))}
@@ -175,9 +173,7 @@ class WorkList:
     def statements(self) -> dict[str, str]:
         """For each server that was scanned, by its folder: what its operator has to run."""
         by_store = defaultdict(list)
-        for finding in (
-            chore.finding for chore in self.chores if chore.action not in (IS_ACCEPTED, IN_ARCHIVE)
-        ):
+        for finding in self.findings(BY_CLEANING, WILL_REMOVE, MAY_REMOVE, IF_NAMED, BY_HAND):
             by_store[finding.store, finding.store_path or "."].append(finding)
         scripts = {path: STORE_KINDS[kind].statements(f) for (kind, path), f in by_store.items() if kind}
         return {path: script for path, script in scripts.items() if script}
