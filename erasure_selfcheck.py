@@ -23157,6 +23157,10 @@ class Needles:
         known = {"text": True, "vector": stored or opened.has_vectors, "key": keys}
         self.known_parts = {part for part in known if known[part]}
 
+    def is_doubt_of_control(self, gap: Gap) -> bool:
+        """The control comes first. It stays, so what may be a copy of it is no residue."""
+        return gap.code == IN_DOUBT and gap.needle is not None and self.rows[gap.needle][0] == self.rows[0][0]
+
 
 class Calibration(NamedTuple):
     """A filled store, and what could be seen of it before the delete."""
@@ -23284,7 +23288,7 @@ class Trial:
         for needle, (id, part, _) in enumerate(needles.rows):
             for place in reading.places(needle):
                 places[id].append(place._replace(region=KEY) if part == "key" else place)
-        return Sighting(api, places, reading.gaps)
+        return Sighting(api, places, set(itertools.filterfalse(needles.is_doubt_of_control, reading.gaps)))
 
     def failure(self, error: Exception) -> str:
         self.session.stop()  # it may hang, or hold a server
@@ -23441,7 +23445,10 @@ def writes_until_gone(trial: Trial, most: int) -> dict[str, int | None]:
             break
         trial.session.at(f"write {count} of {most}").write([setup.maker.record(filler=True)])
         gone.update(dict.fromkeys(left, count))
-        if count == most or not plainly_there(setup.records.targets[0], left):
+        # Only a reading of the whole store shows an index, so one that lasts is read ever more seldom.
+        is_due = count % (1 + count // 50) == 0
+        watched = {kind: files for kind, files in left.items() if is_due or kind != "index"}
+        if count == most or not plainly_there(setup.records.targets[0], watched):
             left = files_with_residue(trial, setup)
     trial.close()
     return {kind: None if kind in left else gone[kind] for kind in KINDS if kind in {*gone, *left}}

@@ -99,3 +99,11 @@ def test_a_record_that_is_seen_only_outside_the_format_does_not_vouch_for_it(bef
     places = {"before": before, "now": now}[when].places
     places[id] = [place._replace(format="") for place in places[id]]
     assert verdict(before, now) == "inconclusive"
+
+
+def test_a_doubt_about_the_control_is_dropped_and_any_other_gap_stays():
+    records = es.TrialRecords(es.RecordMaker(8), "id", 0)
+    needles = es.Needles(records.watched, es.Opened("", False, 8, []), {}, {})
+    gaps = [(es.IN_DOUBT, 0), (es.IN_DOUBT, 1), (es.IN_DOUBT, None), (es.OPAQUE, 0)]
+    dropped = [needles.is_doubt_of_control(es.Gap("index", code, "", needle=needle)) for code, needle in gaps]
+    assert dropped == [True, False, False, False]

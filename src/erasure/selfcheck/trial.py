@@ -12,8 +12,16 @@ from typing import Any, NamedTuple
 
 from ..match.matcher import Matcher
 from ..match.vectors import vector_fault
-from ..model.errors import StepFailed, StepRaised, describe, optional_module, printable, without_paths
-from ..model.places import KEY, RETURNED
+from ..model.errors import (
+    IN_DOUBT,
+    StepFailed,
+    StepRaised,
+    describe,
+    optional_module,
+    printable,
+    without_paths,
+)
+from ..model.places import KEY, RETURNED, Gap
 from ..model.results import ABSENT, ERROR, INCONCLUSIVE, TrialResult
 from ..stores.backend import DROPPED, Record
 from ..stores.explain import read_folder
@@ -48,6 +56,10 @@ class Needles:
         self.matcher = Matcher([needle for _, _, needle in self.rows], optional_module("numpy"), parts=False)
         known = {"text": True, "vector": stored or opened.has_vectors, "key": keys}
         self.known_parts = {part for part in known if known[part]}
+
+    def is_doubt_of_control(self, gap: Gap) -> bool:
+        """The control comes first. It stays, so what may be a copy of it is no residue."""
+        return gap.code == IN_DOUBT and gap.needle is not None and self.rows[gap.needle][0] == self.rows[0][0]
 
 
 class Calibration(NamedTuple):
@@ -176,7 +188,7 @@ class Trial:
         for needle, (id, part, _) in enumerate(needles.rows):
             for place in reading.places(needle):
                 places[id].append(place._replace(region=KEY) if part == "key" else place)
-        return Sighting(api, places, reading.gaps)
+        return Sighting(api, places, set(itertools.filterfalse(needles.is_doubt_of_control, reading.gaps)))
 
     def failure(self, error: Exception) -> str:
         self.session.stop()  # it may hang, or hold a server

@@ -31,7 +31,10 @@ def writes_until_gone(trial: Trial, most: int) -> dict[str, int | None]:
             break
         trial.session.at(f"write {count} of {most}").write([setup.maker.record(filler=True)])
         gone.update(dict.fromkeys(left, count))
-        if count == most or not plainly_there(setup.records.targets[0], left):
+        # Only a reading of the whole store shows an index, so one that lasts is read ever more seldom.
+        is_due = count % (1 + count // 50) == 0
+        watched = {kind: files for kind, files in left.items() if is_due or kind != "index"}
+        if count == most or not plainly_there(setup.records.targets[0], watched):
             left = files_with_residue(trial, setup)
     trial.close()
     return {kind: None if kind in left else gone[kind] for kind in KINDS if kind in {*gone, *left}}
