@@ -15388,7 +15388,7 @@ class StoredRecord(NamedTuple):
     data: bytes  # what is searched
     labels: str = ""  # its names and metadata, in which an id tells whose it is
     more: Any = None  # for its container
-    owners: tuple[tuple[str, str], ...] = ()
+    fields: Collection[tuple[str, Any]] = ()  # names and values, among which its owner is sought
 
 
 class Standing(NamedTuple):
@@ -15449,6 +15449,25 @@ def owners_among(fields: Iterable[tuple[str, Any]]) -> tuple[tuple[str, str], ..
     """(field, id) for each field such as `user_id` or `email` that names somebody."""
     ids = ((name, id_text(value)) for name, value in fields if re.fullmatch(OWNER_FIELD, name))
     return tuple((name, id) for name, id in ids if not is_nobody(id))
+
+
+def fields_inside(value: Any) -> Iterable[tuple[str, Any]]:
+    """Of an object, also one that is stored as JSON text."""
+    if isinstance(value, str) and value.startswith("{"):
+        try:
+            value = json.loads(value)
+        except (ValueError, RecursionError):
+            return ()
+    return value.items() if isinstance(value, dict) else ()
+
+
+def outermost_owners(fields: Collection[tuple[str, Any]]) -> tuple[tuple[str, str], ...]:
+    """Many stores keep the `user_id` inside a field such as `metadata`."""
+    while fields:
+        if owners := owners_among(fields):
+            return owners
+        fields = [inner for _, value in fields for inner in fields_inside(value)]
+    return ()
 
 
 def uuids_in(text: str) -> tuple[str, ...]:
@@ -16683,7 +16702,7 @@ class SqlDatabase(RecordContainer):
                     dead = {str(id) for store in self.libraries for id in store.dead_in(db, table.name)}
                 for row in (row for row in table.rows() if row.id not in dead):
                     cells = ((column, cell) for column, cell in row.cells.items() if cell is not None)
-                    yield StoredRecord(row.table, row.id, record_text(cells), "", row)
+                    yield StoredRecord(row.table, row.id, record_text(cells), "", row, row.cells.items())
 
     def explains(self, place: Place, tables: set[str]) -> bool:
         table = str(place.table)
@@ -16808,7 +16827,7 @@ class ChromaRecords(RecordContainer):
                 for id, own in chroma_fields(db, collection):
                     fields = [("id", id), *title, *own]
                     labels = " ".join(str(value) for key, value in fields if key != CHROMA_DOCUMENT)
-                    yield StoredRecord(shown, id, record_text(fields), labels, owners=owners_among(own))
+                    yield StoredRecord(shown, id, record_text(fields), labels, fields=own)
 
     def kind_of(self, record: StoredRecord) -> str:
         return "collection" if record.more else "record"
@@ -16881,7 +16900,7 @@ class LanceRecords(RecordContainer):
             for id, row in zip(ids, batch.to_pylist()):
                 fields = [(name, cell_text(row[name])) for name in columns if row[name] is not None]
                 labels = " ".join(str(text) for name, text in fields if name.lower().endswith("id"))
-                yield StoredRecord("", id, record_text(fields), labels, owners=owners_among(fields))
+                yield StoredRecord("", id, record_text(fields), labels, fields=fields)
 
     def explains(self, place: Place, tables: set[str]) -> bool:
         return place.role == LIVE_FRAGMENT or "/_indices/" in f"/{place.file}"
@@ -16995,6 +17014,10 @@ class JsonLines(LineFile):
     def entries(self) -> Iterator[tuple[list[str], bool]]:
         """A line that is not one object is a part of one, or several."""
         return (([line], not re.fullmatch(r'(?s)\W{0,3}[\[{"].*[]}"]\s*', line)) for line in self.lines())
+
+    def records(self) -> Iterator[StoredRecord]:
+        for record in super().records():
+            yield record._replace(fields=[("", record.data.decode("utf-8-sig", "replace"))])
 
 
 class LogFile(LineFile):
@@ -17153,9 +17176,10 @@ class JsonFile(RecordContainer):
         for table, members in self.collections():
             keys = Counter(member.key for member in members)
             for member in members:
-                owners = owners_among(member.value.items()) if isinstance(member.value, dict) else ()
-                labels, more = " ".join(id for _, id in owners), (member.value, keys[member.key] > 1)
-                yield StoredRecord(table, member.key, self.bytes_of(member), labels, more, owners)
+                fields = member.value.items() if isinstance(member.value, dict) else ()
+                labels = " ".join(id for _, id in owners_among(fields))
+                more = member.value, keys[member.key] > 1
+                yield StoredRecord(table, member.key, self.bytes_of(member), labels, more, fields)
         for field in () if is_collection(self.value) else members_at(self.text, 0):
             if not (field.key and has_records(field.value)):
                 yield StoredRecord("", field.key, self.bytes_of(field), "", (None, False))
@@ -17449,7 +17473,9 @@ class Survey:
                 keys = (standing.owner, row.key(owners.tables[row.table].primary) or "")
                 self.followed.update((key, standing) for key in keys if re.fullmatch(UUID, key))
             for record, hits in self.searched(database.rows_in(owners.schema, tables)):
-                standing = owners.standing(record.more).with_caution(database.caution(record))
+                standing = owners.standing(record.more)
+                caution = database.caution(record) if standing.owner else self.caution(database, record)
+                standing = standing.with_caution(caution)
                 rows[record.table, record.id] = Alike(home, record.table, "row", hits, standing)
             removable = [name for name, alike in rows.items() if alike.removal]
             obstacles, conditions = Dependents(owners, removable).hindrances()
@@ -17490,10 +17516,14 @@ class Survey:
             if is_new:
                 self.found.update(self.records_in(home, bool(suspect.hits)))
 
+    def caution(self, container: RecordContainer, record: StoredRecord) -> str:
+        """Why it goes only where a PLACE names its RECORD."""
+        needles = {requested_needle(self.requested, id, name) for name, id in outermost_owners(record.fields)}
+        return OF_ANOTHER_ID if needles == {None} else container.caution(record)
+
     def alike(self, home: Home, record: StoredRecord, hits: Hits) -> Alike:
         container = self.containers[home]
-        is_anothers = {requested_needle(self.requested, id, name) for name, id in record.owners} == {None}
-        standing = Standing(caution=OF_ANOTHER_ID if is_anothers else container.caution(record))
+        standing = Standing(caution=self.caution(container, record))
         kind, obstacle = container.kind_of(record), container.obstacle(record)
         return Alike(home, record.table, kind, hits, standing, obstacle, uuids_in(record.labels))
 

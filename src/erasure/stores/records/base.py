@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -41,7 +42,7 @@ class StoredRecord(NamedTuple):
     data: bytes  # what is searched
     labels: str = ""  # its names and metadata, in which an id tells whose it is
     more: Any = None  # for its container
-    owners: tuple[tuple[str, str], ...] = ()
+    fields: Collection[tuple[str, Any]] = ()  # names and values, among which its owner is sought
 
 
 class Standing(NamedTuple):
@@ -102,6 +103,25 @@ def owners_among(fields: Iterable[tuple[str, Any]]) -> tuple[tuple[str, str], ..
     """(field, id) for each field such as `user_id` or `email` that names somebody."""
     ids = ((name, id_text(value)) for name, value in fields if re.fullmatch(OWNER_FIELD, name))
     return tuple((name, id) for name, id in ids if not is_nobody(id))
+
+
+def fields_inside(value: Any) -> Iterable[tuple[str, Any]]:
+    """Of an object, also one that is stored as JSON text."""
+    if isinstance(value, str) and value.startswith("{"):
+        try:
+            value = json.loads(value)
+        except (ValueError, RecursionError):
+            return ()
+    return value.items() if isinstance(value, dict) else ()
+
+
+def outermost_owners(fields: Collection[tuple[str, Any]]) -> tuple[tuple[str, str], ...]:
+    """Many stores keep the `user_id` inside a field such as `metadata`."""
+    while fields:
+        if owners := owners_among(fields):
+            return owners
+        fields = [inner for _, value in fields for inner in fields_inside(value)]
+    return ()
 
 
 def uuids_in(text: str) -> tuple[str, ...]:

@@ -77,7 +77,7 @@ class SqlDatabase(RecordContainer):
                     dead = {str(id) for store in self.libraries for id in store.dead_in(db, table.name)}
                 for row in (row for row in table.rows() if row.id not in dead):
                     cells = ((column, cell) for column, cell in row.cells.items() if cell is not None)
-                    yield StoredRecord(row.table, row.id, record_text(cells), "", row)
+                    yield StoredRecord(row.table, row.id, record_text(cells), "", row, row.cells.items())
 
     def explains(self, place: Place, tables: set[str]) -> bool:
         table = str(place.table)

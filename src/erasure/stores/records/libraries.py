@@ -15,7 +15,7 @@ from ...model.places import INDEX, LIVE_FRAGMENT, LIVE_ROW, Place
 from ..chroma.remedy import CHROMA_BATCH, check_chroma_version, chroma_engine, chroma_query, live_vectors
 from ..lance.remedy import LANCE_BATCH, exact_values
 from ..sqlite.connection import tables_of
-from .base import WHOLE_THING, Chosen, RecordContainer, StoredRecord, owners_among
+from .base import WHOLE_THING, Chosen, RecordContainer, StoredRecord
 from .database import read_only
 
 # Each collection, under the name that a PLACE gives it.
@@ -52,7 +52,7 @@ class ChromaRecords(RecordContainer):
                 for id, own in chroma_fields(db, collection):
                     fields = [("id", id), *title, *own]
                     labels = " ".join(str(value) for key, value in fields if key != CHROMA_DOCUMENT)
-                    yield StoredRecord(shown, id, record_text(fields), labels, owners=owners_among(own))
+                    yield StoredRecord(shown, id, record_text(fields), labels, fields=own)
 
     def kind_of(self, record: StoredRecord) -> str:
         return "collection" if record.more else "record"
@@ -125,7 +125,7 @@ class LanceRecords(RecordContainer):
             for id, row in zip(ids, batch.to_pylist()):
                 fields = [(name, cell_text(row[name])) for name in columns if row[name] is not None]
                 labels = " ".join(str(text) for name, text in fields if name.lower().endswith("id"))
-                yield StoredRecord("", id, record_text(fields), labels, owners=owners_among(fields))
+                yield StoredRecord("", id, record_text(fields), labels, fields=fields)
 
     def explains(self, place: Place, tables: set[str]) -> bool:
         return place.role == LIVE_FRAGMENT or "/_indices/" in f"/{place.file}"

@@ -102,6 +102,10 @@ class JsonLines(LineFile):
         """A line that is not one object is a part of one, or several."""
         return (([line], not re.fullmatch(r'(?s)\W{0,3}[\[{"].*[]}"]\s*', line)) for line in self.lines())
 
+    def records(self) -> Iterator[StoredRecord]:
+        for record in super().records():
+            yield record._replace(fields=[("", record.data.decode("utf-8-sig", "replace"))])
+
 
 class LogFile(LineFile):
     is_log = True

@@ -94,9 +94,10 @@ class JsonFile(RecordContainer):
         for table, members in self.collections():
             keys = Counter(member.key for member in members)
             for member in members:
-                owners = owners_among(member.value.items()) if isinstance(member.value, dict) else ()
-                labels, more = " ".join(id for _, id in owners), (member.value, keys[member.key] > 1)
-                yield StoredRecord(table, member.key, self.bytes_of(member), labels, more, owners)
+                fields = member.value.items() if isinstance(member.value, dict) else ()
+                labels = " ".join(id for _, id in owners_among(fields))
+                more = member.value, keys[member.key] > 1
+                yield StoredRecord(table, member.key, self.bytes_of(member), labels, more, fields)
         for field in () if is_collection(self.value) else members_at(self.text, 0):
             if not (field.key and has_records(field.value)):
                 yield StoredRecord("", field.key, self.bytes_of(field), "", (None, False))

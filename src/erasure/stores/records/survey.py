@@ -24,6 +24,7 @@ from .base import (
     Standing,
     StoredRecord,
     joint_standing,
+    outermost_owners,
     requested_needle,
     uuids_in,
 )
@@ -108,7 +109,9 @@ class Survey:
                 keys = (standing.owner, row.key(owners.tables[row.table].primary) or "")
                 self.followed.update((key, standing) for key in keys if re.fullmatch(UUID, key))
             for record, hits in self.searched(database.rows_in(owners.schema, tables)):
-                standing = owners.standing(record.more).with_caution(database.caution(record))
+                standing = owners.standing(record.more)
+                caution = database.caution(record) if standing.owner else self.caution(database, record)
+                standing = standing.with_caution(caution)
                 rows[record.table, record.id] = Alike(home, record.table, "row", hits, standing)
             removable = [name for name, alike in rows.items() if alike.removal]
             obstacles, conditions = Dependents(owners, removable).hindrances()
@@ -149,10 +152,14 @@ class Survey:
             if is_new:
                 self.found.update(self.records_in(home, bool(suspect.hits)))
 
+    def caution(self, container: RecordContainer, record: StoredRecord) -> str:
+        """Why it goes only where a PLACE names its RECORD."""
+        needles = {requested_needle(self.requested, id, name) for name, id in outermost_owners(record.fields)}
+        return OF_ANOTHER_ID if needles == {None} else container.caution(record)
+
     def alike(self, home: Home, record: StoredRecord, hits: Hits) -> Alike:
         container = self.containers[home]
-        is_anothers = {requested_needle(self.requested, id, name) for name, id in record.owners} == {None}
-        standing = Standing(caution=OF_ANOTHER_ID if is_anothers else container.caution(record))
+        standing = Standing(caution=self.caution(container, record))
         kind, obstacle = container.kind_of(record), container.obstacle(record)
         return Alike(home, record.table, kind, hits, standing, obstacle, uuids_in(record.labels))
 
