@@ -42,7 +42,8 @@ MOST_FILED = 50  # items of one list in a Markdown work list
 LIMITS = f"{NOT_JUDGED} {SELF_ATTESTED}"
 VERDICTS_DEFINED = (
     "**PRESENT**: found in the files. **absent**: not found, although every file was read that is not left "
-    "out or accepted; for a person, also no deleted vector or nameless record is left that may be theirs. "
+    "out or accepted; for a person, also no deleted vector is left, and no record whose owner is known to "
+    "be gone. Any other record that holds none of their values, such as a log line, is not seen. "
     "**accepted**: found only in accepted places. Anything else is no verdict."
 )
 
