@@ -679,6 +679,7 @@ def positions(data: bytes | bytearray, part: bytes) -> Iterator[int]:
         at = data.find(part, at + 1)
 
 
+LITTLE_WORK = 60_000  # bytes that plain searches pass over in the time that a sieve takes to start
 FEW_ANCHORS = 4  # for up to so many, a plain search for each is quicker than a sieve
 
 
@@ -709,8 +710,8 @@ class Sieve:
 
     def find(self, data: bytes) -> list[tuple[bytes, int]]:
         """(anchor, offset) of each occurrence."""
-        if self.are_few:
-            return [(anchor, at) for anchor in self.anchors for at in positions(data, anchor)]
+        if self.are_few or len(self.anchors) * (len(data) + 100) < LITTLE_WORK:
+            return [(one, at) for one in self.anchors if one in data for at in positions(data, one)]
         return [
             (anchor, at)
             for at in (self.by_numpy(data) if self.numpy else self.by_windows(data))
@@ -4121,6 +4122,7 @@ class Source(Stream):
         self.explained_to = max(self.explained_to, self.position + size)
 
 
+@functools.cache
 def ending_in(path: str) -> re.Pattern[str]:
     return re.compile(rf"(?:^|[/!])(?:{path})$")
 
@@ -4156,11 +4158,10 @@ class Format(NamedTuple):
         signs = (b".{%d}%s(?:%s)" % (self.lead, re.escape(m), rest) for m, rest in self.anywhere.items())
         return b"|".join(filter(None, [self.head, *(() if self.tail else signs)])).replace(b".{0}", b"")
 
-    def fits(self, head: bytes, tail: bytes, name: str) -> bool:
+    def ends_fit(self, tail: bytes, name: str) -> bool:
         return bool(
             (not self.path or ending_in(self.path).search(name))
             and (not self.tail or compiled(rb"(?:%s)\Z" % self.tail).search(tail))
-            and compiled(self.start).match(head)
         )
 
 
@@ -9347,9 +9348,14 @@ FORMATS = (
 
 
 @functools.cache
+def format_starts() -> list[bytes]:
+    return [format.start for format in FORMATS]
+
+
+@functools.cache
 def any_format() -> tuple[re.Pattern[bytes], re.Pattern[bytes], re.Pattern[str]]:
     """Patterns for the head, tail and path of all rows together. Most data fits none."""
-    heads = b"|".join(filter(None, (format.start for format in FORMATS)))
+    heads = b"|".join(filter(None, format_starts()))
     tails = b"|".join(format.tail for format in FORMATS if format.tail)
     paths = "|".join(format.path for format in FORMATS if format.path)
     return re.compile(heads, re.S), re.compile(rb"(?:%s)\Z" % tails, re.S), ending_in(paths)
@@ -9364,7 +9370,8 @@ def formats_of(head: bytes, tail: bytes = b"", name: str = "") -> list[Format]:
     name = "" if head.startswith(APPLE_DOUBLE) else name
     if not (heads.match(head) or tails.search(tail) or paths.search(name)):
         return []
-    return [format for format in FORMATS if format.fits(head, tail, name)]
+    fitting = (pair for pair in zip(FORMATS, format_starts()) if pair[0].ends_fit(tail, name))
+    return [format for format, start in fitting if compiled(start).match(head)]
 
 
 def formats_by_name(name: str) -> set[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -52,6 +53,7 @@ class Source(Stream):
         self.explained_to = max(self.explained_to, self.position + size)
 
 
+@functools.cache
 def ending_in(path: str) -> re.Pattern[str]:
     return re.compile(rf"(?:^|[/!])(?:{path})$")
 
@@ -87,9 +89,8 @@ class Format(NamedTuple):
         signs = (b".{%d}%s(?:%s)" % (self.lead, re.escape(m), rest) for m, rest in self.anywhere.items())
         return b"|".join(filter(None, [self.head, *(() if self.tail else signs)])).replace(b".{0}", b"")
 
-    def fits(self, head: bytes, tail: bytes, name: str) -> bool:
+    def ends_fit(self, tail: bytes, name: str) -> bool:
         return bool(
             (not self.path or ending_in(self.path).search(name))
             and (not self.tail or compiled(rb"(?:%s)\Z" % self.tail).search(tail))
-            and compiled(self.start).match(head)
         )

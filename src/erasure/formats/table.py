@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from ..match.sieve import compiled
 from .archives import (
     PRINTED_LEAD,
     read_attachment,
@@ -204,9 +205,14 @@ FORMATS = (
 
 
 @functools.cache
+def format_starts() -> list[bytes]:
+    return [format.start for format in FORMATS]
+
+
+@functools.cache
 def any_format() -> tuple[re.Pattern[bytes], re.Pattern[bytes], re.Pattern[str]]:
     """Patterns for the head, tail and path of all rows together. Most data fits none."""
-    heads = b"|".join(filter(None, (format.start for format in FORMATS)))
+    heads = b"|".join(filter(None, format_starts()))
     tails = b"|".join(format.tail for format in FORMATS if format.tail)
     paths = "|".join(format.path for format in FORMATS if format.path)
     return re.compile(heads, re.S), re.compile(rb"(?:%s)\Z" % tails, re.S), ending_in(paths)
@@ -221,7 +227,8 @@ def formats_of(head: bytes, tail: bytes = b"", name: str = "") -> list[Format]:
     name = "" if head.startswith(APPLE_DOUBLE) else name
     if not (heads.match(head) or tails.search(tail) or paths.search(name)):
         return []
-    return [format for format in FORMATS if format.fits(head, tail, name)]
+    fitting = (pair for pair in zip(FORMATS, format_starts()) if pair[0].ends_fit(tail, name))
+    return [format for format, start in fitting if compiled(start).match(head)]
 
 
 def formats_by_name(name: str) -> set[str]:

@@ -41,6 +41,7 @@ def positions(data: bytes | bytearray, part: bytes) -> Iterator[int]:
         at = data.find(part, at + 1)
 
 
+LITTLE_WORK = 60_000  # bytes that plain searches pass over in the time that a sieve takes to start
 FEW_ANCHORS = 4  # for up to so many, a plain search for each is quicker than a sieve
 
 
@@ -71,8 +72,8 @@ class Sieve:
 
     def find(self, data: bytes) -> list[tuple[bytes, int]]:
         """(anchor, offset) of each occurrence."""
-        if self.are_few:
-            return [(anchor, at) for anchor in self.anchors for at in positions(data, anchor)]
+        if self.are_few or len(self.anchors) * (len(data) + 100) < LITTLE_WORK:
+            return [(one, at) for one in self.anchors if one in data for at in positions(data, one)]
         return [
             (anchor, at)
             for at in (self.by_numpy(data) if self.numpy else self.by_windows(data))
