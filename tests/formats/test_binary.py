@@ -4,7 +4,7 @@ import errno
 import io
 import os
 
-from support import MAIL, tarred, verdict_on
+from support import MAIL, not_on_windows, tarred, verdict_on
 
 import erasure_selfcheck as es
 
@@ -20,25 +20,26 @@ def test_a_file_system_that_cannot_find_holes_is_read_to_the_end():
     assert b"".join(es.pieces_of(WithoutHoles(io.BytesIO(data)), skip_holes=True)) == data
 
 
+@not_on_windows("Windows cannot seek holes")
 def test_zeros_amid_data_are_no_hole_where_seeking_data_skips_a_region(tmp_path):
-    class LikeMacOS(io.BufferedReader):
+    class LikeMacOS(io.FileIO):
         def seek(self, at, whence=0):
             return super().seek(0, 2) if whence == os.SEEK_DATA else super().seek(at, whence)
 
     (tmp_path / "file").write_bytes(data := bytes(es.CHUNK) + b"data")
-    with LikeMacOS(io.FileIO(tmp_path / "file")) as file:
+    with io.BufferedReader(LikeMacOS(tmp_path / "file")) as file:
         assert b"".join(es.pieces_of(file, skip_holes=True)) == data
 
 
 def test_zeros_amid_data_are_no_hole_where_seeking_a_hole_fails(tmp_path):
-    class LikeMacOS(io.BufferedReader):
+    class LikeMacOS(io.FileIO):
         def seek(self, at, whence=0):
             if whence > os.SEEK_END:
                 raise OSError(errno.ENXIO, "no hole follows")
             return super().seek(at, whence)
 
     (tmp_path / "file").write_bytes(data := bytes(es.CHUNK) + b"data")
-    with LikeMacOS(io.FileIO(tmp_path / "file")) as file:
+    with io.BufferedReader(LikeMacOS(tmp_path / "file")) as file:
         assert b"".join(es.pieces_of(file, skip_holes=True)) == data
 
 

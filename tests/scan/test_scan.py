@@ -551,4 +551,4 @@ def test_two_folders_of_one_name_are_told_apart(store, tmp_path):
     [("Dora Maria Velikan", b"velikan_maria_dora"), ("Дарья Ёлкина", "Дарья Ёлкина".encode("cp1251"))],
 )
 def test_a_name_that_may_show_a_value_is_masked(value, name):
-    assert es.Mask([value]).show(os.fsdecode(b"uploads/" + name)) == "uploads/[value]"
+    assert es.Mask([value]).show(f"uploads/{name.decode(errors='surrogateescape')}") == "uploads/[value]"
