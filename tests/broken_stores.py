@@ -7,7 +7,6 @@ import logging.handlers
 import os
 import pickle
 import random
-import signal
 import sqlite3
 import struct
 import subprocess
@@ -295,7 +294,7 @@ class Hangs(Clean):
 
 class Killed(Clean):
     def delete(self, records):
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), 9)
 
 
 class KilledWhenQuiet(Killed):

@@ -3,7 +3,6 @@
 import atexit
 import functools
 import os
-import pwd
 import random
 import re
 import shutil
@@ -19,8 +18,12 @@ import erasure_selfcheck as es
 
 ENGLISH = re.sub("[^A-Za-z .,]+", " ", " ".join(topics[name] for name in sorted(topics))).split()
 SYLLABLES = "ba de fi go hu ja ke lo mu na pe qui ro su ta vo wi xa yo zu".split()
-NOBODY = pwd.getpwnam("nobody")
-ACCOUNT = {} if os.geteuid() else {"user": NOBODY.pw_uid, "group": NOBODY.pw_gid, "extra_groups": []}
+ACCOUNT = {}
+if os.name == "posix" and os.geteuid() == 0:
+    import pwd
+
+    NOBODY = pwd.getpwnam("nobody")
+    ACCOUNT = {"user": NOBODY.pw_uid, "group": NOBODY.pw_gid, "extra_groups": []}
 STRANGER = "never.stored77@example.org"
 
 

@@ -10,7 +10,19 @@ import struct
 import zlib
 
 import pytest
-from support import MAIL, NAME, WORDS, assert_only_finds, database, prose, read, tarred, verdict, verdict_on
+from support import (
+    MAIL,
+    NAME,
+    WORDS,
+    assert_only_finds,
+    database,
+    prose,
+    read,
+    tarred,
+    verdict,
+    verdict_on,
+    with_links,
+)
 
 import erasure_selfcheck as es
 
@@ -294,11 +306,16 @@ def test_a_database_and_its_log_in_one_archive(tmp_path, order):
     assert verdict_on(tmp_path / "backup", b"".join(members[::order]), MAIL) == "PRESENT"
 
 
-def test_a_linked_or_named_database_is_read_with_its_log(tmp_path):
+@with_links
+def test_a_linked_database_is_read_with_its_log(tmp_path):
     store = build(tmp_path, MAIL, "journal_mode=WAL")
     (tmp_path / "links").mkdir()
     (tmp_path / "links/app.db").symlink_to(store / "m.db")
     assert ("app.db-wal", "t", True, "text") in places(tmp_path / "links", MAIL)
+
+
+def test_a_named_database_is_read_with_its_log(tmp_path):
+    store = build(tmp_path, MAIL, "journal_mode=WAL")
     assert es.scan(store / "m.db", values=MAIL).results[0].findings[0].records
 
 

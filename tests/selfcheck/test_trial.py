@@ -71,7 +71,8 @@ def test_what_was_not_checked_is_said(results):
 
 
 def test_errors_name_step_and_cause(results):
-    assert results["Killed", "quiet"].problems == ["delete: the process was killed by signal 9"]
+    how = "exited with 9" if os.name == "nt" else "was killed by signal 9"
+    assert results["Killed", "quiet"].problems == [f"delete: the process {how}"]
     assert results["Exits", "quiet"].problems == ["delete: SystemExit: 0"]
     assert results["CompactionRaises", "quiet"].problems == ["compact: OSError: disk full"]
 

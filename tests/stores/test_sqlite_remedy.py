@@ -33,11 +33,12 @@ def own_index(module):
     return f"{PEOPLE} CREATE VIRTUAL TABLE f USING {module}; {FILL} DELETE FROM f WHERE rowid = 2; {DELETE}"
 
 
+LINUX_NAMES = ["a?mode=ro", "not-utf8-\udcff.db"] if sys.platform == "linux" else []
 # name -> (what makes it, more queries whose answers have to stay)
 SHAPES = {
     "checkpoints.sqlite": (PEOPLE + DELETE,),
-    "no ending; 'quoted' ?mode=ro ž": (PEOPLE + DELETE,),
-    os.fsdecode(b"not-utf8-\xff.db"): (PEOPLE + DELETE,),
+    "no ending; 'quoted' %41 #1 ž": (PEOPLE + DELETE,),
+    **dict.fromkeys(LINUX_NAMES, (PEOPLE + DELETE,)),
     "dropped": (f"{PEOPLE} CREATE TABLE q AS SELECT 1 a; DROP TABLE p",),
     "fts5": (own_index("fts5(name)"), SEARCH, RANKED),
     "fts5-options": (own_index("fts5(name, x UNINDEXED, prefix='2 11', tokenize='porter ascii')"), SEARCH),
