@@ -74,6 +74,8 @@ PICTURE = "picture"  # or sound or video. It may show a person, and hides no str
 INTERNAL = "internal"  # a bug in this tool. Nothing excuses it
 IN_DOUBT = "doubt"  # something matched, and it may not be the value
 
+ID_IN_A_TABLE = "a short id may be in its column of ids; unpack it or save it as .csv, and scan that"
+
 
 class UsageError(Exception):
     """Wrong use. The message names the cause, and never a value."""
@@ -2712,6 +2714,10 @@ def has_another_half(found: Candidate) -> bool:
 
 SHORT_NUMBER = 8  # digits; so few are also a size, a time or a counter
 PERSON_KEY = "(?i)user|customer|client|member|account|contact|person|owner|subject|phone|author|sender|uid"
+# user_id, customerId or "Member ID": under these a short id such as 42 counts.
+ID_COLUMN = (
+    r"(?i:(?:user|account|customer|member|person|patient|employee|student|subscriber|contact|author)[ _-]?id)"
+)
 MEASURE_WORD = (
     r"(?i)\w*size|bytes|length|count|tokens|total|amount|price|duration|elapsed|latency|offset|seq|\w*time"
     "|timestamp|version|ms|us|ns|pid|port|line|row|pos|start|end"
@@ -3724,7 +3730,7 @@ def without_cut_ends(plain: bytes, cut: tuple[bool, bool]) -> bytes:
 class LiteralMatcher:
     """Looks for the very bytes of each text, as --literal asks. Needles are known by their index."""
 
-    literal, vectors, names, overlap, needs_parsing = True, None, (), 8192, False
+    literal, vectors, names, keyed_ids, overlap, needs_parsing = True, None, (), (), 8192, False
 
     def __init__(self, values: dict[int, Value], numpy: Any = None) -> None:
         self.values, self.numpy, self.needles = values, numpy, dict[bytes, list[int]]()
@@ -3761,6 +3767,7 @@ class Matcher:
             if value.kind not in (POSTAL_ADDRESS, KEYED_ID) or spelling.how not in DOUBTFUL
         ]
         self.names = list({form.needle: None for form in forms if form.kind == NAME})
+        self.keyed_ids = [needle for needle, value in self.values.items() if value.kind == KEYED_ID]
         self.in_text = TextFinder(forms, numpy, parts)
         self.in_encodings, self.in_integers = EncodingFinder(forms, numpy), IntegerFinder(forms, numpy)
         self.plan_sizes([form for form in forms if form.how not in DOUBTFUL])
@@ -3783,9 +3790,13 @@ class Matcher:
         self.encoded_in_noise = (
             self.in_encodings.shortest < self.prefilter.coded_run or CASELESS_FOLD in self.in_encodings.sieves
         )
-        # A record's raw bytes do not show a short number, or a short word between binary fields.
-        self.needs_parsing = any(len(anchor) < WORD_LENGTH for anchor in self.in_text.names) or any(
-            form.skeleton.isdigit() and len(form.skeleton.lstrip(b"0")) <= SHORT_NUMBER for form in forms
+        # A record's raw bytes do not show its keys, a short number, or a short word between binary fields.
+        self.needs_parsing = (
+            bool(self.keyed_ids)
+            or any(len(anchor) < WORD_LENGTH for anchor in self.in_text.names)
+            or any(
+                form.skeleton.isdigit() and len(form.skeleton.lstrip(b"0")) <= SHORT_NUMBER for form in forms
+            )
         )
 
     @functools.cached_property
@@ -4268,6 +4279,11 @@ def name_label(column: str) -> bytes:
     return column.encode("utf-8", "replace") + b"=" if compiled(NAME_KEY).search(column) else b""
 
 
+@functools.lru_cache(1024)
+def is_id_column(column: str) -> bool:
+    return bool(compiled(ID_COLUMN + r"\W*\Z").search(column))
+
+
 def in_sequence(items: Iterable[Any]) -> Iterator[tuple[str, Any]]:
     """For keys and values that take turns, as in a pickle: each item is named by the one before it."""
     key = ""
@@ -4300,11 +4316,12 @@ class RecordWriter:
         if isinstance(value, str):
             value = value.encode("utf-8", "replace")
         if isinstance(value, (bytes, bytearray)):
-            return (
-                name_label(column) + value
-                if is_plain_text(b"." + value + b".")
-                else self.binary(bytes(value), depth)
-            )
+            if not is_plain_text(b"." + value + b"."):
+                return self.binary(bytes(value), depth)
+            is_short_id = 0 < len(value) <= SHORT_NUMBER and is_id_column(column)
+            return (column.encode("utf-8", "replace") + b"=" if is_short_id else name_label(column)) + value
+        if isinstance(value, (int, float)) and 0 < value < SMALLEST_ID and is_id_column(column):
+            return f"{column}={value:g}".encode("utf-8", "replace")  # pandas makes it a float
         if isinstance(value, float) and not (value.is_integer() and abs(value) >= SMALLEST_ID):
             self.floats.append(value)
             return b""
@@ -9724,6 +9741,12 @@ def link_target(path: str) -> os.stat_result | None:
 # Every byte of a file is searched, as it is or by a format that accounts for it. Whatever else the bytes
 # turn out to hold (a stream, an archive member, a table) is searched again, decoded, under a place of its own.
 
+# date,user_id,note
+HEADER_WITH_IDS = (
+    rb"""(?:sep=.\r?\n)?(?=[^\n]*[,;\t|])[^\n{=:\0-\x08]*?%s"? ?[,;\t|\r\n]""" % ID_COLUMN.encode()
+)
+
+
 class StoreHints(NamedTuple):
     """What the reader is told about stores."""
 
@@ -9901,6 +9924,7 @@ class FormatOpener(Sink):
 
     def read_plain(self, head: bytes, pieces: Iterable[bytes], place: Place, formats: list[Format]) -> None:
         """Read bytes from start to end."""
+        self.check_header(head, place)
         place, members = self.mark_opaque(formats, place), self.zip_members
         first = next((format for format in formats if format.open and not format.whole), None)
         if first and first.covers:
@@ -9908,6 +9932,12 @@ class FormatOpener(Sink):
             pieces, first = source.take(), None
         tail = self.search_and_open(pieces, place, first)
         check_zip_end(self, head, tail, self.zip_members - members, place)
+
+    def check_header(self, head: bytes, place: Place) -> None:
+        """A short id is far from its key in a table of text. Only the naming of records parses that."""
+        if self.matcher.keyed_ids and compiled(HEADER_WITH_IDS).match(head[:HEAD].replace(b"\0", b"")):
+            for needle in self.matcher.keyed_ids:
+                self.gap(place, IN_DOUBT, ID_IN_A_TABLE, needle=needle)
 
     def mark_opaque(self, formats: list[Format], place: Place) -> Place:
         """Flag the formats that may hide text. Hits in one carry its name, for calibration."""
@@ -10087,6 +10117,7 @@ class Reader(Searcher):
 
     def account_for(self, text: bytes, place: Place, name: str) -> None:
         """For a small text that was searched together with others."""
+        self.check_header(text, place)
         if is_unexplained(text, self.matcher.numpy) or is_small_ciphertext(text, name):
             self.unexplained(place)
 
@@ -10304,6 +10335,7 @@ def read_share(reader: Reader, file: IO[bytes], entry: Entry, share: Share) -> N
             with in_turns(reader, share) as taker:
                 taker.read(file, place, name, entry.path)
     else:
+        reader.check_header(head, place)
         place = reader.mark_opaque(formats, place.with_keys() if formats else place)
         first = next((format for format in formats if format.open and not start), None)
         more = pieces_of(file, int(end)) if end < math.inf else ()
@@ -15392,7 +15424,7 @@ Requested = Mapping[str, Mapping[str, int]]
 class StoredRecord(NamedTuple):
     table: str  # or collection; empty in most files
     id: str
-    data: bytes  # what is searched
+    data: bytes
     labels: str = ""  # its names and metadata, in which an id tells whose it is
     more: Any = None  # for its container
     fields: Collection[tuple[str, Any]] = ()  # names and values, among which its owner is sought
@@ -15516,6 +15548,10 @@ class RecordContainer:
 
     def store_of(self, table: str) -> str:
         return self.store
+
+    def text_of(self, record: StoredRecord) -> bytes:
+        """What is searched."""
+        return record.data
 
     def caution(self, record: StoredRecord) -> str:
         """Why it goes only where a PLACE names its RECORD."""
@@ -17059,7 +17095,19 @@ class TimedText(LogFile):
 
 
 class CsvFile(LineFile):
+    def records(self) -> Iterator[StoredRecord]:
+        header = list[str]()
+        for record in super().records():
+            yield record._replace(fields=list(zip(header, self.cells)))
+            header = header or [name.strip() for name in self.cells]
+
+    def text_of(self, record: StoredRecord) -> bytes:
+        """A short id counts only beside its key."""
+        ids = [(name, cell.strip().removesuffix(".0")) for name, cell in record.fields if is_id_column(name)]
+        return record.data + SEPARATOR + record_text(ids)
+
     def entries(self) -> Iterator[tuple[list[str], bool]]:
+        """Meanwhile `cells` are those of the entry."""
         import csv
 
         taken = list[str]()
@@ -17072,7 +17120,10 @@ class CsvFile(LineFile):
         start = "".join(itertools.islice(self.lines(), 2))
         csv.field_size_limit(IN_MEMORY)
         try:
-            for _ in csv.reader(noted(self.lines()), delimiter=max(",;\t|", key=start.count), strict=True):
+            for cells in csv.reader(
+                noted(self.lines()), delimiter=max(",;\t|", key=start.count), strict=True
+            ):
+                self.cells = [] if taken[0].removeprefix("\xef\xbb\xbf").startswith("sep=") else cells
                 yield taken.copy(), len(taken) > LONGEST_ENTRY
                 taken.clear()
         except csv.Error:
@@ -17369,6 +17420,7 @@ class Suspect(NamedTuple):
     path: Path
     hits: list[tuple[int, Place]]
     store: str = ""  # what the census took it for, where it has to be looked at without a hit
+    short_ids: Sequence[int] = ()  # the needles that may be in a column of this table of text
 
 
 def hits_of(hits: Iterable[tuple[int, Place]]) -> Hits:
@@ -17387,6 +17439,8 @@ def container_of(suspect: Suspect) -> RecordContainer | None:
         return LanceRecords(store.root) if (store := store_around(path)) else None
     if suspect.store or any(place.region == LIVE_ROW and place.store != "postgres" for place in places):
         return SqlDatabase(path)
+    if suspect.short_ids and isinstance(table := line_file(path, suspect.name), CsvFile):
+        return table
     if stores or all(place.region == FILE_NAME for _, place in suspect.hits):
         return None
     if lines := line_file(path, suspect.name):
@@ -17455,9 +17509,11 @@ class Survey:
         self.containers[home] = container
         return home
 
-    def searched(self, records: Iterable[StoredRecord]) -> Iterator[tuple[StoredRecord, Hits]]:
+    def searched(
+        self, container: RecordContainer, records: Iterable[StoredRecord]
+    ) -> Iterator[tuple[StoredRecord, Hits]]:
         """Those that hold a needle."""
-        for batch in batches_of((record, record.data) for record in records):
+        for batch in batches_of((record, container.text_of(record)) for record in records):
             for record, seen in self.reader.search_each(batch, set(range(len(self.needles)))):
                 yield record, hits_of((self.needles[needle], place) for needle, place in seen.hits)
 
@@ -17479,7 +17535,7 @@ class Survey:
                 rows[row.table, row.id] = Alike(home, row.table, "row", (), standing)
                 keys = (standing.owner, row.key(owners.tables[row.table].primary) or "")
                 self.followed.update((key, standing) for key in keys if re.fullmatch(UUID, key))
-            for record, hits in self.searched(database.rows_in(owners.schema, tables)):
+            for record, hits in self.searched(database, database.rows_in(owners.schema, tables)):
                 standing = owners.standing(record.more)
                 caution = database.caution(record) if standing.owner else self.caution(database, record)
                 standing = standing.with_caution(caution)
@@ -17517,11 +17573,12 @@ class Survey:
                 self.containers[home] = file
                 self.found[self.alike(home, record, ())].append(record.id)
         is_read_already = isinstance(container, (SqlDatabase, WholeFile))
-        if container and not is_read_already and (suspect.hits or self.followed):
+        may_hold_values = bool(suspect.hits or suspect.short_ids)
+        if container and not is_read_already and (may_hold_values or self.followed):
             is_new = home_of(suspect, container) not in self.containers
             home = self.settle(suspect, container)
             if is_new:
-                self.found.update(self.records_in(home, bool(suspect.hits)))
+                self.found.update(self.records_in(home, may_hold_values))
 
     def caution(self, container: RecordContainer, record: StoredRecord) -> str:
         """Why it goes only where a PLACE names its RECORD."""
@@ -17545,7 +17602,7 @@ class Survey:
                 if has_hits:
                     yield record
 
-        for record, hits in self.searched(to_search()):
+        for record, hits in self.searched(container, to_search()):
             found[self.alike(home, record, hits)].append(record.id)
             followed.pop((record.table, record.id), None)
         for (_, id), alike in followed.items():
@@ -18971,7 +19028,12 @@ def text_trials(results: Sequence[TrialResult]) -> Iterator[str]:
 def text_row(name: str, results: Sequence[TrialResult], width: int) -> list[str]:
     lines = [f"  {name:{width}}  {headline(results):8} {results[0].version or ''}".rstrip()]
     if all(r.baseline and not r.baseline["new"] and not (r.remedy or r.writes_until_gone) for r in results):
-        return [f"{lines[0]} (known)" if headline(results) == PRESENT else lines[0]]
+        late = dict.fromkeys(summary(r) for r in results if r.verdict == ABSENT != summary(r))
+        return (
+            [f"{lines[0]} (known)"]
+            if headline(results) == PRESENT
+            else [*lines, *(f"    {one}" for one in late)]
+        )
     if any(OUR_VACUUM in (result.compaction or "") for result in results):
         lines[0] += " (we ran VACUUM; the library never does)"
     if headline(results) == NOT_INSTALLED:
@@ -20824,6 +20886,7 @@ class Answer(NamedTuple):
     hits: list[Hit]
     counts: list[Count]
     uncounted: set[Gap]
+    parsed_tables: set[str]  # the CSV files, which settles whether they have a short id
 
 
 def place_of_records(alike: Alike, store: str) -> Place:
@@ -20883,7 +20946,9 @@ class SurveyService:
 
     def answer(self) -> Answer:
         bugs = {gap for gap in self.survey.unnamed if gap.code == INTERNAL}
-        answer = Answer(list(self.explained()), [], [], self.survey.uncounted | bugs)
+        tables = {name for name, home in self.survey.homes.items() if home.container == CsvFile.__name__}
+        tables -= {gap.file for gap in self.survey.unnamed | self.survey.uncounted}
+        answer = Answer(list(self.explained()), [], [], self.survey.uncounted | bugs, tables)
         for needle, place in self.places():
             if needle is None:
                 answer.counts.append(count_at(place))
@@ -20919,8 +20984,14 @@ def suspects_in(pool: ScanPool, sought: dict[int, str]) -> tuple[list[Suspect], 
         hits[database if place.region == LIVE_ROW or place.kind == "index" else name].append((needle, place))
     if stores:  # only a database can show that an owner is gone
         stores |= chroma
-    names = sorted({*hits, *stores} & paths.keys())
-    suspects = [Suspect(name, Path(paths[name]), hits[name], stores.get(name, "")) for name in names]
+    ids = defaultdict(list)
+    for gap in pool.reading.gaps:
+        if gap.reason == ID_IN_A_TABLE and gap.needle is not None:
+            ids[gap.file].append(gap.needle)
+    names = sorted({*hits, *stores, *ids} & paths.keys())
+    suspects = [
+        Suspect(name, Path(paths[name]), hits[name], stores.get(name, ""), ids[name]) for name in names
+    ]
     others = (name for name in paths if name not in hits and name not in stores and re.search(UUID, name))
     return suspects, [Suspect(name, Path(paths[name]), []) for name in others] if stores else []
 
@@ -20932,6 +21003,7 @@ def question_for(pool: ScanPool, search: Search) -> Question:
     sought = {needle: value.text for needle, value in values.items()}
     suspects, with_uuid = suspects_in(pool, sought)
     found = {needle: needles[needle] for suspect in suspects for needle, _ in suspect.hits}
+    found |= {needle: needles[needle] for suspect in suspects for needle in suspect.short_ids}
     requested, telling, first = defaultdict[str, dict[str, int]](dict), {}, 0
     for number, person in enumerate(search.requests.people):
         for needle, (_, value) in enumerate(person.values, first):
@@ -20970,6 +21042,8 @@ def name_records(pool: ScanPool, search: Search, temp: str) -> None:
         pool.uncounted |= {Gap(one.name, UNAVAILABLE, reason) for one in question.suspects if one.store}
         return
     pool.reading.hits = pool.reading.hits - set(answer.explained) | set(answer.hits)
+    doubts = (gap for gap in pool.reading.gaps if gap.reason == ID_IN_A_TABLE)
+    pool.reading.gaps -= {gap for gap in doubts if gap.file in answer.parsed_tables}
     pool.counts.update(answer.counts)
     pool.uncounted |= answer.uncounted
 

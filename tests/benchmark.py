@@ -1,10 +1,12 @@
 """Print the tables of docs/performance.md.
 
-    python tests/benchmark.py [selfcheck] [scan] [lists] [growth] [postgres]      default: all
+    python tests/benchmark.py [selfcheck] [scan] [people] [lists] [growth] [postgres]      default: all
 
-It needs the pinned backends, ripgrep, and PostgreSQL with pgvector on PATH. Run it on an idle machine.
+It needs the pinned backends, Faker, ripgrep, and PostgreSQL with pgvector on PATH.
+Run it on an idle machine.
 """
 
+import csv
 import functools
 import json
 import os
@@ -112,6 +114,32 @@ def scan():
         row(name, f"{rival.cpu:.2f} s", *times, f"{ours[0].wall:.1f} s", f"{ours[0].memory:.0f} MB")
 
 
+def invented_person(rng, _):
+    return [make(rng, workloads.SOUGHT) for make in (workloads.name, workloads.mail, workloads.phone)]
+
+
+def usual_person(rng, fakers):
+    """Many real surnames are also words, such as Page and Read, and each of those is a lead."""
+    fake = rng.choice(fakers)
+    return [f"{fake.first_name()} {fake.last_name()}", fake.email(), fake.phone_number()]
+
+
+def people():
+    from faker import Faker
+
+    Faker.seed(0)
+    fakers = [Faker(locale) for locale in ("en_GB", "en_US", "de_DE", "fr_FR", "es_MX", "pl_PL")]
+    data, rng = workload("chat logs, JSON Lines", SIZE // 10), random.Random(0)
+    heading("10,000 people, on 10 MB of chat logs", "CPU time", "wall time", "memory")
+    for name, person in ("made of random syllables", invented_person), ("from Faker", usual_person):
+        with open("people.csv", "w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows(
+                [["name", "email", "phone"], *(person(rng, fakers) for _ in range(10_000))]
+            )
+        (cost,) = best_of(2, scan_of(data, "--requests", "people.csv"))
+        row(name, f"{cost.cpu:.0f} s", f"{cost.wall:.0f} s", f"{cost.memory:.0f} MB")
+
+
 def lists():
     heading("data", *list(workloads.LISTS)[1:])
     for name in workloads.WORKLOADS:
@@ -159,7 +187,7 @@ def postgres():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (selfcheck, scan, lists, growth, postgres)}
+    parts = {part.__name__: part for part in (selfcheck, scan, people, lists, growth, postgres)}
     print(f"{len(os.sched_getaffinity(0))} cores, Python {sys.version.split()[0]}")
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)

@@ -37,6 +37,13 @@ def in_lance(data, notes):
     return "notes.lance", "0", "1"
 
 
+def test_a_neighbours_row_in_a_csv_file_stays(tmp_path):
+    rows = "".join(f"{HER_NAME} takes the parcels,{id}\n" for id in ("cus_4100", "cus_4105"))
+    write(tmp_path, "notes.csv", "text,user_id\n" + rows)
+    findings = scanned(tmp_path, REQUEST)[0].findings
+    assert named(one for one in findings if one.removal == es.BY_RECORD) == {"notes.csv": {"3"}}
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize(
     "store", [in_json_lines, in_json, in_sqlite, pytest.param(in_lance, marks=pytest.mark.libraries)]

@@ -11,7 +11,7 @@ from typing import Any
 from ..match.integers import MOST_DIGITS
 from ..match.letters import is_plain_text
 from ..match.name_rules import NAME_KEY
-from ..match.numbers import INTEGER_SIGN
+from ..match.numbers import ID_COLUMN, INTEGER_SIGN, SHORT_NUMBER
 from ..match.sieve import FIELD_END, SEPARATOR, compiled
 from .objects import CLOSE_OBJECT, OPEN_OBJECT, object_items
 
@@ -25,6 +25,11 @@ DEEPEST_BLOB = 16
 def name_label(column: str) -> bytes:
     """The judge asks whether a field is for a name. Other labels would part a value from its rest."""
     return column.encode("utf-8", "replace") + b"=" if compiled(NAME_KEY).search(column) else b""
+
+
+@functools.lru_cache(1024)
+def is_id_column(column: str) -> bool:
+    return bool(compiled(ID_COLUMN + r"\W*\Z").search(column))
 
 
 def in_sequence(items: Iterable[Any]) -> Iterator[tuple[str, Any]]:
@@ -59,11 +64,12 @@ class RecordWriter:
         if isinstance(value, str):
             value = value.encode("utf-8", "replace")
         if isinstance(value, (bytes, bytearray)):
-            return (
-                name_label(column) + value
-                if is_plain_text(b"." + value + b".")
-                else self.binary(bytes(value), depth)
-            )
+            if not is_plain_text(b"." + value + b"."):
+                return self.binary(bytes(value), depth)
+            is_short_id = 0 < len(value) <= SHORT_NUMBER and is_id_column(column)
+            return (column.encode("utf-8", "replace") + b"=" if is_short_id else name_label(column)) + value
+        if isinstance(value, (int, float)) and 0 < value < SMALLEST_ID and is_id_column(column):
+            return f"{column}={value:g}".encode("utf-8", "replace")  # pandas makes it a float
         if isinstance(value, float) and not (value.is_integer() and abs(value) >= SMALLEST_ID):
             self.floats.append(value)
             return b""

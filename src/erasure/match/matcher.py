@@ -45,7 +45,7 @@ def without_cut_ends(plain: bytes, cut: tuple[bool, bool]) -> bytes:
 class LiteralMatcher:
     """Looks for the very bytes of each text, as --literal asks. Needles are known by their index."""
 
-    literal, vectors, names, overlap, needs_parsing = True, None, (), 8192, False
+    literal, vectors, names, keyed_ids, overlap, needs_parsing = True, None, (), (), 8192, False
 
     def __init__(self, values: dict[int, Value], numpy: Any = None) -> None:
         self.values, self.numpy, self.needles = values, numpy, dict[bytes, list[int]]()
@@ -82,6 +82,7 @@ class Matcher:
             if value.kind not in (POSTAL_ADDRESS, KEYED_ID) or spelling.how not in DOUBTFUL
         ]
         self.names = list({form.needle: None for form in forms if form.kind == NAME})
+        self.keyed_ids = [needle for needle, value in self.values.items() if value.kind == KEYED_ID]
         self.in_text = TextFinder(forms, numpy, parts)
         self.in_encodings, self.in_integers = EncodingFinder(forms, numpy), IntegerFinder(forms, numpy)
         self.plan_sizes([form for form in forms if form.how not in DOUBTFUL])
@@ -104,9 +105,13 @@ class Matcher:
         self.encoded_in_noise = (
             self.in_encodings.shortest < self.prefilter.coded_run or CASELESS_FOLD in self.in_encodings.sieves
         )
-        # A record's raw bytes do not show a short number, or a short word between binary fields.
-        self.needs_parsing = any(len(anchor) < WORD_LENGTH for anchor in self.in_text.names) or any(
-            form.skeleton.isdigit() and len(form.skeleton.lstrip(b"0")) <= SHORT_NUMBER for form in forms
+        # A record's raw bytes do not show its keys, a short number, or a short word between binary fields.
+        self.needs_parsing = (
+            bool(self.keyed_ids)
+            or any(len(anchor) < WORD_LENGTH for anchor in self.in_text.names)
+            or any(
+                form.skeleton.isdigit() and len(form.skeleton.lstrip(b"0")) <= SHORT_NUMBER for form in forms
+            )
         )
 
     @functools.cached_property

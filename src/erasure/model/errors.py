@@ -19,6 +19,8 @@ PICTURE = "picture"  # or sound or video. It may show a person, and hides no str
 INTERNAL = "internal"  # a bug in this tool. Nothing excuses it
 IN_DOUBT = "doubt"  # something matched, and it may not be the value
 
+ID_IN_A_TABLE = "a short id may be in its column of ids; unpack it or save it as .csv, and scan that"
+
 
 class UsageError(Exception):
     """Wrong use. The message names the cause, and never a value."""

@@ -86,6 +86,7 @@ def read_share(reader: Reader, file: IO[bytes], entry: Entry, share: Share) -> N
             with in_turns(reader, share) as taker:
                 taker.read(file, place, name, entry.path)
     else:
+        reader.check_header(head, place)
         place = reader.mark_opaque(formats, place.with_keys() if formats else place)
         first = next((format for format in formats if format.open and not start), None)
         more = pieces_of(file, int(end)) if end < math.inf else ()

@@ -24,11 +24,17 @@ from ..formats.sqlite.tables import Database
 from ..formats.table import formats_of
 from ..match.letters import looks_like_text
 from ..match.matcher import AnyMatcher
-from ..match.sieve import BASE64, base64_end
-from ..model.errors import OPAQUE
+from ..match.numbers import ID_COLUMN
+from ..match.sieve import BASE64, base64_end, compiled
+from ..model.errors import ID_IN_A_TABLE, IN_DOUBT, OPAQUE
 from ..model.places import Place
 from .account import Account, has_known_format, is_small_ciphertext
 from .signs import SIGN_CONTEXT, sign_finder
+
+# date,user_id,note
+HEADER_WITH_IDS = (
+    rb"""(?:sep=.\r?\n)?(?=[^\n]*[,;\t|])[^\n{=:\0-\x08]*?%s"? ?[,;\t|\r\n]""" % ID_COLUMN.encode()
+)
 
 
 class StoreHints(NamedTuple):
@@ -208,6 +214,7 @@ class FormatOpener(Sink):
 
     def read_plain(self, head: bytes, pieces: Iterable[bytes], place: Place, formats: list[Format]) -> None:
         """Read bytes from start to end."""
+        self.check_header(head, place)
         place, members = self.mark_opaque(formats, place), self.zip_members
         first = next((format for format in formats if format.open and not format.whole), None)
         if first and first.covers:
@@ -215,6 +222,12 @@ class FormatOpener(Sink):
             pieces, first = source.take(), None
         tail = self.search_and_open(pieces, place, first)
         check_zip_end(self, head, tail, self.zip_members - members, place)
+
+    def check_header(self, head: bytes, place: Place) -> None:
+        """A short id is far from its key in a table of text. Only the naming of records parses that."""
+        if self.matcher.keyed_ids and compiled(HEADER_WITH_IDS).match(head[:HEAD].replace(b"\0", b"")):
+            for needle in self.matcher.keyed_ids:
+                self.gap(place, IN_DOUBT, ID_IN_A_TABLE, needle=needle)
 
     def mark_opaque(self, formats: list[Format], place: Place) -> Place:
         """Flag the formats that may hide text. Hits in one carry its name, for calibration."""

@@ -54,6 +54,7 @@ class Reader(Searcher):
 
     def account_for(self, text: bytes, place: Place, name: str) -> None:
         """For a small text that was searched together with others."""
+        self.check_header(text, place)
         if is_unexplained(text, self.matcher.numpy) or is_small_ciphertext(text, name):
             self.unexplained(place)
 

@@ -78,7 +78,12 @@ def text_trials(results: Sequence[TrialResult]) -> Iterator[str]:
 def text_row(name: str, results: Sequence[TrialResult], width: int) -> list[str]:
     lines = [f"  {name:{width}}  {headline(results):8} {results[0].version or ''}".rstrip()]
     if all(r.baseline and not r.baseline["new"] and not (r.remedy or r.writes_until_gone) for r in results):
-        return [f"{lines[0]} (known)" if headline(results) == PRESENT else lines[0]]
+        late = dict.fromkeys(summary(r) for r in results if r.verdict == ABSENT != summary(r))
+        return (
+            [f"{lines[0]} (known)"]
+            if headline(results) == PRESENT
+            else [*lines, *(f"    {one}" for one in late)]
+        )
     if any(OUR_VACUUM in (result.compaction or "") for result in results):
         lines[0] += " (we ran VACUUM; the library never does)"
     if headline(results) == NOT_INSTALLED:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from ..match.matcher import matcher_for, values_among
-from ..model.errors import INTERNAL, UNAVAILABLE, StepFailed, optional_module
+from ..model.errors import ID_IN_A_TABLE, INTERNAL, UNAVAILABLE, StepFailed, optional_module
 from ..model.places import LIVE_RECORD, LIVE_ROW, Gap, Place
 from ..model.values import EMAIL, ID
 from ..process.child import Child
@@ -22,6 +22,7 @@ from ..stores.chroma.files import CHROMA_DATABASE
 from ..stores.findings import cause_at
 from ..stores.records.base import UUID, id_text, kind_of_person
 from ..stores.records.found import BY_OWNER, Alike, Home, Suspect
+from ..stores.records.lines import CsvFile
 from ..stores.records.owners import SAME_NUMBER
 from ..stores.records.survey import Survey
 from ..stores.sqlite.owned import OWNED_ROWS
@@ -47,6 +48,7 @@ class Answer(NamedTuple):
     hits: list[Hit]
     counts: list[Count]
     uncounted: set[Gap]
+    parsed_tables: set[str]  # the CSV files, which settles whether they have a short id
 
 
 def place_of_records(alike: Alike, store: str) -> Place:
@@ -106,7 +108,9 @@ class SurveyService:
 
     def answer(self) -> Answer:
         bugs = {gap for gap in self.survey.unnamed if gap.code == INTERNAL}
-        answer = Answer(list(self.explained()), [], [], self.survey.uncounted | bugs)
+        tables = {name for name, home in self.survey.homes.items() if home.container == CsvFile.__name__}
+        tables -= {gap.file for gap in self.survey.unnamed | self.survey.uncounted}
+        answer = Answer(list(self.explained()), [], [], self.survey.uncounted | bugs, tables)
         for needle, place in self.places():
             if needle is None:
                 answer.counts.append(count_at(place))
@@ -142,8 +146,14 @@ def suspects_in(pool: ScanPool, sought: dict[int, str]) -> tuple[list[Suspect], 
         hits[database if place.region == LIVE_ROW or place.kind == "index" else name].append((needle, place))
     if stores:  # only a database can show that an owner is gone
         stores |= chroma
-    names = sorted({*hits, *stores} & paths.keys())
-    suspects = [Suspect(name, Path(paths[name]), hits[name], stores.get(name, "")) for name in names]
+    ids = defaultdict(list)
+    for gap in pool.reading.gaps:
+        if gap.reason == ID_IN_A_TABLE and gap.needle is not None:
+            ids[gap.file].append(gap.needle)
+    names = sorted({*hits, *stores, *ids} & paths.keys())
+    suspects = [
+        Suspect(name, Path(paths[name]), hits[name], stores.get(name, ""), ids[name]) for name in names
+    ]
     others = (name for name in paths if name not in hits and name not in stores and re.search(UUID, name))
     return suspects, [Suspect(name, Path(paths[name]), []) for name in others] if stores else []
 
@@ -155,6 +165,7 @@ def question_for(pool: ScanPool, search: Search) -> Question:
     sought = {needle: value.text for needle, value in values.items()}
     suspects, with_uuid = suspects_in(pool, sought)
     found = {needle: needles[needle] for suspect in suspects for needle, _ in suspect.hits}
+    found |= {needle: needles[needle] for suspect in suspects for needle in suspect.short_ids}
     requested, telling, first = defaultdict[str, dict[str, int]](dict), {}, 0
     for number, person in enumerate(search.requests.people):
         for needle, (_, value) in enumerate(person.values, first):
@@ -193,5 +204,7 @@ def name_records(pool: ScanPool, search: Search, temp: str) -> None:
         pool.uncounted |= {Gap(one.name, UNAVAILABLE, reason) for one in question.suspects if one.store}
         return
     pool.reading.hits = pool.reading.hits - set(answer.explained) | set(answer.hits)
+    doubts = (gap for gap in pool.reading.gaps if gap.reason == ID_IN_A_TABLE)
+    pool.reading.gaps -= {gap for gap in doubts if gap.file in answer.parsed_tables}
     pool.counts.update(answer.counts)
     pool.uncounted |= answer.uncounted

@@ -39,7 +39,7 @@ Requested = Mapping[str, Mapping[str, int]]
 class StoredRecord(NamedTuple):
     table: str  # or collection; empty in most files
     id: str
-    data: bytes  # what is searched
+    data: bytes
     labels: str = ""  # its names and metadata, in which an id tells whose it is
     more: Any = None  # for its container
     fields: Collection[tuple[str, Any]] = ()  # names and values, among which its owner is sought
@@ -163,6 +163,10 @@ class RecordContainer:
 
     def store_of(self, table: str) -> str:
         return self.store
+
+    def text_of(self, record: StoredRecord) -> bytes:
+        """What is searched."""
+        return record.data
 
     def caution(self, record: StoredRecord) -> str:
         """Why it goes only where a PLACE names its RECORD."""

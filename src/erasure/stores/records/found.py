@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -79,6 +79,7 @@ class Suspect(NamedTuple):
     path: Path
     hits: list[tuple[int, Place]]
     store: str = ""  # what the census took it for, where it has to be looked at without a hit
+    short_ids: Sequence[int] = ()  # the needles that may be in a column of this table of text
 
 
 def hits_of(hits: Iterable[tuple[int, Place]]) -> Hits:
@@ -97,6 +98,8 @@ def container_of(suspect: Suspect) -> RecordContainer | None:
         return LanceRecords(store.root) if (store := store_around(path)) else None
     if suspect.store or any(place.region == LIVE_ROW and place.store != "postgres" for place in places):
         return SqlDatabase(path)
+    if suspect.short_ids and isinstance(table := line_file(path, suspect.name), CsvFile):
+        return table
     if stores or all(place.region == FILE_NAME for _, place in suspect.hits):
         return None
     if lines := line_file(path, suspect.name):

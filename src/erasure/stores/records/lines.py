@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from ...formats.binary import CHUNK, HEAD, IN_MEMORY, file_bytes
+from ...formats.fields import is_id_column, record_text
+from ...match.sieve import SEPARATOR
 from ...model.errors import PAST_LIMIT, Unreadable
 from .base import OF_MANY, Chosen, RecordContainer, StoredRecord, holds_many_people, vectors_beside
 
@@ -139,7 +141,19 @@ class TimedText(LogFile):
 
 
 class CsvFile(LineFile):
+    def records(self) -> Iterator[StoredRecord]:
+        header = list[str]()
+        for record in super().records():
+            yield record._replace(fields=list(zip(header, self.cells)))
+            header = header or [name.strip() for name in self.cells]
+
+    def text_of(self, record: StoredRecord) -> bytes:
+        """A short id counts only beside its key."""
+        ids = [(name, cell.strip().removesuffix(".0")) for name, cell in record.fields if is_id_column(name)]
+        return record.data + SEPARATOR + record_text(ids)
+
     def entries(self) -> Iterator[tuple[list[str], bool]]:
+        """Meanwhile `cells` are those of the entry."""
         import csv
 
         taken = list[str]()
@@ -152,7 +166,10 @@ class CsvFile(LineFile):
         start = "".join(itertools.islice(self.lines(), 2))
         csv.field_size_limit(IN_MEMORY)
         try:
-            for _ in csv.reader(noted(self.lines()), delimiter=max(",;\t|", key=start.count), strict=True):
+            for cells in csv.reader(
+                noted(self.lines()), delimiter=max(",;\t|", key=start.count), strict=True
+            ):
+                self.cells = [] if taken[0].removeprefix("\xef\xbb\xbf").startswith("sep=") else cells
                 yield taken.copy(), len(taken) > LONGEST_ENTRY
                 taken.clear()
         except csv.Error:

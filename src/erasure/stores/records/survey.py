@@ -84,9 +84,11 @@ class Survey:
         self.containers[home] = container
         return home
 
-    def searched(self, records: Iterable[StoredRecord]) -> Iterator[tuple[StoredRecord, Hits]]:
+    def searched(
+        self, container: RecordContainer, records: Iterable[StoredRecord]
+    ) -> Iterator[tuple[StoredRecord, Hits]]:
         """Those that hold a needle."""
-        for batch in batches_of((record, record.data) for record in records):
+        for batch in batches_of((record, container.text_of(record)) for record in records):
             for record, seen in self.reader.search_each(batch, set(range(len(self.needles)))):
                 yield record, hits_of((self.needles[needle], place) for needle, place in seen.hits)
 
@@ -108,7 +110,7 @@ class Survey:
                 rows[row.table, row.id] = Alike(home, row.table, "row", (), standing)
                 keys = (standing.owner, row.key(owners.tables[row.table].primary) or "")
                 self.followed.update((key, standing) for key in keys if re.fullmatch(UUID, key))
-            for record, hits in self.searched(database.rows_in(owners.schema, tables)):
+            for record, hits in self.searched(database, database.rows_in(owners.schema, tables)):
                 standing = owners.standing(record.more)
                 caution = database.caution(record) if standing.owner else self.caution(database, record)
                 standing = standing.with_caution(caution)
@@ -146,11 +148,12 @@ class Survey:
                 self.containers[home] = file
                 self.found[self.alike(home, record, ())].append(record.id)
         is_read_already = isinstance(container, (SqlDatabase, WholeFile))
-        if container and not is_read_already and (suspect.hits or self.followed):
+        may_hold_values = bool(suspect.hits or suspect.short_ids)
+        if container and not is_read_already and (may_hold_values or self.followed):
             is_new = home_of(suspect, container) not in self.containers
             home = self.settle(suspect, container)
             if is_new:
-                self.found.update(self.records_in(home, bool(suspect.hits)))
+                self.found.update(self.records_in(home, may_hold_values))
 
     def caution(self, container: RecordContainer, record: StoredRecord) -> str:
         """Why it goes only where a PLACE names its RECORD."""
@@ -174,7 +177,7 @@ class Survey:
                 if has_hits:
                     yield record
 
-        for record, hits in self.searched(to_search()):
+        for record, hits in self.searched(container, to_search()):
             found[self.alike(home, record, hits)].append(record.id)
             followed.pop((record.table, record.id), None)
         for (_, id), alike in followed.items():
