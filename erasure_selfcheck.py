@@ -1051,6 +1051,8 @@ Undone = dict[bytes, bytes]  # each escape that a round met -> what it stands fo
 FalseEscapes = Mapping[bytes, re.Pattern[bytes]]
 View = tuple[bytes, str]  # a text, and what it is
 MOST_ROUNDS = 24  # of one kind of escape
+# The letter of a true escape, as in \n\n or \n", and in \nHowever. No value or base64 starts so.
+BEFORE_AN_END, BEFORE_A_WORD = r'[nrt](?:\\+[nr]|\\*")', r"[nrt][A-Z]?[a-z_-]+(?![\w+/-])"
 ESCAPED_BASE64 = re.compile(rb"\\(?:[nr/]|u002[bBfF])[\w\\+/]|%2[bBfF]|%0[aAdD]")
 
 
@@ -1129,16 +1131,17 @@ def undo_short(pattern: re.Pattern[bytes], text: bytes, numpy: Any) -> tuple[byt
     at, kept = at[new > 0], numpy.ones(len(data), bool)
     data[at + 1], kept[at] = new[new > 0], False
     seen = numpy.bincount(codes).nonzero()[0].tolist()
-    return data[kept][:-4].tobytes(), {
-        b"\\%c" % code: meanings[code : code + 1] for code in seen if meanings[code]
-    }
+    undone = {b"\\%c" % code: meanings[code : code + 1] for code in seen if meanings[code]}
+    return data[kept][:-4].tobytes(), undone
 
 
 def eaten_starts(value: str) -> Iterator[str]:
     """Patterns for its first three letters. Those of "né" or "n.li" may be written in several ways."""
     if start := re.match(r"\W*([0-9a-fnrtx][0-9a-z]{0,2})", value):
-        yield start[1] if start[1][2:] else start[1] + "(?![0-9a-z])"
-        if not start[1][2:]:
+        if len(start[1]) == 3:
+            yield start[1]
+        else:
+            yield start[1] + "(?![0-9a-z])"
             yield start[1][0] + re.sub("[^0-9a-z].*", "", letters_in(value).decode("latin-1")[1:3])
 
 
@@ -1148,11 +1151,8 @@ def false_escapes(values: Iterable[str], encoded: int) -> FalseEscapes:
     starts = sorted({start for piece in pieces for start in eaten_starts(piece)})
     groups = itertools.groupby(starts, key=lambda start: start[0])
     value = "|".join(f"{first}(?:{'|'.join(start[1:] for start in group)})" for first, group in groups)
-    value = (
-        rf"(?![nrt](?:\\+[nr]|\\*\x22))(?i:{value or '(?!)'})"  # one value "Né" must not make each \n\n false
-    )
-    encoding = rf"(?![nrt][A-Z]?[a-z_-]+(?![\w+/-]))[\w+/-]{{{min(encoded, 40)}}}"  # and no mere word
-    eaten = f"(?={value}|{encoding})"
+    base64 = rf"[\w+/-]{{{min(encoded, 40)}}}"
+    eaten = f"(?=(?!{BEFORE_AN_END})(?i:{value or '(?!)'})|(?!{BEFORE_A_WORD}){base64})"
     kinds = {
         "\\": rf"\\(?=[nrtx0-3])(?=(?:[x0-3][\dA-Fa-f]?)??{eaten})",
         "%": rf"%(?=[\dA-Fa-f]{{2}})(?=.??{eaten})",
@@ -1180,12 +1180,8 @@ class Unescaping:
 
     def round_of(self, kind: EscapeKind) -> Iterator[View]:
         before, starts = self.text, few_places(self.text, kind.source[0], kind.second, self.numpy)
-        if (
-            kind.sign == b"\\"
-            and starts is None
-            and not self.rounds[kind.sign]
-            and numpy_for(before, self.numpy)
-        ):
+        are_many = starts is None and numpy_for(before, self.numpy)
+        if are_many and kind.sign == b"\\" and not self.rounds[kind.sign]:
             self.text, undone = undo_short(kind.pattern, before, self.numpy)
             self.waiting.add(kind.sign)  # for the longer ones
             self.rounds[kind.sign] += not undone
@@ -1918,7 +1914,7 @@ class Decoder:
         return [word for word in dict.fromkeys(words.split()) if self.least <= len(word) < LONG_RUN]
 
     def long_runs(self, text: bytes) -> Iterator[tuple[bytes, bool]]:
-        """Each with its padding, and whether it is all of its base64: a string, or a block of lines."""
+        """Each with whether it is all of its base64: a string, with its padding, or a block of lines."""
         done = 0
         for start, end in self.base64_runs.spans(text):
             if start < done or (end - start == 36 and text[start + 8 : start + 24 : 5] == b"----"):  # a UUID
@@ -1928,7 +1924,7 @@ class Decoder:
             if not (end - start < 256 and ESCAPED_BASE64.match(text, end)):
                 run, after = text[start:end], text[end : end + 3]
                 is_string = text[start - 1 : start] == b'"' and after.lstrip(b"=")[:1] == b'"'
-                padding = after[: len(after) - len(after.lstrip(b"="))]
+                padding = after.partition(b'"')[0] if is_string else b""
                 yield run + padding, is_string or b"\n" in run.strip()
                 done = end
 
@@ -1960,7 +1956,7 @@ class Decoder:
 
 
 def shows_alignment(run: bytes) -> bool:
-    """A long run in one line that has just the padding that it needs, as an attachment has."""
+    """A long string of one line whose start and padding agree on it, as those of an attachment do."""
     is_padded = run.endswith(b"=") and len(run) % 4 == 0 and not run.endswith(b"===")
     return len(run) > LONG_FILE and is_padded and b"\n" not in run and b"\r" not in run
 
@@ -1973,7 +1969,7 @@ def decoded_at(shift: int, pieces: list[bytes]) -> bytes:
         is_misaligned = piece.endswith(b"=") and (at - shift) % 4
         taken.append(symbols[: LONG_FILE // 2 + len(symbols) % 4] if is_misaligned else symbols)
         at += len(symbols)
-    joined = b"".join(taken)[shift:].replace(b"-", b"+").replace(b"_", b"/")
+    joined = b"".join(taken)[shift:].translate(TO_BASE64)
     return binascii.a2b_base64(joined + b"A" * (-len(joined) % 4))
 
 
@@ -2024,7 +2020,7 @@ def joined_deltas(text: bytes, numpy: Any = None) -> bytes:
 
 SURE_SIZE = 6  # bytes that chance hardly makes
 NOISE_REACH, NOISE_VARIETY = 48, 30  # so many bytes of noise have more than so many different values
-MOST_DIGITS = 40  # digits. A UUID has 39 as a number
+MOST_DIGITS = 40  # a UUID has 39 as a number
 LONG_FRACTION = r"-?\d+\.\d{3,}[1-9]\d*"  # as a coordinate is: 48.1371079
 TEXT_RUN = r"[\t\r\n -~]+"
 # The byte that announces four bytes of a number in pickle, msgpack and CBOR.
@@ -2279,21 +2275,19 @@ def unicode_forms(value: str) -> set[str]:
 def encodings_of(value: str) -> Iterator[tuple[tuple[Letter, ...], str]]:
     for text in unicode_forms(value):
         codecs = [*WIDE_CODECS, *CODE_PAGES, *(EAST_ASIAN_CODE_PAGES if max(text) >= "\u2e80" else ())]
-        rarest = max(text)
         for codec in [*codecs, MIXED] if re.search("[\x80-\xff]", text) else codecs:
-            if letter_of(rarest, codec) and all(
-                letters := tuple(map(letter_of, text, itertools.repeat(codec)))
-            ):
-                yield letters, codec
+            if letter_of(max(text), codec):  # which rules out most code pages at once
+                letters = tuple([letter_of(char, codec) for char in text])
+                if all(letters):
+                    yield letters, codec
 
 
 def fold_for(letters: tuple[Letter, ...], codec: str) -> bytes:
     if all(len(letter) == 1 or b"'" in b"".join(letter) for letter in letters):
         return CASELESS_FOLD
     # Without its NUL bytes, wide Latin text is narrow.
-    is_wide = codec in WIDE_CODECS and 2 * sum(len(letter[0].strip(b"\0")) == 1 for letter in letters) < min(
-        len(letters), 17
-    )
+    latin = sum(len(letter[0].strip(b"\0")) == 1 for letter in letters)
+    is_wide = codec in WIDE_CODECS and latin < min(len(letters) / 2, 9)
     return WIDE_FOLD if is_wide else NARROW_FOLD
 
 
@@ -2351,9 +2345,8 @@ class EncodingFinder:
                 if is_whole or size >= SHORTEST_WORD:
                     self.shortest = min(self.shortest, size if is_whole else 40)
                     used.update(letters)
-                    for anchor in folded_anchors(
-                        tuple(map(folded_letter, letters[:ANCHOR_SIZE], itertools.repeat(fold)))
-                    ):
+                    options = tuple([folded_letter(one, fold) for one in letters[:ANCHOR_SIZE]])
+                    for anchor in folded_anchors(options):
                         self.owners[fold][anchor].add(Encoded(codec, skeleton, size))
         self.alphabet = b"".join(choice for letter in used for choice in letter)
         self.sieves = {

@@ -93,5 +93,13 @@ def test_base64_that_clings_to_an_attachment(tmp_path, spaces):
     assert verdict_on(tmp_path, stored, MAIL) == "PRESENT"
 
 
+@pytest.mark.parametrize("cut", range(4))
+@pytest.mark.parametrize("overlaid", range(4))
+def test_base64_that_other_base64_has_partly_overwritten(tmp_path, cut, overlaid):
+    filler = binary(random.Random(0), 3001)
+    old, new = base64.b64encode(filler[:2000] + f"\0{MAIL}\0".encode() + filler), base64.b64encode(filler)
+    assert verdict_on(tmp_path, b"\0" + old[cut:4000] + new[overlaid:] + b'"', MAIL) == "PRESENT"
+
+
 def test_a_latin_name_has_no_anchor_that_fits_any_text():
     assert es.WIDE_FOLD not in es.Matcher(["Michał Lis"]).in_encodings.sieves

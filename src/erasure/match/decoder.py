@@ -42,7 +42,7 @@ class Decoder:
         return [word for word in dict.fromkeys(words.split()) if self.least <= len(word) < LONG_RUN]
 
     def long_runs(self, text: bytes) -> Iterator[tuple[bytes, bool]]:
-        """Each with its padding, and whether it is all of its base64: a string, or a block of lines."""
+        """Each with whether it is all of its base64: a string, with its padding, or a block of lines."""
         done = 0
         for start, end in self.base64_runs.spans(text):
             if start < done or (end - start == 36 and text[start + 8 : start + 24 : 5] == b"----"):  # a UUID
@@ -52,7 +52,7 @@ class Decoder:
             if not (end - start < 256 and ESCAPED_BASE64.match(text, end)):
                 run, after = text[start:end], text[end : end + 3]
                 is_string = text[start - 1 : start] == b'"' and after.lstrip(b"=")[:1] == b'"'
-                padding = after[: len(after) - len(after.lstrip(b"="))]
+                padding = after.partition(b'"')[0] if is_string else b""
                 yield run + padding, is_string or b"\n" in run.strip()
                 done = end
 
@@ -84,7 +84,7 @@ class Decoder:
 
 
 def shows_alignment(run: bytes) -> bool:
-    """A long run in one line that has just the padding that it needs, as an attachment has."""
+    """A long string of one line whose start and padding agree on it, as those of an attachment do."""
     is_padded = run.endswith(b"=") and len(run) % 4 == 0 and not run.endswith(b"===")
     return len(run) > LONG_FILE and is_padded and b"\n" not in run and b"\r" not in run
 
@@ -97,7 +97,7 @@ def decoded_at(shift: int, pieces: list[bytes]) -> bytes:
         is_misaligned = piece.endswith(b"=") and (at - shift) % 4
         taken.append(symbols[: LONG_FILE // 2 + len(symbols) % 4] if is_misaligned else symbols)
         at += len(symbols)
-    joined = b"".join(taken)[shift:].replace(b"-", b"+").replace(b"_", b"/")
+    joined = b"".join(taken)[shift:].translate(TO_BASE64)
     return binascii.a2b_base64(joined + b"A" * (-len(joined) % 4))
 
 

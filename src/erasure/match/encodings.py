@@ -7,7 +7,6 @@ case is spelled out in a lossy "anchor", and only the surroundings of a match ar
 from __future__ import annotations
 
 import functools
-import itertools
 import re
 import unicodedata
 from collections import defaultdict
@@ -79,21 +78,19 @@ def unicode_forms(value: str) -> set[str]:
 def encodings_of(value: str) -> Iterator[tuple[tuple[Letter, ...], str]]:
     for text in unicode_forms(value):
         codecs = [*WIDE_CODECS, *CODE_PAGES, *(EAST_ASIAN_CODE_PAGES if max(text) >= "\u2e80" else ())]
-        rarest = max(text)
         for codec in [*codecs, MIXED] if re.search("[\x80-\xff]", text) else codecs:
-            if letter_of(rarest, codec) and all(
-                letters := tuple(map(letter_of, text, itertools.repeat(codec)))
-            ):
-                yield letters, codec
+            if letter_of(max(text), codec):  # which rules out most code pages at once
+                letters = tuple([letter_of(char, codec) for char in text])
+                if all(letters):
+                    yield letters, codec
 
 
 def fold_for(letters: tuple[Letter, ...], codec: str) -> bytes:
     if all(len(letter) == 1 or b"'" in b"".join(letter) for letter in letters):
         return CASELESS_FOLD
     # Without its NUL bytes, wide Latin text is narrow.
-    is_wide = codec in WIDE_CODECS and 2 * sum(len(letter[0].strip(b"\0")) == 1 for letter in letters) < min(
-        len(letters), 17
-    )
+    latin = sum(len(letter[0].strip(b"\0")) == 1 for letter in letters)
+    is_wide = codec in WIDE_CODECS and latin < min(len(letters) / 2, 9)
     return WIDE_FOLD if is_wide else NARROW_FOLD
 
 
@@ -151,9 +148,8 @@ class EncodingFinder:
                 if is_whole or size >= SHORTEST_WORD:
                     self.shortest = min(self.shortest, size if is_whole else 40)
                     used.update(letters)
-                    for anchor in folded_anchors(
-                        tuple(map(folded_letter, letters[:ANCHOR_SIZE], itertools.repeat(fold)))
-                    ):
+                    options = tuple([folded_letter(one, fold) for one in letters[:ANCHOR_SIZE]])
+                    for anchor in folded_anchors(options):
                         self.owners[fold][anchor].add(Encoded(codec, skeleton, size))
         self.alphabet = b"".join(choice for letter in used for choice in letter)
         self.sieves = {

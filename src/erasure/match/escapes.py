@@ -89,6 +89,8 @@ Undone = dict[bytes, bytes]  # each escape that a round met -> what it stands fo
 FalseEscapes = Mapping[bytes, re.Pattern[bytes]]
 View = tuple[bytes, str]  # a text, and what it is
 MOST_ROUNDS = 24  # of one kind of escape
+# The letter of a true escape, as in \n\n or \n", and in \nHowever. No value or base64 starts so.
+BEFORE_AN_END, BEFORE_A_WORD = r'[nrt](?:\\+[nr]|\\*")', r"[nrt][A-Z]?[a-z_-]+(?![\w+/-])"
 ESCAPED_BASE64 = re.compile(rb"\\(?:[nr/]|u002[bBfF])[\w\\+/]|%2[bBfF]|%0[aAdD]")
 
 
@@ -167,16 +169,17 @@ def undo_short(pattern: re.Pattern[bytes], text: bytes, numpy: Any) -> tuple[byt
     at, kept = at[new > 0], numpy.ones(len(data), bool)
     data[at + 1], kept[at] = new[new > 0], False
     seen = numpy.bincount(codes).nonzero()[0].tolist()
-    return data[kept][:-4].tobytes(), {
-        b"\\%c" % code: meanings[code : code + 1] for code in seen if meanings[code]
-    }
+    undone = {b"\\%c" % code: meanings[code : code + 1] for code in seen if meanings[code]}
+    return data[kept][:-4].tobytes(), undone
 
 
 def eaten_starts(value: str) -> Iterator[str]:
     """Patterns for its first three letters. Those of "né" or "n.li" may be written in several ways."""
     if start := re.match(r"\W*([0-9a-fnrtx][0-9a-z]{0,2})", value):
-        yield start[1] if start[1][2:] else start[1] + "(?![0-9a-z])"
-        if not start[1][2:]:
+        if len(start[1]) == 3:
+            yield start[1]
+        else:
+            yield start[1] + "(?![0-9a-z])"
             yield start[1][0] + re.sub("[^0-9a-z].*", "", letters_in(value).decode("latin-1")[1:3])
 
 
@@ -186,11 +189,8 @@ def false_escapes(values: Iterable[str], encoded: int) -> FalseEscapes:
     starts = sorted({start for piece in pieces for start in eaten_starts(piece)})
     groups = itertools.groupby(starts, key=lambda start: start[0])
     value = "|".join(f"{first}(?:{'|'.join(start[1:] for start in group)})" for first, group in groups)
-    value = (
-        rf"(?![nrt](?:\\+[nr]|\\*\x22))(?i:{value or '(?!)'})"  # one value "Né" must not make each \n\n false
-    )
-    encoding = rf"(?![nrt][A-Z]?[a-z_-]+(?![\w+/-]))[\w+/-]{{{min(encoded, 40)}}}"  # and no mere word
-    eaten = f"(?={value}|{encoding})"
+    base64 = rf"[\w+/-]{{{min(encoded, 40)}}}"
+    eaten = f"(?=(?!{BEFORE_AN_END})(?i:{value or '(?!)'})|(?!{BEFORE_A_WORD}){base64})"
     kinds = {
         "\\": rf"\\(?=[nrtx0-3])(?=(?:[x0-3][\dA-Fa-f]?)??{eaten})",
         "%": rf"%(?=[\dA-Fa-f]{{2}})(?=.??{eaten})",
@@ -218,12 +218,8 @@ class Unescaping:
 
     def round_of(self, kind: EscapeKind) -> Iterator[View]:
         before, starts = self.text, few_places(self.text, kind.source[0], kind.second, self.numpy)
-        if (
-            kind.sign == b"\\"
-            and starts is None
-            and not self.rounds[kind.sign]
-            and numpy_for(before, self.numpy)
-        ):
+        are_many = starts is None and numpy_for(before, self.numpy)
+        if are_many and kind.sign == b"\\" and not self.rounds[kind.sign]:
             self.text, undone = undo_short(kind.pattern, before, self.numpy)
             self.waiting.add(kind.sign)  # for the longer ones
             self.rounds[kind.sign] += not undone

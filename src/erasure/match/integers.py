@@ -14,7 +14,7 @@ from .spellings import AS_GIVEN, DOUBTFUL
 
 SURE_SIZE = 6  # bytes that chance hardly makes
 NOISE_REACH, NOISE_VARIETY = 48, 30  # so many bytes of noise have more than so many different values
-MOST_DIGITS = 40  # digits. A UUID has 39 as a number
+MOST_DIGITS = 40  # a UUID has 39 as a number
 LONG_FRACTION = r"-?\d+\.\d{3,}[1-9]\d*"  # as a coordinate is: 48.1371079
 TEXT_RUN = r"[\t\r\n -~]+"
 # The byte that announces four bytes of a number in pickle, msgpack and CBOR.
