@@ -11109,6 +11109,14 @@ PATIENCE = 2  # seconds that threads get, unless Store.settle says otherwise
 WAITING_MODULES = ("threading", "selectors", "concurrent.futures.thread")
 
 
+def path_of_uri(uri: str) -> str:
+    """SQLite may be given file:///srv/my%20app/cache.db?mode=rwc."""
+    from urllib.parse import urlsplit
+    from urllib.request import url2pathname
+
+    return url2pathname(urlsplit(uri).path)
+
+
 class FileWatch:
     """Python's audit events show each file that it opens or renames, and each SQLite database."""
 
@@ -11124,8 +11132,8 @@ class FileWatch:
         else:
             return
         if isinstance(path, (str, bytes, os.PathLike)):  # not a descriptor
-            plain = re.sub(r"^file:([^?]*).*", r"\1", os.fsdecode(path))
-            self.paths.add(os.path.abspath(plain))
+            name = os.fsdecode(path)
+            self.paths.add(os.path.abspath(path_of_uri(name) if name.startswith("file:") else name))
 
     def outside(self, folder: Path) -> list[str]:
         paths = set(map(os.path.realpath, list(self.paths)))

@@ -422,7 +422,7 @@ class LogsElsewhereOnClose(Clean):
 
 class CachesElsewhere(Clean):
     def close(self):
-        with sqlite3.connect("file:cache.db?mode=rwc", uri=True) as db:
+        with sqlite3.connect("file:my%20cache.db?mode=rwc", uri=True) as db:
             db.execute("CREATE TABLE IF NOT EXISTS t(x)")
             db.execute("INSERT INTO t VALUES (?)", [self.last])
 

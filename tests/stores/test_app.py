@@ -11,7 +11,7 @@ def test_files_written_elsewhere_are_read(tmp_path):
         "LogsElsewhere": ("PRESENT", ["./debug.log"]),
         "RotatesElsewhere": ("PRESENT", [".../debug.log.1"]),
         "LogsElsewhereOnClose": ("PRESENT", ["./debug.log"]),
-        "CachesElsewhere": ("PRESENT", ["./cache.db"]),
+        "CachesElsewhere": ("PRESENT", ["./my cache.db"]),
         "LogsIdsElsewhere": ("absent", []),
     }
     for name, (verdict, files) in expected.items():
