@@ -340,7 +340,9 @@ class Reading:
     def __init__(self) -> None:
         self.hits: set[tuple[int, Place]] = set()
         self.gaps: set[Gap] = set()
-        self.unconfirmed: set[tuple[str, int]] = set()  # (file, needle): see `TurnTaker.cross_check`
+        # For comparing processes that take turns at a file:
+        self.walk = 0  # a checksum of the pieces of work that it came by
+        self.unconfirmed: set[tuple[str, int]] = set()  # (file, needle) that a parser may have missed
 
     def places(self, needle: int) -> list[Place]:
         """A bare file is left out where a table or member in it is named."""
@@ -10228,6 +10230,7 @@ def parse_cluster_part(reader: Reader, group: Sequence[Entry], part: re.Match[st
 #
 # It cannot be cut into parts, so each process walks all of it, which is quick. They take turns at the
 # search, which is not. Whose turn it is depends on the bytes alone, so they need not talk to each other.
+# That holds only if they all cut the work alike, so the scan compares a checksum of their walks.
 
 class TurnTaker(Reader):
     """Walks a file, and hands the work of its own turns to a plain reader."""
@@ -10239,8 +10242,9 @@ class TurnTaker(Reader):
 
     def turn_for(self, work: bytes) -> Reader | None:
         """The first process also counts deleted records, so work without a name goes to the last."""
-        turn = (zlib.crc32(work[-HEAD:], len(work)) - 1) % self.turns
-        return self.reader if turn == self.number else None
+        checksum = zlib.crc32(work[-HEAD:], len(work))
+        self.reading.walk = zlib.crc32(checksum.to_bytes(4, "big"), self.reading.walk)
+        return self.reader if (checksum - 1) % self.turns == self.number else None
 
     def search_window(self, data: bytes, place: Place, has_edges: bool, cut: tuple[bool, bool]) -> None:
         if reader := self.turn_for(data):
@@ -20676,6 +20680,7 @@ class Seen(NamedTuple):
     gaps: set[Gap]
     counts: list[Count]
     uncounted: set[Gap]
+    walk: int
     unconfirmed: set[tuple[str, int]]
 
 
@@ -20698,9 +20703,8 @@ class ScanService:
         for group in task.groups if task.share.number == 0 else ():
             counts += census_of(counter, group[0], self.counted)
         counter.reading.gaps |= {Gap(file, OPAQUE, NOT_COUNTED_INSIDE) for file in reader.with_stores}
-        return Seen(
-            reader.reading.hits, reader.reading.gaps, counts, counter.reading.gaps, reader.reading.unconfirmed
-        )
+        seen = reader.reading
+        return Seen(seen.hits, seen.gaps, counts, counter.reading.gaps, seen.walk, seen.unconfirmed)
 
 
 def tasks_for(listing: Listing, total: int, workers: int) -> Iterator[Task]:
@@ -20741,7 +20745,7 @@ class ScanPass:
         self.waiting = sorted(
             tasks, key=lambda task: task.size * (task.share.of if task.share.number < task.share.turns else 1)
         )
-        self.unconfirmed: dict[str, list[set[tuple[str, int]]]] = defaultdict(list)
+        self.turns: dict[str, list[Seen]] = defaultdict(list)  # by file
         self.lock = threading.Lock()
 
     def next_task(self) -> Task | None:
@@ -20749,12 +20753,18 @@ class ScanPass:
             return self.waiting.pop() if self.waiting else None
 
     def compare(self, task: Task, seen: Seen) -> None:
-        """If none of those who took turns at a database met what it may hold, one reads all of it again."""
-        if task.share.number < task.share.turns > 1:
-            with self.lock:
-                (lists := self.unconfirmed[task.groups[0][0].name]).append(seen.unconfirmed)
-                if len(lists) == task.share.turns and set.intersection(*lists):
-                    self.waiting.append(task._replace(size=task.size * task.share.of, share=WHOLE))
+        """If those who took turns at a file may have missed something between them, one reads it again."""
+        if task.share.turns == 1 or task.share.number >= task.share.turns:
+            return
+        with self.lock:
+            (turns := self.turns[task.groups[0][0].name]).append(seen)
+            if len(turns) == task.share.turns and may_have_missed(turns):
+                self.waiting.append(task._replace(size=task.size * task.share.of, share=WHOLE))
+
+
+def may_have_missed(turns: Sequence[Seen]) -> bool:
+    """They cut the work differently, or none of them met what a database may hold."""
+    return len({turn.walk for turn in turns}) > 1 or bool(set.intersection(*(t.unconfirmed for t in turns)))
 
 
 def in_passes(needles: list[Any]) -> list[tuple[int, list[Any]]]:

@@ -119,8 +119,18 @@ def test_all_turns_together_find_what_one_reader_finds(tmp_path, make, seed, tur
     make(tmp_path / "data", random.Random(seed))
     readings = [read_with(es.Reader, tmp_path, es.Share(number, turns, turns)) for number in range(turns)]
     assert verdicts_in(*readings) == verdicts_in(read_with(es.Reader, tmp_path))
-    assert not set.intersection(*(reading.unconfirmed for reading in readings))
+    assert not es.may_have_missed(readings)
     assert sum(bool(reading.hits) for reading in readings) > 1
+
+
+def test_a_file_is_read_again_if_the_turns_cut_it_differently(tmp_path, monkeypatch):
+    (tmp_path / "log.gz").write_bytes(gzip.compress(prose(random.Random(0), 400_000).encode()))
+    (group,), service = es.Listing({str(tmp_path): ""}).groups(), es.ScanService()
+    service.matcher, service.counted, scan = es.Matcher(VALUES), set(), es.ScanPass(0, VALUES, [])
+    for number in range(2):
+        monkeypatch.setattr(es, "CHUNK", es.CHUNK + number)
+        scan.compare(task := es.Task(1, [group], (), es.Share(number, 2, 2)), service.read(task))
+    assert [(task.groups, task.share) for task in scan.waiting] == [([group], es.WHOLE)]
 
 
 @pytest.mark.parametrize("damage", ["bytes that no page accounts for", "a broken page"])

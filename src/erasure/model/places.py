@@ -90,7 +90,9 @@ class Reading:
     def __init__(self) -> None:
         self.hits: set[tuple[int, Place]] = set()
         self.gaps: set[Gap] = set()
-        self.unconfirmed: set[tuple[str, int]] = set()  # (file, needle): see `TurnTaker.cross_check`
+        # For comparing processes that take turns at a file:
+        self.walk = 0  # a checksum of the pieces of work that it came by
+        self.unconfirmed: set[tuple[str, int]] = set()  # (file, needle) that a parser may have missed
 
     def places(self, needle: int) -> list[Place]:
         """A bare file is left out where a table or member in it is named."""

@@ -2,6 +2,7 @@
 
 It cannot be cut into parts, so each process walks all of it, which is quick. They take turns at the
 search, which is not. Whose turn it is depends on the bytes alone, so they need not talk to each other.
+That holds only if they all cut the work alike, so the scan compares a checksum of their walks.
 """
 
 from __future__ import annotations
@@ -28,8 +29,9 @@ class TurnTaker(Reader):
 
     def turn_for(self, work: bytes) -> Reader | None:
         """The first process also counts deleted records, so work without a name goes to the last."""
-        turn = (zlib.crc32(work[-HEAD:], len(work)) - 1) % self.turns
-        return self.reader if turn == self.number else None
+        checksum = zlib.crc32(work[-HEAD:], len(work))
+        self.reading.walk = zlib.crc32(checksum.to_bytes(4, "big"), self.reading.walk)
+        return self.reader if (checksum - 1) % self.turns == self.number else None
 
     def search_window(self, data: bytes, place: Place, has_edges: bool, cut: tuple[bool, bool]) -> None:
         if reader := self.turn_for(data):

@@ -40,6 +40,7 @@ class Seen(NamedTuple):
     gaps: set[Gap]
     counts: list[Count]
     uncounted: set[Gap]
+    walk: int
     unconfirmed: set[tuple[str, int]]
 
 
@@ -62,9 +63,8 @@ class ScanService:
         for group in task.groups if task.share.number == 0 else ():
             counts += census_of(counter, group[0], self.counted)
         counter.reading.gaps |= {Gap(file, OPAQUE, NOT_COUNTED_INSIDE) for file in reader.with_stores}
-        return Seen(
-            reader.reading.hits, reader.reading.gaps, counts, counter.reading.gaps, reader.reading.unconfirmed
-        )
+        seen = reader.reading
+        return Seen(seen.hits, seen.gaps, counts, counter.reading.gaps, seen.walk, seen.unconfirmed)
 
 
 def tasks_for(listing: Listing, total: int, workers: int) -> Iterator[Task]:

@@ -39,7 +39,7 @@ class ScanPass:
         self.waiting = sorted(
             tasks, key=lambda task: task.size * (task.share.of if task.share.number < task.share.turns else 1)
         )
-        self.unconfirmed: dict[str, list[set[tuple[str, int]]]] = defaultdict(list)
+        self.turns: dict[str, list[Seen]] = defaultdict(list)  # by file
         self.lock = threading.Lock()
 
     def next_task(self) -> Task | None:
@@ -47,12 +47,18 @@ class ScanPass:
             return self.waiting.pop() if self.waiting else None
 
     def compare(self, task: Task, seen: Seen) -> None:
-        """If none of those who took turns at a database met what it may hold, one reads all of it again."""
-        if task.share.number < task.share.turns > 1:
-            with self.lock:
-                (lists := self.unconfirmed[task.groups[0][0].name]).append(seen.unconfirmed)
-                if len(lists) == task.share.turns and set.intersection(*lists):
-                    self.waiting.append(task._replace(size=task.size * task.share.of, share=WHOLE))
+        """If those who took turns at a file may have missed something between them, one reads it again."""
+        if task.share.turns == 1 or task.share.number >= task.share.turns:
+            return
+        with self.lock:
+            (turns := self.turns[task.groups[0][0].name]).append(seen)
+            if len(turns) == task.share.turns and may_have_missed(turns):
+                self.waiting.append(task._replace(size=task.size * task.share.of, share=WHOLE))
+
+
+def may_have_missed(turns: Sequence[Seen]) -> bool:
+    """They cut the work differently, or none of them met what a database may hold."""
+    return len({turn.walk for turn in turns}) > 1 or bool(set.intersection(*(t.unconfirmed for t in turns)))
 
 
 def in_passes(needles: list[Any]) -> list[tuple[int, list[Any]]]:
