@@ -145,3 +145,15 @@ def test_what_no_turn_met_is_sought_by_one_reader(tmp_path, monkeypatch, damage)
     path.write_bytes(data)
     report = es.scan(tmp_path, values=["in a reserved field", NAME])
     assert [result.verdict for result in report.results] == ["PRESENT"] * 2
+
+
+@pytest.mark.libraries
+@pytest.mark.parametrize("turns", [2, 3, 4])
+def test_one_turn_reads_all_of_a_parquet_file(tmp_path, turns):
+    """Whoever saw only its raw bytes would take user_410 for user_41."""
+    arrow, out = pytest.importorskip("pyarrow"), io.BytesIO()
+    table = arrow.table({"user": ["user_410", MAIL]})
+    pytest.importorskip("pyarrow.parquet").write_table(table, out, compression="none")
+    (tmp_path / "data").write_bytes(gzip.compress(out.getvalue(), mtime=0))
+    readings = [read_with(es.Reader, tmp_path, es.Share(number, turns, turns)) for number in range(turns)]
+    assert {VALUES[needle] for reading in readings for needle, _ in reading.hits} == {MAIL}
