@@ -68,6 +68,7 @@ def test_in_msgpack_and_a_workbook(tmp_path, encode):
     [
         ('note,visits,user_id\n"two\nlines",43,430\nasthma,43,42\n', "4"),
         ('\ufeff"User ID";visits\r\n430;43\r\n42.0;43\r\n', "3"),
+        ("note;user_id\nja, gut, danke, bis bald;42\n", "2"),
         ("sep=;\nvisits;user_id\n43;42\n", "3"),
     ],
 )

@@ -163,12 +163,13 @@ class CsvFile(LineFile):
                 taken.append(line)
                 yield line.removeprefix("\xef\xbb\xbf")
 
-        start = "".join(itertools.islice(self.lines(), 2))
+        # The sign that both first lines have, since prose in one of them may have more commas.
+        start = list(itertools.islice(self.lines(), 2)) or [""]
+        counts = {sign: [line.count(sign) for line in start] for sign in ",;\t|"}
+        delimiter = max(counts, key=lambda sign: (min(counts[sign]), sum(counts[sign])))
         csv.field_size_limit(IN_MEMORY)
         try:
-            for cells in csv.reader(
-                noted(self.lines()), delimiter=max(",;\t|", key=start.count), strict=True
-            ):
+            for cells in csv.reader(noted(self.lines()), delimiter=delimiter, strict=True):
                 self.cells = [] if taken[0].removeprefix("\xef\xbb\xbf").startswith("sep=") else cells
                 yield taken.copy(), len(taken) > LONGEST_ENTRY
                 taken.clear()
