@@ -2709,10 +2709,9 @@ def has_another_half(found: Candidate) -> bool:
 
 SHORT_NUMBER = 8  # digits; so few are also a size, a time or a counter
 PERSON_KEY = "(?i)user|customer|client|member|account|contact|person|owner|subject|phone|author|sender|uid"
+PEOPLE = "user|account|customer|member|person|patient|employee|student|subscriber|contact|author"
 # user_id, customerId or "Member ID": under these a short id such as 42 counts.
-ID_COLUMN = (
-    r"(?i:(?:user|account|customer|member|person|patient|employee|student|subscriber|contact|author)[ _-]?id)"
-)
+ID_COLUMN = rf"(?i:(?:{PEOPLE})[ _-]?id)"
 MEASURE_WORD = (
     r"(?i)\w*size|bytes|length|count|tokens|total|amount|price|duration|elapsed|latency|offset|seq|\w*time"
     "|timestamp|version|ms|us|ns|pid|port|line|row|pos|start|end"
@@ -12428,7 +12427,6 @@ def damage_in(path: Path) -> str:
 # ==== stores/sqlite/owned =========================================================================
 # The names by which a schema shows that rows have an owner, or can be marked as deleted.
 
-PEOPLE = "user|account|customer|member|person|patient|employee|student|subscriber|contact|author"
 OWNER_COLUMN = rf"(?i:(?:{PEOPLE}|owner)_?id)"  # user_id, userId
 # deleted_at, isDeleted, delete_time, date_deleted, trashed
 MARK_COLUMN = (

@@ -11,10 +11,9 @@ from .spellings import RENUMBERED
 
 SHORT_NUMBER = 8  # digits; so few are also a size, a time or a counter
 PERSON_KEY = "(?i)user|customer|client|member|account|contact|person|owner|subject|phone|author|sender|uid"
+PEOPLE = "user|account|customer|member|person|patient|employee|student|subscriber|contact|author"
 # user_id, customerId or "Member ID": under these a short id such as 42 counts.
-ID_COLUMN = (
-    r"(?i:(?:user|account|customer|member|person|patient|employee|student|subscriber|contact|author)[ _-]?id)"
-)
+ID_COLUMN = rf"(?i:(?:{PEOPLE})[ _-]?id)"
 MEASURE_WORD = (
     r"(?i)\w*size|bytes|length|count|tokens|total|amount|price|duration|elapsed|latency|offset|seq|\w*time"
     "|timestamp|version|ms|us|ns|pid|port|line|row|pos|start|end"

@@ -7,11 +7,11 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from ..match.numbers import PEOPLE
 from ..model.errors import UsageError, printable
 from ..model.values import EMAIL, ID, KEYED_ID, NAME, PHONE_NUMBER, POSTAL_ADDRESS, Value
 from ..report.commands import shell_word
 from ..stores.records.base import kind_of_person
-from ..stores.sqlite.owned import PEOPLE
 from .cells import CellValues, digits_in, is_contact, is_whole_name
 from .columns import (
     ADDRESS_PART,

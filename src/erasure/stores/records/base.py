@@ -8,9 +8,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
+from ...match.numbers import PEOPLE
 from ...model.places import FILE_NAME, MARKED_DELETED, OWNERLESS, Place
 from ..base import CannotClean, Cause, Remedy, changed_parts, digests
-from ..sqlite.owned import OWNER_COLUMN, PEOPLE
+from ..sqlite.owned import OWNER_COLUMN
 
 WHOLE_THING = "whole"  # the RECORD of a file, a folder or a collection
 REQUESTED = "of a requested person's account"

@@ -10,8 +10,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...formats.sqlite.tables import sql_name
+from ...match.numbers import PEOPLE
 from ..sqlite.connection import first_column, module_of, tables_of
-from ..sqlite.owned import OWNER_COLUMN, PEOPLE
+from ..sqlite.owned import OWNER_COLUMN
 from .base import id_text
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 from ...formats.sqlite.tables import Database
+from ...match.numbers import PEOPLE
 
-PEOPLE = "user|account|customer|member|person|patient|employee|student|subscriber|contact|author"
 OWNER_COLUMN = rf"(?i:(?:{PEOPLE}|owner)_?id)"  # user_id, userId
 # deleted_at, isDeleted, delete_time, date_deleted, trashed
 MARK_COLUMN = (
